@@ -1,0 +1,84 @@
+"""How well probabilities of malignancy match labels. A metric that the scans cannot define is NaN."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+METRICS = ["accuracy", "auc", "sensitivity", "specificity", "f1"]
+
+
+class Confusion(NamedTuple):
+    """The cells of a confusion matrix, malignant being positive: counts, or arrays of counts."""
+
+    tp: np.ndarray
+    fn: np.ndarray
+    fp: np.ndarray
+    tn: np.ndarray
+
+    def rates(self) -> dict[str, np.ndarray]:
+        """F1 = 2 TP / (2 TP + FP + FN), and the three plain shares."""
+        tp, fn, fp, tn = self
+        return {
+            "accuracy": ratio(tp + tn, tp + fn + fp + tn),
+            "sensitivity": ratio(tp, tp + fn),
+            "specificity": ratio(tn, tn + fp),
+            "f1": ratio(2 * tp, 2 * tp + fp + fn),
+        }
+
+    def all_rates(self) -> dict[str, np.ndarray]:
+        """Adds MCC = (TP TN - FP FN) / sqrt((TP + FP)(TP + FN)(TN + FP)(TN + FN)) and the other shares."""
+        tp, fn, fp, tn = (np.asarray(cell, dtype=float) for cell in self)
+        return self.rates() | {
+            "precision": ratio(tp, tp + fp),
+            "npv": ratio(tn, tn + fn),
+            "fpr": ratio(fp, fp + tn),
+            "fdr": ratio(fp, fp + tp),
+            "fnr": ratio(fn, fn + tp),
+            "mcc": ratio(tp * tn - fp * fn, np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
+        }
+
+
+def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
+    """0 / 0 is NaN, without a warning."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.true_divide(part, whole)
+
+
+def cells(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> np.ndarray:
+    """Four rows that mark the true positives, false negatives, false positives and true negatives."""
+    malignant = np.asarray(labels) == 1
+    called = np.asarray(probabilities, dtype=float) >= threshold
+    return np.array([malignant & called, malignant & ~called, ~malignant & called, ~malignant & ~called])
+
+
+def confusion(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> Confusion:
+    return Confusion(*cells(labels, probabilities, threshold).sum(axis=1))
+
+
+def auc(labels: ArrayLike, probabilities: ArrayLike) -> float:
+    """P(a malignant scan scores above a benign one), a tie counting half. NaN with one class.
+
+    >>> auc([0, 0, 1, 1], [0.1, 0.4, 0.4, 0.8])
+    0.875
+    """
+    malignant, scores = np.asarray(labels) == 1, np.asarray(probabilities, dtype=float)
+    if np.isnan(scores).any():
+        return float("nan")
+    positive, negative = scores[malignant], np.sort(scores[~malignant])
+    wins = negative.searchsorted(positive, "left").sum() + negative.searchsorted(positive, "right").sum()
+    return float(ratio(wins, 2 * len(positive) * len(negative)))
+
+
+def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
+    """The five METRICS. A scan is called malignant from `threshold` upward."""
+    values = {"auc": auc(labels, probabilities), **confusion(labels, probabilities, threshold).rates()}
+    return {name: float(values[name]) for name in METRICS}
+
+
+def roc_curve(labels: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """False and true positive rates at each distinct score, and those scores, falling from infinity."""
+    malignant = np.asarray(labels) == 1
+    negated, step = np.unique(-np.asarray(probabilities, dtype=float), return_inverse=True)
+    false, true = (np.r_[0, np.bincount(step, weights=kind).cumsum()] for kind in (~malignant, malignant))
+    return ratio(false, false[-1]), ratio(true, true[-1]), np.r_[np.inf, -negated]

@@ -1,0 +1,107 @@
+"""A comparison's predictions as one matrix per fold, and what each entry scored."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bus_core.evaluation.comparison import ENTRY, Comparison
+from bus_core.evaluation.metrics import METRICS, score
+
+
+@dataclass(frozen=True)
+class Split:
+    """The validation or test scans of one fold."""
+
+    scans: np.ndarray
+    """Row numbers in `Comparison.scans`."""
+    labels: np.ndarray
+    probabilities: np.ndarray
+    """Entries by scans; NaN where an entry has no prediction."""
+
+    def of(self, entry: int) -> tuple[np.ndarray, np.ndarray]:
+        """Labels and probabilities of the scans that an entry scored."""
+        scored = ~np.isnan(self.probabilities[entry])
+        return self.labels[scored], self.probabilities[entry, scored]
+
+
+class Scores:
+    """Entries are numbered in the order of their first prediction, and folds from 0."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self.comparison = comparison
+        rows = comparison.predictions
+        entry = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
+        self._names = rows[ENTRY].iloc[np.unique(entry, return_index=True)[1]].astype(str)
+        scan = pd.Index(comparison.scans["scan"]).get_indexer(rows["scan"])
+        labels = comparison.scans["label"].to_numpy(dtype=int)
+        probability, fold = rows["probability"].to_numpy(dtype=float), rows["fold"].to_numpy(dtype=int)
+
+        def split(chosen: np.ndarray) -> Split:
+            scans, column = np.unique(scan[chosen], return_inverse=True)
+            matrix = np.full((len(self._names), len(scans)), np.nan)
+            matrix[entry[chosen], column] = probability[chosen]
+            return Split(scans, labels[scans], matrix)
+
+        tested = (rows["split"] == "test").to_numpy(dtype=bool)
+        folds = range(1, len(comparison.facts.fold_names) + 1)
+        self.test = [split(tested & (fold == number)) for number in folds]
+        self.validation = [split(~tested & (fold == number)) for number in folds]
+
+    @cached_property
+    def entries(self) -> pd.DataFrame:
+        """ENTRY, the head's own columns, `folds` (how many it scored whole), `complete` and `ranked`."""
+        table = self._names.merge(self.comparison.heads, on=["encoder", "head"], how="left")
+        table["experiment"] = table["experiment"].fillna("").astype(str)
+        table[["leaks", "uses_graph"]] = table[["leaks", "uses_graph"]].astype(bool)
+        whole = [~np.isnan(fold.probabilities).any(axis=1) for fold in self.test if len(fold.scans)]
+        table["folds"] = np.sum(whole, axis=0, dtype=int)
+        table["complete"] = table["folds"] == len(self.test)
+        # A fold that failed for everyone leaves the others level with each other.
+        level = table["folds"] == len(whole)
+        table["ranked"] = level & ~table["leaks"] & (table["experiment"] == "")
+        return table
+
+    def _measure(self, splits: list[Split]) -> pd.DataFrame:
+        rows = [
+            {"entry": entry, "fold": fold, **score(*split.of(entry), self.comparison.facts.threshold)}
+            for entry in self.entries.index
+            for fold, split in enumerate(splits, start=1)
+            if not np.isnan(split.probabilities[entry]).all()
+        ]
+        types = {"entry": int, "fold": int} | dict.fromkeys(METRICS, float)
+        return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """`entry`, ENTRY, `fold`, the test METRICS, and the measures of the graph where there is one."""
+        table = self._measure(self.test).join(self.entries[ENTRY], on="entry")
+        keys = [*ENTRY, "fold"]
+        graphs = self.comparison.graphs
+        types = dict.fromkeys(graphs.columns, float) | dict.fromkeys(ENTRY, str) | {"fold": int}
+        return table.merge(graphs.astype(types), on=keys, how="left")
+
+    @cached_property
+    def validation_results(self) -> pd.DataFrame:
+        """`entry`, `fold` and the validation METRICS."""
+        return self._measure(self.validation)
+
+    @cached_property
+    def metric(self) -> str:
+        """What entries are ranked by: AUC, unless no test fold has both classes."""
+        return "auc" if self.results["auc"].notna().any() else "accuracy"
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """`entries` with the mean and `_sd` over folds of each test metric; ranked ones first, best first."""
+        folds = self.results.groupby("entry")[[*METRICS, "homophily"]]
+        table = self.entries.join(folds.mean()).join(folds.std().add_suffix("_sd"))
+        # A leaking head's place in the list would be a rank of sorts.
+        table["merit"] = table[self.metric].where(table["ranked"])
+        order = ["ranked", "merit", "leaks", "experiment"]
+        return table.sort_values(order, ascending=[False, False, True, True]).drop(columns="merit")
+
+    @property
+    def simulated(self) -> bool:
+        return any(source.simulated for source in self.comparison.facts.cohort.sources)

@@ -1,0 +1,199 @@
+"""Seeded comparisons with a known truth: each encoder has a separation, and each head loses some of it."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bus_core.evaluation.comparison import ENTRY, CohortFacts, Comparison, Facts, SourceFacts
+
+COLUMNS = {
+    "heads": "encoder head kind description settings uses_graph experiment leaks",
+    "graphs": "encoder head context fold edges homophily chance adjusted benign malignant between_groups "
+    "within_source",
+    "curves": "encoder head context fold epoch train_loss validation_loss train_accuracy validation_accuracy",
+    "trials": "encoder head fold sampler trial state chosen factor params score accuracy edges homophily",
+    "importances": "encoder head fold setting importance",
+    "maps": "encoder scan x y",
+    "edges": "encoder head source target",
+    "failures": "encoder fold reason",
+}
+
+
+def head(name, contexts=("single",), loss=0.0, graph=False, experiment="", leaks=False, **settings):
+    return {
+        "head": name,
+        "kind": name.split("-tuned")[0],
+        "description": f"The {name} head.",
+        "settings": settings,
+        "uses_graph": graph,
+        "experiment": experiment,
+        "leaks": leaks,
+        "contexts": contexts,
+        "loss": loss,
+    }
+
+
+USUAL_HEADS = [
+    head("gcn", ("split", "single"), loss=0.6, graph=True, k=7),
+    head("linear"),
+    head("mlp", loss=0.1),
+    head("knn", loss=0.8, k=7),
+]
+FILTERS = {"none": 0.3, "train": 0.2, "leak": -3}
+EXPERIMENT_HEADS = [
+    head("ffn-gnn", ("joint", "single"), loss=0.2, graph=True, threshold=0.95),
+    head("linear"),
+    head("gcn-tuned", loss=0.3, graph=True),
+    head("sweep", ("joint",), graph=True, experiment="threshold sweep"),
+    head("ablation", ("joint",), graph=True, experiment="ablation"),
+    head("bayes", ("joint",), graph=True, experiment="Bayesian optimisation"),
+    *(
+        head(
+            f"{how}-{cut}",
+            ("joint",),
+            loss,
+            True,
+            "edge filter",
+            how == "leak",
+            threshold=cut,
+            edge_filter=how,
+        )
+        for how, loss in FILTERS.items()
+        for cut in (None, 0.7, 0.95)
+    ),
+]
+ABLATION = {"width": [32, 64], "learning_rate": [0.001, 0.01], "activation": ["relu", "elu", "tanh"]}
+
+
+def search(name, rng):
+    """The sampler, factor and settings of each trial of a head; none for a fixed head."""
+    if name == "sweep":
+        return [("grid", "", {"threshold": cut}) for cut in (None, 0.7, 0.8, 0.9, 0.95)]
+    if name == "ablation":
+        return [("stepwise", key, {key: value}) for key, values in ABLATION.items() for value in values]
+    if name == "bayes":
+        return [("gp", "", {"width": int(rng.integers(16, 128))}) for _ in range(8)]
+    if name == "gcn-tuned":
+        return [("tpe", "", {"k": int(rng.integers(2, 30)), "dropout": rng.random() / 2}) for _ in range(20)]
+    return []
+
+
+def make_scans(count, rng, prevalence):
+    group = np.sort(rng.integers(0, int(count * 0.8), count))
+    label = (rng.random(count) < prevalence)[group].astype(int)
+    second = (rng.random(count) < 0.3)[group]
+    return pd.DataFrame(
+        {
+            "scan": [f"s{number:06x}" for number in range(count)],
+            "source": np.where(second, "north", "south"),
+            "group": [f"g{number:06x}" for number in group],
+            "label": label,
+            "birads": np.where(
+                second, np.array(["2", "3", "4a", "5"])[rng.integers(0, 3, count) + label], ""
+            ),
+            "device": "",
+        }
+    )
+
+
+def build(
+    encoders=None,
+    heads=USUAL_HEADS,
+    scans=240,
+    folds=3,
+    protocol="cv",
+    failed=(),
+    prevalence=0.35,
+    seed=0,
+    simulated=False,
+    **facts,
+):
+    """`encoders` maps names to separations; `failed` lists (encoder, fold) pairs."""
+    encoders = encoders or {"mae": 2.0}
+    rng = np.random.default_rng(seed)
+    table = make_scans(scans, rng, prevalence)
+    group, label, ids = pd.factorize(table["group"])[0], table["label"].to_numpy(), table["scan"].to_numpy()
+    fold_names = [str(number + 1) for number in range(folds)]
+    part = group % (10 if protocol == "holdout" else folds)
+    if protocol == "leave-source-out":
+        part, sources = pd.factorize(table["source"])
+        fold_names = list(sources)
+    hardness = rng.normal(size=scans)[group]
+    rows = {name: [] for name in COLUMNS}
+    predictions = []
+    for encoder, separation in encoders.items():
+        noise = 0.7 * hardness + 0.6 * rng.normal(size=scans)
+        rows["heads"] += [{"encoder": encoder, **one} for one in heads]
+        for fold in range(1, len(fold_names) + 1):
+            if (encoder, fold) in failed:
+                rows["failures"].append((encoder, fold, "out of memory"))
+                continue
+            tested = part == fold - 1
+            validated = ~tested & (rng.random(scans)[group] < (0 if protocol == "external" else 0.25))
+            used = np.flatnonzero(tested | validated)
+            if fold == 1 and protocol != "external":
+                points = np.c_[separation * label + noise, rng.normal(size=scans)]
+                rows["maps"] += [(encoder, ids[i], *points[i]) for i in np.flatnonzero(tested)]
+            for one in heads:
+                gap = separation - one["loss"]
+                for context in one["contexts"]:
+                    logit = gap * (label[used] - 0.5) + noise[used] + 0.35 * rng.normal(size=len(used))
+                    entry = (encoder, one["head"], context, fold)
+                    split = np.where(tested[used], "test", "validation")
+                    predictions.append((entry, split, ids[used], expit(2 * logit - 0.5)))
+                    if one["uses_graph"]:
+                        h = min(0.55 + 0.12 * gap + 0.015 * rng.normal(), 0.99)
+                        rows["graphs"].append(
+                            (*entry, 1400, h, 0.55, (h - 0.55) / 0.45, h, h - 0.1, h - 0.02, 0.8)
+                        )
+                add_training(rows, (encoder, one["head"], one["contexts"][0], fold), rng)
+                if one["head"] == "ffn-gnn" and fold == 1:
+                    near = ids[np.argsort(separation * label + noise)][:: max(1, scans // 60)]
+                    pairs = [(a, b) for step in (1, 2, 3) for a, b in zip(near, near[step:], strict=False)]
+                    rows["edges"] += [(encoder, "ffn-gnn", *pair) for pair in pairs if rng.random() < 0.6]
+
+    entries, splits, scored, probabilities = zip(*predictions, strict=True) if predictions else [()] * 4
+    long = pd.DataFrame(list(entries), columns=[*ENTRY, "fold"])
+    long = long.loc[long.index.repeat([len(split) for split in splits])].reset_index(drop=True)
+    for name, parts in {"split": splits, "scan": scored, "probability": probabilities}.items():
+        long[name] = np.concatenate(parts) if parts else []
+    cohort = CohortFacts(
+        fingerprint="f00dfeed",
+        sources=[
+            SourceFacts(name=name, licence="CC BY 4.0", simulated=simulated) for name in ("north", "south")
+        ],
+        found=scans + 14,
+        left_out={"normal": 12, "unreadable": 2},
+        duplicate_groups=5,
+    )
+    usual = {
+        "name": "A synthetic study",
+        "command": "bus run --data demo",
+        "versions": {"bus-graph": "0.1.0", "torch": "2.9"},
+        "encoders": {name: "A network that was never trained." for name in encoders},
+    }
+    return Comparison(
+        facts=Facts(cohort=cohort, protocol=protocol, fold_names=fold_names, seed=seed, **(usual | facts)),
+        scans=table,
+        predictions=long,
+        **{name: pd.DataFrame(rows[name], columns=columns.split()) for name, columns in COLUMNS.items()},
+    )
+
+
+def add_training(rows, entry, rng):
+    encoder, name, _, fold = entry
+    if name in ("gcn", "ffn-gnn", "mlp"):
+        for epoch in range(1, int(rng.integers(15, 30))):
+            loss = 0.7 * 0.9**epoch
+            rows["curves"].append((*entry, epoch, loss, loss + 0.2, 1 - loss / 2, 0.9 - loss / 2))
+    trials = search(name, rng)
+    merit = 0.8 + 0.1 * rng.random(len(trials))
+    for number, (sampler, factor, params) in enumerate(trials):
+        chosen = number == merit.argmax()
+        state = "pruned" if sampler == "tpe" and number % 4 == 3 and not chosen else "complete"
+        measures = (merit[number], merit[number] - 0.05, 20000 // (number + 1), 0.6 + 0.2 * rng.random())
+        rows["trials"].append(
+            (encoder, name, fold, sampler, number, state, chosen, factor, params, *measures)
+        )
+    if name == "gcn-tuned":
+        rows["importances"] += [(encoder, name, fold, "k", 0.7), (encoder, name, fold, "dropout", 0.3)]
