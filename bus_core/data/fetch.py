@@ -1,0 +1,77 @@
+"""Downloads of public datasets into the cache."""
+
+import shutil
+import zipfile
+from pathlib import Path, PurePosixPath
+
+from bus_core.cache import cache_dir, lock
+from bus_core.data.sources.catalogue import DATASETS
+from bus_core.data.sources.dataset import Dataset, Download
+from bus_core.errors import BusError
+from bus_core.progress import console, say
+
+
+def fetch(name: str) -> Path:
+    """The dataset's folder, downloaded unless it is there already."""
+    if name not in DATASETS:
+        raise BusError(f"There is no dataset '{name}'. Choose from: {', '.join(DATASETS)}.")
+    return fetch_dataset(DATASETS[name])
+
+
+def fetch_dataset(dataset: Dataset) -> Path:
+    folder = cache_dir() / "datasets" / dataset.name
+    say(f"{dataset.name}. Licence: {dataset.licence}. Please cite {dataset.citation}")
+    with lock("fetch", dataset.name):
+        if folder.is_dir() and any(folder.iterdir()):
+            return folder
+        by_hand = f"at {dataset.homepage}, then unpack it into {folder} or give its folder as the data."
+        if not dataset.downloads:
+            raise BusError(f"{dataset.name} has no direct download. {dataset.access} {by_hand}")
+
+        # The folder appears only when it is whole. Finished downloads outlive a failed attempt.
+        work = folder.with_name(f".{dataset.name}.partial")
+        shutil.rmtree(work / "unpacked", ignore_errors=True)
+        for download in dataset.downloads:
+            try:
+                _unpack(_retrieve(download, work), work / "unpacked")
+            except (OSError, ValueError, zipfile.BadZipFile) as error:
+                raise BusError(
+                    f"Could not fetch {download.url}: {_cause(error)}. Try again, or download it yourself {by_hand}"
+                ) from error
+        (work / "unpacked").replace(folder)
+        shutil.rmtree(work)
+    return folder
+
+
+def _retrieve(download: Download, folder: Path) -> Path:
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    say(f"Downloading {download.url}" + ("" if download.sha256 else " (no checksum is known for it)"))
+    name = PurePosixPath(download.url).name
+    return Path(pooch.retrieve(download.url, download.sha256, name, folder, progressbar=console.is_terminal))
+
+
+def _unpack(file: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    if file.suffix == ".xlsx":
+        shutil.copy(file, folder)
+        return
+    try:
+        with zipfile.ZipFile(file) as archive:
+            archive.extractall(folder)
+    except zipfile.BadZipFile:
+        file.unlink()  # a login page, say: without a checksum it would pass for a finished download
+        raise
+
+
+def _cause(error: Exception) -> str:
+    import requests
+
+    if isinstance(error, requests.HTTPError) and error.response is not None:
+        return f"the server answered {error.response.status_code}"
+    if isinstance(error, requests.RequestException):
+        return "the connection failed"
+    if isinstance(error, zipfile.BadZipFile):
+        return "what came is not a zip archive"
+    return "its checksum is not the expected one" if isinstance(error, ValueError) else str(error)

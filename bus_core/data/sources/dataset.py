@@ -1,0 +1,61 @@
+"""The record of a public dataset, and what the readers of their layouts share."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bus_core.data.entry import LABELS, Entry
+from bus_core.data.tables import Row, read_table
+from bus_core.errors import BusError
+
+
+class Files:
+    """The files under a folder, looked up without regard to letter case."""
+
+    def __init__(self, paths: list[Path]) -> None:
+        self.paths = paths
+        self._by_lower_case = {path.as_posix().lower(): path for path in paths}
+
+    def matching(self, pattern: str) -> Iterator[tuple[Path, re.Match[str]]]:
+        """The files whose lower-case path ends in the pattern, which starts at a folder or file name."""
+        compiled = re.compile(f"/{pattern}$")
+        return (
+            (path, match) for text, path in self._by_lower_case.items() if (match := compiled.search(text))
+        )
+
+    def existing(self, folder: Path, *names: str) -> tuple[Path, ...]:
+        texts = (f"{folder.as_posix()}/{name}".lower() for name in names)
+        return tuple(self._by_lower_case[text] for text in texts if text in self._by_lower_case)
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    read: Callable[[Files], Iterable[Entry]]
+    """The images that lie in this dataset's layout; none if the folder holds something else."""
+    published: tuple[int, int, int]
+    """Benign, malignant and normal scans."""
+    citation: str
+    licence: str
+    homepage: str
+    downloads: tuple[Download, ...] = ()
+    access: str = ""
+    """What to do at the homepage, where there is no direct download."""
+
+
+def rows_of(table: Path, *columns: str) -> list[Row]:
+    return read_table(table, {column: [column] for column in columns}, required=columns)
+
+
+def label_in(row: Row, column: str) -> str:
+    label = {"0": "benign", "1": "malignant"}.get(row[column], row[column].lower())
+    if label not in LABELS:
+        raise BusError(f"{row.place}: unknown label {row[column]!r}. Download the dataset again.")
+    return label
