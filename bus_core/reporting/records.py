@@ -1,15 +1,15 @@
-"""The two files that every other number can be recomputed from."""
+"""The two files that every other number can be recomputed from. Only here may a file be named."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from bus_core.evaluation.comparison import ENTRY
+from bus_core.evaluation.comparison import ENTRY, Comparison
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
-
-LABELS = {0: "benign", 1: "malignant"}
+from bus_core.reporting.wording import LABELS
 
 
 def results(scores: Scores) -> pd.DataFrame:
@@ -31,3 +31,19 @@ def predictions(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
     table = comparison.predictions.query("split == 'test'").merge(scans, on="scan").merge(heads, on=ENTRY)
     columns = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
     return table[columns].assign(simulated=scores.simulated)
+
+
+def without_file_names(comparison: Comparison, files: Mapping[str, Path]) -> Comparison:
+    """An error message may quote a scan's path, and the page is shared: put the scan's id in its place."""
+    notes, reasons = comparison.facts.notes, comparison.failures["reason"]
+    everything = "\n".join([*notes, *reasons])
+    quoted = {scan: path for scan, path in files.items() if path.name in everything}
+    ids = {name: f"scan {scan}" for scan, path in quoted.items() for name in (str(path), path.name)}
+
+    def scrub(text: str) -> str:
+        for name in sorted(ids, key=len, reverse=True):
+            text = text.replace(name, ids[name])
+        return text
+
+    facts = comparison.facts.model_copy(update={"notes": [scrub(note) for note in notes]})
+    return replace(comparison, facts=facts, failures=comparison.failures.assign(reason=reasons.map(scrub)))

@@ -170,7 +170,7 @@ def build(
         "name": "A synthetic study",
         "command": "bus run --data demo",
         "versions": {"bus-graph": "0.1.0", "torch": "2.9"},
-        "encoders": {name: "A network that was never trained." for name in encoders},
+        "encoders": dict.fromkeys(encoders, "A network that was never trained."),
     }
     return Comparison(
         facts=Facts(cohort=cohort, protocol=protocol, fold_names=fold_names, seed=seed, **(usual | facts)),

@@ -1,0 +1,143 @@
+"""The report's first lines: each question with its answer, in sentences computed from the results."""
+
+from collections.abc import Callable
+
+from bus_core.reporting.subject import Subject
+from bus_core.reporting.wording import (
+    Row,
+    bounds,
+    count,
+    entry_name,
+    number,
+    p_value,
+    series,
+    with_interval,
+)
+
+NEEDS_A_BATCH = " Its scores depend on the other test scans, so it cannot score one new scan."
+
+
+def answer(subject: Subject) -> dict[str, str]:
+    if subject.analysis.ranked.empty:
+        return {"Which entry leads?": "None: no entry that may be ranked has a result in every fold."}
+    if len(subject.analysis.ranked) == 1:
+        questions: dict[str, Callable[[Subject], str]] = {"How well does it do?": _only_entry}
+    else:
+        questions = {"Which entry leads?": _leader, "What should one expect?": _choice}
+    questions |= {
+        "Which encoder is best?": _encoder,
+        "Does the graph help?": _graph,
+        "Will it hold elsewhere?": _elsewhere,
+    }
+    return {question: text for question, reply in questions.items() if (text := reply(subject))}
+
+
+def _margin(pair: Row) -> str:
+    p = p_value(pair["p_holm"])
+    corrected = f"corrected p {p if p.startswith('<') else '= ' + p}"
+    return f"{number(pair['difference'], '+.3f')} ({bounds(pair, 'difference', '+.3f')}; {corrected})"
+
+
+def _headline(subject: Subject, row: Row) -> str:
+    return f"{number(row[subject.metric])} (95% interval {bounds(row, subject.metric)})"
+
+
+def _only_entry(subject: Subject) -> str:
+    row = subject.analysis.ranked.iloc[0]
+    frozen = "frozen " if subject.facts.protocol == "external" else ""
+    return (
+        f"{entry_name(row)} has a test {subject.metric_name} of {_headline(subject, row)}. At the "
+        f"{frozen}threshold of {subject.facts.threshold:.3g}, sensitivity is "
+        f"{with_interval(row, 'sensitivity')} and specificity {with_interval(row, 'specificity')}."
+    )
+
+
+def _leader(subject: Subject) -> str:
+    ranked, leads = subject.analysis.ranked, subject.analysis.leads
+    first, second, lead = ranked.iloc[0], ranked.iloc[1], leads.iloc[0]
+    text = (
+        f"{entry_name(first)}, with a test {subject.metric_name} of {_headline(subject, first)}. Its lead over "
+        f"{entry_name(second)} is {_margin(lead)}, {'more than' if lead['clear'] else 'within'} noise."
+    )
+    if len(leads) > 1:
+        text += (
+            f" It is clearly ahead of {leads['clear'].sum() or 'none'} of the other {len(leads):,} entries."
+        )
+    return text + ("" if first["context"] == "single" else NEEDS_A_BATCH)
+
+
+def _choice(subject: Subject) -> str:
+    analysis = subject.analysis
+    text = f"The best of {len(analysis.ranked):,} test scores tends to flatter."
+    if not analysis.selection.possible:
+        return f"{text} There are no validation scans to make a fair choice on."
+    pick = analysis.favourites.iloc[0]
+    if pick.name == analysis.ranked.index[0]:
+        text += " Validation picks the same entry."
+    else:
+        score = with_interval(pick, subject.metric)
+        text += f" Validation would pick {entry_name(pick)}, with a test {subject.metric_name} of {score}."
+    return (
+        f"{text} Letting each fold choose on its own validation scans, which no test label can sway, gives "
+        f"{with_interval(analysis.expected, 'score')}."
+    )
+
+
+def _encoder(subject: Subject) -> str:
+    pairs = subject.analysis.encoder_pairs
+    if pairs.empty:
+        return ""
+    top = pairs.iloc[0]
+    rivals = pairs[pairs["first"] == top["first"]]
+    close = rivals.loc[~rivals["clear"], "second"]
+    verdict = (
+        f"{top['first']}, by more than noise."
+        if close.empty
+        else f"No clear winner: {top['first']} cannot be told from {series(close, most=4)}."
+    )
+    return (
+        f"{verdict} With heads chosen on validation, {top['first']} has {subject.metric_name} "
+        f"{number(top['first_score'])}, {_margin(top)} over {top['second']}."
+    )
+
+
+def _graph(subject: Subject) -> str:
+    gains = subject.analysis.graph_gains
+    if gains.empty:
+        untested = subject.analysis.ranked["uses_graph"].any() and subject.facts.protocol != "external"
+        return "Not tested: no graph head has a baseline beside it. Add --head linear." if untested else ""
+    better, worse = (int((gains["clear"] & (sign * gains["difference"] > 0)).sum()) for sign in (1, -1))
+    if better:
+        verdict = "Yes." if better == len(gains) else "In some cases."
+    else:
+        verdict = "No." if worse == len(gains) else "There is no evidence that it does."
+    best = gains.loc[gains["difference"].idxmax()]
+    return (
+        f"{verdict} In {count(len(gains), 'comparison')} with the best head without a graph on the same "
+        f"embeddings, the graph is clearly better in {better or 'none'} and clearly worse in {worse or 'none'}. "
+        f"Its best case is {best['encoder']} with {best['head']}/{best['context']}: "
+        f"{subject.metric_name} {_margin(best)}."
+    )
+
+
+def _elsewhere(subject: Subject) -> str:
+    protocol, pick = subject.facts.protocol, subject.spotlight.iloc[0]
+    rows = subject.subgroups
+    sources = rows[(rows["entry"] == pick.name) & (rows["factor"] == "source")].dropna(subset=subject.metric)
+    span = ""
+    if len(sources) > 1:
+        low, high = (sources.sort_values(subject.metric).iloc[end] for end in (0, -1))
+        span = (
+            f"{subject.metric_name} runs from {with_interval(low, subject.metric)} on {low['level']} to "
+            f"{with_interval(high, subject.metric)} on {high['level']} for {entry_name(pick)}."
+        )
+    if protocol == "external":
+        return span and f"By source, {span}"
+    if protocol == "leave-source-out":
+        return f"Every figure here is from a source left out of training. {span and 'By source, ' + span}".strip()
+    if subject.comparison.scans["source"].nunique() == 1:
+        return "Not tested: all scans come from one source. Add another, or use bus evaluate on new data."
+    untested = (
+        "Not tested: training and test scans share their sources; --protocol leave-source-out parts them."
+    )
+    return f"{untested} {span and 'By source, ' + span}".strip()

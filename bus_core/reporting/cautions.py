@@ -1,0 +1,73 @@
+"""What a reader must know before trusting the figures."""
+
+from collections.abc import Iterator
+
+from bus_core.reporting.subject import Subject
+from bus_core.reporting.wording import count, series, setting
+
+FEW_GROUPS = 30
+"""With fewer groups in a class, percentile intervals fall well short of their 95%."""
+MOST_FAILURES = 5
+
+
+def cautions(subject: Subject) -> list[str]:
+    checks = (_simulated, _failures, _unequal_settings, _small_test_sets, _leaks)
+    return [*(line for check in checks for line in check(subject)), *subject.facts.notes]
+
+
+def _simulated(subject: Subject) -> Iterator[str]:
+    names = [source.name for source in subject.facts.cohort.sources if source.simulated]
+    if names:
+        yield f"Simulated data ({series(names)}): these figures say nothing about real scans."
+
+
+def _failures(subject: Subject) -> Iterator[str]:
+    failures, entries = subject.comparison.failures, subject.analysis.summary
+    for job in failures.head(MOST_FAILURES).itertuples():
+        yield f"Failed: {job.encoder}, fold {job.fold}: {job.reason}"
+    if len(failures) > MOST_FAILURES:
+        yield f"{count(len(failures) - MOST_FAILURES, 'more job')} failed; see tables/failures.csv."
+    short = entries[~entries["complete"] & (entries["experiment"] == "") & ~entries["leaks"]]
+    if short["ranked"].any():
+        yield f"Only {short['folds'].max()} of {subject.folds} folds finished; all figures rest on those."
+    if not short["ranked"].all():
+        encoders = series(short.loc[~short["ranked"], "encoder"].unique())
+        yield f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared."
+
+
+def _unequal_settings(subject: Subject) -> Iterator[str]:
+    for head, rows in subject.comparison.heads.groupby("head", sort=False):
+        contrasts = []
+        for name in dict.fromkeys(name for settings in rows["settings"] for name in settings):
+            users: dict[str, list[str]] = {}
+            for encoder, settings in zip(rows["encoder"], rows["settings"], strict=True):
+                users.setdefault(setting(settings.get(name, "unset")), []).append(encoder)
+            if len(users) > 1:
+                values = (f"{value} for {series(encoders, most=3)}" for value, encoders in users.items())
+                contrasts.append(f"{name} is {series(values, most=4)}")
+        if contrasts:
+            yield f"The head {head} is not the same for all encoders: {'; '.join(contrasts)}."
+
+
+def _small_test_sets(subject: Subject) -> Iterator[str]:
+    folds = zip(subject.facts.fold_names, subject.analysis.scores.test, strict=True)
+    one_class = [name for name, fold in folds if len(set(fold.labels)) == 1]
+    if one_class and subject.metric != "auc":
+        yield "No test set has both classes, so there is no AUC; accuracy stands in for it."
+    elif one_class:
+        yield (
+            f"The test scans of fold {series(one_class)} are of one class. A metric that needs the other "
+            "class is the mean of the remaining folds."
+        )
+    tested = subject.comparison.scans.iloc[subject.analysis.tested]
+    fewest = tested.groupby("label")["group"].nunique().min()
+    if fewest < FEW_GROUPS:
+        yield (
+            f"One class has only {count(fewest, 'independent group')} among the test scans, so the intervals "
+            "and p-values are rough and tend to overstate certainty."
+        )
+
+
+def _leaks(subject: Subject) -> Iterator[str]:
+    if subject.analysis.summary["leaks"].any():
+        yield "Heads marked LEAKS have read test labels. They show what the leak is worth, and are never ranked."

@@ -1,0 +1,100 @@
+"""Paired differences: between encoders, and between graph heads and their baselines."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bus_core.reporting import tables
+from bus_core.reporting.charts import INK, Chart, panels, wrapped
+from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.tables import Table
+from bus_core.reporting.wording import METRIC_TITLES, count
+
+MOST_GAINS = 12
+
+
+def _family(pairs: pd.DataFrame) -> str:
+    return (
+        "Differences are paired, with 95% intervals; one is clear if p < 0.05 after Holm's correction for "
+        f"{count(len(pairs), 'test')}."
+    )
+
+
+def encoder_blocks(subject: Subject) -> Iterator[Block]:
+    if subject.analysis.ranked["encoder"].nunique() < 2:
+        return
+    pairs, metric = subject.analysis.encoder_pairs, METRIC_TITLES[subject.metric]
+    columns = [
+        tables.text("Encoder", "first", aside="first_head"),
+        tables.number(metric, "first_score"),
+        tables.text("Against", "second", aside="second_head"),
+        tables.number(metric, "second_score"),
+        *tables.DIFFERENCE_COLUMNS,
+    ]
+    caption = (
+        "In each fold an encoder uses the head that did best on that fold's validation scans; the small print "
+        f"says which, and in how many folds. {_family(pairs)}"
+    )
+    yield Table("encoder_differences", "Encoders, each at its best", caption, pairs, columns, most=10)
+
+    pairs = subject.analysis.same_head_pairs
+    if not pairs.empty:
+        first_head = (pairs[["head", "context"]] == pairs[["head", "context"]].iloc[0]).all(axis=1).sum()
+        title = "Encoders under the same head"
+        yield same_head_table(
+            subject, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10)
+        )
+
+
+def same_head_table(subject: Subject, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
+    """Rows of `Analysis.same_head_pairs`."""
+    metric = METRIC_TITLES[subject.metric]
+    columns = [
+        tables.HEAD,
+        tables.text("Context", "context"),
+        tables.text("Encoder", "first"),
+        tables.number(metric, "first_score"),
+        tables.text("Against", "second"),
+        tables.number(metric, "second_score"),
+        *tables.DIFFERENCE_COLUMNS,
+    ]
+    return Table(name, title, _family(subject.analysis.same_head_pairs), pairs, columns, most)
+
+
+def graph_blocks(subject: Subject) -> Iterator[Block]:
+    if subject.analysis.graph_gains.empty:
+        return
+    gains, metric = subject.in_encoder_order(subject.analysis.graph_gains), METRIC_TITLES[subject.metric]
+    columns = [
+        *tables.ENTRY_COLUMNS,
+        tables.number(metric, "graph_score"),
+        tables.text("Baseline", "baseline"),
+        tables.number(metric, "baseline_score"),
+        *tables.DIFFERENCE_COLUMNS,
+    ]
+    caption = (
+        "The baseline is the head without a graph, on the same embeddings, that did best on each fold's "
+        f"validation scans; where folds chose differently, they are counted. {_family(gains)}"
+    )
+    yield Table("graph_gains", "Graph heads against their baselines", caption, gains, columns, MOST_GAINS)
+    if len(gains) > 2:
+        yield _forest(subject, gains.head(MOST_GAINS))
+
+
+def _forest(subject: Subject, gains: pd.DataFrame) -> Chart:
+    rows = gains.to_dict("records")
+    figure, [[axes]] = panels(1, 1, 0.7 + 0.22 * len(rows), width=6)
+    axes.axvline(0, color=INK, linewidth=0.6)
+    for place, row in enumerate(rows):
+        look = subject.palette.look(row["encoder"])
+        axes.plot([row["difference_low"], row["difference_high"]], [place, place], color=look["color"])
+        axes.plot(
+            row["difference"], place, markerfacecolor=look["color"] if row["clear"] else "white", **look
+        )
+    names = [wrapped(f"{row['encoder']} with {row['head']}/{row['context']}", 44) for row in rows]
+    axes.set_yticks(range(len(rows)), names)
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {subject.metric_name}, graph head minus baseline")
+    caption = (
+        "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a clear difference."
+    )
+    return Chart("graph_gains", "What the graph adds", caption, figure)

@@ -1,0 +1,68 @@
+"""The embeddings in two dimensions, by label and by source."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from matplotlib import colormaps
+
+from bus_core.reporting.charts import GREY, INK, Chart, key, panels, wrapped
+from bus_core.reporting.subject import Block, Subject
+
+MOST_ENCODERS = 4
+MOST_SCANS = 1500
+SOURCE_MARKERS = "sxD+vP1*"
+
+
+def embedding_maps(subject: Subject) -> Iterator[Block]:
+    maps, scans = subject.comparison.maps, subject.comparison.scans
+    mapped = set(maps["encoder"])
+    encoders = [name for name in subject.palette.leading if name in mapped][:MOST_ENCODERS]
+    if not encoders:
+        return
+    points = maps[maps["encoder"].isin(encoders)].merge(scans, on="scan")
+    sources = _source_looks(sorted(points["source"].unique()))
+    views = 1 + (len(sources) > 1)
+    if len(encoders) == 1:
+        figure, grid = panels(1, views, 2.7, width=0.6 + 2.6 * views)
+        grid = grid.T
+    else:
+        figure, grid = panels(views, len(encoders), 0.7 + 1.7 * views, width=min(7.2, 2.4 * len(encoders)))
+    dot: dict[str, Any] = {"linestyle": "", "markersize": 2.6, "markeredgewidth": 0.5}
+    benign = dot | {"marker": "o", "color": GREY, "markerfacecolor": "none"}
+    for column, encoder in zip(grid.T, encoders, strict=True):
+        own = points[points["encoder"] == encoder]
+        own = own.sample(min(len(own), MOST_SCANS), random_state=0)
+        malignant = dot | {"marker": "^", "color": subject.palette.colour(encoder)}
+        for label, look in enumerate([benign, malignant]):
+            column[0].plot(*own.loc[own["label"] == label, ["x", "y"]].to_numpy().T, **look)
+        for axes in column[1:]:
+            for source, look in sources.items():
+                axes.plot(*own.loc[own["source"] == source, ["x", "y"]].to_numpy().T, **dot, **look)
+        column[0].set_title(wrapped(encoder, 24))
+    for axes, view in zip(grid[:, 0], ["By label", "By source"], strict=False):
+        axes.set_ylabel(view)
+    for axes in grid.flat:
+        axes.set(xticks=[], yticks=[])
+    filled = subject.palette.colour(encoders[0]) if len(encoders) == 1 else INK
+    looks = {"benign": benign, "malignant": dot | {"marker": "^", "color": filled}}
+    looks |= {f"from {name}": dot | look for name, look in sources.items() if views > 1}
+    key(figure, {name: look | {"markersize": 4} for name, look in looks.items()})
+    caption = (
+        f"The first two principal components of the first fold's test scans, at most {MOST_SCANS:,} of them."
+    )
+    if views > 1:
+        caption += (
+            " If sources part more cleanly than labels, the encoder sees the scanner as much as the lesion."
+        )
+    yield Chart("embeddings", "Map of the embeddings", caption, figure)
+
+
+def _source_looks(sources: list[str]) -> dict[str, dict[str, Any]]:
+    """From a scale of their own, since the usual colours stand for encoders."""
+    return {
+        source: {
+            "color": colormaps["viridis"](0.85 * place / max(1, len(sources) - 1)),
+            "marker": SOURCE_MARKERS[place % len(SOURCE_MARKERS)],
+        }
+        for place, source in enumerate(sources)
+    }

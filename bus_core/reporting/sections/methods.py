@@ -1,0 +1,186 @@
+"""How the study was made, written from its recorded facts."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bus_core.evaluation.bootstrap import REPLICATES
+from bus_core.reporting import tables
+from bus_core.reporting.charts import INK, Chart, panels, wrapped
+from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.tables import Table
+from bus_core.reporting.wording import count, series, settings
+
+PROTOCOLS = {
+    "cv": "{folds}-fold cross-validation",
+    "holdout": "{folds} disjoint hold-out splits",
+    "leave-source-out": "leave-source-out validation over {folds} sources",
+    "external": "external validation of a frozen model",
+}
+DESIGNS = {
+    "cv": "Each scan was tested once, and each fold took its validation scans from the rest.",
+    "holdout": "No scan was tested twice, and not every scan was tested.",
+    "leave-source-out": "Each source was tested by models that were trained and validated on the others.",
+    "external": "Nothing was trained or chosen on these scans.",
+}
+MOST_DESCRIBED = 10
+
+
+def _protocol(subject: Subject) -> str:
+    return PROTOCOLS[subject.facts.protocol].format(folds=subject.folds)
+
+
+def _sentence(text: str) -> str:
+    return text.strip().removesuffix(".") + "."
+
+
+def _tally(scans: pd.DataFrame) -> str:
+    malignant = int(scans["label"].sum())
+    return f"{len(scans) - malignant:,} benign, {malignant:,} malignant"
+
+
+def outline(subject: Subject) -> str:
+    """The line under the title."""
+    scans = subject.comparison.scans
+    sources = series(scans["source"].unique(), most=4)
+    parts = [f"{count(len(scans), 'scan')} ({_tally(scans)}) from {sources}", _protocol(subject)]
+    return " · ".join([*parts, count(len(subject.encoders), "encoder")])
+
+
+def _exclusions(subject: Subject) -> dict[str, int]:
+    cohort = subject.facts.cohort
+    unexplained = cohort.found - sum(cohort.left_out.values()) - len(subject.comparison.scans)
+    return {reason: n for reason, n in (cohort.left_out | {"see the notes": unexplained}).items() if n > 0}
+
+
+def _data(subject: Subject) -> str:
+    cohort, scans = subject.facts.cohort, subject.comparison.scans
+    text = f"We used {count(len(scans), 'breast ultrasound scan')} ({_tally(scans)}) from "
+    text += (
+        series((source.name + " (simulated)" * source.simulated for source in cohort.sources), most=20) + "."
+    )
+    if excluded := _exclusions(subject):
+        reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
+        text += (
+            f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
+        )
+    text += (
+        f" Scans of one patient and near-duplicates ({count(cohort.duplicate_groups, 'set')}) were joined into "
+        f"{count(scans['group'].nunique(), 'group')}."
+    )
+    if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
+        text += f" Patients are not identified in {series(anonymous)}, so one patient's scans may lie in several groups."
+    text += f" The protocol was {_protocol(subject)}"
+    if subject.facts.protocol != "external":
+        text += f", with seed {subject.facts.seed}, and no group lay on both sides of a split"
+    return f"{text}. {DESIGNS[subject.facts.protocol]}"
+
+
+def _encoders(subject: Subject) -> str:
+    described = [name for name in subject.encoders if name in subject.facts.encoders]
+    parts = [
+        f"Encoder {name}: {_sentence(subject.facts.encoders[name])}" for name in described[:MOST_DESCRIBED]
+    ]
+    if len(described) > MOST_DESCRIBED:
+        parts.append(f"The other {len(described) - MOST_DESCRIBED} encoders are in tables/models.csv.")
+    return " ".join(parts)
+
+
+def _heads(subject: Subject) -> str:
+    heads = subject.comparison.heads.query("experiment == '' and not leaks").drop_duplicates("head")
+    return " ".join(f"Head {head.head}: {_sentence(head.description)}" for head in heads.itertuples())
+
+
+def _statistics(subject: Subject) -> str:
+    text = f"Malignant is the positive class, called from a probability of {subject.facts.threshold:.3g}. "
+    if subject.folds > 1:
+        text += "Headline figures are means over the test folds. "
+    text += (
+        f"Intervals are 95% percentile intervals from {REPLICATES:,} bootstrap draws of the "
+        f"{count(subject.analysis.bootstrap.groups, 'tested group')}. They cover the sampling of test scans, "
+        "not the variation from training again."
+    )
+    if len(subject.analysis.ranked) > 1:
+        text += (
+            f" Differences in {subject.metric_name} were paired on the same scans and draws, tested two-sided "
+            "against their bootstrap standard error, and corrected by Holm's method within each family of "
+            "comparisons. Baselines, heads and thresholds were chosen on each fold's own validation scans."
+        )
+    return text
+
+
+def paragraphs(subject: Subject) -> list[str]:
+    software = ", ".join(f"{name} {version}" for name, version in subject.facts.versions.items())
+    parts = [_data(subject), _encoders(subject), _heads(subject), _statistics(subject)]
+    return [part for part in [*parts, software and f"Software: {software}."] if part]
+
+
+def blocks(subject: Subject) -> Iterator[Block]:
+    yield from paragraphs(subject)
+    yield _flow(subject)
+    yield _sources(subject)
+    if not subject.comparison.heads.empty:
+        yield _models(subject)
+
+
+def _sources(subject: Subject) -> Table:
+    counts = subject.comparison.scans.groupby("source").agg(
+        scans=("label", "size"), malignant=("label", "sum"), groups=("group", "nunique")
+    )
+    facts = [source.model_dump(exclude={"simulated"}) for source in subject.facts.cohort.sources]
+    frame = pd.DataFrame(facts).rename(columns={"name": "source"}).join(counts, on="source")
+    frame["licence"] = frame["licence"].replace("", "not recorded")
+    columns = [
+        tables.text("Source", "source", aside="citation"),
+        tables.text("Licence", "licence"),
+        *(tables.whole(name.capitalize(), name) for name in counts),
+    ]
+    caption = f"The fingerprint of the data is {subject.facts.cohort.fingerprint}."
+    return Table("sources", "Sources", caption, frame, columns, most=20)
+
+
+def _models(subject: Subject) -> Table:
+    heads = subject.in_encoder_order(subject.comparison.heads).sort_values("experiment", kind="stable")
+    frame = heads.assign(
+        settings=heads["settings"].map(settings),
+        encoder_description=heads["encoder"].map(subject.facts.encoders),
+    )
+    most = max(1, ((frame["encoder"] == frame["encoder"].iloc[0]) & (frame["experiment"] == "")).sum())
+    columns = [tables.ENCODER, tables.HEAD, tables.text("Settings", "settings")]
+    return Table("models", "Settings of the heads", "A tuned head starts from these.", frame, columns, most)
+
+
+def _flow(subject: Subject) -> Chart:
+    scans, excluded = subject.comparison.scans, _exclusions(subject)
+    tested = scans.iloc[subject.analysis.tested]
+    stages = [
+        f"{count(subject.facts.cohort.found, 'image')} found",
+        f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{_tally(scans)}",
+        f"{count(len(tested), 'scan')} tested\n{_tally(tested)}",
+    ]
+    reasons = [wrapped(f"{n:,}: {reason}", 48) for reason, n in excluded.items()]
+    losses = [
+        "\n".join([f"{sum(excluded.values()):,} left out", *reasons]) if excluded else "",
+        f"{len(scans) - len(tested):,} never tested" if len(tested) < len(scans) else "",
+    ]
+    # In lines of text, downward.
+    gaps = [max(4.2, loss.count("\n") + 3.5) for loss in losses]
+    levels = [0, gaps[0], sum(gaps)]
+    figure, [[axes]] = panels(1, 1, 0.16 * (levels[-1] + 4), width=5.6)
+    axes.set(xlim=(0, 1), ylim=(levels[-1] + 1.6, -1.2))
+    axes.set_axis_off()
+    box = {"boxstyle": "square,pad=0.5", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
+    arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
+    boxes = [
+        axes.text(0.2, level, stage, ha="center", va="center", bbox=box)
+        for level, stage in zip(levels, stages, strict=True)
+    ]
+    for step, loss in enumerate(losses):
+        top, middle = levels[step], (levels[step] + levels[step + 1]) / 2 - 0.3
+        axes.annotate(
+            "", (0.2, levels[step + 1] - 1.3), (0.2, top), arrowprops=arrow, zorder=boxes[0].zorder - 1
+        )
+        if loss:
+            axes.annotate("", (0.43, middle), (0.2, middle), arrowprops=arrow)
+            axes.text(0.44, middle, loss, va="center", bbox=box)
+    return Chart("flow", "Flow of scans", "From the images found to the scans behind the figures.", figure)

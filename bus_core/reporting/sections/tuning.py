@@ -1,0 +1,136 @@
+"""Searches over a head's settings: their history, what mattered, and what each fold chose."""
+
+import json
+from collections.abc import Iterator
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from bus_core.reporting import tables
+from bus_core.reporting.charts import GREY, INK, Chart, key, panels, wrapped
+from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.tables import Cell, Column, Table
+from bus_core.reporting.wording import LEAKS, count, settings
+
+SEARCHERS = {"tpe": "tree-structured Parzen estimator", "gp": "Gaussian process"}
+MOST_SEARCHES = 3
+
+
+def trials_of(subject: Subject, *samplers: str) -> pd.DataFrame:
+    """The trials of these samplers, with their head's `experiment` and `leaks`."""
+    trials, heads = subject.comparison.trials, subject.comparison.heads
+    trials = trials[trials["sampler"].isin(samplers)]
+    if trials.empty:
+        return trials
+    measures = dict.fromkeys(["score", "accuracy", "edges", "homophily"], float)
+    trials = trials.astype(measures | {"chosen": bool}).sort_values(["fold", "trial"], kind="stable")
+    return subject.in_encoder_order(
+        trials.merge(heads[["encoder", "head", "experiment", "leaks"]], on=["encoder", "head"])
+    )
+
+
+def blocks(subject: Subject) -> Iterator[Block]:
+    trials = trials_of(subject, *SEARCHERS)
+    if trials.empty:
+        return
+    yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
+    searches = list(trials.groupby(["encoder", "head"], sort=False))
+    for place, (_, search) in enumerate(searches[:MOST_SEARCHES], start=1):
+        yield _search_chart(subject, search, f"tuning_{place}")
+    winners_first = trials.sort_values(["chosen"], ascending=False, kind="stable")
+    frame = winners_first.drop(columns="factor").assign(
+        params=[json.dumps(one, default=str) for one in winners_first["params"]]
+    )
+    columns = [
+        tables.ENCODER,
+        tables.HEAD,
+        tables.whole("Fold", "fold"),
+        tables.whole("Trial", "trial"),
+        Column("Settings", lambda row: Cell(settings(json.loads(row["params"])))),
+        tables.number("Validation AUC", "score"),
+    ]
+    caption = "The winners come first. Each is the best of many on its validation scans, so its score there flatters it."
+    yield Table(
+        "trials",
+        "The settings that each fold chose",
+        caption,
+        frame,
+        columns,
+        min(15, max(1, trials["chosen"].sum())),
+    )
+
+
+def _search_chart(subject: Subject, trials: pd.DataFrame, name: str) -> Chart:
+    first, known = trials.iloc[0], subject.comparison.importances
+    importances = known[(known["encoder"] == first["encoder"]) & (known["head"] == first["head"])]
+    trials = trials.assign(k=[params.get("k", float("nan")) for params in trials["params"]])
+    by_k = (
+        {"score": "Validation AUC", "homophily": "Validation homophily"} if trials["k"].nunique() > 1 else {}
+    )
+    colour = subject.palette.colour(first["encoder"])
+
+    views = 1 + (not importances.empty) + len(by_k)
+    figure, grid = (
+        panels(2, 2, 4.2, width=6) if views == 4 else panels(1, views, 2.4, width=1.5 + 1.9 * views)
+    )
+    history, *others = grid.flat
+    _draw_trials(history, trials, "trial", "score", colour)
+    for _, fold in trials[trials["state"] == "complete"].groupby("fold"):
+        history.step(fold["trial"], fold["score"].cummax(), where="post", color=colour, linewidth=0.7)
+    history.set(xlabel="Trial", ylabel="Validation AUC")
+    if not importances.empty:
+        _draw_importances(others.pop(0), importances, colour)
+    for axes, (measure, title) in zip(others, by_k.items(), strict=True):
+        _draw_trials(axes, trials, "k", measure, colour)
+        axes.set(xlabel="K, neighbours per scan", ylabel=title)
+    looks = {
+        "complete": {"marker": ".", "color": colour, "linestyle": ""},
+        "pruned": {"marker": "x", "color": GREY, "linestyle": ""},
+        "a fold's winner": {"marker": "*", "color": INK, "linestyle": "", "markersize": 6},
+        "a fold's best so far": {"color": colour, "linewidth": 0.7},
+    }
+    if not (trials["state"] == "pruned").any():
+        del looks["pruned"]
+    key(figure, looks, columns=2 * min(views, 2))
+
+    title = f"{first['experiment'] or 'Search'} for {first['encoder']} with {first['head']}"
+    caption = f"{count(len(trials), 'trial')} in {count(trials['fold'].nunique(), 'fold')}, proposed by a {SEARCHERS[first['sampler']]}."
+    if not importances.empty:
+        caption += " Bars are the mean importance over folds, and dots the folds."
+    if first["leaks"]:
+        title += f" ({LEAKS})"
+        history.set_title(LEAKS)
+    return Chart(name, title, caption, figure)
+
+
+def _draw_trials(axes: Axes, trials: pd.DataFrame, x: str, y: str, colour: str) -> None:
+    pruned, chosen = trials["state"] == "pruned", trials["chosen"]
+    axes.plot(
+        trials.loc[pruned, x], trials.loc[pruned, y], "x", color=GREY, markersize=3, markeredgewidth=0.5
+    )
+    axes.plot(
+        trials.loc[~pruned, x],
+        trials.loc[~pruned, y],
+        ".",
+        color=colour,
+        alpha=0.6,
+        markeredgewidth=0,
+        markersize=5,
+    )
+    axes.plot(trials.loc[chosen, x], trials.loc[chosen, y], "*", color=INK, markersize=6, zorder=3)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+
+
+def _draw_importances(axes: Axes, importances: pd.DataFrame, colour: str) -> None:
+    means = importances.groupby("setting")["importance"].mean().sort_values()
+    axes.barh(range(len(means)), means, height=0.6, color=colour, alpha=0.5)
+    axes.plot(
+        importances["importance"],
+        means.index.get_indexer(importances["setting"]),
+        ".",
+        color=INK,
+        markersize=2.5,
+    )
+    axes.set_yticks(range(len(means)), [wrapped(name, 18) for name in means.index])
+    axes.set_xlabel("Importance")

@@ -1,0 +1,171 @@
+"""Where the favoured entries fail: by source, device and BI-RADS, in calibration, and at the threshold."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LinearSegmentedColormap
+
+from bus_core.evaluation.breakdown import TARGET_SENSITIVITY
+from bus_core.evaluation.calibration import reliability
+from bus_core.evaluation.comparison import ENTRY
+from bus_core.evaluation.metrics import ratio
+from bus_core.reporting import tables
+from bus_core.reporting.charts import GREY, Chart, panels, wrapped
+from bus_core.reporting.sections.maps import embedding_maps
+from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.tables import Table
+from bus_core.reporting.wording import LABELS, METRIC_TITLES, entry_name, head_name, number
+
+FACTORS = {"source": "Source", "device": "Device", "birads": "BI-RADS"}
+RATES = {
+    "accuracy": "Accuracy",
+    "sensitivity": "Sens.",
+    "specificity": "Spec.",
+    "precision": "Precision",
+    "npv": "NPV",
+    "f1": "F1",
+    "fpr": "FPR",
+    "fdr": "FDR",
+    "fnr": "FNR",
+    "mcc": "MCC",
+}
+MOST_LEVELS = 16
+
+
+def blocks(subject: Subject) -> Iterator[Block]:
+    if subject.spotlight.empty:
+        return
+    if len(subject.analysis.ranked) > 1:
+        yield (
+            f"This section follows the entries that validation favours, first {entry_name(subject.spotlight.iloc[0])}, "
+            "and pools the test scans of all folds."
+        )
+    if subject.facts.protocol == "leave-source-out":
+        yield _left_out_sources(subject)
+    yield from _subgroups(subject)
+    yield _calibration(subject)
+    confusions = subject.breakdown.confusions()
+    yield _confusion_table(subject, confusions)
+    yield _reliability_and_confusion(subject, confusions)
+    yield from embedding_maps(subject)
+
+
+def _left_out_sources(subject: Subject) -> Table:
+    analysis, sources = subject.analysis, subject.facts.fold_names
+    frame, columns = analysis.ranked[ENTRY], [*tables.ENTRY_COLUMNS]
+    for fold, source in enumerate(sources):
+        name = f"{subject.metric} on {source}"
+        frame = frame.assign(**analysis.estimates["by_fold"][frame.index, fold].columns(name))
+        columns.append(tables.number(source, name))
+    caption = (
+        f"Test {subject.metric_name} on each source, with its 95% interval, after training on the others."
+    )
+    return Table("leave_source_out", "Leaving one source out", caption, frame, columns)
+
+
+def _subgroups(subject: Subject) -> Iterator[Table]:
+    for factor, rows in subject.subgroups.groupby("factor", sort=False):
+        levels = rows["level"].nunique()
+        if levels == 1:
+            continue
+        entries = min(len(subject.spotlight), max(1, 8 // levels)) if factor == "source" else 1
+        columns = [
+            *tables.ENTRY_COLUMNS,
+            tables.text(FACTORS[factor], "level"),
+            tables.whole("Benign", "benign"),
+            tables.whole("Malignant", "malignant"),
+            *(tables.number(title, name) for name, title in METRIC_TITLES.items() if name != "f1"),
+        ]
+        caption = "With 95% intervals, which are too narrow where a class has few scans."
+        title = f"By {'BI-RADS category' if factor == 'birads' else factor}"
+        yield Table(
+            f"by_{factor}",
+            title,
+            caption,
+            rows.drop(columns="factor"),
+            columns,
+            min(entries * levels, MOST_LEVELS),
+        )
+
+
+def _calibration(subject: Subject) -> Table:
+    frame = subject.breakdown.calibration()
+    columns = [
+        *tables.ENTRY_COLUMNS,
+        tables.number("Brier score", "brier"),
+        tables.number("Calibration error", "calibration_error"),
+    ]
+    title = "Calibration"
+    caption = (
+        "Lower is better. Giving every scan the share of malignant ones would have a Brier score of "
+        f"{number(subject.breakdown.uninformed_brier)}."
+    )
+    if frame[["sensitivity", "specificity"]].notna().any(axis=None):
+        columns += [tables.number("Sensitivity", "sensitivity"), tables.number("Specificity", "specificity")]
+        title += f", and specificity at {TARGET_SENSITIVITY:.0%} sensitivity"
+        caption += (
+            f" Each fold's threshold is the highest that finds {TARGET_SENSITIVITY:.0%} of its malignant "
+            "validation scans; the last two columns are what it then gives on test scans."
+        )
+    return Table(
+        "calibration", title, f"{caption} With 95% intervals.", frame, columns, len(subject.spotlight)
+    )
+
+
+def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
+    columns = [*tables.ENTRY_COLUMNS, *(tables.number(title, name) for name, title in RATES.items())]
+    caption = (
+        f"At a threshold of {subject.facts.threshold:.3g}. Sensitivity is also called recall. NPV: negative "
+        "predictive value. FPR, FDR, FNR: false positive, discovery and negative rates. MCC: Matthews correlation."
+    )
+    return Table(
+        "confusion", "Rates from the confusion matrix", caption, confusions, columns, len(subject.spotlight)
+    )
+
+
+def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Chart:
+    spotlight, breakdown = subject.spotlight, subject.breakdown
+    if len(spotlight) == 1:
+        figure, grid = panels(1, 2, 2.4, width=5)
+        grid = grid.T
+    else:
+        figure, grid = panels(
+            2, len(spotlight), 3.5, width=0.4 + 1.7 * len(spotlight), height_ratios=[3, 2], sharey="row"
+        )
+    for (upper, lower), (entry, row), cells in zip(
+        grid.T, spotlight.iterrows(), confusions.itertuples(), strict=False
+    ):
+        colour = subject.palette.colour(row["encoder"])
+        bins = reliability(breakdown.labels, breakdown.probabilities[entry])
+        upper.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
+        upper.plot(bins.predicted, bins.observed, color=colour, linewidth=0.8)
+        upper.scatter(
+            bins.predicted,
+            bins.observed,
+            s=3 + 150 * bins.scans / bins.scans.sum(),
+            color=colour,
+            linewidths=0,
+            clip_on=False,
+        )
+        title = f"{wrapped(row['encoder'], 22)}\n{wrapped(head_name(row), 22)}"
+        upper.set(title=title, xlabel="Predicted probability", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+
+        counts = np.array([[cells.tn, cells.fp], [cells.fn, cells.tp]])
+        shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
+        tint = LinearSegmentedColormap.from_list("tint", ["white", colour])
+        lower.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap=tint, vmin=0, vmax=2.2)
+        for (actual, called), amount in np.ndenumerate(counts):
+            lower.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
+        lower.set_xticks(list(LABELS), LABELS.values())
+        lower.set_yticks(list(LABELS), LABELS.values())
+        lower.set(xlabel="Called", ylim=(1.5, -0.5))
+        lower.tick_params(length=0)
+        lower.spines[:].set_visible(False)
+    grid[0, 0].set_ylabel("Share malignant")
+    grid[1, 0].set_ylabel("Label")
+    caption = (
+        "On the diagonal, probabilities mean what they say; a marker's area grows with the scans in its tenth "
+        "of the scale. The matrices count test scans."
+    )
+    return Chart("calibration", "Reliability curves and confusion matrices", caption, figure)

@@ -1,0 +1,79 @@
+"""How numbers and entries are written, the same in sentences, tables and figures."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+Row = Mapping[str, Any]
+
+MINUS = "\N{MINUS SIGN}"
+MISSING = "n/a"
+LEAKS = "LEAKS test labels"
+SIMULATED = "Simulated data: says nothing about real scans."
+LABELS = {0: "benign", 1: "malignant"}
+METRIC_TITLES = {
+    "auc": "AUC",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "f1": "F1",
+}
+
+
+def metric_name(metric: str) -> str:
+    """For the middle of a sentence."""
+    return "AUC" if metric == "auc" else metric
+
+
+def number(value: float, spec: str = ".3f") -> str:
+    return MISSING if pd.isna(value) else format(value, spec).replace("-", MINUS)
+
+
+def bounds(row: Row, name: str, spec: str = ".3f") -> str:
+    """`0.881 to 0.930` from the columns `name_low` and `name_high`; empty where there is no interval."""
+    low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
+    if low is None or high is None or pd.isna(low):
+        return ""
+    return f"{number(low, spec)} to {number(high, spec)}"
+
+
+def with_interval(row: Row, name: str, spec: str = ".3f") -> str:
+    interval = bounds(row, name, spec)
+    return number(row[name], spec) + (f" ({interval})" if interval else "")
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else number(p, ".3f" if p < 0.1 else ".2f")
+
+
+def count(amount: int, noun: str, plural: str = "") -> str:
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def series(items: Iterable[object], most: int = 6) -> str:
+    """`a, b and c`; a long list ends in `and 12 more`."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def setting(value: object) -> str:
+    if value is None:
+        return "none"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def settings(values: Mapping[str, object]) -> str:
+    return ", ".join(f"{name} = {setting(value)}" for name, value in values.items())
+
+
+def head_name(row: Row) -> str:
+    """`gcn/split`. The context is left out where a head has no graph and so no choice of one."""
+    needs_context = row.get("uses_graph", row["context"] != "single")
+    return f"{row['head']}/{row['context']}" if needs_context else row["head"]
+
+
+def entry_name(row: Row) -> str:
+    return f"{row['encoder']} with {head_name(row)}"
