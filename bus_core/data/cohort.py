@@ -20,8 +20,6 @@ from bus_core.errors import BusError
 from bus_core.evaluation.comparison import CohortFacts, SourceFacts
 from bus_core.progress import say
 
-ID_LENGTH = 16
-
 
 @dataclass(frozen=True)
 class Scan:
@@ -80,7 +78,7 @@ def load_cohort(
     """
     entries = list_entries(data, columns, labels)
     _refuse_faulty_rows(entries)
-    cohort = assemble(survey(entries))
+    cohort = _assemble(survey(entries))
     left_out = ", ".join(f"{reason}: {count}" for reason, count in cohort.facts.left_out.items())
     if not cohort.scans:
         raise BusError(
@@ -95,8 +93,8 @@ def load_cohort(
     return cohort
 
 
-def assemble(found: Survey) -> Cohort:
-    usable = [sighting for sighting in found.sightings if sighting.entry.status == Status.OK]
+def _assemble(found: Survey) -> Cohort:
+    usable = found.usable
     scans = sorted(map(_scan, usable), key=lambda scan: scan.id)
     entries = found.entries
     by_source: dict[str, list[Entry]] = {}
@@ -123,7 +121,7 @@ def _refuse_faulty_rows(entries: list[Entry]) -> None:
 def _scan(sighting: Sighting) -> Scan:
     entry, probe = sighting.entry, sighting.probe
     return Scan(
-        id="s" + probe.content[:ID_LENGTH],  # the letter keeps spreadsheets from seeing a number
+        id=sighting.scan_id,
         content=probe.content,
         file=entry.file,
         label=CLASSES.index(entry.label),

@@ -7,7 +7,7 @@ import pydicom
 from PIL import Image
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, pixel_array
 
-from bus_core.data.frame import Frame, check_size, middle, to_8_bits
+from bus_core.data.frame import WHOLE, Frame, check_size, middle, to_8_bits
 
 TWO_DIMENSIONAL = TISSUE = 1
 
@@ -22,14 +22,16 @@ def decode_dicom(stream: BinaryIO) -> Frame:
     # pydicom decodes one frame straight from the stream, unless the whole file is deflated.
     source = pydicom.dcmread(stream) if header.file_meta.TransferSyntaxUID.is_deflated else stream
     stored = pixel_array(source, index=middle(frames))  # YBR arrives as RGB
+    region = _ultrasound_region(header)
     return Frame(
         picture=Image.fromarray(_displayed(stored, header)),
-        region=_ultrasound_region(header),
+        region=region,
         patient=str(header.get("PatientID") or "").strip(),
         device=" ".join(
             str(header.get(tag) or "") for tag in ("Manufacturer", "ManufacturerModelName")
         ).strip(),
         frames=frames,
+        uncropped=region == WHOLE,
     )
 
 
@@ -67,4 +69,4 @@ def _ultrasound_region(header: pydicom.Dataset) -> tuple[slice, slice]:
     def area(region: tuple[slice, slice]) -> int:
         return len(rows[region[0]]) * len(columns[region[1]])
 
-    return max(filter(area, regions), key=area, default=(slice(None), slice(None)))
+    return max(filter(area, regions), key=area, default=WHOLE)

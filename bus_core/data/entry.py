@@ -34,6 +34,7 @@ class Entry:
     source: str = ""
     dataset: str = ""
     """The catalogue's name, or "" for a user's own data. Patient ids are compared within it."""
+    sheet: Path | None = None
     patient: str = ""
     masks: tuple[Path, ...] = ()
     companions: tuple[Path, ...] = ()

@@ -7,18 +7,21 @@ from PIL import Image
 
 MAX_PIXELS = 25_000_000
 MAX_FRAMES = 2_000
+WHOLE = (slice(None), slice(None))
 
 
 @dataclass(frozen=True)
 class Frame:
     picture: Image.Image
     """Upright and opaque, in mode L or RGB."""
-    region: tuple[slice, slice] = (slice(None), slice(None))
+    region: tuple[slice, slice] = WHOLE
     """The rows and columns that hold the ultrasound image."""
     patient: str = ""
     device: str = ""
     frames: int = 1
     """How many the file holds."""
+    uncropped: bool = False
+    """A DICOM frame that declares no ultrasound region, and so keeps any banner."""
 
     def pixels(self) -> np.ndarray:
         return np.array(np.asarray(self.picture.convert("L"))[self.region])

@@ -89,11 +89,22 @@ def _decode_raster(stream: BinaryIO) -> Frame:
     if picture.mode.startswith(("I", "F")):
         picture = Image.fromarray(to_8_bits(np.asarray(picture)))
     elif picture.has_transparency_data:
-        # Some exports hide bright pixels under a transparent border.
-        layer = picture.convert("RGBA")
-        picture = Image.new("RGB", layer.size)
-        picture.paste(layer, mask=layer)
-    return Frame(picture.convert("L" if picture.mode in ("1", "L") else "RGB"), frames=frames)
+        picture = _on_black(_in_mode(picture, "RGBA"))
+    picture.load()
+    return Frame(_in_mode(picture, "L" if picture.mode in ("1", "L") else "RGB"), frames=frames)
+
+
+def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
+    return picture if picture.mode == mode else picture.convert(mode)
+
+
+def _on_black(layer: Image.Image) -> Image.Image:
+    """Some exports hide bright pixels under a transparent border."""
+    if np.asarray(layer.getchannel("A")).min() == 255:
+        return layer
+    picture = Image.new("RGB", layer.size)
+    picture.paste(layer, mask=layer)
+    return picture
 
 
 def _binarise(picture: Image.Image) -> np.ndarray:

@@ -20,6 +20,7 @@ class Probe:
     patient: str
     device: str
     frames: int
+    uncropped: bool
     mask_content: str
     mask_problem: str
     encoded_signature: str
@@ -43,6 +44,7 @@ def _examine(file: Path, masks: tuple[Path, ...]) -> Probe:
         patient=frame.patient,
         device=frame.device,
         frames=frame.frames,
+        uncropped=frame.uncropped,
         mask_content=mask_content,
         mask_problem=mask_problem,
         encoded_signature=base64.b64encode(signature(pixels).tobytes()).decode(),

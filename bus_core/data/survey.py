@@ -24,6 +24,10 @@ class Sighting:
     duplicates: int = 0
     """The number of its set of duplicates, from 1; 0 if it has none."""
 
+    @property
+    def scan_id(self) -> str:
+        return "s" + self.probe.content[:16]  # the letter keeps spreadsheets from seeing a number
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -34,6 +38,10 @@ class Survey:
     @property
     def entries(self) -> list[Entry]:
         return [sighting.entry for sighting in self.sightings] + self.others
+
+    @property
+    def usable(self) -> list[Sighting]:
+        return [sighting for sighting in self.sightings if sighting.entry.status == Status.OK]
 
     @property
     def duplicate_groups(self) -> list[list[Sighting]]:

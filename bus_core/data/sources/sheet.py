@@ -29,7 +29,7 @@ def read_sheet(sheet: Path, columns: Mapping[str, str], labels: Mapping[str, str
     }
     rows = read_table(sheet, {"file": ["file"], "label": ["label"]} | headers, ["file", "label", *columns])
     locator, known_labels = Locator(sheet.parent), label_spellings(labels)
-    entries = _one_spelling_per_source([_entry(row, locator, known_labels) for row in rows])
+    entries = _one_spelling_per_source([_entry(sheet, row, locator, known_labels) for row in rows])
     return entries + _unlisted(entries, sheet.parent.name)
 
 
@@ -74,11 +74,12 @@ def _ends_with(parts: tuple[str, ...], end: tuple[str, ...]) -> bool:
     return parts[-len(end) :] == end
 
 
-def _entry(row: Row, locator: Locator, known_labels: Mapping[str, str]) -> Entry:
+def _entry(sheet: Path, row: Row, locator: Locator, known_labels: Mapping[str, str]) -> Entry:
     entry = Entry(
         file=locator.find(row["file"], row.place) if row["file"] else locator.folder,
         label=known_labels.get(spelling(row["label"]), ""),
         source=row["source"] or locator.folder.name,
+        sheet=sheet,
         patient=row["patient"],
         masks=tuple(
             locator.find(name.strip(), row.place) for name in re.split("[;|]", row["mask"]) if name.strip()
@@ -96,7 +97,7 @@ def _entry(row: Row, locator: Locator, known_labels: Mapping[str, str]) -> Entry
         return replace(
             entry, status=Status.UNKNOWN_LABEL, detail=f"{row.place}: unknown label '{row['label']}'. {cure}"
         )
-    return entry if entry.label else replace(entry, detail=f"{row.place}: the label cell is empty.")
+    return entry if entry.label else replace(entry, detail=f"{row.place}: the label cell is empty")
 
 
 def _one_spelling_per_source(entries: list[Entry]) -> list[Entry]:
