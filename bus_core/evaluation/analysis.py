@@ -97,7 +97,7 @@ class Analysis:
 
     @cached_property
     def leads(self) -> pd.DataFrame:
-        """The leader minus each other entry. Test scores picked it, so the family is every pair of entries."""
+        """The leader minus each other entry. Test scores picked it, so the family is all pairs."""
         first, second = np.triu_indices(len(self.ranked), 1)
         estimate = self.estimates[self.scores.metric][self.ranked.index]
         pairs = differences(estimate, first, second, self.bootstrap.groups)

@@ -17,6 +17,8 @@ from bus_core.evaluation.metrics import METRICS, Confusion, cells, ratio
 REPLICATES = 2000
 BLOCK = 4_000_000
 """The most weights held at once."""
+WIDE = 300
+"""From this many draws, adding whole rows beats `cumsum`, which walks down one column at a time."""
 
 Statistic = Callable[[np.ndarray], dict[str, np.ndarray]]
 """From weights (scans by draws) to named arrays whose last axis is the draws."""
@@ -73,6 +75,17 @@ class GroupBootstrap:
         }
 
 
+def _running_total(weights: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Row i is the sum of the first i rows of `weights[order]`."""
+    total = np.zeros((len(order) + 1, weights.shape[1]), dtype=weights.dtype)
+    if weights.shape[1] < WIDE:
+        np.cumsum(weights[order], axis=0, out=total[1:])
+    else:
+        for before, after, scan in zip(total, total[1:], order.tolist(), strict=False):
+            np.add(before, weights[scan], out=after)
+    return total
+
+
 def weighted_auc(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each column of weights: sum of w_i w_j ([p_i > p_j] + [p_i = p_j] / 2) over sum of w_i w_j,
 
@@ -80,8 +93,7 @@ def weighted_auc(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndar
     """
     malignant, benign = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
     benign = benign[np.argsort(probabilities[benign])]
-    below = np.zeros((len(benign) + 1, weights.shape[1]), dtype=weights.dtype)
-    np.cumsum(weights[benign], axis=0, out=below[1:])
+    below = _running_total(weights, benign)
     ladder, scores, own = probabilities[benign], probabilities[malignant], weights[malignant]
     beaten = below[ladder.searchsorted(scores, "left")] + below[ladder.searchsorted(scores, "right")]
     return ratio(np.einsum("ij,ij->j", own, beaten), 2 * own.sum(axis=0) * below[-1])

@@ -1,6 +1,6 @@
 """How well probabilities of malignancy match labels. A metric that the scans cannot define is NaN."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -72,7 +72,10 @@ def auc(labels: ArrayLike, probabilities: ArrayLike) -> float:
 
 def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
     """The five METRICS. A scan is called malignant from `threshold` upward."""
-    values = {"auc": auc(labels, probabilities), **confusion(labels, probabilities, threshold).rates()}
+    values: dict[str, Any] = {
+        "auc": auc(labels, probabilities),
+        **confusion(labels, probabilities, threshold).rates(),
+    }
     return {name: float(values[name]) for name in METRICS}
 
 

@@ -34,7 +34,7 @@ def answer(subject: Subject) -> dict[str, str]:
 
 def _margin(pair: Row) -> str:
     p = p_value(pair["p_holm"])
-    corrected = f"corrected p {p if p.startswith('<') else '= ' + p}"
+    corrected = "corrected " + f"p {p if p.startswith('<') else '= ' + p}".replace(" ", "\N{NO-BREAK SPACE}")
     return f"{number(pair['difference'], '+.3f')} ({bounds(pair, 'difference', '+.3f')}; {corrected})"
 
 
@@ -56,8 +56,8 @@ def _leader(subject: Subject) -> str:
     ranked, leads = subject.analysis.ranked, subject.analysis.leads
     first, second, lead = ranked.iloc[0], ranked.iloc[1], leads.iloc[0]
     text = (
-        f"{entry_name(first)}, with a test {subject.metric_name} of {_headline(subject, first)}. Its lead over "
-        f"{entry_name(second)} is {_margin(lead)}, {'more than' if lead['clear'] else 'within'} noise."
+        f"{entry_name(first)}, with a test {subject.metric_name} of {_headline(subject, first)}. Its lead "
+        f"over {entry_name(second)} is {_margin(lead)}, {'more than' if lead['clear'] else 'within'} noise."
     )
     if len(leads) > 1:
         text += (
@@ -114,30 +114,31 @@ def _graph(subject: Subject) -> str:
     best = gains.loc[gains["difference"].idxmax()]
     return (
         f"{verdict} In {count(len(gains), 'comparison')} with the best head without a graph on the same "
-        f"embeddings, the graph is clearly better in {better or 'none'} and clearly worse in {worse or 'none'}. "
-        f"Its best case is {best['encoder']} with {best['head']}/{best['context']}: "
+        f"embeddings, the graph is clearly better in {better or 'none'} and clearly worse in "
+        f"{worse or 'none'}. Its best case is {best['encoder']} with {best['head']}/{best['context']}: "
         f"{subject.metric_name} {_margin(best)}."
     )
 
 
-def _elsewhere(subject: Subject) -> str:
-    protocol, pick = subject.facts.protocol, subject.spotlight.iloc[0]
-    rows = subject.subgroups
-    sources = rows[(rows["entry"] == pick.name) & (rows["factor"] == "source")].dropna(subset=subject.metric)
-    span = ""
-    if len(sources) > 1:
-        low, high = (sources.sort_values(subject.metric).iloc[end] for end in (0, -1))
-        span = (
-            f"{subject.metric_name} runs from {with_interval(low, subject.metric)} on {low['level']} to "
-            f"{with_interval(high, subject.metric)} on {high['level']} for {entry_name(pick)}."
-        )
-    if protocol == "external":
-        return span and f"By source, {span}"
-    if protocol == "leave-source-out":
-        return f"Every figure here is from a source left out of training. {span and 'By source, ' + span}".strip()
-    if subject.comparison.scans["source"].nunique() == 1:
-        return "Not tested: all scans come from one source. Add another, or use bus evaluate on new data."
-    untested = (
-        "Not tested: training and test scans share their sources; --protocol leave-source-out parts them."
+def _span_of_sources(subject: Subject) -> str:
+    pick, rows, metric = subject.spotlight.iloc[0], subject.subgroups, subject.metric
+    sources = rows[(rows["entry"] == pick.name) & (rows["factor"] == "source")].dropna(subset=metric)
+    if len(sources) < 2:
+        return ""
+    low, high = (sources.sort_values(metric).iloc[end] for end in (0, -1))
+    return (
+        f"For {entry_name(pick)}, {subject.metric_name} runs from {with_interval(low, metric)} on "
+        f"{low['level']} to {with_interval(high, metric)} on {high['level']}."
     )
-    return f"{untested} {span and 'By source, ' + span}".strip()
+
+
+def _elsewhere(subject: Subject) -> str:
+    if subject.facts.protocol == "external":
+        verdict = ""
+    elif subject.facts.protocol == "leave-source-out":
+        verdict = "Every figure here is from a source left out of training."
+    elif subject.comparison.scans["source"].nunique() == 1:
+        verdict = "Not tested: all scans come from one source. Add another, or use bus evaluate on new data."
+    else:
+        verdict = "Not tested: training and test scans share their sources (see --protocol leave-source-out)."
+    return f"{verdict} {_span_of_sources(subject)}".strip()

@@ -1,5 +1,6 @@
 """The look that all figures of a report share."""
 
+import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -47,6 +48,10 @@ STYLE = {
 }
 
 
+Look = dict[str, Any]
+"""The properties of a matplotlib line."""
+
+
 @contextmanager
 def house_style() -> Iterator[None]:
     """Figures must be both made and saved inside this block."""
@@ -86,7 +91,7 @@ class Palette:
     def colour(self, encoder: str) -> str:
         return self.look(encoder)["color"]
 
-    def look(self, encoder: str) -> dict[str, Any]:
+    def look(self, encoder: str) -> Look:
         colour, marker = self._looks.get(encoder, (GREY, "."))
         return {"color": colour, "marker": marker}
 
@@ -99,7 +104,7 @@ def panels(
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
-def key(figure: Figure, looks: Mapping[str, Mapping[str, Any]], columns: int = 4) -> None:
+def key(figure: Figure, looks: Mapping[str, Look], columns: int = 4) -> None:
     """A legend under the figure, from names to the properties of a line."""
     handles = [Line2D([], [], **look) for look in looks.values()]
     names = [wrapped(name, 120 // min(columns, len(looks))) for name in looks]
@@ -109,5 +114,11 @@ def key(figure: Figure, looks: Mapping[str, Mapping[str, Any]], columns: int = 4
 def wrapped(name: str, width: int = 26) -> str:
     """At most two lines; a name that needs more loses its middle, since the ends tell names apart."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    lines = textwrap.wrap(name, width, break_on_hyphens=False)
+    # A name such as dinov2+mae@frozen has no spaces, and breaks best at its joints.
+    lines = [""]
+    for part in re.split(r"(?=[+@/ ])", name):
+        if lines[-1] and len(lines[-1] + part) > width:
+            lines.append("")
+        lines[-1] += part
+    lines = [piece for line in lines for piece in textwrap.wrap(line.strip(), width)]
     return "\n".join(lines if len(lines) <= 2 else [lines[0], "…" + name[1 - width :]])

@@ -85,7 +85,7 @@ def _publish(block: Block, folder: Path, simulated: bool) -> dict[str, object]:
 
 def _publish_table(table: Table, folder: Path, simulated: bool) -> Table:
     if simulated:
-        table = replace(table, caption=f"{table.caption} {SIMULATED}")
+        table = replace(table, caption=f"Simulated data. {table.caption}")
     frame = table.frame.drop(columns="entry", errors="ignore").assign(simulated=simulated)
     write_csv(frame, folder / f"{table.name}.csv")
     (folder / f"{table.name}.md").write_text(to_markdown(table), encoding="utf-8")

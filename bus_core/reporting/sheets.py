@@ -6,12 +6,16 @@ from typing import TextIO
 
 import pandas as pd
 
-FORMULA = re.compile(r"[\t\r]|\s*[=+\-@]")
+FORMULA = re.compile(r"\t|\s*[=+\-@]")
 
 
 def as_text(cell: object) -> object:
     """An apostrophe in front makes a spreadsheet show `=1+1` and not compute it."""
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+    if not isinstance(cell, str):
+        return cell
+    # The csv module leaves a lone carriage return unquoted, and it would start a new row.
+    text = cell.replace("\r", "\n")
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 def _guarded(column: pd.Series) -> pd.Series:
@@ -19,7 +23,7 @@ def _guarded(column: pd.Series) -> pd.Series:
         return column
     # Long tables repeat few values and nearly always hold no formula.
     suspects = column if column.dtype == object else column.unique()
-    if all(as_text(cell) is cell for cell in suspects):
+    if all(as_text(cell) == cell for cell in suspects if isinstance(cell, str)):
         return column
     return column.astype(object).map(as_text)
 

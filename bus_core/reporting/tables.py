@@ -78,7 +78,8 @@ HEAD = Column("Head", _head)
 ENTRY_COLUMNS = [ENCODER, HEAD, text("Context", "context")]
 METRIC_COLUMNS = [number(title, name) for name, title in wording.METRIC_TITLES.items()]
 DIFFERENCE_COLUMNS = [
-    number("Difference", "difference", "+.3f"),
+    Column("Difference", lambda row: Cell(wording.number(row["difference"], "+.3f")), numeric=True),
+    Column("95% interval", lambda row: Cell(wording.bounds(row, "difference", "+.3f")), numeric=True),
     Column("p, Holm", lambda row: Cell(wording.p_value(row["p_holm"])), numeric=True),
-    Column("Verdict", lambda row: Cell("clear" if row["clear"] else "not clear")),
+    Column("Clear", lambda row: Cell("yes" if row["clear"] else "no"), numeric=True),
 ]

@@ -15,7 +15,7 @@ MOST_GAINS = 12
 
 def _family(pairs: pd.DataFrame) -> str:
     return (
-        "Differences are paired, with 95% intervals; one is clear if p < 0.05 after Holm's correction for "
+        "Differences are paired; one is clear if p < 0.05 after Holm's correction for "
         f"{count(len(pairs), 'test')}."
     )
 
@@ -32,8 +32,8 @@ def encoder_blocks(subject: Subject) -> Iterator[Block]:
         *tables.DIFFERENCE_COLUMNS,
     ]
     caption = (
-        "In each fold an encoder uses the head that did best on that fold's validation scans; the small print "
-        f"says which, and in how many folds. {_family(pairs)}"
+        "In each fold an encoder uses the head that did best on that fold's validation scans; the small "
+        f"print says which, and in how many folds. {_family(pairs)}"
     )
     yield Table("encoder_differences", "Encoders, each at its best", caption, pairs, columns, most=10)
 

@@ -1,13 +1,12 @@
 """The experiments of the clinical-features paper: threshold sweep, ablation, edge filter, and HOG."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
 from bus_core.evaluation.comparison import ENTRY
 from bus_core.reporting import tables
-from bus_core.reporting.charts import INK, Chart, key, panels, wrapped
+from bus_core.reporting.charts import INK, Chart, Look, key, panels, wrapped
 from bus_core.reporting.sections.contrasts import same_head_table
 from bus_core.reporting.sections.results import scores_table
 from bus_core.reporting.sections.tuning import trials_of
@@ -16,7 +15,7 @@ from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import LEAKS, setting, settings
 
 EDGE_FILTER = "edge filter"
-FILTERS: dict[str, tuple[str, dict[str, Any]]] = {
+FILTERS: dict[str, tuple[str, Look]] = {
     "none": ("no filter", {"linestyle": "-", "marker": "o"}),
     "train": ("filter by training labels", {"linestyle": "--", "marker": "s", "markerfacecolor": "white"}),
     "leak": (f"published filter: {LEAKS}", {"linestyle": ":", "marker": "x"}),

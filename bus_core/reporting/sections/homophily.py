@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.homophily_fit import LEAST_ENCODERS, LEAST_POINTS, fit, fold_points
 from bus_core.reporting import tables
-from bus_core.reporting.charts import GREY, INK, PALE, Chart, key, panels, wrapped
+from bus_core.reporting.charts import GREY, INK, PALE, Chart, Look, key, panels, wrapped
 from bus_core.reporting.sections.spearman import spearman_graph
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
@@ -54,10 +54,11 @@ def _measures(subject: Subject) -> Table:
         *(tables.number(title, name) for name, title in MEASURES.items()),
     ]
     caption = (
-        "Means over folds, of the edges that touch a test scan. Homophily is the share of edges whose ends have "
-        "the same label. Chance is what random edges would give, and adjusted homophily puts chance at 0 and a "
-        "pure graph at 1. Benign and malignant are the homophily of each class. Between groups leaves out edges "
-        "inside a patient or a set of duplicates. Within source is the share of edges that stay in one source."
+        "Means over folds, of the edges that touch a test scan. Homophily is the share of edges whose ends "
+        "have the same label. Chance is what random edges would give, and adjusted homophily puts chance at "
+        "0 and a pure graph at 1. Benign and malignant are the homophily of each class. Between groups "
+        "leaves out edges inside a patient or a set of duplicates. Within source is the share of edges that "
+        "stay in one source."
     )
     return Table("homophily", "The test graphs", caption, frame, columns)
 
@@ -67,13 +68,16 @@ def _verdict(name: str, points: pd.DataFrame) -> str:
     if graph is None:
         return (
             f"Too few points to relate accuracy to homophily, so no line is drawn: {name} has "
-            f"{count(len(points), 'point')} from {count(points['encoder'].nunique(), 'encoder')}, and a fit needs "
-            f"{LEAST_POINTS} that differ in homophily, from {LEAST_ENCODERS} encoders or more."
+            f"{count(len(points), 'point')} from {count(points['encoder'].nunique(), 'encoder')}, and a fit "
+            f"needs {LEAST_POINTS} that differ in homophily, from {LEAST_ENCODERS} encoders or more."
         )
     text = f"Over {graph.points:,} folds of {points['encoder'].nunique()} encoders, the accuracy of {name} "
     text += f"{_trend(graph.slope_interval)} homophily (R² = {number(graph.r_squared, '.2f')})."
     if probe is None or gain is None:
-        return f"{text} Without a linear probe on each encoder, the graph's part cannot be told from the encoder's."
+        return (
+            f"{text} Without a linear probe on each encoder, the graph's part cannot be told from the "
+            "encoder's."
+        )
     text += (
         f" That of the linear probe, which never sees the graph, {_trend(probe.slope_interval)} it "
         f"(R² = {number(probe.r_squared, '.2f')}). The graph head's margin over the probe "
@@ -117,7 +121,10 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
         tables.number("Slope", "slope", ".2f"),
         tables.number("R²", "r_squared"),
     ]
-    caption = "Least squares, a point for each encoder and fold. The points share scans, so the 95% intervals are rough."
+    caption = (
+        "Least squares, a point for each encoder and fold. The points share scans, so the 95% intervals are "
+        "rough."
+    )
     return Table(
         "homophily_fits", "Accuracy against homophily", caption, pd.DataFrame(rows, columns=names), columns, 6
     )
@@ -156,7 +163,7 @@ def _draw_points(axes: Axes, subject: Subject, points: pd.DataFrame, outcome: st
     others = points[~coloured]
     axes.plot(others["homophily"], others[outcome], ".", color=GREY, markersize=2, alpha=0.5)
     for encoder, folds in points[coloured].groupby("encoder"):
-        look = subject.palette.look(encoder) | {"linestyle": ""}
+        look: Look = subject.palette.look(encoder) | {"linestyle": ""}
         axes.plot(folds["homophily"], folds[outcome], markersize=3, alpha=0.75, markeredgewidth=0, **look)
         axes.plot(
             folds["homophily"].mean(),

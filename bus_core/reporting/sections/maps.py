@@ -1,11 +1,10 @@
 """The embeddings in two dimensions, by label and by source."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from matplotlib import colormaps
 
-from bus_core.reporting.charts import GREY, INK, Chart, key, panels, wrapped
+from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
 from bus_core.reporting.subject import Block, Subject
 
 MOST_ENCODERS = 4
@@ -27,7 +26,7 @@ def embedding_maps(subject: Subject) -> Iterator[Block]:
         grid = grid.T
     else:
         figure, grid = panels(views, len(encoders), 0.7 + 1.7 * views, width=min(7.2, 2.4 * len(encoders)))
-    dot: dict[str, Any] = {"linestyle": "", "markersize": 2.6, "markeredgewidth": 0.5}
+    dot: Look = {"linestyle": "", "markersize": 2.6, "markeredgewidth": 0.5}
     benign = dot | {"marker": "o", "color": GREY, "markerfacecolor": "none"}
     for column, encoder in zip(grid.T, encoders, strict=True):
         own = points[points["encoder"] == encoder]
@@ -57,11 +56,11 @@ def embedding_maps(subject: Subject) -> Iterator[Block]:
     yield Chart("embeddings", "Map of the embeddings", caption, figure)
 
 
-def _source_looks(sources: list[str]) -> dict[str, dict[str, Any]]:
+def _source_looks(sources: list[str]) -> dict[str, Look]:
     """From a scale of their own, since the usual colours stand for encoders."""
     return {
         source: {
-            "color": colormaps["viridis"](0.85 * place / max(1, len(sources) - 1)),
+            "color": colormaps["viridis"](0.7 * place / max(1, len(sources) - 1)),
             "marker": SOURCE_MARKERS[place % len(SOURCE_MARKERS)],
         }
         for place, source in enumerate(sources)

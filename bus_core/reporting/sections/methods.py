@@ -65,11 +65,14 @@ def _data(subject: Subject) -> str:
             f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
         )
     text += (
-        f" Scans of one patient and near-duplicates ({count(cohort.duplicate_groups, 'set')}) were joined into "
-        f"{count(scans['group'].nunique(), 'group')}."
+        f" Scans of one patient and near-duplicates ({count(cohort.duplicate_groups, 'set')}) were joined "
+        f"into {count(scans['group'].nunique(), 'group')}."
     )
     if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
-        text += f" Patients are not identified in {series(anonymous)}, so one patient's scans may lie in several groups."
+        text += (
+            f" Patients are not identified in {series(anonymous)}, so one patient's scans may lie in several "
+            "groups."
+        )
     text += f" The protocol was {_protocol(subject)}"
     if subject.facts.protocol != "external":
         text += f", with seed {subject.facts.seed}, and no group lay on both sides of a split"
@@ -102,9 +105,10 @@ def _statistics(subject: Subject) -> str:
     )
     if len(subject.analysis.ranked) > 1:
         text += (
-            f" Differences in {subject.metric_name} were paired on the same scans and draws, tested two-sided "
-            "against their bootstrap standard error, and corrected by Holm's method within each family of "
-            "comparisons. Baselines, heads and thresholds were chosen on each fold's own validation scans."
+            f" Differences in {subject.metric_name} were paired on the same scans and draws, tested "
+            "two-sided against their bootstrap standard error, and corrected by Holm's method within each "
+            "family of comparisons. Baselines, heads and thresholds were chosen on each fold's own "
+            "validation scans."
         )
     return text
 
@@ -147,7 +151,7 @@ def _models(subject: Subject) -> Table:
     )
     most = max(1, ((frame["encoder"] == frame["encoder"].iloc[0]) & (frame["experiment"] == "")).sum())
     columns = [tables.ENCODER, tables.HEAD, tables.text("Settings", "settings")]
-    return Table("models", "Settings of the heads", "A tuned head starts from these.", frame, columns, most)
+    return Table("models", "Settings of the heads", "As configured, before any tuning.", frame, columns, most)
 
 
 def _flow(subject: Subject) -> Chart:
@@ -158,7 +162,7 @@ def _flow(subject: Subject) -> Chart:
         f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{_tally(scans)}",
         f"{count(len(tested), 'scan')} tested\n{_tally(tested)}",
     ]
-    reasons = [wrapped(f"{n:,}: {reason}", 48) for reason, n in excluded.items()]
+    reasons = [wrapped(f"{reason}: {n:,}", 48) for reason, n in excluded.items()]
     losses = [
         "\n".join([f"{sum(excluded.values()):,} left out", *reasons]) if excluded else "",
         f"{len(scans) - len(tested):,} never tested" if len(tested) < len(scans) else "",

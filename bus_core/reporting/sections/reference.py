@@ -32,10 +32,10 @@ def blocks(subject: Subject) -> Iterator[Block]:
     kinds = set() if subject.facts.protocol == "external" else set(subject.comparison.heads["kind"])
     if "gcn" in kinds:
         caption = (
-            "For reference, not for comparison: Table 3 of “Analyzing Image Encoder Choices and Graph Homophily "
-            "in GCN Frameworks for Breast Ultrasound Classification”. A GCN in the split context, on 6,619 scans "
-            "of eight datasets, mean of three folds; its MAE was pretrained on ultrasound. It reports R² = 0.853 "
-            "for accuracy against homophily, and no head without a graph."
+            "For reference, not for comparison: Table 3 of “Analyzing Image Encoder Choices and Graph "
+            "Homophily in GCN Frameworks for Breast Ultrasound Classification”. A GCN in the split context, "
+            "on 6,619 scans of eight datasets, mean of three folds; its MAE was pretrained on ultrasound. "
+            "It reports R² = 0.853 for accuracy against homophily, and no head without a graph."
         )
         columns = [tables.ENCODER, *tables.METRIC_COLUMNS, tables.number("Homophily", "homophily")]
         frame = ENCODER_PAPER.assign(origin="published, other data")
@@ -44,8 +44,9 @@ def blocks(subject: Subject) -> Iterator[Block]:
         )
     if "ffn-gnn" in kinds:
         caption = (
-            "For reference, not for comparison: Chowa et al. 2023, doi:10.1007/s00432-023-05464-w. Ten features "
-            "on the 647 lesion scans of BUSI, with the paper's own splits; its threshold was chosen on test accuracy."
+            "For reference, not for comparison: Chowa et al. 2023, doi:10.1007/s00432-023-05464-w. Ten "
+            "features on the 647 lesion scans of BUSI, with the paper's own splits; its threshold was "
+            "chosen on test accuracy."
         )
         columns = [
             tables.text("Setting", "setting"),

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import auc, roc_curve
 from bus_core.reporting import tables
-from bus_core.reporting.charts import DASHES, GREY, Chart, key, panels, wrapped
+from bus_core.reporting.charts import DASHES, GREY, Chart, Look, key, panels, wrapped
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import METRIC_TITLES, head_name
@@ -27,10 +28,10 @@ CONTEXTS = {
 def blocks(subject: Subject) -> Iterator[Block]:
     summary = subject.analysis.summary
     listed = summary[summary["experiment"] == ""]
-    if not listed.empty:
-        yield scores_table(subject, listed, "summary", "Test scores")
     if len(subject.analysis.ranked) > 1:
         yield _ranking(subject)
+    if not listed.empty:
+        yield scores_table(subject, listed, "summary", "Test scores")
     if not subject.analysis.ranked.empty and subject.metric == "auc":
         yield _roc(subject)
     if not subject.comparison.failures.empty:
@@ -73,6 +74,10 @@ def _heads(subject: Subject) -> dict[str, pd.DataFrame]:
     return {head_name(rows.iloc[0]): subject.in_encoder_order(rows) for _, rows in groups}
 
 
+def _encoders(subject: Subject, heads: dict[str, pd.DataFrame]) -> list[str]:
+    return list(subject.in_encoder_order(pd.concat(heads.values()))["encoder"].unique())
+
+
 def _who(subject: Subject) -> str:
     shown = len(subject.palette.leading)
     return (
@@ -82,10 +87,8 @@ def _who(subject: Subject) -> str:
 
 def _ranking(subject: Subject) -> Chart:
     heads, metric = dict(list(_heads(subject).items())[: 2 * MOST_HEADS]), subject.metric
-    encoders = [
-        name for name in subject.encoders if any(name in set(rows["encoder"]) for rows in heads.values())
-    ]
-    figure, [[axes]] = panels(1, 1, 2.4 + 0.05 * len(encoders))
+    encoders = _encoders(subject, heads)
+    figure, [[axes]] = panels(1, 1, 2.1 + 0.08 * len(encoders))
     step = min(0.14, 0.75 / len(encoders))
     for place, rows in enumerate(heads.values()):
         for row in rows.to_dict("records"):
@@ -98,64 +101,62 @@ def _ranking(subject: Subject) -> Chart:
     axes.grid(axis="y")
     key(figure, {name: subject.palette.look(name) for name in encoders})
     caption = (
-        "Mean over folds, with its 95% interval. All entries share their test scans, so overlapping intervals "
+        "Mean over folds, with its 95% interval. All entries share their test scans, so overlapping "
+        "intervals "
         "do not rule out a difference; the paired tests below decide." + _who(subject)
     )
     return Chart("ranking", f"Test {subject.metric_name} by head and encoder", caption, figure)
 
 
-def _draw_roc(axes: Axes, subject: Subject, entry: int, **look: Any) -> float:
-    labels, probabilities = map(
-        np.concatenate, zip(*(fold.of(entry) for fold in subject.analysis.scores.test), strict=True)
-    )
+def _draw_roc(axes: Axes, subject: Subject, entry: int, name: str, look: Look) -> None:
+    folds = [fold.of(entry) for fold in subject.analysis.scores.test]
+    labels, probabilities = map(np.concatenate, zip(*folds, strict=True))
     false, true, _ = roc_curve(labels, probabilities)
-    axes.plot(false, true, linewidth=1, **look)
-    return auc(labels, probabilities)
+    axes.plot(false, true, linewidth=1, label=f"{auc(labels, probabilities):.3f}  {name}".strip(), **look)
 
 
-def _frame_roc(axes: Axes) -> None:
+def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
-    axes.set(xlabel="False positive rate", ylabel="Sensitivity", xlim=(-0.01, 1), ylim=(0, 1.01))
-    axes.label_outer()
+    axes.set(title=wrapped(title, 30), xlabel="False positive rate", xlim=(-0.01, 1), ylim=(0, 1.01))
+    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    axes.legend(loc="lower right", title="Pooled AUC", title_fontsize=7, borderaxespad=0.2, **legend)
+
+
+def _roc_of_heads(subject: Subject, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
+    figure, [[axes]] = panels(1, 1, 3.0, width=3.6)
+    for (name, rows), dashes in zip(heads.items(), DASHES, strict=False):
+        look = {"color": subject.palette.colour(encoder), "linestyle": dashes}
+        _draw_roc(axes, subject, rows.index[0], wrapped(name, 20), look)
+    _frame_roc(axes, encoder, handlelength=3, alignment="left")
+    axes.set_ylabel("Sensitivity")
+    return figure
+
+
+def _roc_of_encoders(subject: Subject, heads: dict[str, pd.DataFrame], encoders: list[str]) -> Figure:
+    across = 2 if len(heads) == 4 else min(3, len(heads))
+    down = -(-len(heads) // across)
+    figure, grid = panels(down, across, 2.2 * down + 0.5, width=1.2 + 2 * across, sharey=True)
+    looks = {encoder: {"color": subject.palette.colour(encoder)} for encoder in encoders}
+    for axes, (name, rows) in zip(grid.flat, heads.items(), strict=False):
+        for entry, encoder in rows["encoder"].items():
+            _draw_roc(axes, subject, entry, "", looks[encoder])
+        _frame_roc(axes, name, ncols=1 + (len(rows) > 5), handlelength=1, columnspacing=0.8, labelspacing=0.2)
+    for axes in grid[:, 0]:
+        axes.set_ylabel("Sensitivity")
+    for axes in grid.flat[len(heads) :]:
+        axes.remove()
+    key(figure, looks, columns=across + 1)
+    return figure
 
 
 def _roc(subject: Subject) -> Chart:
-    """A panel for each head; with one encoder, one panel and a line for each head."""
     heads = dict(list(_heads(subject).items())[:MOST_HEADS])
-    encoders = list(subject.in_encoder_order(pd.concat(heads.values()))["encoder"].unique())
+    encoders = _encoders(subject, heads)
     if len(encoders) == 1:
-        figure, [[axes]] = panels(1, 1, 3.0, width=3.6)
-        for (name, rows), dashes in zip(heads.items(), DASHES, strict=False):
-            area = _draw_roc(
-                axes, subject, rows.index[0], color=subject.palette.colour(encoders[0]), linestyle=dashes
-            )
-            axes.lines[-1].set_label(f"{area:.3f}  {wrapped(name, 20)}")
-        axes.legend(loc="lower right", title="Pooled AUC", handlelength=3, alignment="left")
-        axes.set_title(wrapped(encoders[0], 50))
-        _frame_roc(axes)
+        figure = _roc_of_heads(subject, heads, encoders[0])
     else:
-        across = 2 if len(heads) == 4 else min(3, len(heads))
-        down = -(-len(heads) // across)
-        figure, grid = panels(down, across, 2.2 * down + 0.6, width=2.4 * max(across, 2.4))
-        for axes, (name, rows) in zip(grid.flat, heads.items(), strict=False):
-            for entry, encoder in rows["encoder"].items():
-                area = _draw_roc(axes, subject, entry, color=subject.palette.colour(encoder))
-                axes.lines[-1].set_label(f"{area:.3f}")
-            axes.legend(
-                loc="lower right",
-                title="Pooled AUC",
-                ncols=1 + (len(rows) > 5),
-                handlelength=1,
-                columnspacing=0.8,
-            )
-            axes.set_title(wrapped(name))
-            _frame_roc(axes)
-        for axes in grid.flat[len(heads) :]:
-            axes.remove()
-        key(figure, {name: {"color": subject.palette.colour(name)} for name in encoders}, columns=across + 1)
-    caption = (
-        "The test scans of all folds are pooled, so these AUCs differ a little from the means over folds."
-    )
-    return Chart(
-        "roc", "ROC curves", (caption if subject.folds > 1 else "On the test scans.") + _who(subject), figure
-    )
+        figure = _roc_of_encoders(subject, heads, encoders)
+    caption = "On the test scans."
+    if subject.folds > 1:
+        caption = "The test scans of all folds are pooled, so these AUCs differ from the means over folds."
+    return Chart("roc", "ROC curves", caption + _who(subject), figure)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection
 
-from bus_core.reporting.charts import GREY, INK, Chart, key, panels, wrapped
+from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.wording import count
 
@@ -55,7 +55,7 @@ def spearman_graph(subject: Subject) -> Iterator[Block]:
         size = f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
         axes.set_title(f"{wrapped(f'{encoder} with {head}', 46)}\n{size}")
         axes.set_axis_off()
-    looks = {
+    looks: dict[str, Look] = {
         "benign": {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},
         "malignant": {"marker": "^", "color": INK, "linestyle": ""},
         "same label": {"color": GREY, "linewidth": 0.6},

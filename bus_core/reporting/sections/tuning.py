@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bus_core.reporting import tables
-from bus_core.reporting.charts import GREY, INK, Chart, key, panels, wrapped
+from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import LEAKS, count, settings
@@ -24,7 +24,7 @@ def trials_of(subject: Subject, *samplers: str) -> pd.DataFrame:
     if trials.empty:
         return trials
     measures = dict.fromkeys(["score", "accuracy", "edges", "homophily"], float)
-    trials = trials.astype(measures | {"chosen": bool}).sort_values(["fold", "trial"], kind="stable")
+    trials = trials.astype(measures | {"chosen": bool}).sort_values(["head", "fold", "trial"])
     return subject.in_encoder_order(
         trials.merge(heads[["encoder", "head", "experiment", "leaks"]], on=["encoder", "head"])
     )
@@ -34,7 +34,9 @@ def blocks(subject: Subject) -> Iterator[Block]:
     trials = trials_of(subject, *SEARCHERS)
     if trials.empty:
         return
-    yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
+    yield (
+        "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
+    )
     searches = list(trials.groupby(["encoder", "head"], sort=False))
     for place, (_, search) in enumerate(searches[:MOST_SEARCHES], start=1):
         yield _search_chart(subject, search, f"tuning_{place}")
@@ -50,7 +52,10 @@ def blocks(subject: Subject) -> Iterator[Block]:
         Column("Settings", lambda row: Cell(settings(json.loads(row["params"])))),
         tables.number("Validation AUC", "score"),
     ]
-    caption = "The winners come first. Each is the best of many on its validation scans, so its score there flatters it."
+    caption = (
+        "The winners come first. Each is the best of many on its validation scans, so its score there "
+        "flatters it."
+    )
     yield Table(
         "trials",
         "The settings that each fold chose",
@@ -84,7 +89,7 @@ def _search_chart(subject: Subject, trials: pd.DataFrame, name: str) -> Chart:
     for axes, (measure, title) in zip(others, by_k.items(), strict=True):
         _draw_trials(axes, trials, "k", measure, colour)
         axes.set(xlabel="K, neighbours per scan", ylabel=title)
-    looks = {
+    looks: dict[str, Look] = {
         "complete": {"marker": ".", "color": colour, "linestyle": ""},
         "pruned": {"marker": "x", "color": GREY, "linestyle": ""},
         "a fold's winner": {"marker": "*", "color": INK, "linestyle": "", "markersize": 6},
@@ -95,7 +100,10 @@ def _search_chart(subject: Subject, trials: pd.DataFrame, name: str) -> Chart:
     key(figure, looks, columns=2 * min(views, 2))
 
     title = f"{first['experiment'] or 'Search'} for {first['encoder']} with {first['head']}"
-    caption = f"{count(len(trials), 'trial')} in {count(trials['fold'].nunique(), 'fold')}, proposed by a {SEARCHERS[first['sampler']]}."
+    caption = (
+        f"{count(len(trials), 'trial')} in {count(trials['fold'].nunique(), 'fold')}, proposed by a "
+        f"{SEARCHERS[first['sampler']]}."
+    )
     if not importances.empty:
         caption += " Bars are the mean importance over folds, and dots the folds."
     if first["leaks"]:

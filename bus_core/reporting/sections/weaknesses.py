@@ -38,8 +38,9 @@ def blocks(subject: Subject) -> Iterator[Block]:
         return
     if len(subject.analysis.ranked) > 1:
         yield (
-            f"This section follows the entries that validation favours, first {entry_name(subject.spotlight.iloc[0])}, "
-            "and pools the test scans of all folds."
+            "This section follows the entries that validation favours, first "
+            f"{entry_name(subject.spotlight.iloc[0])}, and pools the test scans of all folds. Its CSV files "
+            f"cover {len(subject.breakdown.entries)} of the {len(subject.analysis.ranked):,} ranked entries."
         )
     if subject.facts.protocol == "leave-source-out":
         yield _left_out_sources(subject)
@@ -98,8 +99,8 @@ def _calibration(subject: Subject) -> Table:
     ]
     title = "Calibration"
     caption = (
-        "Lower is better. Giving every scan the share of malignant ones would have a Brier score of "
-        f"{number(subject.breakdown.uninformed_brier)}."
+        "For the Brier score and calibration error, lower is better. Giving every scan the share of "
+        f"malignant ones would have a Brier score of {number(subject.breakdown.uninformed_brier)}."
     )
     if frame[["sensitivity", "specificity"]].notna().any(axis=None):
         columns += [tables.number("Sensitivity", "sensitivity"), tables.number("Specificity", "specificity")]
@@ -117,7 +118,8 @@ def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
     columns = [*tables.ENTRY_COLUMNS, *(tables.number(title, name) for name, title in RATES.items())]
     caption = (
         f"At a threshold of {subject.facts.threshold:.3g}. Sensitivity is also called recall. NPV: negative "
-        "predictive value. FPR, FDR, FNR: false positive, discovery and negative rates. MCC: Matthews correlation."
+        "predictive value. FPR, FDR, FNR: false positive, discovery and negative rates. MCC: Matthews "
+        "correlation."
     )
     return Table(
         "confusion", "Rates from the confusion matrix", caption, confusions, columns, len(subject.spotlight)
@@ -165,7 +167,7 @@ def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Ch
     grid[0, 0].set_ylabel("Share malignant")
     grid[1, 0].set_ylabel("Label")
     caption = (
-        "On the diagonal, probabilities mean what they say; a marker's area grows with the scans in its tenth "
-        "of the scale. The matrices count test scans."
+        "On the diagonal, probabilities mean what they say; a marker's area grows with the scans in its "
+        "tenth of the scale. The matrices count test scans."
     )
     return Chart("calibration", "Reliability curves and confusion matrices", caption, figure)

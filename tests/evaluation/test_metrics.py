@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from sklearn import metrics as sk
+
+from bus_core.evaluation.metrics import auc, confusion, roc_curve, score
+
+
+@pytest.fixture
+def tied():
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 2, 200)
+    return labels, np.round(0.3 * labels + 0.7 * rng.random(200), 1)
+
+
+def test_a_tie_counts_half():
+    assert auc([0, 0, 1, 1], [0.1, 0.4, 0.4, 0.8]) == 3.5 / 4
+
+
+@pytest.mark.parametrize("threshold", [0.3, 0.5])
+def test_every_rate_matches_scikit_learn(tied, threshold):
+    labels, probabilities = tied
+    called = probabilities >= threshold
+    truth = {
+        "accuracy": sk.accuracy_score(labels, called),
+        "sensitivity": sk.recall_score(labels, called),
+        "specificity": sk.recall_score(labels, called, pos_label=0),
+        "f1": sk.f1_score(labels, called),
+    }
+    assert score(*tied, threshold) == pytest.approx(truth | {"auc": sk.roc_auc_score(*tied)})
+    truth |= {
+        "precision": sk.precision_score(labels, called),
+        "npv": sk.precision_score(labels, called, pos_label=0),
+        "mcc": sk.matthews_corrcoef(labels, called),
+    }
+    truth |= {"fpr": 1 - truth["specificity"], "fdr": 1 - truth["precision"], "fnr": 1 - truth["sensitivity"]}
+    assert confusion(*tied, threshold).all_rates() == pytest.approx(truth)
+
+
+def test_roc_curve_matches_scikit_learn(tied):
+    np.testing.assert_allclose(roc_curve(*tied), sk.roc_curve(*tied, drop_intermediate=False))
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_the_scans_cannot_define_is_nan():
+    scores = score([0, 0], [0.2, 0.7])
+    assert np.isnan([scores["auc"], scores["sensitivity"], auc([0, 1], [0.2, np.nan])]).all()
+    assert scores["specificity"] == 0.5

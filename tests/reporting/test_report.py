@@ -1,0 +1,190 @@
+import html
+import re
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from bus_core.evaluation.comparison import ENTRY
+from bus_core.reporting.charts import COLOURS, Chart
+from bus_core.reporting.report import write_report
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+AWKWARD = ["<b>x</b>", "=1+1", "a_b&c", r"_$\frac$", "超声"]
+SCAN = Path("/clinic/Jane Doe (1).png")
+
+
+def page_of(out):
+    return (out / "index.html").read_text(encoding="utf-8")
+
+
+def words_of(out):
+    return html.unescape(re.sub("<[^>]*>", "", page_of(out).partition("<main>")[2]))
+
+
+def words_in_figure(path):
+    return " ".join(ElementTree.parse(path).getroot().itertext())
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Simulated scans, awkward names, and a job that failed on a file."""
+    names = {name: 2 - place / 4 for place, name in enumerate([*AWKWARD, "broken"])}
+    heads = [head("gcn", ("split",), loss=0.5, graph=True), head("linear")]
+    comparison = build(
+        names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=["<u>z</u>"]
+    )
+    comparison = replace(comparison, failures=comparison.failures.assign(reason=f"cannot read {SCAN}"))
+    out = tmp_path_factory.mktemp("awkward")
+    write_report(comparison, out, {"s000000": SCAN})
+    return out
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch):
+    """Builds every figure but renders none, which is most of the time that a report takes."""
+
+    def save(chart, folder):
+        folder.mkdir(exist_ok=True)
+        (folder / f"{chart.name}.png").touch()
+
+    def write(*arguments, **options):
+        write_report(build(*arguments, **options), tmp_path, {})
+        return words_of(tmp_path)
+
+    monkeypatch.setattr(Chart, "save", save)
+    return write
+
+
+def test_results_can_be_recomputed_from_predictions(awkward):
+    results, predictions = (pd.read_csv(awkward / name) for name in ("results.csv", "predictions.csv"))
+    assert list(results)[:10] == [
+        *ENTRY,
+        "fold",
+        "accuracy",
+        "auc",
+        "sensitivity",
+        "specificity",
+        "f1",
+        "homophily",
+    ]
+    assert list(predictions)[:9] == ["file", "source", "group", "label", *ENTRY, "fold", "probability"]
+    assert not predictions.duplicated(["file", *ENTRY]).any()
+    recomputed = predictions.groupby([*ENTRY, "fold"]).apply(
+        lambda rows: roc_auc_score(rows["label"] == "malignant", rows["probability"])
+    )
+    assert results.set_index([*ENTRY, "fold"])["auc"].to_dict() == pytest.approx(recomputed.to_dict())
+
+
+def test_the_page_needs_no_other_file_and_its_links_lead_somewhere(awkward):
+    page = page_of(awkward)
+    assert set(re.findall(r'src="([^,]*)', page)) == {"data:image/png;base64"}
+    links = [link for link in re.findall(r'<a href="([^"]*)', page) if not link.startswith("#")]
+    assert {Path(link).suffix for link in links} == {".csv", ".md", ".tex", ".png", ".svg", ".pdf"}
+    assert all((awkward / link).stat().st_size for link in links)
+    assert "not a medical device" in page
+
+
+def test_names_stay_text_in_every_format(awkward):
+    assert not re.search("<b>x|<i>|<u>", page_of(awkward))
+    for name in AWKWARD:
+        assert name in words_of(awkward)
+        assert name in words_in_figure(awkward / "figures/ranking.svg")
+    assert "'=1+1" in set(pd.read_csv(awkward / "tables/summary.csv")["encoder"])
+    assert r"a\_b\&c" in (awkward / "tables/summary.tex").read_text(encoding="utf-8")
+    assert "&lt;b&gt;x" in (awkward / "methods.md").read_text(encoding="utf-8")
+
+
+def test_only_predictions_name_a_file(awkward):
+    naming = [path.name for path in awkward.rglob("*.*") if b"Jane Doe" in path.read_bytes()]
+    assert naming == ["predictions.csv"]
+    assert "Failed: broken, fold 2: cannot read scan s000000" in words_of(awkward)
+
+
+def test_simulated_data_is_marked_in_every_file(awkward):
+    own = [path for path in awkward.rglob("*.*") if not path.name.startswith("published")]
+    for path in own:
+        if path.suffix == ".csv":
+            assert pd.read_csv(path)["simulated"].all(), path
+        elif path.suffix in (".html", ".md", ".tex", ".svg"):
+            assert "simulated" in path.read_text(encoding="utf-8").lower(), path
+
+
+def test_an_encoder_keeps_its_colour(awkward):
+    for name in ("ranking", "roc", "graph_gains", "homophily"):
+        drawing = (awkward / f"figures/{name}.svg").read_text(encoding="utf-8")
+        broken = COLOURS[sorted([*AWKWARD, "broken"]).index("broken")]
+        assert {colour for colour in COLOURS[:6] if colour in drawing} == set(COLOURS[:6]) - {broken}
+
+
+def test_the_fit_stands_beside_that_of_the_probe(awkward):
+    fits = pd.read_csv(awkward / "tables/homophily_fits.csv").set_index("accuracy_of")
+    assert (fits["points"] == 15).all()
+    for outcome in ("graph head", "linear probe"):
+        assert f"R² = {fits.loc[outcome, 'r_squared']:.3f}" in words_in_figure(
+            awkward / "figures/homophily.svg"
+        )
+
+
+def test_the_experiments_of_the_clinical_study(report, tmp_path):
+    text = report({"clinical": 2, "hog": 1}, EXPERIMENT_HEADS)
+    for title in ("Threshold sweep", "Ablation", "Bayesian optimisation", "HOG against", "Spearman graph"):
+        assert title in text
+    sweep = pd.read_csv(tmp_path / "tables/threshold_sweep.csv").query("encoder == 'hog'")
+    assert sweep["value"].tolist() == ["none", "0.7", "0.8", "0.9", "0.95"]
+    assert (sweep["edges"].iloc[0], sweep["folds_won"].sum()) == (20_000, 3)
+    assert set(
+        pd.read_csv(tmp_path / "tables/ablation.csv").groupby(["encoder", "factor"])["folds_won"].sum()
+    ) == {3}
+
+    assert len(re.findall(r"leak-\S+ LEAKS", text)) == text.count("leak-") == 6
+    for path in tmp_path.rglob("*.csv"):
+        table = pd.read_csv(path)
+        if "head" in table and (leaking := table["head"].str.startswith("leak-")).any():
+            assert table["leaks"].equals(leaking), path
+
+
+def test_a_smaller_report_leaves_nothing_of_a_larger_one(report, tmp_path):
+    report({"a": 1, "b": 2}, protocol="leave-source-out")
+    assert {"auc on north", "auc on south"} < set(pd.read_csv(tmp_path / "tables/leave_source_out.csv"))
+    assert "Too few points" in report()
+    assert not [*tmp_path.glob("tables/leave_source_out.*"), *tmp_path.glob("tables/homophily_fits.*")]
+
+
+def test_many_encoders_are_cut_on_the_page_and_whole_in_the_files(report, tmp_path):
+    text = report({f"net{number}": 1 + number / 10 for number in range(14)})
+    assert "The leading 10 of 14 encoders" in text
+    assert len(pd.read_csv(tmp_path / "tables/summary.csv")) == 70
+    assert len(pd.read_csv(tmp_path / "tables/encoder_differences.csv")) == 14 * 13 / 2
+
+
+def test_external_validation_uses_the_frozen_threshold(report, tmp_path):
+    note = "3 scans were seen in training."
+    text = report(heads=[head("linear")], protocol="external", folds=1, threshold=0.2, notes=[note])
+    rows = pd.read_csv(tmp_path / "predictions.csv").query("label == 'malignant'")
+    assert f"frozen threshold of 0.2, sensitivity is {(rows['probability'] >= 0.2).mean():.3f}" in text
+    assert text.index(note) < text.index("How well does it do?")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"prevalence": 0}, "there is no AUC"),
+        ({"prevalence": 1}, "there is no AUC"),
+        ({"scans": 30, "folds": 8}, "are of one class"),
+        ({"protocol": "holdout"}, "not every scan was tested"),
+        ({"failed": [("mae", 2)]}, "Only 2 of 3 folds finished"),
+        ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None: no entry"),
+        ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None: no entry"),
+        ({"encoders": {"perfect": 40, "flawless": 40}}, "No clear winner"),
+    ],
+)
+def test_it_holds_at_the_edges(report, options, words):
+    text = report(**options)
+    assert words in text
+    assert not re.search(r"\bnan\b", text)

@@ -1,0 +1,38 @@
+import subprocess
+import sys
+
+from rich.console import Console
+
+from bus_core.evaluation.scores import Scores
+from bus_core.reporting.terminal import results_table
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build
+
+
+def printed(comparison):
+    console = Console(width=100, color_system=None)
+    with console.capture() as capture:
+        console.print(results_table(comparison))
+    return capture.get()
+
+
+def test_it_fits_100_columns_without_cutting_a_number():
+    comparison = build({"dinov2+mae@frozen+clinical" * 2: 2, "[bold]:smile:": 1})
+    text = printed(comparison)
+    assert "…" not in text
+    assert "[bold]:smile:" in text
+    for row in Scores(comparison).summary.itertuples():
+        assert f"{row.auc:.3f}±{row.auc_sd:.3f} {row.accuracy:.3f}±{row.accuracy_sd:.3f}" in text
+
+
+def test_it_owns_up_to_simulation_and_failure_and_shows_no_leak():
+    text = printed(build({"a": 1, "b": 2}, EXPERIMENT_HEADS, failed=[("b", 2)], simulated=True))
+    assert "Simulated data" in text
+    assert "Failed: b, fold 2: out of memory" in text
+    assert text.index("\na ") < text.index("\nb *")
+    assert "leak-" not in text
+
+
+def test_it_imports_nothing_heavy():
+    code = "import sys, bus_core.reporting.terminal; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"matplotlib", "torch", "mlflow", "prefect", "sklearn"} & set(modules.split())
