@@ -18,7 +18,7 @@ MOST_PER_SCAN = 30
 
 
 def candidates(signatures: Sequence[np.ndarray]) -> Iterator[tuple[int, int, bool]]:
-    """Two indices, the lower first, and whether one scan would be the other's mirror image. The likeliest first."""
+    """Two indices, the lower first, and whether the pair is mirrored. The likeliest pairs come first."""
     count = len(signatures)
     if sum(map(len, signatures)) < 2:
         return

@@ -82,13 +82,11 @@ def load_cohort(
     left_out = ", ".join(f"{reason}: {count}" for reason, count in cohort.facts.left_out.items())
     if not cohort.scans:
         raise BusError(
-            f"None of the images can be used ({left_out}). Label them in a sheet with the columns file and label, "
-            "or in folders benign/ and malignant/; `bus inspect` lists each one."
+            f"None of the images can be used ({left_out}). Label them in a sheet with the columns file "
+            "and label, or in folders benign/ and malignant/; `bus inspect` lists each one."
         )
     if left_out:
-        say(
-            f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}). `bus inspect` lists them."
-        )
+        say(f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}); see `bus inspect`.")
     record_files({scan.id: scan.file for scan in cohort.scans})
     return cohort
 

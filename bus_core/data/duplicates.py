@@ -54,7 +54,7 @@ def _agreeing_points(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     if len(one) < LEAST_CELLS:
         return here
 
-    # Any two of the best matches propose a shift and a zoom. Each axis has its own: copies are often made square.
+    # Any two of the best matches propose a shift and a zoom, for each axis: copies are often made square.
     first, second = np.triu_indices(min(len(one), ANCHORS), 1)
     zooms = (np.abs(there[:, first] - there[:, second]) + 0.5) / (
         np.abs(here[:, first] - here[:, second]) + 0.5

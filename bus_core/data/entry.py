@@ -22,6 +22,7 @@ class Status(StrEnum):
     LONE_MASK = "mask without a scan"
     UNREADABLE = "unreadable"
     BLANK = "blank image"
+    TWO_TONE = "looks like a mask"
     COPY = "exact copy"
     CONFLICT = "duplicate with opposite labels"
 

@@ -96,13 +96,13 @@ def _patients(found: Survey) -> Iterator[Finding]:
     usable = found.usable
     for source, number in sorted(Counter(s.entry.source for s in usable if not s.entry.patient).items()):
         yield Finding(
-            f"No patient id for {counted(number, 'scan')} of {source}: different views of one patient can fall on "
-            "both sides of a split, which flatters the scores."
+            f"No patient id for {counted(number, 'scan')} of {source}: different views of one patient "
+            "can fall on both sides of a split, which flatters the scores."
         )
     if shared := _patients_with_several(usable, lambda entry: (entry.source, entry.sheet)):
         yield Finding(
-            f"{counted(len(shared), 'patient id')} found in several sources or sheets, each taken for one patient. "
-            "If sites number their patients separately, give each site a prefix.",
+            f"{counted(len(shared), 'patient id')} found in several sources or sheets, each taken for one "
+            "patient. If sites number their patients separately, give each site a prefix.",
             shared,
         )
     if mixed := _patients_with_several(usable, lambda entry: entry.label):

@@ -26,7 +26,7 @@ class Fold:
 
 
 def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> list[Fold]:
-    """The same scans and seed give the same folds. `leave-source-out` has one for each source, whatever `count`."""
+    """The same scans and seed give the same folds. `leave-source-out` ignores `count`."""
     if protocol not in get_args(Protocol):
         raise BusError(f"There is no protocol '{protocol}'. Choose from: {', '.join(get_args(Protocol))}.")
     for label, name in enumerate(CLASSES):
@@ -46,8 +46,8 @@ def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> lis
         for label, kind in enumerate(CLASSES):
             if not all((dealer.label[part] == label).any() for part in (train, validation)):
                 raise BusError(
-                    f"Too few groups: with {name} as the test set, training and validation cannot both have a {kind} "
-                    "scan. Add patients, or choose another protocol or number of folds."
+                    f"Too few groups: with {name} as the test set, training and validation cannot both "
+                    f"have a {kind} scan. Add patients, or choose another protocol or number of folds."
                 )
         folds.append(Fold(number, name, *(np.flatnonzero(part) for part in (train, validation, test))))
     return folds
@@ -71,12 +71,12 @@ def _by_lot(dealer: "Dealer", protocol: Protocol, count: int) -> dict[str, np.nd
         )
     if protocol == "holdout" and not 1 <= count <= HOLDOUT_PARTS:
         raise BusError(
-            f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose a number in that range."
+            f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose one of those."
         )
     if len(dealer.names) < count:
         raise BusError(
-            f"Too few groups for {count} folds: the scans form {len(dealer.names)} (a patient's scans and duplicates "
-            "are one group). Add patients, check their ids, or ask for fewer folds."
+            f"Too few groups for {count} folds: the scans form {len(dealer.names)} (a patient's scans and "
+            "duplicates are one group). Add patients, check their ids, or ask for fewer folds."
         )
     parts = count if protocol == "cv" else HOLDOUT_PARTS
     part = dealer.deal(np.ones(len(dealer.group), bool), np.full(parts, 1 / parts), salt=0)
@@ -104,7 +104,7 @@ class Dealer:
         np.add.at(self.counts, (self.group, 2 + 2 * source + self.label), 1)
 
     def deal(self, chosen: np.ndarray, shares: np.ndarray, salt: int) -> np.ndarray:
-        """Each scan's part, or -1 if it is not chosen. Largest first, a group goes where its strata are least full."""
+        """Each scan's part (-1 if not chosen). Largest first, a group goes where its strata are emptiest."""
         groups = np.unique(self.group[chosen])
         sizes = self.counts.sum(axis=1)
         quota = shares[:, None] * np.maximum(self.counts[groups].sum(axis=0), 1)

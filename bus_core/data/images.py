@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from bus_core.data.files import DICOM_HEAD, find_files, is_dicom, is_image
-from bus_core.data.frame import Frame, check_size, middle, to_8_bits
+from bus_core.data.frame import MAX_PIXELS, Frame, check_size, middle, to_8_bits
 from bus_core.errors import BusError
 
 FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
@@ -34,7 +34,7 @@ def read_image(source: Path | bytes) -> np.ndarray:
 
 
 def read_mask(sources: Sequence[Path | bytes], scan: Path | bytes | None = None) -> np.ndarray:
-    """The union of the masks, as booleans. Given its scan, the mask is checked against it and cropped like it."""
+    """The union of the masks, as booleans. Given its scan, it is checked against it and cropped like it."""
     masks = [_binarise(decode(source).picture) for source in sources]
     if len({mask.shape for mask in masks}) != 1:
         raise BusError("A scan needs one mask, or several of one size. Export them again.")
@@ -73,6 +73,8 @@ def decode(source: Path | bytes) -> Frame:
             from bus_core.data.dicom import decode_dicom
 
             return decode_dicom(stream)
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(source, f"it is over the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
         raise UnreadableImage(source, "it is not a PNG, JPEG, BMP, TIFF or DICOM image") from error
     except Exception as error:  # decoders raise every kind on a damaged file

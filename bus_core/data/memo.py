@@ -9,7 +9,7 @@ from typing import Any
 
 from bus_core.cache import atomic_write, cache_dir, digest
 
-VERSION = 2
+VERSION = 3
 """Raise it when pixels, signatures or the matching of duplicates change."""
 
 

@@ -16,7 +16,8 @@ from bus_core.errors import BusError
 @dataclass(frozen=True)
 class Probe:
     content: str
-    blank: bool
+    tones: int
+    """How many grey levels the scan has, counted up to three."""
     patient: str
     device: str
     frames: int
@@ -40,7 +41,7 @@ def _examine(file: Path, masks: tuple[Path, ...]) -> Probe:
     mask_content, mask_problem = _examine_masks(masks, frame) if masks else ("", "")
     return Probe(
         content=pixel_digest(pixels),
-        blank=bool(pixels.min() == pixels.max()),
+        tones=_tones(pixels),
         patient=frame.patient,
         device=frame.device,
         frames=frame.frames,
@@ -49,6 +50,11 @@ def _examine(file: Path, masks: tuple[Path, ...]) -> Probe:
         mask_problem=mask_problem,
         encoded_signature=base64.b64encode(signature(pixels).tobytes()).decode(),
     )
+
+
+def _tones(pixels: np.ndarray) -> int:
+    darkest, brightest = pixels.min(), pixels.max()
+    return 1 + int(darkest < brightest) + int(((darkest < pixels) & (pixels < brightest)).any())
 
 
 def _examine_masks(masks: tuple[Path, ...], frame: Frame) -> tuple[str, str]:

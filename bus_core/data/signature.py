@@ -1,8 +1,10 @@
 """A scan's signature: some landmarks of its tissue, each with a 64-bit hash of its surroundings.
 
-Landmarks are blobs found at several scales, so they survive cropping and rescaling. The hash holds the signs of
-the 8 x 8 lowest cosine frequencies of the patch around one: it ignores brightness and contrast, and mirroring the
-scan flips a fixed set of its bits. Registered models store signatures, so any change here changes their format.
+Landmarks are blobs found at several scales, so they survive cropping and rescaling. The hash holds the signs
+of the 8 x 8 lowest cosine frequencies of the patch around one: it ignores brightness and contrast, and
+mirroring the scan flips a fixed set of its bits.
+
+Registered models store signatures: after a change here, raise `overlap.FORMAT` and `memo.VERSION`.
 """
 
 import numpy as np
@@ -43,7 +45,7 @@ def signature(pixels: np.ndarray) -> np.ndarray:
 
 
 def _shrink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The small scan without thin bright strokes (text, calipers), and where it is flat (banners, borders)."""
+    """The small scan without thin bright strokes (text, calipers), and where it is flat (banners)."""
     import cv2
 
     zoom = min(SIDE / np.sqrt(pixels.size), 255 / max(pixels.shape))
@@ -81,7 +83,7 @@ def _blobs(blurred: np.ndarray) -> np.ndarray:
 
 
 def _in_tissue(flat: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Whose patch lies inside the scan, clear of what all frames of a scanner share: banners and the fan's edge."""
+    """Whose patch lies inside the scan, clear of what a scanner's frames share: banners, the fan's edge."""
     import cv2
 
     corners = np.rint([y - width / 2, y + width / 2, x - width / 2, x + width / 2]).astype(int)

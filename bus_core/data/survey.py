@@ -70,8 +70,8 @@ def _open(entry: Entry) -> Sighting | Entry:
         found = probe(entry.file, entry.masks)
     except UnreadableImage as error:
         return replace(entry, status=Status.UNREADABLE, detail=error.reason)
-    if found.blank:
-        return replace(entry, status=Status.BLANK)
+    if found.tones < 3:  # a mask under any other name would teach the model its answer
+        return replace(entry, status=Status.BLANK if found.tones == 1 else Status.TWO_TONE)
     return Sighting(
         replace(entry, patient=entry.patient or found.patient, device=entry.device or found.device), found
     )

@@ -108,7 +108,8 @@ def _positions(name: str, cells: list[str], headers: Mapping[str, Sequence[str]]
         if len(found) > 1:
             rivals = " and ".join(repr(cells[index]) for index in found)
             raise BusError(
-                f"{name}: {rivals} could each be the {column} column. Rename one, or use --column {column}=HEADER."
+                f"{name}: {rivals} could each be the {column} column. "
+                f"Rename one, or use --column {column}=HEADER."
             )
         if found:
             positions[column] = found[0]
@@ -120,7 +121,8 @@ def _rows(name: str, grid: Grid, header_row: int, positions: dict[str, int]) -> 
     for number, cells in enumerate(grid[header_row:], start=header_row + 1):
         if any(cells[len(header) :]):
             raise BusError(
-                f"{name}, row {number} has more cells than the header. Put quotes around a value with a separator in it."
+                f"{name}, row {number} has more cells than the header. "
+                "Put quotes around a value with a separator in it."
             )
         named = {column: cells[index] for column, index in positions.items() if index < len(cells)}
         if any(named.values()) and cells != header:

@@ -35,7 +35,8 @@ def inspect(
 ) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
     entries = list_entries(data, columns, labels)
-    if any(entry.sheet == (out / "scans.csv").absolute() for entry in entries):
+    sheets = {entry.sheet for entry in entries}
+    if (out / "scans.csv").resolve() in {sheet.resolve() for sheet in sheets if sheet}:
         raise BusError(
             f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out."
         )

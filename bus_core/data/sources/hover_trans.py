@@ -13,7 +13,8 @@ def read(files: Files) -> Iterator[Entry]:
     for file, match in files.matching(f"(gdph|sysucc)/{SCAN}"):
         yield Entry(file, match[2], device=match[1].upper())
 
-    for table, _ in files.matching(r"(?:[^/]*(?:gdph|sysucc)[^/]*)/label\.csv"):
+    roots = {file.parent.parent for file, _ in files.matching(f"(?:img/{SCAN}|gdph&sysucc/img/[^/]+)")}
+    for table in (table for root in sorted(roots) for table in files.existing(root, "label.csv")):
         for row in rows_of(table, "name", "label"):
             for file in files.existing(table.parent, f"img/{row['name']}", f"img/{row['name']}.png"):
                 yield Entry(file, label_in(row, "label"))

@@ -16,6 +16,8 @@ from bus_core.data.sources.sheet import read_sheet
 from bus_core.data.tables import NoHeader
 from bus_core.errors import BusError
 
+OUTPUTS = {"scans.csv": b"duplicate_set", "predictions.csv": b"probability", "features.csv": b"glcm_entropy"}
+
 
 def list_entries(data: Sequence[str], columns: Mapping[str, str], labels: Mapping[str, str]) -> list[Entry]:
     if not data:
@@ -36,7 +38,8 @@ def _read(item: str, columns: Mapping[str, str], labels: Mapping[str, str]) -> l
         return _read_folder(fetch(item.lower()), {}, {})
     if not path.is_file():
         raise BusError(
-            f"'{item}' is not a folder, a sheet or a dataset. Check the path, or choose from: {DEMO}, {', '.join(DATASETS)}."
+            f"'{item}' is not a folder, a sheet or a dataset. Check the path, "
+            f"or choose from: {DEMO}, {', '.join(DATASETS)}."
         )
     if path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
         raise BusError(
@@ -64,7 +67,7 @@ def _read_folder(folder: Path, columns: Mapping[str, str], labels: Mapping[str, 
         )
     if entries:
         return entries + list(read_class_folders(folder, images, labels))
-    sheets = [file for file in files.paths if file.suffix.lower() in SHEET_SUFFIXES]
+    sheets = [file for file in files.paths if file.suffix.lower() in SHEET_SUFFIXES and not _is_output(file)]
     return _read_own(folder, images, sheets, columns, labels)
 
 
@@ -96,6 +99,14 @@ def _read_own(
     if refusals and (columns or not any(entry.label for entry in entries)):
         raise refusals[0]
     return entries
+
+
+def _is_output(sheet: Path) -> bool:
+    """Our own tables have `file` and `label` too, and may have been written among the scans."""
+    if sheet.name not in OUTPUTS:
+        return False
+    with sheet.open("rb") as stream:
+        return OUTPUTS[sheet.name] in stream.readline()
 
 
 def _files_of(entries: Iterable[Entry]) -> set[Path]:

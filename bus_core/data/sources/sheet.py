@@ -52,7 +52,8 @@ class Locator:
         ]
         if len(fits) > 1:
             raise BusError(
-                f"{place}: '{cell}' fits both {fits[0]} and {fits[1]}. Write its path from the sheet's folder."
+                f"{place}: '{cell}' fits both {fits[0]} and {fits[1]}. "
+                "Write its path from the sheet's folder."
             )
         return fits[0] if fits else written
 

@@ -7,9 +7,11 @@ from bus_core.data.entry import LABELS
 from bus_core.errors import BusError
 
 HEADERS = {
-    "file": ["file", "file name", "file path", "path", "image", "image name", "image file", "image filename", "image path", "img", "scan"],
+    "file": ["file", "file name", "file path", "path", "image", "image name", "image file",
+             "image filename", "image path", "img", "scan"],
     "label": ["label", "class", "classification", "diagnosis", "pathology", "target", "ground truth"],
-    "patient": ["patient", "patient id", "patient no", "patient number", "pid", "subject", "subject id", "case", "case id", "mrn"],
+    "patient": ["patient", "patient id", "patient no", "patient number", "pid", "subject", "subject id",
+                "case", "case id", "mrn"],
     "mask": ["mask", "masks", "mask file", "mask filename", "mask path", "segmentation"],
     "source": ["source", "site", "hospital", "centre", "center", "institution", "dataset"],
     "birads": ["birads", "birads category", "birads score"],
@@ -40,6 +42,6 @@ def label_spellings(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def birads_category(cell: str) -> str:
-    """`BI-RADS 4A` is `4a`. Anything else is unknown: the category is published, and free text must not be."""
+    """`BI-RADS 4A` is `4a`. Anything else is unknown: categories are published, and free text must not be."""
     match = re.fullmatch(r"(?:bi-? ?rads)?\W*([0-6])(?:[.,]0+)? ?([abc]?)", cell.lower())
     return match[1] + match[2] if match else ""

@@ -1,0 +1,204 @@
+"""What `bus inspect` finds and what it costs.
+
+    python benchmarks/inspection.py DATA [--sizes 6619 66190]
+
+DATA holds `busi/`, `breast-lesions-usg/` and `reference/busi-flaws.csv`. Every cold run has a new process
+and an empty cache. The large cohorts are simulated: 96 x 96 speckle images, which decode faster than real
+scans. Everything after decoding works on a fixed size, and costs about the same.
+"""
+
+import argparse
+import csv
+import io
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import combinations
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from bus_core.data.clusters import clusters
+from bus_core.data.demo import simulate
+from bus_core.data.duplicates import duplicate_pairs
+from bus_core.data.entry import CLASSES
+from bus_core.data.images import read_image
+from bus_core.data.signature import signature
+from bus_core.data.sources.listing import list_entries
+from bus_core.reporting.audit import inspect
+
+Pairs = set[frozenset]
+COPY_EVERY = 50
+
+
+def resaved(scan: Image.Image, quality: int = 40) -> Image.Image:
+    stream = io.BytesIO()
+    scan.save(stream, "JPEG", quality=quality)
+    return Image.open(stream)
+
+
+def cropped(scan: Image.Image, share: float) -> Image.Image:
+    left, top = scan.width * (1 - share) * 0.3, scan.height * (1 - share) * 0.6
+    return scan.crop((left, top, left + scan.width * share, top + scan.height * share))
+
+
+def annotated(scan: Image.Image) -> Image.Image:
+    """The same text, caliper and body mark in the same places of every scan."""
+    scan = scan.copy()
+    draw, (width, height) = ImageDraw.Draw(scan), scan.size
+    for x, y in ((0.1, 0.8), (0.5, 0.15), (0.55, 0.6), (0.1, 0.35)):
+        draw.text(
+            (width * x, height * y),
+            "RT BREAST 10:00",
+            255,
+            ImageFont.load_default(height // 24),
+            stroke_width=1,
+        )
+    draw.line((width * 0.3, height * 0.3, width * 0.6, height * 0.5), 255, 2)
+    draw.ellipse((width * 0.8, height * 0.75, width * 0.93, height * 0.9), outline=255, width=3)
+    return scan
+
+
+def on_screen(scan: Image.Image) -> Image.Image:
+    """A scanner's screen: a fan, a banner, settings down both sides and a grey bar."""
+    fan, screen, font = Image.new("L", (600, 480)), Image.new("L", (860, 620)), ImageFont.load_default(20)
+    ImageDraw.Draw(fan).pieslice((-250, -600, 850, 480), 50, 130, 255)
+    screen.paste(annotated(ImageOps.fit(scan, fan.size)), (130, 100), fan)
+    screen.paste(Image.linear_gradient("L").resize((20, 200)), (100, 120))
+    draw = ImageDraw.Draw(screen)
+    draw.rectangle((0, 0, 860, 60), 60)
+    draw.text((10, 5), "GENERAL HOSPITAL  ML6-15  MI 1.2 TIs 0.1  Breast\n12/03/2021 10:22:31", 255, font)
+    for y in range(100, 580, 26):
+        for x in (10, 760):
+            draw.text((x, y), f"Gn {x + y}", 220, font)
+    return resaved(screen, 80)
+
+
+ALTERATIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
+    "JPEG at quality 40": resaved,
+    "a third of the size": lambda scan: scan.reduce(3),
+    "squeezed to 224 x 224": lambda scan: scan.resize((224, 224)),
+    "cropped to 80% of each side": partial(cropped, share=0.8),
+    "cropped to 60% of each side": partial(cropped, share=0.6),
+    "mirrored": ImageOps.mirror,
+    "annotated": annotated,
+    "on a scanner's screen": on_screen,
+    "cropped, mirrored, annotated and JPEG": lambda scan: resaved(
+        annotated(ImageOps.mirror(cropped(scan, 0.8)))
+    ),
+}
+
+
+def pairs_within(groups: Iterable[Iterable]) -> Pairs:
+    return {frozenset(pair) for group in groups for pair in combinations(group, 2)}
+
+
+def listed_pairs(flaws: Path) -> Pairs:
+    """The duplicate pairs among BUSI's lesion scans, by Pawłowska, Karwat and Żołek."""
+    rows = csv.DictReader(io.StringIO(flaws.read_text(encoding="utf-8-sig")), delimiter=";")
+    names = ([name.strip() for name in row["Filename"].strip("{}").split("&")] for row in rows)
+    return pairs_within([name for name in group if name.startswith(CLASSES)] for group in names)
+
+
+def joined_pairs(scans_csv: Path) -> Pairs:
+    table = pd.read_csv(scans_csv)
+    return pairs_within(
+        [Path(file).stem for file in rows["file"]] for _, rows in table.groupby("duplicate_set")
+    )
+
+
+def tally(joined: Pairs, true: Pairs) -> str:
+    return f"pairs joined: {len(joined & true)} of {len(true)}; other pairs: {len(joined - true)}"
+
+
+def find_copies(scans: list[Image.Image], alter: Callable[[Image.Image], Image.Image]) -> tuple[int, int]:
+    """How many altered copies are joined to their original, and how many pairs are joined wrongly."""
+    signatures = [signature(np.asarray(picture)) for picture in [*scans, *map(alter, scans)]]
+    joined = pairs_within(clusters(range(len(signatures)), duplicate_pairs(signatures)))
+    planted = pairs_within((index, index + len(scans)) for index in range(len(scans)))
+    return len(joined & planted), len(joined - planted)
+
+
+def timed(work: Callable[[], object]) -> tuple[float, float]:
+    """Seconds on the clock, and on all processors together."""
+    clock, processor = time.perf_counter(), time.process_time()
+    work()
+    return time.perf_counter() - clock, time.process_time() - processor
+
+
+def inspect_twice(data: list[str], scratch: Path) -> str:
+    os.environ["BUS_CACHE_DIR"] = str(scratch / "cache")
+    cold, cached = (timed(lambda: inspect(data, scratch / "out")) for _ in range(2))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    files = [entry.file for entry in list_entries(data, {}, {})]
+    decoding = timed(lambda: [Image.open(file).load() and None for file in files])
+    return (
+        f"  decoding once: {decoding[0]:.1f} s ({decoding[1]:.1f} s of processor time)\n"
+        f"  cold: {cold[0]:.1f} s ({cold[1]:.1f} s), "
+        f"{cold[0] / decoding[0]:.2f} ({cold[1] / decoding[1]:.2f}) times decoding\n"
+        f"  cached: {cached[0]:.1f} s ({cached[1]:.1f} s)\n  peak memory: {peak:.2f} GB"
+    )
+
+
+def in_new_process(data: list[str], scratch: Path) -> str:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(inspect_twice, data, scratch).result()
+
+
+def write_simulated(folder: Path, index: int) -> None:
+    """Every fiftieth scan is a cropped and mirrored copy of the one before."""
+    copy = index % COPY_EVERY == 1
+    original = index - copy
+    scan = Image.fromarray(simulate(np.random.default_rng(original), original % 2, (96, 96))[0])
+    scan = ImageOps.mirror(cropped(scan, 0.85)) if copy else scan
+    scan.save(folder / CLASSES[original % 2] / f"{index}.png", compress_level=1)
+
+
+def measure_real(data: Path, scratch: Path) -> None:
+    folders = [str(data / "busi"), str(data / "breast-lesions-usg")]
+    print("BUSI and Breast-Lesions-USG", in_new_process(folders, scratch), sep="\n")
+    joined, listed = joined_pairs(scratch / "out/scans.csv"), listed_pairs(data / "reference/busi-flaws.csv")
+    print(f"  listed {tally(joined, listed)}")
+
+    scans = [Image.fromarray(read_image(entry.file)) for entry in list_entries(folders[1:], {}, {})]
+    print(f"Altered copies of the {len(scans)} scans of Breast-Lesions-USG: found, and pairs joined wrongly")
+    for name, alter in ALTERATIONS.items():
+        print(f"  {name}: {find_copies(scans, alter)}", flush=True)
+
+
+def measure_simulated(count: int, scratch: Path) -> None:
+    for name in CLASSES:
+        (scratch / "scans" / name).mkdir(parents=True)
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        list(pool.map(partial(write_simulated, scratch / "scans"), range(count), chunksize=500))
+    print(
+        f"{count:,} simulated scans of 96 x 96", in_new_process([str(scratch / "scans")], scratch), sep="\n"
+    )
+    joined = joined_pairs(scratch / "out/scans.csv")
+    planted = pairs_within((str(index - 1), str(index)) for index in range(1, count, COPY_EVERY))
+    print(f"  planted {tally(joined, planted)}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, nargs="?", help="leave it out to measure simulated scans only")
+    parser.add_argument("--sizes", type=int, nargs="*", default=[6_619, 66_190])
+    arguments = parser.parse_args()
+    if arguments.data:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure_real(arguments.data, Path(scratch))
+    for count in arguments.sizes:
+        with tempfile.TemporaryDirectory() as scratch:
+            measure_simulated(count, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+from PIL import Image, ImageOps
+
+from bus_core.cache import cache_dir
+from bus_core.data.cohort import load_cohort
+from bus_core.data.demo import write_cohort
+from bus_core.data.locations import known_files
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    return write_cohort(tmp_path / "cohort", count=12)
+
+
+def test_the_demo_is_marked_and_its_scans_are_not_taken_for_duplicates():
+    cohort = load_cohort(["demo"])
+    assert (len(cohort.scans), cohort.facts.duplicate_groups, cohort.facts.left_out) == (120, 0, {})
+    assert [source.simulated for source in cohort.facts.sources] == [True, True]
+    assert len({scan.group for scan in cohort.scans}) == len({scan.patient for scan in cohort.scans}) < 120
+    assert cohort.table().groupby("source")["label"].nunique().tolist() == [2, 2]
+    assert cohort.scans[0].mask().shape == cohort.scans[0].pixels().shape
+
+
+def test_ids_and_groups_ignore_place_order_and_patient_names(sheet, tmp_path):
+    before = load_cohort([str(sheet)])
+    header, *rows = sheet.read_text().replace("S0-P", "renamed").splitlines()
+    sheet.write_text("\n".join([header, *reversed(rows)]))
+    after = load_cohort([str(sheet.parent.rename(tmp_path / "moved"))])
+    assert after.table().equals(before.table())
+    assert after.facts == before.facts
+    assert known_files([after.scans[0].id, "unknown"]) == {after.scans[0].id: after.scans[0].file}
+
+
+def test_the_fingerprint_follows_the_labels(sheet):
+    before = load_cohort([str(sheet)])
+    sheet.write_text(sheet.read_text().replace("benign", "malignant", 1))
+    after = load_cohort([str(sheet)])
+    assert [scan.id for scan in after.scans] == [scan.id for scan in before.scans]
+    assert after.facts.fingerprint != before.facts.fingerprint
+
+
+def test_without_counts_what_it_leaves_out(sheet):
+    cohort = load_cohort([str(sheet)])
+    rest = cohort.without([cohort.scans[0].id, "unknown"], "no mask")
+    assert (rest.scans, rest.facts.left_out) == (cohort.scans[1:], {"no mask": 1})
+    assert rest.facts.fingerprint != cohort.facts.fingerprint
+    assert cohort.without([], "no mask") == cohort
+
+
+def test_a_duplicate_joins_two_patients_and_own_data_shares_its_ids(tmp_path, put):
+    ImageOps.mirror(Image.open(put("a.png"))).save(tmp_path / "b.png")
+    put("c.png"), put("d.png")
+    (tmp_path / "north.csv").write_text("file,label,patient,source\na.png,0,p1,north\nb.png,0,p2,north\n")
+    (tmp_path / "south.csv").write_text("file,label,patient,source\nc.png,1,P2,south\nd.png,1,p3,south\n")
+    cohort = load_cohort([str(tmp_path / "north.csv"), str(tmp_path / "south.csv")])
+    a, b, c, d = (scan.group for scan in sorted(cohort.scans, key=lambda scan: scan.file))
+    assert a == b == c != d
+    assert cohort.facts.left_out == {}
+
+
+def test_a_public_dataset_keeps_its_patient_ids_to_itself(tmp_path, put):
+    put("public/images/ABCD_000.png", "public/masks/ABCD_000.png"), put("own/a.png")
+    (tmp_path / "public/INFO.csv").write_text("Image;Label\nABCD_000.png;Benign\n")
+    (tmp_path / "own/labels.csv").write_text("file,label,patient\na.png,benign,ABCD\n")
+    assert load_cohort([str(tmp_path / "public"), str(tmp_path / "own")]).table()["group"].nunique() == 2
+
+
+def test_of_exact_copies_the_one_with_a_mask_is_kept(tmp_path, put):
+    shutil.copy(put("x/benign/b.png", "x/benign/b_mask.png"), tmp_path / "x/benign/a.png")
+    cohort = load_cohort([str(tmp_path / "x")])
+    assert ([scan.file.name for scan in cohort.scans], cohort.facts.left_out) == (
+        ["b.png"],
+        {"exact copy": 1},
+    )
+
+
+def test_a_changed_file_is_read_again(tmp_path, put):
+    put("x/benign/a.png")
+    before = load_cohort([str(tmp_path / "x")])
+    put("x/benign/a.png")
+    assert load_cohort([str(tmp_path / "x")]).scans[0].id != before.scans[0].id
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-9], lambda data: data.replace(b"a", b"\xff")]
+)
+def test_a_damaged_cache_heals(sheet, damage):
+    before = load_cohort([str(sheet)])
+    for file in filter(lambda path: path.is_file(), cache_dir().rglob("*")):
+        file.write_bytes(damage(file.read_bytes()))
+    assert load_cohort([str(sheet)]) == before
+
+
+def test_two_processes_share_a_cold_cache_and_a_warm_one_needs_no_heavy_library(sheet):
+    code = (
+        "import sys; from bus_core.data.cohort import load_cohort; from bus_core.data.folds import make_folds;"
+        "cohort = load_cohort(sys.argv[1:]); make_folds(cohort, 'cv', 2, 0);"
+        "print(cohort.facts.fingerprint, *{'cv2', 'scipy', 'sklearn', 'pydicom', 'torch'} & set(sys.modules))"
+    )
+    command = [sys.executable, "-c", code, str(sheet)]
+    rivals = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    first, second = (rival.communicate()[0].split()[0] for rival in rivals)
+    assert subprocess.check_output(command, text=True).split() == [first] == [second]

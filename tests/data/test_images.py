@@ -1,0 +1,111 @@
+import io
+import pickle
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from bus_core.data.images import find_images, pixel_digest, read_image, read_mask
+from bus_core.errors import BusError
+
+
+def saved(picture, kind="PNG", **options):
+    stream = io.BytesIO()
+    (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(stream, kind, **options)
+    return stream.getvalue()
+
+
+def with_reversed_palette(scan):
+    picture = Image.fromarray(255 - scan)
+    picture.putpalette(np.repeat(np.arange(255, -1, -1), 3).tolist())
+    return saved(picture)
+
+
+def lying_on_its_side(scan, kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return saved(np.rot90(scan), kind, exif=exif)
+
+
+CONTAINERS = {
+    "png": saved,
+    "bmp": lambda scan: saved(scan, "BMP"),
+    "tiff": lambda scan: saved(scan, "TIFF", compression="tiff_lzw"),
+    "rgb": lambda scan: saved(Image.fromarray(scan).convert("RGB")),
+    "rgba": lambda scan: saved(Image.fromarray(scan).convert("RGBA")),
+    "grey with alpha": lambda scan: saved(Image.fromarray(scan).convert("LA")),
+    "cmyk": lambda scan: saved(Image.fromarray(scan).convert("CMYK"), "TIFF"),
+    "palette": with_reversed_palette,
+    "16 bits": lambda scan: saved(scan.astype(np.uint16) * 257),
+    "16 bits, big-endian": lambda scan: saved((scan.astype(np.uint16) << 8).astype(">u2"), "TIFF"),
+    "12 bits in 16": lambda scan: saved(np.rint(scan / 255 * 4095).astype(np.uint16)),
+    "8 bits in 16": lambda scan: saved(scan.astype(np.uint16), "TIFF"),
+    "floats": lambda scan: saved(scan.astype(np.float32) / 255, "TIFF"),
+    "orientation tag in png": lambda scan: lying_on_its_side(scan, "PNG"),
+    "orientation tag in tiff": lambda scan: lying_on_its_side(scan, "TIFF"),
+    "middle of three pages": lambda scan: saved(
+        scan // 2, "TIFF", save_all=True, append_images=[Image.fromarray(scan), Image.fromarray(scan // 3)]
+    ),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_every_container_reads_as_the_same_picture(scan, container, tmp_path):
+    (tmp_path / "scan").write_bytes(data := CONTAINERS[container](scan))
+    for source in (data, tmp_path / "scan"):
+        np.testing.assert_array_equal(read_image(source), scan, strict=True)
+
+
+def test_what_lies_under_transparency_is_black():
+    rgba = np.array([[[200, 200, 200, 0], [200, 200, 200, 255]]], np.uint8)
+    assert read_image(saved(rgba)).tolist() == [[0, 200]]
+
+
+@pytest.mark.parametrize("data", [b"", b"file,label\n", saved(np.eye(99, dtype=np.uint8))[:60]])
+def test_a_damaged_file_is_a_one_line_error_that_can_cross_processes(data):
+    with pytest.raises(BusError, match=r"^Cannot read the image: [^\n]+$") as caught:
+        read_image(data)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+@pytest.mark.parametrize("side", [6_000, 12_000, 60_000])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_an_oversized_image_is_refused_on_its_header(side):
+    small = saved(np.eye(4, dtype=np.uint8))
+    header = b"IHDR" + struct.pack(">II", side, side) + small[24:29]
+    with pytest.raises(BusError, match="over the limit of 25,000,000 pixels"):
+        read_image(small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:])
+
+
+@pytest.mark.parametrize("colour", [(255, 0, 0), (0, 255, 0), (0, 0, 128), (1, 1, 1)])
+def test_a_mask_forgets_its_colour(colour):
+    mask = np.eye(5, dtype=bool)
+    assert (read_mask([saved(mask[..., None] * np.array(colour, np.uint8))]) == mask).all()
+
+
+def test_a_jpeg_mask_loses_its_noise():
+    mask = np.hypot(*np.ogrid[-20:20, -20:20]) < 11
+    assert (read_mask([saved(mask * np.uint8(255), "JPEG")]) == mask).all()
+
+
+def test_masks_are_united_and_must_be_of_one_size():
+    left, right = np.array([[True, False, False]]), np.array([[False, False, True]])
+    assert read_mask([saved(left), saved(right)]).tolist() == [[True, False, True]]
+    with pytest.raises(BusError, match="one size"):
+        read_mask([saved(left), saved(left.T)])
+
+
+def test_find_images_skips_litter_and_knows_dicom_by_its_content(tmp_path, put, dicom, scan):
+    wanted = [put("a/b/x.PNG"), dicom("a/d/1.2.840.7", scan), dicom("a/d/IM0001", scan)]
+    for litter in ("a/._x.png", "a/__MACOSX/x.png", "a/.thumbnails/x.png"):
+        put(litter)
+    dicom("a/DICOMDIR", scan)
+    (tmp_path / "a/notes").write_text("no image")
+    (tmp_path / "a/b/loop").symlink_to(tmp_path / "a")
+    assert find_images(tmp_path / "a") == wanted
+
+
+def test_the_digest_tells_shapes_apart():
+    assert pixel_digest(np.zeros((2, 3), np.uint8)) != pixel_digest(np.zeros((3, 2), np.uint8))
