@@ -1,6 +1,7 @@
 """The bus-graph library: from scans to a report and a model."""
 
 import os
+import warnings
 
 __version__ = "0.1.0"
 
@@ -18,3 +19,9 @@ QUIET_TOOLS = {
 }
 for _name, _value in QUIET_TOOLS.items():
     os.environ.setdefault(_name, _value)
+
+# Huge pages for PyTorch's large tensors, on Linux: a quarter of a CNN's training step is otherwise page faults.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+# Remarks of libraries on each other, which users can do nothing about.
+warnings.filterwarnings("ignore", message=".*(torch.jit.script|Sparse CSR tensor support|Sparse invariant checks)")

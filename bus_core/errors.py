@@ -1,5 +1,35 @@
-"""The one exception that users are meant to see."""
+"""The exceptions that users are meant to see."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class BusError(Exception):
     """A mistake or an obstacle that the user can cure. The message is one line: the cause, then the cure."""
+
+
+class Halt(BusError):
+    """An obstacle that every further job would meet too, such as a full disk or a server that is gone."""
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+@contextmanager
+def halting_on_full_disk() -> Iterator[None]:
+    """Libraries report a full disk in many wrappings; users get one message."""
+    try:
+        yield
+    except Exception as error:
+        for cause in causes(error):
+            no_space = isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT)
+            if no_space or "disk is full" in str(cause) or "No space left" in str(cause):
+                raise Halt(
+                    "The disk is full. Free some space (see `bus cache`) or move the cache with BUS_CACHE_DIR, "
+                    "then repeat the command: finished work is kept."
+                ) from error
+        raise

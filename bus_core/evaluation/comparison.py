@@ -27,6 +27,10 @@ class CohortFacts(BaseModel):
     """Images that were found and not used, counted by reason."""
     duplicate_groups: int
 
+    @property
+    def simulated(self) -> bool:
+        return any(source.simulated for source in self.sources)
+
 
 class Facts(BaseModel):
     """How a comparison was made."""

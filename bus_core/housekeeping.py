@@ -1,0 +1,35 @@
+"""Shows and clears the cache. Runs, artifacts and models are not in it."""
+
+import shutil
+from pathlib import Path
+
+from bus_core.cache import cache_dir
+from bus_core.errors import BusError
+
+SECTIONS = {
+    "trunks": "the frozen trunk's output for each scan",
+    "embeddings": "each fold's embeddings and fine-tuned weights",
+    "views": "prepared scans and measured features",
+    "searches": "Optuna's trials",
+    "weights": "weights received through the bucket",
+}
+
+
+def usage() -> dict[str, int]:
+    """Bytes in each section, and in the rest."""
+    sizes = {section: _size(cache_dir() / section) for section in SECTIONS}
+    return sizes | {"other": _size(cache_dir()) - sum(sizes.values())}
+
+
+def clear(sections: list[str]) -> None:
+    """Only folders that are ours by name: BUS_CACHE_DIR may be a place that holds other things too."""
+    for section in sections:
+        if section not in (*SECTIONS, "all"):
+            raise BusError(f"The cache has no section {section!r}. Choose from: {', '.join(SECTIONS)}, all.")
+    for section in SECTIONS if "all" in sections else sections:
+        if (cache_dir() / section).exists():
+            shutil.rmtree(cache_dir() / section)
+
+
+def _size(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())

@@ -1,0 +1,27 @@
+"""The base of every typed setting."""
+
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from bus_core.errors import BusError
+
+
+class Strict(BaseModel):
+    """Settings that refuse unknown keys, so a typing mistake never passes for a default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, values: Any, where: str) -> Self:
+        """Validate `values`, and put the first fault into one line that starts with `where`."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            # A choice of types fails once for each type; the deepest fault is the one that was meant.
+            fault = max(error.errors(), key=lambda fault: len(fault["loc"]))
+            key = ".".join(str(step) for step in fault["loc"] if "[" not in str(step))
+            if fault["type"] == "extra_forbidden":
+                raise BusError(f"{where}: `{key}` is not a setting. Check its spelling.") from None
+            received = "" if fault["type"] == "missing" else f" (got {fault['input']!r})"
+            raise BusError(f"{where}: {f'`{key}`: ' if key else ''}{fault['msg']}{received}.") from None
