@@ -1,0 +1,128 @@
+"""Vision transformers: every block but the last is the trunk."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import torch
+from timm.layers import Attention
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, linear
+
+from bus_core.encoders.base import Body, Encoder, Features, halved
+from bus_core.encoders.catalogue import Backbone
+from bus_core.encoders.checkpoints import load_model
+
+
+class VitEncoder(Encoder):
+    """Its vector joins the last block's output to the mean patch token at a quarter, half and three quarters
+    of the depth."""
+
+    def __init__(self, backbone: Backbone, weights: Path) -> None:
+        super().__init__(backbone, weights)
+        self.model = load_model(backbone.architecture, weights)
+        depth = len(self.model.blocks)
+        self.tapped = {max(depth * quarter // 4, 1) for quarter in (1, 2, 3)}
+        self.width = self.model.embed_dim * (len(self.tapped) + 1)
+
+    def trunk(self, views: Tensor) -> Features:
+        model = self.model
+        x = model.norm_pre(model._pos_embed(model.patch_embed(self.normalise(views))))
+        taps = []
+        for layer, block in enumerate(model.blocks[:-1], start=1):
+            x = block(x)
+            if layer in self.tapped:
+                taps.append(layer_norm(x[:, model.num_prefix_tokens :].float(), x.shape[-1:]).mean(1))
+        # Tokens are kept as the last block's LayerNorm sees them, which also keeps them in half precision's range.
+        variance, mean = torch.var_mean(x.float(), dim=-1, correction=0, keepdim=True)
+        scale = (variance + model.blocks[-1].norm1.eps).sqrt()
+        return {
+            "tokens": halved((x - mean) / scale),
+            "mean": mean,
+            "scale": scale,
+            "taps": torch.cat(taps, 1),
+        }
+
+    def new_body(self) -> Body:
+        return (ClassTokenBlock if _has_plain_class_token(self.model) else LastBlock)(self.model)
+
+
+class LastBlock(Body):
+    """The last block as timm runs it, on every token."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.block = copy.deepcopy(model.blocks[-1])
+        self.norm = copy.deepcopy(nn.Sequential(model.norm, model.fc_norm))
+        self.prefix, self.grid = model.num_prefix_tokens, model.patch_embed.grid_size
+        self.takes_class_token = model.global_pool == "token"
+
+    def forward(self, features: Features) -> Tensor:
+        return torch.cat([features["taps"], self.pooled(features)], 1)
+
+    def pooled(self, features: Features) -> Tensor:
+        tokens = self._tokens(features)
+        return tokens[:, 0] if self.takes_class_token else tokens[:, self.prefix :].mean(1)
+
+    def focus(self, features: Features) -> Tensor:
+        """How much each patch agrees with the pooled vector."""
+        patches = self._tokens(features)[:, self.prefix :]
+        return torch.cosine_similarity(patches, self.pooled(features)[:, None], dim=-1).unflatten(1, self.grid)
+
+    def _tokens(self, features: Features) -> Tensor:
+        return self.norm(self.block(features["tokens"] * features["scale"] + features["mean"]))
+
+
+class ClassTokenBlock(LastBlock):
+    """The last block computed for the class token alone: exact in values and gradients, at a fraction of the cost.
+
+    LayerNorm turns a cached token t into x = g * t + b. With the one query q of a head, token i has the logit
+
+        q . (Wk x_i + bk) = (g * Wk^T q) . t_i + const
+
+    and the softmax drops the constant. The weights a_i sum to one, so the head's output is
+
+        sum a_i (Wv x_i + bv) = Wv (g * sum a_i t_i + b) + bv
+
+    No patch needs its own key, value or MLP.
+    """
+
+    def pooled(self, features: Features) -> Tensor:
+        block = self.block
+        x = features["tokens"][:, 0] * features["scale"][:, 0] + features["mean"][:, 0]
+        x = x + block.ls1(block.attn.proj(self._attend(features["tokens"])[0]))
+        return self.norm(x + block.ls2(block.mlp(block.norm2(x))))
+
+    def focus(self, features: Features) -> Tensor:
+        """The class token's attention, averaged over heads."""
+        attention = self._attend(features["tokens"])[1]
+        return attention.mean(1)[:, self.prefix :].unflatten(1, self.grid)
+
+    def _attend(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        attn, gain, shift = self.block.attn, self.block.norm1.weight, self.block.norm1.bias
+        heads = (attn.num_heads, attn.head_dim)
+        w_query, w_key, w_value = attn.qkv.weight.chunk(3)
+        b_query, _, b_value = attn.qkv.bias.chunk(3)
+
+        query = linear(tokens[:, 0] * gain + shift, w_query, b_query).unflatten(1, heads)
+        probe = torch.einsum("bhd,hdc->bhc", query * attn.scale, w_key.unflatten(0, heads)) * gain
+        attention = (probe @ tokens.mT).softmax(-1)
+        mixed = (attention @ tokens) * gain + shift
+        return torch.einsum("bhc,hdc->bhd", mixed, w_value.unflatten(0, heads)).flatten(1) + b_value, attention
+
+
+def _has_plain_class_token(model: Any) -> bool:
+    block = model.blocks[-1]
+    return (
+        model.global_pool == "token"
+        and type(block) is Block
+        and type(block.attn) is Attention
+        and isinstance(block.norm1, nn.LayerNorm)
+        and all(bias is not None for bias in (block.norm1.bias, block.attn.qkv.bias))
+        and all(isinstance(norm, nn.Identity) for norm in (block.attn.q_norm, block.attn.norm))
+        and getattr(block.attn, "gate", None) is None
+    )
+
+
+ENCODER = VitEncoder

@@ -1,0 +1,56 @@
+"""Finds an encoder's file of weights: on this machine, on the Hugging Face hub, or in the shared bucket."""
+
+from pathlib import Path
+
+from bus_core.bucket import Bucket
+from bus_core.cache import cache_dir
+from bus_core.encoders.catalogue import Backbone
+from bus_core.errors import BusError, halting_on_full_disk
+from bus_core.provenance import file_digest
+
+HUB_FILE = "model.safetensors"
+
+
+def locate(backbone: Backbone, name: str) -> Path:
+    if backbone.file:
+        if not Path(backbone.file).is_file():
+            raise BusError(f"There is no checkpoint at {backbone.file}. Check the path.")
+        return Path(backbone.file)
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    if isinstance(cached := try_to_load_from_cache(backbone.hub, HUB_FILE), str):
+        return Path(cached)
+    with halting_on_full_disk():
+        try:
+            return Path(hf_hub_download(backbone.hub, HUB_FILE))
+        except Exception as error:
+            raise BusError(
+                f"The weights of {name} could not be downloaded ({type(error).__name__}). Get {HUB_FILE} from "
+                f"https://huggingface.co/{backbone.hub} and pass the encoder as `{name}=FILE`."
+            ) from error
+
+
+def exact_weights(backbone: Backbone, sha256: str, bucket: Bucket | None = None) -> Path | None:
+    """The very file that a study recorded, or None for an encoder that has no pretrained weights."""
+    if not backbone.is_pretrained:
+        return None
+    if bucket:
+        file = _place(backbone, sha256)
+        if not file.exists() or file_digest(file) != sha256:
+            bucket.download(file)
+    else:
+        file = locate(backbone, f"timm:{backbone.architecture}")
+    if file_digest(file) != sha256:
+        raise BusError(f"{file} has changed since the study began. Restore it, or run the study again.")
+    return file
+
+
+def share_weights(backbone: Backbone, sha256: str, bucket: Bucket) -> None:
+    place = _place(backbone, sha256)
+    if (file := exact_weights(backbone, sha256)) and place.name not in bucket.names_in(place.parent):
+        bucket.upload(file, place)
+
+
+def _place(backbone: Backbone, sha256: str) -> Path:
+    return cache_dir() / "weights" / f"{sha256}{Path(backbone.file or HUB_FILE).suffix}"
