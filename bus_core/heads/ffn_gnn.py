@@ -1,0 +1,94 @@
+"""The GNN of Chowa et al. (2023)."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+from torch_geometric.utils import degree
+
+from bus_core.graphs.graph import Graph, adjacency
+from bus_core.heads.base import Dropout, Network, Scene
+from bus_core.heads.catalogue import Settings
+
+ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
+DENSE_FROM = 0.03
+"""The share of all pairs from which a dense product beats a sparse one."""
+
+
+class FfnGnn(Network):
+    """With three graph layers it has the paper's nine FFN blocks: one before them, two in each, two after."""
+
+    def __init__(self, settings: Settings, widths: list[int], train_count: int) -> None:
+        super().__init__(settings, widths, train_count)
+        self.input = ffn_block(sum(widths), settings)
+        self.layers = nn.ModuleList(GraphLayer(settings) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(ffn_block(settings.width, settings) for _ in range(2))
+        self.output = nn.Linear(settings.width, 2)
+
+    def forward(self, scene: Scene) -> Tensor:
+        neighbour_mean = mean_adjacency(scene.graph)
+        x = self.input(scene.x)
+        for layer in self.layers:
+            x = x + layer(x, neighbour_mean)
+        for block in self.blocks:
+            x = x + block(x)
+        return self.output(x[scene.rows])
+
+
+def ffn_block(inputs: int, settings: Settings) -> nn.Sequential:
+    """Batch normalisation, dropout and a dense layer."""
+    return nn.Sequential(
+        nn.BatchNorm1d(inputs),
+        Dropout(settings.dropout),
+        nn.Linear(inputs, settings.width),
+        ACTIVATIONS[settings.activation](),
+    )
+
+
+class GraphLayer(nn.Module):
+    """Prepare messages, average them over neighbours, combine them with the node, update and normalise."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.prepare = ffn_block(settings.width, settings)
+        self.lstm = ConvLstm() if settings.combination == "convlstm" else None
+        self.update = ffn_block(settings.width * (1 if self.lstm else 2), settings)
+
+    def forward(self, x: Tensor, neighbour_mean: Tensor) -> Tensor:
+        steps = [neighbour_mean @ self.prepare(x), x]
+        return normalize(self.update(self.lstm(steps) if self.lstm else torch.cat(steps, 1)), dim=1)
+
+
+class ConvLstm(nn.Module):
+    """An LSTM over a sequence of vectors whose four gates are convolutions of width 3 along each vector."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gates = nn.Conv1d(2, 4, kernel_size=3, padding=1)
+
+    def forward(self, steps: list[Tensor]) -> Tensor:
+        width = steps[0].shape[1]
+        # The convolution as a banded matrix: on a CPU, that is far quicker than convolving two channels.
+        shifts = torch.stack([torch.ones(width - abs(shift)).diag(shift) for shift in (1, 0, -1)])
+        from_input, from_state = torch.einsum("gck,kij->cgij", self.gates.weight, shifts)
+        state = cell = None
+        for step in steps:
+            gates = step @ from_input + self.gates.bias[:, None, None]  # type: ignore[index]
+            entry, forget, exit_, candidate = gates if state is None else gates + state @ from_state
+            written = entry.sigmoid() * candidate.tanh()
+            cell = written if cell is None else written + forget.sigmoid() * cell
+            state = exit_.sigmoid() * cell.tanh()
+        assert state is not None
+        return state
+
+
+@lru_cache(maxsize=2)
+def mean_adjacency(graph: Graph) -> Tensor:
+    """The matrix that averages each node's neighbours; an isolated node gets zeros."""
+    messages = graph.messages()
+    matrix = adjacency(messages, 1 / degree(messages[1], graph.size)[messages[1]], graph.size)
+    return matrix.to_dense() if messages.shape[1] > DENSE_FROM * graph.size**2 else matrix
+
+
+NETWORK = FfnGnn
