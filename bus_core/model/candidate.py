@@ -1,0 +1,42 @@
+"""Chooses what to promote, on validation scans."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bus_core.errors import BusError
+from bus_core.evaluation.comparison import Comparison
+from bus_core.evaluation.metrics import auc
+
+
+@dataclass(frozen=True)
+class Candidate:
+    encoder: str
+    head: str
+    validation_auc: float
+    validation: pd.DataFrame
+    """`fold, scan, probability, label`."""
+
+
+def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candidate:
+    """The highest mean validation AUC in the single context, among the entries that match what is named."""
+    heads = comparison.heads
+    for column, name in (("encoder", encoder), ("head", head)):
+        if name and name not in set(heads[column]):
+            raise BusError(f"The study has no {column} {name!r}. It has: {', '.join(heads[column].unique())}.")
+        heads = heads[heads[column] == name] if name else heads
+    if heads["leaks"].all():
+        raise BusError(f"The head {head} has read test labels, and cannot be promoted. Choose another.")
+    heads = heads[~heads["leaks"] & ((heads["experiment"] == "") | bool(head))]
+
+    rows = comparison.predictions.query("split == 'validation' and context == 'single'")
+    rows = rows.merge(heads[["encoder", "head"]]).merge(comparison.scans[["scan", "label"]])
+    candidates = []
+    for (its_encoder, its_head), table in rows.groupby(["encoder", "head"]):
+        by_fold = [auc(fold["label"], fold["probability"]) for _, fold in table.groupby("fold")]
+        if len(by_fold) == len(comparison.facts.fold_names):
+            candidates.append(Candidate(its_encoder, its_head, float(np.mean(by_fold)), table))
+    if not candidates:
+        raise BusError("No such head has finished every fold in the context `single`. Run or complete its study first.")
+    return max(candidates, key=lambda candidate: candidate.validation_auc)

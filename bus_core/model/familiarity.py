@@ -1,0 +1,26 @@
+"""Tells whether a picture is like the scans that a model was trained on."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bus_core.heads.classifier import Classifier
+
+FAMILIAR_SHARE = 0.99
+BLANK_SHARE = 0.98
+
+
+def distances(classifier: Classifier, embeddings: Tensor) -> Tensor:
+    """The root mean square difference from each training scan, in z-scores."""
+    own, known = classifier.standardise(embeddings), classifier.standardise(classifier.reference)
+    return torch.cdist(own, known) / own.shape[1] ** 0.5
+
+
+def familiar_distance(nearest: np.ndarray) -> float:
+    """The limit, from the validation scans' distances to their nearest training scans."""
+    return float(np.quantile(nearest, FAMILIAR_SHARE))
+
+
+def is_blank(pixels: np.ndarray) -> bool:
+    """Nearly all of the frame is one grey. Scans have black margins, so no distance can be trusted to see this."""
+    return bool(np.bincount(pixels.ravel()).max() > BLANK_SHARE * pixels.size or pixels.std() < 2)

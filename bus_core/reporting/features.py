@@ -1,0 +1,88 @@
+"""The page of `bus features`: how each clinical feature differs between the classes."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import stats
+
+from bus_core.data.cohort import Cohort
+from bus_core.data.entry import CLASSES
+from bus_core.evaluation.metrics import auc
+from bus_core.evaluation.paired import holm
+from bus_core.reporting import wording
+from bus_core.reporting.charts import COLOURS, DASHES, house_style, key, panels
+from bus_core.reporting.pages import data_uri, render
+from bus_core.reporting.sheets import write_csv
+
+
+def compare_classes(values: pd.DataFrame, labels: np.ndarray, groups: np.ndarray) -> pd.DataFrame:
+    """Welch's t-test with Holm's correction, and Hedges' g, for malignant minus benign.
+
+    Scans of one group and class are not independent, so they count as one, by their mean.
+    """
+    means = values.astype(float).groupby([labels, groups]).mean()
+    benign, malignant = (means[means.index.get_level_values(0) == label] for label in (0, 1))
+    freedom = len(benign) + len(malignant) - 2
+    pooled = np.sqrt(((len(benign) - 1) * benign.var() + (len(malignant) - 1) * malignant.var()) / freedom)
+    test = stats.ttest_ind(malignant, benign, equal_var=False)
+    table = {
+        "benign_mean": benign.mean(),
+        "benign_sd": benign.std(),
+        "malignant_mean": malignant.mean(),
+        "malignant_sd": malignant.std(),
+        "hedges_g": (malignant.mean() - benign.mean()) / pooled * (1 - 3 / (4 * freedom - 1)),
+        "auc": values.apply(lambda column: auc(labels, column)),
+        "t": test.statistic,
+        "p": test.pvalue,
+        "p_holm": holm(test.pvalue),
+    }
+    return pd.DataFrame(table).rename_axis("feature").reset_index()
+
+
+def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
+    """Write the table, its statistics and their page, and return a summary."""
+    labels, groups = (cohort.table()[column].to_numpy() for column in ("label", "group"))
+    simulated = cohort.facts.simulated
+    mark = {"simulated": True} if simulated else {}
+    names = pd.DataFrame({"file": [str(scan.file) for scan in cohort.scans], "label": np.array(CLASSES)[labels]})
+    write_csv(names.join(values).assign(**mark).sort_values("file"), out / "features.csv")
+    statistics = compare_classes(values, labels, groups)
+    write_csv(statistics.assign(**mark), out / "statistics.csv")
+    with house_style():
+        densities = data_uri(_densities(values, labels))
+    render(
+        "features.html",
+        out / "index.html",
+        facts=cohort.facts,
+        counts=np.bincount(labels, minlength=2),
+        simulated=simulated,
+        rows=statistics.to_dict("records"),
+        densities=densities,
+        wording=wording,
+    )
+    shown = statistics[["feature", "benign_mean", "malignant_mean", "hedges_g", "auc", "p_holm"]]
+    warning = ["Simulated data: these figures say nothing about real scans."] if simulated else []
+    return "\n".join(
+        [
+            shown.to_string(index=False, float_format="{:.3g}".format),
+            *warning,
+            f"Page: {out.absolute() / 'index.html'}",
+        ]
+    )
+
+
+def _densities(values: pd.DataFrame, labels: np.ndarray) -> Figure:
+    figure, grid = panels(2, 5, height=3.4)
+    looks = {name: {"color": COLOURS[label], "linestyle": DASHES[label]} for label, name in enumerate(CLASSES)}
+    for axes, (name, column) in zip(grid.flat, values.astype(float).items(), strict=True):
+        span = np.linspace(column.min(), column.max(), 200)
+        for label, look in enumerate(looks.values()):
+            if column[labels == label].nunique() > 1:
+                density = stats.gaussian_kde(column[labels == label])(span)
+                axes.plot(span, density, **look)
+                axes.fill_between(span, density, color=look["color"], alpha=0.15, linewidth=0)
+        axes.set(title=str(name).replace("_", " "), yticks=[], ylim=(0, None))
+    key(figure, looks)
+    return figure

@@ -1,0 +1,118 @@
+"""From a config to the list of jobs. Every mistake that can be seen before training is refused here."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from bus_core.cache import digest
+from bus_core.config import FineTuning, StudyConfig
+from bus_core.data.cohort import Cohort, load_cohort
+from bus_core.data.folds import Fold, make_folds
+from bus_core.encoders.prepared import scan_table, view_keys
+from bus_core.encoders.spec import EncoderSpec, Part, resolve_encoder
+from bus_core.errors import BusError
+from bus_core.heads.spec import HeadSpec, resolve_heads
+from bus_core.progress import say
+from bus_core.provenance import code_digest, library_versions
+
+NO_MASK = "no usable mask"
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One encoder on one fold. It may travel to another machine, and holds no file name or patient id."""
+
+    encoder: EncoderSpec
+    heads: list[HeadSpec]
+    fold: Fold
+    scans: pd.DataFrame
+    recipe: FineTuning
+    seed: int
+    embedding_keys: list[str]
+    """One for each part of the encoder."""
+    key: str
+    """Equal keys mean equal results."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.encoder.name} fold {self.fold.number}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: StudyConfig
+    cohort: Cohort
+    folds: list[Fold]
+    jobs: list[Job]
+    comparison: str
+    """Studies share this key if they share their scans, labels and folds."""
+    notes: list[str]
+
+
+def make_plan(config: StudyConfig) -> Plan:
+    heads = {text: resolve_heads(config, text) for text in config.encoders}
+    encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
+    cohort = load_cohort(config.data, config.columns, config.labels)
+    if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
+        cohort = with_masks(cohort, needy[0])
+    if config.shuffle_labels:
+        cohort = _shuffled(cohort, config.seed)
+    folds = make_folds(cohort, config.protocol, config.folds, config.seed)
+    for encoder in encoders:
+        _check_supervision(encoder, cohort, folds)
+
+    scans = scan_table(cohort)
+    comparison = digest(cohort.facts.fingerprint, config.protocol, config.seed, [_rows(fold) for fold in folds])
+    code = code_digest("training.py", "graphs/*.py", "heads/*.py", "study/job.py", "study/tuning.py")
+    jobs = []
+    for encoder, its_heads in encoders.items():
+        for fold in folds:
+            keys = [_embedding_key(part, scans, fold, config) for part in encoder.parts]
+            asked = [head.model_dump(mode="json") for head in its_heads]
+            key = digest(comparison, encoder.name, fold.number, keys, asked, code, library_versions())
+            jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
+    notes = ["The labels were shuffled as a control: every AUC should be near 0.5."] if config.shuffle_labels else []
+    return Plan(config, cohort, folds, jobs, comparison, notes)
+
+
+def with_masks(cohort: Cohort, purpose: str) -> Cohort:
+    """The scans that have a usable mask. The others are named here, and leave the study for every encoder alike."""
+    bare = [scan for scan in cohort.scans if not scan.masks]
+    if len(bare) == len(cohort.scans):
+        raise BusError(f"No scan has a usable mask, and {purpose} needs them. Add a `mask` column to the sheet.")
+    if not bare:
+        return cohort
+    say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:")
+    say("\n".join(f"  {scan.file}" for scan in bare))
+    return cohort.without([scan.id for scan in bare], NO_MASK)
+
+
+def _check_supervision(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
+    if any(part.mode == "lesion" for part in encoder.parts):
+        for fold in folds:
+            if not any(cohort.scans[row].masks for row in fold.train):
+                raise BusError(
+                    f"{encoder.name} learns from masks, and no training scan of {fold.name} has one. "
+                    "Add data with masks, or choose an encoder without `@lesion`."
+                )
+
+
+def _shuffled(cohort: Cohort, seed: int) -> Cohort:
+    labels = np.random.default_rng(seed).permutation([scan.label for scan in cohort.scans]).tolist()
+    scans = [replace(scan, label=label) for scan, label in zip(cohort.scans, labels, strict=True)]
+    return Cohort(scans, cohort.facts.model_copy(update={"fingerprint": digest(cohort.facts.fingerprint, labels)}))
+
+
+def _rows(fold: Fold) -> list[list[int]]:
+    return [rows.tolist() for rows in (fold.train, fold.validation, fold.test)]
+
+
+def _embedding_key(part: Part, scans: pd.DataFrame, fold: Fold, config: StudyConfig) -> str:
+    inputs = [part.trunk_key, part.mode, [view_keys(view, scans) for view in part.training_views]]
+    code = code_digest("encoders/tops.py", "encoders/embedding.py", "training.py")
+    if part.mode == "frozen":
+        return digest(inputs, code)
+    labels = [scans["label"].to_numpy()[rows].tolist() for rows in (fold.train, fold.validation)]
+    recipe = config.fine_tuning.model_dump() if part.mode == "tuned" else code_digest("encoders/lesion.py")
+    return digest(inputs, code, _rows(fold), labels, recipe, config.seed, library_versions()["torch"])

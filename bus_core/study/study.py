@@ -1,0 +1,98 @@
+"""A study from start to end, as steps that a flow or a script takes in order."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bus_core.bucket import Bucket
+from bus_core.config import StudyConfig
+from bus_core.encoders.prepared import prepare_views
+from bus_core.encoders.spec import Part
+from bus_core.encoders.weights import share_weights
+from bus_core.errors import BusError
+from bus_core.progress import say
+from bus_core.study.plan import Job, Plan, make_plan
+from bus_core.study.report import Report, build_report
+from bus_core.tracking import records
+from bus_core.tracking.lifecycle import close_abandoned, close_children, open_run
+from bus_core.tracking.tracker import Tracker, connect
+
+if TYPE_CHECKING:
+    from bus_core.study.worker import Worker
+
+
+class JobsFailed(BusError):
+    def __init__(self, failed: list[Job], report: Report) -> None:
+        super().__init__(
+            f"{len(failed)} of the jobs failed ({', '.join(job.name for job in failed[:5])}). "
+            "The report gives the reasons; the same command repeats only those jobs."
+        )
+        self.report = report
+
+
+@dataclass(frozen=True)
+class Study:
+    plan: Plan
+    tracker: Tracker
+    run_id: str
+    pending: list[Job]
+    """The jobs that no earlier study has finished."""
+    orphaned_flows: list[str]
+    """Flow runs of studies that were killed."""
+
+    @property
+    def parts(self) -> list[Part]:
+        """One pending part for each distinct trunk."""
+        return list({part.trunk_key: part for job in self.pending for part in job.encoder.parts}.values())
+
+    def prepare(self) -> "Worker":
+        """The last step that reads the user's files."""
+        from bus_core.data.overlap import remember
+        from bus_core.study.space import check_space
+        from bus_core.study.worker import Worker
+
+        plan, tracker = self.plan, self.tracker
+        bucket = Bucket(name) if (name := os.environ.get("BUS_SHARED_BUCKET")) else None
+        check_space(self.pending)
+        views = {view for job in self.pending for part in job.encoder.parts for view in part.training_views}
+        prepare_views(plan.cohort, views, bucket)
+        if bucket:
+            for part in self.parts:
+                share_weights(part.backbone, part.weights, bucket)
+        if not tracker.search(comparison=plan.comparison, memory="true"):
+            records.record_memory(tracker, self.run_id, remember(plan.cohort))
+        return Worker(tracker, self.run_id, plan.comparison, records.data_tags(plan.cohort), bucket)
+
+    def finish(self, out: Path | None) -> Report:
+        """Write the report, and raise JobsFailed if it lacks any job of this study."""
+        close_children(self.tracker, self.run_id)
+        report = build_report(self.tracker, out, self.run_id)
+        records.record_report(self.tracker, self.run_id, report.page)
+        finished = records.finished_jobs(self.tracker, self.plan.comparison) if self.pending else set()
+        if failed := [job for job in self.pending if job.key not in finished]:
+            raise JobsFailed(failed, report)
+        return report
+
+
+@contextmanager
+def open_study(config: StudyConfig, command: str = "", launcher: str = "") -> Iterator[Study]:
+    """Plan a study and open its parent run. `launcher` is the run that `mlflow run` made for it."""
+    plan = make_plan(config)
+    tracker = connect(config.experiment, create=True, beside_run=launcher)
+    with tracker.explaining():
+        if launcher and tracker.client.get_run(launcher).info.experiment_id != tracker.experiment_id:
+            launcher = ""
+        abandoned = close_abandoned(tracker, launcher)
+        finished = records.finished_jobs(tracker, plan.comparison)
+    pending = [job for job in plan.jobs if job.key not in finished]
+    encoders = ", ".join(dict.fromkeys(job.encoder.name for job in plan.jobs))
+    simulated = " simulated" if plan.cohort.facts.simulated else ""
+    say(f"{len(plan.cohort.scans)}{simulated} scans, {len(plan.jobs)} jobs, {len(pending)} of them still to do.")
+
+    with open_run(tracker, f"{config.name}: {encoders}"[:200], {"kind": "study"}, adopt=launcher) as run_id:
+        records.record_study(tracker, run_id, plan, command or "bus run --study study.yaml")
+        flows = [run.data.tags["bus.flow"] for run in abandoned if "bus.flow" in run.data.tags]
+        yield Study(plan, tracker, run_id, pending, flows)

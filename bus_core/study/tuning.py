@@ -1,0 +1,202 @@
+"""Searches a head's settings on one fold's validation scans.
+
+Each fold has a search of its own, because another fold's validation scans are this fold's test scans.
+"""
+
+import itertools
+import math
+import os
+import warnings
+from typing import Any
+
+import numpy as np
+import optuna
+import torch
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy.exc import DatabaseError
+
+from bus_core.cache import cache_dir, digest, lock
+from bus_core.errors import Halt
+from bus_core.evaluation.metrics import score
+from bus_core.graphs.edge_filter import UNKNOWN
+from bus_core.graphs.homophily import edge_homophily
+from bus_core.heads.catalogue import Context, Range
+from bus_core.heads.classifier import Classifier, Embedded
+from bus_core.heads.spec import HeadSpec
+from bus_core.progress import track
+from bus_core.training import Epoch, Watcher
+
+PRUNING_INTERVAL = 20
+STARTUP_TRIALS = 5
+
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+
+def trained(
+    head: HeadSpec, fold: Embedded, context: Context, seed: int, watch: Watcher | None = None
+) -> tuple[Classifier, list[Epoch]]:
+    torch.manual_seed(seed)
+    classifier = Classifier(head.kind, head.settings, fold.widths, fold.embeddings[fold.train])
+    return classifier, classifier.fit(fold, context, watch)
+
+
+class Tuner:
+    """A stopped search goes on from its last finished trial, and ends as if it had never stopped."""
+
+    def __init__(self, head: HeadSpec, fold: Embedded, seed: int, embedding_key: str) -> None:
+        assert head.search
+        self.head, self.search, self.fold, self.seed = head, head.search, fold, seed
+        # Without the number of trials, so that asking for more continues the same search.
+        asked = head.model_dump(mode="json", exclude={"search": {"trials"}})
+        split = [rows.tolist() for rows in (fold.train, fold.validation, fold.labels)]
+        self.name = digest(embedding_key, asked, split, seed)
+        self.trials: list[FrozenTrial] = []
+
+    def run(self) -> HeadSpec:
+        """The head with the settings of the best trial."""
+        with lock(self.name):
+            self.study = self._open()
+            self.stored = self.study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
+            space = self.search.space
+            start = {name: getattr(self.head.settings, name) for name in space}
+            if self.search.sampler == "grid":
+                for values in track(list(itertools.product(*space.values())), "Tuning"):
+                    self._try(dict(zip(space, values, strict=True)))
+            elif self.search.sampler == "stepwise":
+                self._try(start)
+                for factor, choices in track(space.items(), "Tuning"):
+                    best = self._best().user_attrs["params"]
+                    for value in choices:
+                        if value != best[factor]:
+                            self._try(best | {factor: value}, factor)
+            else:
+                self._try(start)
+                for _ in track(range(self.search.trials - 1), "Tuning"):
+                    self._try({})
+        return self.head.varied(self._best().user_attrs["params"])
+
+    def trial_rows(self) -> list[dict[str, Any]]:
+        best = self._best()
+        return [
+            {
+                "sampler": self.search.sampler,
+                "trial": number,
+                "state": trial.state.name.lower(),
+                "chosen": trial is best,
+                "score": trial.value if trial.state == TrialState.COMPLETE else math.nan,
+                **dict.fromkeys(("accuracy", "edges", "homophily"), math.nan),
+                **trial.user_attrs,
+            }
+            for number, trial in enumerate(self.trials)
+        ]
+
+    def importance_rows(self) -> list[dict[str, Any]]:
+        complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
+        if self.search.sampler not in ("tpe", "gp") or len({trial.value for trial in complete}) < STARTUP_TRIALS:
+            return []
+        study = optuna.create_study(direction="maximize")
+        study.add_trials(complete)
+        shares = optuna.importance.get_param_importances(study)
+        return [{"setting": setting, "importance": share} for setting, share in shares.items()]
+
+    def _best(self) -> FrozenTrial:
+        complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
+        return max(complete, key=lambda trial: trial.value or 0)
+
+    def _try(self, fixed: dict[str, Any], factor: str = "") -> None:
+        """Run the next trial, with the sampler's choice for each setting that is not `fixed`."""
+        number = len(self.trials)
+        if number < len(self.stored):
+            self.trials.append(self.stored[number])
+            return
+        distributions = {name: _distribution(values) for name, values in self.search.space.items()}
+        self.study.sampler = self._sampler(number, fixed, distributions)
+        trial = self.study.ask(distributions)
+        params = trial.params | fixed
+        trial.set_user_attr("params", params)
+        trial.set_user_attr("factor", factor)
+        try:
+            value = self._evaluate(trial, self.head.varied(params))
+        except optuna.TrialPruned:
+            self.trials.append(self.study.tell(trial, state=TrialState.PRUNED))
+        else:
+            self.trials.append(self.study.tell(trial, value))
+
+    def _evaluate(self, trial: optuna.Trial, head: HeadSpec) -> float:
+        def watch(epoch: Epoch) -> None:
+            if self.search.sampler == "tpe" and epoch.epoch % PRUNING_INTERVAL == 0:
+                trial.report(epoch.validation_accuracy, epoch.epoch)
+                if trial.should_prune():
+                    raise optuna.TrialPruned
+
+        # A deployed model scores in the single context, which also does not depend on the validation set's size.
+        fitted = head.contexts[0]
+        context = "single" if fitted == "split" and "single" in head.contexts else fitted
+        classifier, _ = trained(head, self.fold, fitted, self.seed, watch)
+        scores = classifier.score(self.fold, self.fold.validation, context)
+        labels = self.fold.labels.numpy()
+        metrics = score(labels[self.fold.validation.numpy()], scores.probabilities)
+        trial.set_user_attr("accuracy", metrics["accuracy"])
+        if head.settings.graph:
+            trial.set_user_attr("edges", classifier.training_edge_count())
+            known = scores.edges[:, np.all(labels[scores.edges] != UNKNOWN, axis=0)]
+            trial.set_user_attr("homophily", edge_homophily(known, labels))
+        return metrics["auc"]
+
+    def _sampler(
+        self, number: int, fixed: dict[str, Any], distributions: dict[str, BaseDistribution]
+    ) -> optuna.samplers.BaseSampler:
+        # A sampler that is seeded once would start over on resuming, and repeat its trials.
+        seed = (self.seed * 10_007 + number) % 2**32
+        if fixed:
+            inside = {name: value for name, value in fixed.items() if _holds(distributions[name], value)}
+            return optuna.samplers.PartialFixedSampler(inside, optuna.samplers.RandomSampler(seed))
+        if self.search.sampler == "gp":
+            return optuna.samplers.GPSampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
+        return optuna.samplers.TPESampler(seed=seed, constant_liar=False)
+
+    def _open(self) -> optuna.Study:
+        study = optuna.create_study(
+            storage=_storage(self.name),
+            study_name=self.name,
+            direction="maximize",
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=STARTUP_TRIALS),
+            load_if_exists=True,
+        )
+        for abandoned in study.get_trials(states=(TrialState.RUNNING,)):
+            study.tell(abandoned.number, state=TrialState.FAIL)
+        return study
+
+
+def _storage(name: str) -> optuna.storages.RDBStorage:
+    if url := os.environ.get("BUS_OPTUNA_URL"):
+        try:
+            return optuna.storages.RDBStorage(url)
+        except (DatabaseError, ImportError) as error:
+            raise Halt(
+                f"Cannot open the database in BUS_OPTUNA_URL ({type(error).__name__}). Check that it is up, "
+                "and that the extra `postgres` is installed."
+            ) from None
+    file = cache_dir() / "searches" / f"{name}.db"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return optuna.storages.RDBStorage(f"sqlite:///{file}")
+    except DatabaseError:
+        file.unlink()
+        return optuna.storages.RDBStorage(f"sqlite:///{file}")
+
+
+def _distribution(values: Range | list[Any]) -> BaseDistribution:
+    if isinstance(values, list):
+        return CategoricalDistribution(values)
+    if isinstance(values.low, int) and isinstance(values.high, int):
+        return IntDistribution(values.low, values.high, log=values.log)
+    return FloatDistribution(values.low, values.high, log=values.log)
+
+
+def _holds(distribution: Any, value: Any) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    return value is not None and distribution.low <= value <= distribution.high

@@ -1,0 +1,222 @@
+"""The connection to MLflow. Runs are always named by id: MLflow's "active run" does not follow tasks."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+# MLflow would retry for four minutes. These bridge an outage of about ten seconds.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0.7")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_JITTER", "0")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+
+import mlflow
+import requests
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from bus_core.cache import atomic_write
+from bus_core.errors import BusError, Halt, causes, halting_on_full_disk
+
+FORMAT = 1
+"""The version of everything stored in runs and models."""
+
+PATIENCE_SECONDS = 8
+_SQLITE = "sqlite:///"
+
+
+class Unreachable(Halt):
+    pass
+
+
+@dataclass(frozen=True)
+class Tracker:
+    uri: str
+    experiment_id: str = ""
+    experiment: str = ""
+
+    @property
+    def client(self) -> MlflowClient:
+        return _client(self.uri)
+
+    @property
+    def is_remote(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    def link(self, run_id: str) -> str:
+        address = os.environ.get("BUS_MLFLOW_UI") or (self.uri if self.is_remote else "http://127.0.0.1:5000")
+        return f"{_without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs/{run_id}"
+
+    def search(self, **tags: str) -> list[Run]:
+        """Every run that has these `bus.*` tags, newest first. The values are ours, never a user's text."""
+        return self.select(" and ".join(f"tags.`bus.{name}` = '{value}'" for name, value in tags.items()))
+
+    def select(self, condition: str) -> list[Run]:
+        runs: list[Run] = []
+        token = None
+        while True:
+            page = self.client.search_runs(
+                [self.experiment_id], condition, order_by=["start_time DESC"], page_token=token
+            )
+            runs += page
+            if not (token := page.token):
+                return runs
+
+    def log(
+        self,
+        run_id: str,
+        params: Mapping[str, object] = {},
+        metrics: Mapping[str, float | Mapping[int, float]] = {},
+        tags: Mapping[str, str] = {},
+    ) -> None:
+        """A metric is a value, or values by step."""
+        now = int(time.time() * 1000)
+        points = [
+            Metric(name, value, now, step)
+            for name, series in metrics.items()
+            for step, value in (series.items() if isinstance(series, Mapping) else [(0, series)])
+        ]
+        self.client.log_batch(
+            run_id,
+            points,
+            [Param(name, str(value)) for name, value in params.items()],
+            [RunTag(name, value) for name, value in tags.items()],
+        )
+
+    @contextmanager
+    def uploading(self, run_id: str) -> Iterator[Path]:
+        """Yield a folder whose files become the run's artifacts."""
+        with tempfile.TemporaryDirectory(prefix="bus-") as folder:
+            yield Path(folder)
+            self.client.log_artifacts(run_id, folder)
+
+    def download(self, run: Run, name: str) -> bytes:
+        with tempfile.TemporaryDirectory(prefix="bus-") as folder:
+            try:
+                repository = get_artifact_repository(run.info.artifact_uri, tracking_uri=self.uri)
+                return Path(repository.download_artifacts(name, folder)).read_bytes()
+            except (MlflowException, FileNotFoundError) as error:
+                raise BusError(
+                    f"The artifact {name} of run {run.info.run_id} cannot be read. Check the artifact store; "
+                    "if the artifact is lost, delete that run and repeat its study."
+                ) from error
+
+    def document(self, run: Run, name: str) -> dict[str, Any]:
+        return checked_format(json.loads(self.download(run, name)), f"Run {run.info.run_id}")
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turn a lost server or a full disk into one clear message."""
+        with halting_on_full_disk():
+            try:
+                yield
+            except Halt:
+                raise
+            except (MlflowException, requests.RequestException, BusError) as error:
+                lost = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError)
+                if self.is_remote and any(isinstance(cause, lost) for cause in causes(error)):
+                    raise _unreachable(self.uri) from None
+                if isinstance(error, MlflowException):
+                    raise BusError(f"MLflow refused: {' '.join(error.message.split())[:400]}") from error
+                raise
+
+
+def write_document(path: Path, content: Mapping[str, Any]) -> None:
+    path.write_text(json.dumps({"format": FORMAT, **content}), encoding="utf-8")
+
+
+def checked_format(document: dict[str, Any], what: str) -> dict[str, Any]:
+    if document["format"] > FORMAT:
+        raise BusError(f"{what} is stored in format {document['format']}, which needs a newer bus-graph. Upgrade.")
+    return document
+
+
+def connect_server() -> Tracker:
+    """The store that MLflow's own variables name, ready for use."""
+    uri = mlflow.get_tracking_uri()
+    if uri.startswith(_SQLITE):
+        uri = _SQLITE + str(_ready_database(Path(uri.removeprefix(_SQLITE)).absolute()))
+    tracker = Tracker(uri)
+    if tracker.is_remote:
+        _await_server(uri)
+    return tracker
+
+
+def connect(experiment: str = "", create: bool = False, beside_run: str = "") -> Tracker:
+    """The experiment of that name, or of `beside_run`, or else MLflow's default."""
+    tracker = connect_server()
+    name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    found: Experiment | None
+    with tracker.explaining():
+        client = tracker.client
+        if beside_run and not experiment:
+            found = client.get_experiment(client.get_run(beside_run).info.experiment_id)
+        elif not name:
+            found = client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID", "0"))
+        else:
+            if create and not client.get_experiment_by_name(name):
+                try:
+                    client.create_experiment(name)
+                except MlflowException as error:
+                    if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another study may have been quicker.
+                        raise
+            found = client.get_experiment_by_name(name)
+    if not found:
+        raise BusError(f"There is no experiment {name!r} at {_without_password(tracker.uri)}. Check the name.")
+    if found.lifecycle_stage != "active":
+        raise BusError(f"The experiment {found.name!r} was deleted. Restore it in MLflow, or choose another name.")
+    return Tracker(tracker.uri, found.experiment_id, found.name)
+
+
+@cache
+def _client(uri: str) -> MlflowClient:
+    return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+
+
+def _ready_database(file: Path) -> Path:
+    """MLflow's migrations survive neither a second process nor a kill, so a new database is made aside."""
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with halting_on_full_disk(), FileLock(f"{file}.lock"):
+            if not file.exists():
+                with atomic_write(file) as scratch:
+                    MlflowClient(f"{_SQLITE}{scratch}").get_experiment("0")
+    return file
+
+
+def _await_server(uri: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    verify = os.environ.get("MLFLOW_TRACKING_SERVER_CERT_PATH") or True
+    while time.monotonic() < deadline:
+        try:
+            if requests.get(f"{uri.rstrip('/')}/health", timeout=3, verify=verify).status_code < 500:
+                return
+        except requests.exceptions.SSLError:
+            return  # It answers. MLflow's own settings decide whether to trust it.
+        except requests.RequestException:
+            pass
+        time.sleep(0.5)
+    raise _unreachable(uri)
+
+
+def _unreachable(uri: str) -> Unreachable:
+    return Unreachable(
+        f"The MLflow server at {_without_password(uri)} does not answer. Start it or correct MLFLOW_TRACKING_URI, "
+        "then repeat the command: finished work is kept."
+    )
+
+
+def _without_password(uri: str) -> str:
+    credentials, at, _ = urlsplit(uri).netloc.rpartition("@")
+    return uri.replace(credentials + at, "", 1)

@@ -1,0 +1,3 @@
+from ml_project.cli import main
+
+main()

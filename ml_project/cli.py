@@ -1,0 +1,60 @@
+"""The `bus` command."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from bus_core import __version__
+from bus_core.errors import BusError, halting_on_full_disk
+from ml_project.commands import data, models, studies, workspace
+
+app = App(
+    name="bus",
+    help="Compare image encoders and graph classifiers on breast ultrasound. For research; not a medical device.",
+    version=__version__,
+    default_parameter=Parameter(negative=(), show_default=False, consume_multiple=False),
+    result_action="return_value",
+)
+COMMANDS: list[Callable[..., None]] = [
+    *(studies.run, studies.tune, studies.report),
+    *(data.inspect, data.fetch, data.features),
+    *(models.promote, models.rollback, models.predict, models.evaluate),
+    *(workspace.ui, workspace.serve, workspace.cache),
+]
+for _place, _command in enumerate(COMMANDS):
+    app.command(_command, sort_key=_place)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with halting_on_full_disk():
+            app(_as_flags(sys.argv[1:]), exit_on_error=False, print_error=False)
+    except (BusError, CycloptsError) as error:
+        _leave(f"Error: {error}", 2)
+    except BrokenPipeError:
+        os._exit(0)
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        _leave(f"Error: {error.filename}: {error.strerror}. Choose another path.", 2)
+    except KeyboardInterrupt:
+        _leave("Stopped. Finished work is kept; the same command goes on from there.", 130)
+
+
+def _as_flags(words: list[str]) -> list[str]:
+    """`mlflow run -P shuffle_labels=true` arrives as `--shuffle_labels true`; a flag wants `--shuffle-labels=true`."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in ("--frozen", "--shuffle-labels") and word.lower() in ("true", "false"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append("--shuffle-labels" if word == "--shuffle_labels" else word)
+    return joined
+
+
+def _leave(message: str, code: int) -> NoReturn:
+    print(" ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(code)

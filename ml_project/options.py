@@ -1,0 +1,108 @@
+"""The options that describe a study, and how they become its config."""
+
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from bus_core.errors import BusError
+
+if TYPE_CHECKING:
+    from bus_core.config import StudyConfig
+
+PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "studies").glob("*.yaml"))}
+
+
+def listed(values: list[str]) -> list[str]:
+    """Commas separate values, except in the name of something that exists."""
+    pieces = [piece for value in values for piece in ([value] if _exists(value) else value.split(","))]
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def _exists(value: str) -> bool:
+    return len(value) < 256 and Path(value.split("=", 1)[-1]).expanduser().exists()
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class SheetOptions:
+    column: list[str] = field(default_factory=list)
+    """OURS=YOURS: the header of one of your sheet's columns, such as label=Befund."""
+    label: list[str] = field(default_factory=list)
+    """YOURS=OURS: what one of your labels means, such as 2=malignant."""
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return _pairs("--column", self.column)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return _pairs("--label", self.label)
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class StudyOptions:
+    data: list[str] = field(default_factory=list)
+    """demo (the default), a dataset's name, a folder or a label sheet. Repeat it, or use commas."""
+    encoder: list[str] = field(default_factory=list)
+    """mae (the default), dinov2, dino, ijepa, resnet18, cnn, clinical, hog, timm:NAME or a checkpoint."""
+    head: list[str] = field(default_factory=list)
+    """gcn, linear, mlp, knn (the default four), ffn-gnn or gated-gnn."""
+    protocol: Literal["cv", "holdout", "leave-source-out"] | None = None
+    """How scans are split; cv by default."""
+    folds: int | None = None
+    """The number of folds; 3 by default."""
+    k: Annotated[int | None, Parameter(name="--k")] = None
+    """Neighbours of each scan; 7 by default."""
+    seed: int | None = None
+    """Decides the folds and all training; 0 by default."""
+    frozen: bool | None = None
+    """Use the encoders as pretrained, without fine-tuning."""
+    shuffle_labels: bool | None = None
+    """A control: with labels dealt at random, every AUC should be near 0.5."""
+    study: str = ""
+    """A YAML file, or encoder-homophily, clinical-features, best or best-with-masks. Other options override it."""
+    experiment: str | None = None
+    """The MLflow experiment."""
+    out: Path | None = None
+    """The report's folder; reports/EXPERIMENT by default."""
+
+    def config(self, sheet: SheetOptions) -> "StudyConfig":
+        from bus_core.config import StudyConfig, read_study
+
+        base = read_study(self._study_file()) if self.study else StudyConfig()
+        given: dict[str, Any] = {
+            name: value
+            for name in ("protocol", "folds", "k", "seed", "frozen", "shuffle_labels", "experiment")
+            if (value := getattr(self, name)) is not None
+        }
+        lists = {"data": self.data, "encoders": self.encoder, "heads": self.head}
+        given |= {name: listed(values) for name, values in lists.items() if values}
+        given |= {"columns": base.columns | sheet.columns, "labels": base.labels | sheet.labels}
+        return StudyConfig.checked(base.model_dump() | given, "The options")
+
+    def _study_file(self) -> Path:
+        file = PRESETS.get(self.study, Path(self.study).expanduser())
+        if not file.is_file():
+            raise BusError(f"There is no study {self.study!r}. Give a YAML file, or one of: {', '.join(PRESETS)}.")
+        return file
+
+
+def command_line(words: list[str]) -> str:
+    """The command without the report's folder, which has no bearing on the results."""
+    kept = [
+        word
+        for word, before in zip(words, ["", *words], strict=False)
+        if word.split("=")[0] != "--out" and before != "--out"
+    ]
+    return shlex.join(["bus", *kept])
+
+
+def _pairs(option: str, values: list[str]) -> dict[str, str]:
+    for value in values:
+        if "=" not in value:
+            raise BusError(f"{option} takes two names with = between them, not {value!r}.")
+    return {left.strip(): right.strip() for left, _, right in (value.partition("=") for value in values)}

@@ -1,0 +1,49 @@
+# Chowa et al. (2023): ten clinical features, a Spearman graph, and their GNN. Needs masks.
+encoders: [clinical, hog]
+folds: 5
+heads:
+  - ffn-gnn
+  - linear
+  - {kind: ffn-gnn, name: ffn-gnn-z-scored, encoders: [clinical], settings: {scaled: true}}
+
+  - &experiment
+    kind: ffn-gnn
+    encoders: [clinical]
+    contexts: [joint]
+    name: ffn-gnn-threshold
+    experiment: threshold sweep
+    search:
+      sampler: grid
+      space:
+        threshold: [null, 0.7, 0.8, 0.9, 0.95, 0.98]
+
+  # One factor after another, each keeping the best value so far.
+  - <<: *experiment
+    name: ffn-gnn-ablation
+    experiment: ablation
+    search:
+      sampler: stepwise
+      space:
+        width: [32, 64]
+        learning_rate: [0.001, 0.01]
+        batch_size: [128, 256]
+        dropout: [0.2, 0.3]
+        activation: [relu, elu]
+        optimiser: [adam, nadam]
+        combination: [concat, convlstm]
+        layers: [2, 3]
+        epochs: [50, 100, 200]
+
+  - <<: *experiment
+    name: ffn-gnn-bayesian
+    experiment: Bayesian optimisation
+    search: {sampler: gp, trials: 10}
+
+  # The paper's edge filter reads test labels. These show what that is worth; `leak` is never ranked or promoted.
+  - &filter {kind: ffn-gnn, encoders: [clinical], contexts: [joint], experiment: edge filter,
+             name: all-pairs, settings: {threshold: null}}
+  - {<<: *filter, name: all-pairs-filtered, settings: {threshold: null, edge_filter: train}}
+  - {<<: *filter, name: all-pairs-leaking, settings: {threshold: null, edge_filter: leak}}
+  - {<<: *filter, name: strong-pairs, settings: {threshold: 0.95}}
+  - {<<: *filter, name: strong-pairs-filtered, settings: {threshold: 0.95, edge_filter: train}}
+  - {<<: *filter, name: strong-pairs-leaking, settings: {threshold: 0.95, edge_filter: leak}}
