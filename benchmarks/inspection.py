@@ -91,9 +91,7 @@ ALTERATIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "mirrored": ImageOps.mirror,
     "annotated": annotated,
     "on a scanner's screen": on_screen,
-    "cropped, mirrored, annotated and JPEG": lambda scan: resaved(
-        annotated(ImageOps.mirror(cropped(scan, 0.8)))
-    ),
+    "cropped, mirrored, annotated and JPEG": lambda scan: resaved(annotated(ImageOps.mirror(cropped(scan, 0.8)))),
 }
 
 
@@ -110,9 +108,7 @@ def listed_pairs(flaws: Path) -> Pairs:
 
 def joined_pairs(scans_csv: Path) -> Pairs:
     table = pd.read_csv(scans_csv)
-    return pairs_within(
-        [Path(file).stem for file in rows["file"]] for _, rows in table.groupby("duplicate_set")
-    )
+    return pairs_within([Path(file).stem for file in rows["file"]] for _, rows in table.groupby("duplicate_set"))
 
 
 def tally(joined: Pairs, true: Pairs) -> str:
@@ -179,9 +175,7 @@ def measure_simulated(count: int, scratch: Path) -> None:
         (scratch / "scans" / name).mkdir(parents=True)
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         list(pool.map(partial(write_simulated, scratch / "scans"), range(count), chunksize=500))
-    print(
-        f"{count:,} simulated scans of 96 x 96", in_new_process([str(scratch / "scans")], scratch), sep="\n"
-    )
+    print(f"{count:,} simulated scans of 96 x 96", in_new_process([str(scratch / "scans")], scratch), sep="\n")
     joined = joined_pairs(scratch / "out/scans.csv")
     planted = pairs_within((str(index - 1), str(index)) for index in range(1, count, COPY_EVERY))
     print(f"  planted {tally(joined, planted)}", flush=True)

@@ -69,9 +69,7 @@ class Cohort:
         return Cohort(scans, self.facts.model_copy(update=changes))
 
 
-def load_cohort(
-    data: Sequence[str], columns: Mapping[str, str] = {}, labels: Mapping[str, str] = {}
-) -> Cohort:
+def load_cohort(data: Sequence[str], columns: Mapping[str, str] = {}, labels: Mapping[str, str] = {}) -> Cohort:
     """Each item of `data` is `demo`, a dataset's name, a folder or a sheet.
 
     `columns` maps our column names to a sheet's headers, and `labels` its spellings to ours.
@@ -111,9 +109,7 @@ def _assemble(found: Survey) -> Cohort:
 def _refuse_faulty_rows(entries: list[Entry]) -> None:
     faults = [entry.detail for entry in entries if entry.status in (Status.MISSING, Status.UNKNOWN_LABEL)]
     if faults:
-        raise BusError(
-            faults[0] + (f" `bus inspect` lists all {len(faults)} faulty rows." if faults[1:] else "")
-        )
+        raise BusError(faults[0] + (f" `bus inspect` lists all {len(faults)} faulty rows." if faults[1:] else ""))
 
 
 def _scan(sighting: Sighting) -> Scan:

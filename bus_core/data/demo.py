@@ -62,9 +62,7 @@ def write_cohort(folder: Path, count: int = 120, seed: int = 0) -> Path:
     # Written last: where the sheet is, the cohort is whole.
     sheet = folder / "labels.csv"
     with atomic_write(sheet) as scratch, scratch.open("w", newline="", encoding="utf-8") as stream:
-        csv.writer(stream).writerows(
-            [("file", "label", "patient", "mask", "source", "birads", "device"), *rows]
-        )
+        csv.writer(stream).writerows([("file", "label", "patient", "mask", "source", "birads", "device"), *rows])
     return sheet
 
 
@@ -77,9 +75,7 @@ def simulate(
         np.linspace(0, 1, shape[0], dtype=np.float32)[:, None],
         np.linspace(0, 1, shape[1], dtype=np.float32),
     )
-    centre_y, centre_x, size = (
-        random.uniform(*bounds) for bounds in ((0.35, 0.5), (0.35, 0.65), (0.12, 0.19))
-    )
+    centre_y, centre_x, size = (random.uniform(*bounds) for bounds in ((0.35, 0.5), (0.35, 0.65), (0.12, 0.19)))
     aspect = (0.7 + 0.4 * suspicion) * random.uniform(0.92, 1.08)
     down, across = (y - centre_y) / (size * aspect), (x - centre_x) / (size / aspect)
 

@@ -27,9 +27,7 @@ def decode_dicom(stream: BinaryIO) -> Frame:
         picture=Image.fromarray(_displayed(stored, header)),
         region=region,
         patient=str(header.get("PatientID") or "").strip(),
-        device=" ".join(
-            str(header.get(tag) or "") for tag in ("Manufacturer", "ManufacturerModelName")
-        ).strip(),
+        device=" ".join(str(header.get(tag) or "") for tag in ("Manufacturer", "ManufacturerModelName")).strip(),
         frames=frames,
         uncropped=region == WHOLE,
     )

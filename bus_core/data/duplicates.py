@@ -56,9 +56,7 @@ def _agreeing_points(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
     # Any two of the best matches propose a shift and a zoom, for each axis: copies are often made square.
     first, second = np.triu_indices(min(len(one), ANCHORS), 1)
-    zooms = (np.abs(there[:, first] - there[:, second]) + 0.5) / (
-        np.abs(here[:, first] - here[:, second]) + 0.5
-    )
+    zooms = (np.abs(there[:, first] - there[:, second]) + 0.5) / (np.abs(here[:, first] - here[:, second]) + 0.5)
     shifts = (there[:, first] + there[:, second] - zooms * (here[:, first] + here[:, second])) / 2
     errors = np.square(zooms[..., None] * here[:, None] + shifts[..., None] - there[:, None]).sum(axis=0)
     zoom = np.sqrt(zooms.prod(axis=0))[:, None]

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from bus_core.data.tables import spelling
+
 CLASSES = ("benign", "malignant")
 LABELS = (*CLASSES, "normal")
 
@@ -44,9 +46,9 @@ class Entry:
     device: str = ""
     status: Status = Status.OK
     detail: str = ""
-    """More on the status, for this machine only."""
+    """More on the status, or a remark on a usable scan. For this machine only."""
 
     @property
     def patient_key(self) -> str:
         """Equal for the scans of one patient, and "" if the patient is unknown."""
-        return f"{self.dataset}/{self.patient.casefold()}" if self.patient else ""
+        return f"{self.dataset}/{spelling(self.patient)}" if self.patient else ""

@@ -36,8 +36,7 @@ def fetch_dataset(dataset: Dataset) -> Path:
                 _unpack(_retrieve(download, work), work / "unpacked")
             except (OSError, ValueError, zipfile.BadZipFile) as error:
                 raise BusError(
-                    f"Could not fetch {download.url}: {_cause(error)}. "
-                    f"Try again, or download it yourself {by_hand}"
+                    f"Could not fetch {download.url}: {_cause(error)}. Try again, or download it yourself {by_hand}"
                 ) from error
         (work / "unpacked").replace(folder)
         shutil.rmtree(work)

@@ -25,7 +25,7 @@ class Finding:
 
 def findings(found: Survey) -> list[Finding]:
     """The gravest first."""
-    checks = (_obstacles, _duplicates, _left_out, _masks, _patients, _sources, _containers)
+    checks = (_obstacles, _duplicates, _left_out, _flaws, _patients, _sources, _containers)
     return [finding for check in checks for finding in check(found)]
 
 
@@ -78,18 +78,16 @@ def _left_out(found: Survey) -> Iterator[Finding]:
     entries = found.entries
     for status in Status:
         if status not in told and (left := [entry for entry in entries if entry.status == status]):
-            cases = (
-                []
-                if status in expected
-                else [f"{e.file} ({e.detail})" if e.detail else str(e.file) for e in left]
-            )
+            cases = [] if status in expected else [f"{e.file} ({e.detail})" if e.detail else str(e.file) for e in left]
             yield Finding(f"Left out, {status}: {counted(len(left), 'image')}.", cases)
 
 
-def _masks(found: Survey) -> Iterator[Finding]:
+def _flaws(found: Survey) -> Iterator[Finding]:
     for problem in sorted({s.probe.mask_problem for s in found.usable} - {""}):
         files = [str(s.entry.file) for s in found.usable if s.probe.mask_problem == problem]
         yield Finding(f"{problem.capitalize()}: {counted(len(files), 'scan')}, usable without a mask.", files)
+    if remarks := sorted(s.entry.detail for s in found.usable if s.entry.detail):
+        yield Finding(f"A cell was not understood in {counted(len(remarks), 'row')}, and is ignored.", remarks)
 
 
 def _patients(found: Survey) -> Iterator[Finding]:
@@ -106,14 +104,10 @@ def _patients(found: Survey) -> Iterator[Finding]:
             shared,
         )
     if mixed := _patients_with_several(usable, lambda entry: entry.label):
-        yield Finding(
-            f"{counted(len(mixed), 'patient')} with both benign and malignant scans; all are kept.", mixed
-        )
+        yield Finding(f"{counted(len(mixed), 'patient')} with both benign and malignant scans; all are kept.", mixed)
     for _, size in Counter(s.group for s in usable).most_common(1):
         if size > max(SUSPICIOUS_SHARE * len(usable), 10):
-            yield Finding(
-                f"One group holds {size:,} of the {len(usable):,} scans. Is a patient id a placeholder?"
-            )
+            yield Finding(f"One group holds {size:,} of the {len(usable):,} scans. Is a patient id a placeholder?")
 
 
 def _patients_with_several(sightings: list[Sighting], feature: Callable[[Entry], Hashable]) -> list[str]:
@@ -129,17 +123,13 @@ def _sources(found: Survey) -> Iterator[Finding]:
         auc = source_auc((counts[source, "benign"], counts[source, "malignant"]) for source in sources)
         yield Finding(f"The source alone predicts the label with AUC {auc:.2f} (0.50 is chance).")
 
-    scans = Counter(
-        (e.dataset, e.label) for e in found.entries if e.status not in (Status.NOT_B_MODE, Status.OUTLINED)
-    )
+    scans = Counter((e.dataset, e.label) for e in found.entries if e.status not in (Status.NOT_B_MODE, Status.OUTLINED))
     datasets = {dataset for dataset, _ in scans}
     for name in sorted(datasets & DATASETS.keys()):
         here, published = tuple(scans[name, label] for label in LABELS), DATASETS[name].published
         if here != published:
             ours, theirs = (" / ".join(map(str, numbers)) for numbers in (here, published))
-            yield Finding(
-                f"{name} has {ours} benign / malignant / normal scans here; {theirs} were published."
-            )
+            yield Finding(f"{name} has {ours} benign / malignant / normal scans here; {theirs} were published.")
     if DEMO in datasets:
         yield Finding("The demo scans are simulated. They say nothing about real lesions.")
 

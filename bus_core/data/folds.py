@@ -31,9 +31,7 @@ def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> lis
         raise BusError(f"There is no protocol '{protocol}'. Choose from: {', '.join(get_args(Protocol))}.")
     for label, name in enumerate(CLASSES):
         if not any(scan.label == label for scan in cohort.scans):
-            raise BusError(
-                f"The data has one class only: no scan is {name}. Add {name} scans, or check the labels."
-            )
+            raise BusError(f"The data has one class only: no scan is {name}. Add {name} scans, or check the labels.")
 
     dealer = Dealer(cohort, seed)
     tests = _by_source(cohort) if protocol == "leave-source-out" else _by_lot(dealer, protocol, count)
@@ -66,13 +64,9 @@ def _by_source(cohort: Cohort) -> dict[str, np.ndarray]:
 
 def _by_lot(dealer: "Dealer", protocol: Protocol, count: int) -> dict[str, np.ndarray]:
     if protocol == "cv" and count < 2:
-        raise BusError(
-            f"cv needs 2 folds or more, not {count}. For a single split, use the protocol holdout."
-        )
+        raise BusError(f"cv needs 2 folds or more, not {count}. For a single split, use the protocol holdout.")
     if protocol == "holdout" and not 1 <= count <= HOLDOUT_PARTS:
-        raise BusError(
-            f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose one of those."
-        )
+        raise BusError(f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose one of those.")
     if len(dealer.names) < count:
         raise BusError(
             f"Too few groups for {count} folds: the scans form {len(dealer.names)} (a patient's scans and "

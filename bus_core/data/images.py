@@ -19,9 +19,7 @@ FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
 class UnreadableImage(BusError):
     def __init__(self, source: Path | bytes, reason: str) -> None:
         name = "the image" if isinstance(source, bytes) else source
-        super().__init__(
-            f"Cannot read {name}: {reason}. Export it again as one PNG or uncompressed DICOM frame."
-        )
+        super().__init__(f"Cannot read {name}: {reason}. Export it again as one PNG or uncompressed DICOM frame.")
         self.reason = reason
 
     def __reduce__(self) -> tuple[type[BusError], tuple[str]]:

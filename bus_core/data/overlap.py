@@ -50,9 +50,7 @@ def remember(cohort: Cohort) -> dict[str, np.ndarray]:
 def seen_before(memory: Mapping[str, np.ndarray], cohort: Cohort) -> dict[str, str]:
     """The ids of the scans that cannot test the model fairly, each with the strongest reason."""
     if "format" not in memory or memory["format"].tolist() != [FORMAT]:
-        raise BusError(
-            "This model records its training scans in another format. Use the version that made it."
-        )
+        raise BusError("This model records its training scans in another format. Use the version that made it.")
     contents = {row.tobytes().hex() for row in memory["contents"]}
     patients = {row.tobytes() for row in memory["patients"]}
     hashes = _patient_hashes(cohort, memory["salt"].tobytes()) if patients else {}

@@ -93,9 +93,7 @@ def _in_tissue(flat: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray
     return (clipped == corners).all(axis=0) & (flat_area <= MOST_FLAT * width**2)
 
 
-def _hashes(
-    blurred: np.ndarray, level: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray
-) -> np.ndarray:
+def _hashes(blurred: np.ndarray, level: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray) -> np.ndarray:
     import cv2
 
     # With the levels stacked into one tall image, one call samples every patch.

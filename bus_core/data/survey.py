@@ -72,9 +72,7 @@ def _open(entry: Entry) -> Sighting | Entry:
         return replace(entry, status=Status.UNREADABLE, detail=error.reason)
     if found.tones < 3:  # a mask under any other name would teach the model its answer
         return replace(entry, status=Status.BLANK if found.tones == 1 else Status.TWO_TONE)
-    return Sighting(
-        replace(entry, patient=entry.patient or found.patient, device=entry.device or found.device), found
-    )
+    return Sighting(replace(entry, patient=entry.patient or found.patient, device=entry.device or found.device), found)
 
 
 def _precedence(sighting: Sighting) -> tuple[object, ...]:

@@ -63,9 +63,15 @@ def read_grids(path: Path) -> Iterator[tuple[str, Grid]]:
         raise BusError(f"Cannot read {path}: {error}. Save it again as 'CSV UTF-8' or as .xlsx.") from error
 
 
-def plain(text: str) -> str:
-    """`Patient ID`, `patient_id` and `PATIENT-ID` are one spelling."""
-    return re.sub(r"[\W_]+", "", text.casefold())
+def spelling(value: str) -> str:
+    """For comparing values: without letter case or width, stray spaces, a full stop, or a float's `.0`."""
+    folded = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", folded).rstrip(".")
+
+
+def plain(header: str) -> str:
+    """For comparing headers: `Patient ID`, `patient_id` and `PATIENT-ID` are one."""
+    return re.sub(r"[\W_]+", "", spelling(header))
 
 
 def _tidy(cell: str) -> str:
@@ -77,9 +83,7 @@ def _worksheets(path: Path) -> list[tuple[str, Grid]]:
 
     sheets = openpyxl.load_workbook(path, data_only=True).worksheets
     return [
-        (f"{path.name}, sheet '{sheet.title}'", _shown(sheet))
-        for sheet in sheets
-        if sheet.sheet_state == "visible"
+        (f"{path.name}, sheet '{sheet.title}'", _shown(sheet)) for sheet in sheets if sheet.sheet_state == "visible"
     ]
 
 
@@ -108,8 +112,7 @@ def _positions(name: str, cells: list[str], headers: Mapping[str, Sequence[str]]
         if len(found) > 1:
             rivals = " and ".join(repr(cells[index]) for index in found)
             raise BusError(
-                f"{name}: {rivals} could each be the {column} column. "
-                f"Rename one, or use --column {column}=HEADER."
+                f"{name}: {rivals} could each be the {column} column. Rename one, or use --column {column}=HEADER."
             )
         if found:
             positions[column] = found[0]
@@ -129,9 +132,7 @@ def _rows(name: str, grid: Grid, header_row: int, positions: dict[str, int]) -> 
             yield Row(f"{name}, row {number}", named)
 
 
-def _no_header(
-    path: Path, rows: Grid, headers: Mapping[str, Sequence[str]], required: Sequence[str]
-) -> NoHeader:
+def _no_header(path: Path, rows: Grid, headers: Mapping[str, Sequence[str]], required: Sequence[str]) -> NoHeader:
     def absent(row: list[str]) -> list[str]:
         return [c for c in required if not set(map(plain, row)) & set(map(plain, headers[c]))]
 

@@ -30,16 +30,12 @@ PICTURES_PER_SET = 12
 THUMBNAIL = 220
 
 
-def inspect(
-    data: Sequence[str], out: Path, columns: Mapping[str, str] = {}, labels: Mapping[str, str] = {}
-) -> str:
+def inspect(data: Sequence[str], out: Path, columns: Mapping[str, str] = {}, labels: Mapping[str, str] = {}) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
     entries = list_entries(data, columns, labels)
     sheets = {entry.sheet for entry in entries}
     if (out / "scans.csv").resolve() in {sheet.resolve() for sheet in sheets if sheet}:
-        raise BusError(
-            f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out."
-        )
+        raise BusError(f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out.")
     found = survey(entries)
     sources, remarks = _source_table(found), findings(found)
     headline = (
@@ -68,7 +64,7 @@ def _scan_table(found: Survey) -> pd.DataFrame:
             "patient": entry.patient,
             "group": sighting.group if sighting else "",
             "status": str(entry.status),
-            "detail": sighting.probe.mask_problem if sighting else entry.detail,
+            "detail": "; ".join(filter(None, (entry.detail, sighting.probe.mask_problem if sighting else ""))),
             "duplicate_set": str(sighting.duplicates or "") if sighting else "",
             "scan": sighting.scan_id if sighting else "",
             "mask": ";".join(map(str, entry.masks)),
@@ -76,9 +72,7 @@ def _scan_table(found: Survey) -> pd.DataFrame:
             "device": entry.device,
         }
 
-    rows = [row(sighting.entry, sighting) for sighting in found.sightings] + [
-        row(entry) for entry in found.others
-    ]
+    rows = [row(sighting.entry, sighting) for sighting in found.sightings] + [row(entry) for entry in found.others]
     return pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
 
 
@@ -99,9 +93,7 @@ def _source_table(found: Survey) -> pd.DataFrame:
     return pd.DataFrame(map(row, sorted({entry.source for entry in entries})))
 
 
-def _write_page(
-    path: Path, found: Survey, headline: str, sources: pd.DataFrame, remarks: list[Finding]
-) -> None:
+def _write_page(path: Path, found: Survey, headline: str, sources: pd.DataFrame, remarks: list[Finding]) -> None:
     sets = sorted(
         found.duplicate_groups,
         key=lambda members: (members[0].entry.status != Status.CONFLICT, -len(members)),
@@ -117,9 +109,7 @@ def _write_page(
         findings=remarks,
         sets=sets,
         thumbnails=thumbnails,
-        datasets=[
-            DATASETS[name] for name in sorted({entry.dataset for entry in found.entries} & DATASETS.keys())
-        ],
+        datasets=[DATASETS[name] for name in sorted({entry.dataset for entry in found.entries} & DATASETS.keys())],
         conflict=Status.CONFLICT,
         most_cases=CASES_ON_PAGE,
         most_sets=SETS_ON_PAGE,

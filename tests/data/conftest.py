@@ -33,9 +33,7 @@ def put(tmp_path):
 def dicom(tmp_path):
     """Write pixels as a DICOM file. `region` is left, top, right and bottom, inclusive as in the standard."""
 
-    def write(
-        name, pixels, photometric="MONOCHROME2", bits=8, region=None, syntax=ExplicitVRLittleEndian, **tags
-    ):
+    def write(name, pixels, photometric="MONOCHROME2", bits=8, region=None, syntax=ExplicitVRLittleEndian, **tags):
         dataset = Dataset()
         dataset.file_meta = FileMetaDataset()
         dataset.SOPClassUID, dataset.SOPInstanceUID = UltrasoundImageStorage, generate_uid()

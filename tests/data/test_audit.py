@@ -58,7 +58,8 @@ def test_every_image_has_a_row_that_says_what_became_of_it(tmp_path, put, dicom,
 def test_faulty_rows_and_shared_patient_ids_are_listed(tmp_path, put):
     put("a.png"), put("b.png"), put("c.png")
     (tmp_path / "labels.csv").write_text(
-        "file,label,patient,source,mask\na.png,0,007,north,gone.png\nb.png,1,007,south\nc.png,maybe\nz.png,0\n"
+        "file,label,patient,source,mask,birads\na.png,0,007,north,gone.png,IV\n"
+        "b.png,1,007,south\nc.png,maybe\nz.png,0\n"
     )
     summary = inspect([str(tmp_path / "labels.csv")], tmp_path / "out")
     for remark in (
@@ -66,6 +67,7 @@ def test_faulty_rows_and_shared_patient_ids_are_listed(tmp_path, put):
         "row 5: there is no file",
         "several sources",
         "Missing mask",
+        "row 2: 'IV' is not a BI-RADS category",
         "AUC 1.00",
     ):
         assert remark in summary
@@ -100,9 +102,7 @@ def test_the_audit_may_be_written_among_the_scans_but_not_over_their_sheet(tmp_p
 def test_counts_that_differ_from_the_published_ones_are_shown(tmp_path, put):
     put("x/benign/benign (1).png", "x/benign/benign (1)_mask.png")
     summary = inspect([str(tmp_path / "x")], tmp_path / "out")
-    assert (
-        "busi has 1 / 0 / 0 benign / malignant / normal scans here; 437 / 210 / 133 were published" in summary
-    )
+    assert "busi has 1 / 0 / 0 benign / malignant / normal scans here; 437 / 210 / 133 were published" in summary
 
 
 def test_source_auc_on_the_encoder_papers_table():

@@ -24,9 +24,7 @@ def site(tmp_path, put):
     shutil.make_archive(tmp_path / "site/scans", "zip", tmp_path / "source")
     (tmp_path / "site/login.zip").write_text("<html>Please sign in</html>")
     (tmp_path / "site/table.xlsx").write_text("not to be unpacked")
-    with HTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
-    ) as server:
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -35,9 +33,7 @@ def site(tmp_path, put):
 @pytest.fixture
 def publish(monkeypatch):
     """Point the catalogue's BUSI at other addresses."""
-    return lambda *downloads: monkeypatch.setitem(
-        DATASETS, "busi", replace(DATASETS["busi"], downloads=downloads)
-    )
+    return lambda *downloads: monkeypatch.setitem(DATASETS, "busi", replace(DATASETS["busi"], downloads=downloads))
 
 
 def test_a_name_is_fetched_once_with_its_credit(site, publish, tmp_path, capsys):

@@ -13,18 +13,13 @@ from bus_core.errors import BusError
 def cohort_of(rows):
     """From (label, source, group) for each scan."""
     scans = [
-        Scan(f"s{n:04}", "", Path(), label, source, group=f"g{group}")
-        for n, (label, source, group) in enumerate(rows)
+        Scan(f"s{n:04}", "", Path(), label, source, group=f"g{group}") for n, (label, source, group) in enumerate(rows)
     ]
     return Cohort(scans, facts=None)
 
 
 LARGE = cohort_of(
-    [
-        (int(n % 10 < share), source, f"{source}{n // 2}")
-        for source, share in (("a", 2), ("b", 6))
-        for n in range(300)
-    ]
+    [(int(n % 10 < share), source, f"{source}{n // 2}") for source, share in (("a", 2), ("b", 6)) for n in range(300)]
 )
 
 
@@ -32,9 +27,7 @@ def parts(fold):
     return fold.train, fold.validation, fold.test
 
 
-@pytest.mark.parametrize(
-    ("protocol", "shares"), [("cv", (5 / 9, 1 / 9, 1 / 3)), ("holdout", (0.8, 0.1, 0.1))]
-)
+@pytest.mark.parametrize(("protocol", "shares"), [("cv", (5 / 9, 1 / 9, 1 / 3)), ("holdout", (0.8, 0.1, 0.1))])
 def test_every_stratum_is_split_in_the_protocols_shares(protocol, shares):
     folds = make_folds(LARGE, protocol, 3, seed=0)
     assert [fold.number for fold in folds] == [1, 2, 3]
@@ -62,9 +55,7 @@ def test_a_group_that_spans_sources_sits_out_where_it_is_tested():
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
 @given(
-    st.lists(
-        st.tuples(st.integers(0, 1), st.sampled_from("abc"), st.integers(0, 30)), min_size=8, max_size=60
-    ),
+    st.lists(st.tuples(st.integers(0, 1), st.sampled_from("abc"), st.integers(0, 30)), min_size=8, max_size=60),
     st.sampled_from(["cv", "holdout", "leave-source-out"]),
     st.integers(2, 5),
 )

@@ -34,6 +34,7 @@ SAVED_AS = {
     "other headers": CLEAN.replace("file,label,patient", "Image Name,Diagnosis,Patient_ID"),
     "two sheets pasted together": CLEAN + CLEAN,
     "numbers": CLEAN.replace("benign", "0").replace("malignant", "1.0"),
+    "full width and a full stop": CLEAN.replace("benign", "\uff42enign."),
     "letters": CLEAN.replace("benign", "B").replace("malignant", "m"),
     "backslashes": CLEAN.replace("images/", ".\\images\\"),
     "another machine's paths": CLEAN.replace("images/", "C:\\Users\\Ann\\export\\images\\"),

@@ -29,9 +29,7 @@ def read(root, source):
     cohort = load_cohort([str(root.parent)])
     assert [facts.name for facts in cohort.facts.sources] == [source]
     assert bool(cohort.facts.sources[0].citation) == (source != "downloads")
-    return sorted(
-        (s.file.name, s.label, s.patient, len(s.masks)) for s in cohort.scans
-    ), cohort.facts.left_out
+    return sorted((s.file.name, s.label, s.patient, len(s.masks)) for s in cohort.scans), cohort.facts.left_out
 
 
 def test_busi(root, add):
@@ -67,9 +65,7 @@ def test_bus_uclm(root, add):
 
 def test_bus_bra(root, add):
     add("Images/bus_0007-l.png", "Masks/mask_0007-l.png")
-    (root / "bus_data.csv").write_text(
-        'ID,Case,Pathology,BIRADS,Device,BBOX\nbus_0007-l,7,malignant,4,Acme,"[1,2]"\n'
-    )
+    (root / "bus_data.csv").write_text('ID,Case,Pathology,BIRADS,Device,BBOX\nbus_0007-l,7,malignant,4,Acme,"[1,2]"\n')
     assert read(root, "bus-bra") == ([("bus_0007-l.png", 1, "7", 1)], {})
     assert load_cohort([str(root)]).table()[["birads", "device"]].values.tolist() == [["4", "Acme"]]
 

@@ -20,9 +20,7 @@ class Files:
     def matching(self, pattern: str) -> Iterator[tuple[Path, re.Match[str]]]:
         """The files whose lower-case path ends in the pattern, which starts at a folder or file name."""
         compiled = re.compile(f"/{pattern}$")
-        return (
-            (path, match) for text, path in self._by_lower_case.items() if (match := compiled.search(text))
-        )
+        return ((path, match) for text, path in self._by_lower_case.items() if (match := compiled.search(text)))
 
     def existing(self, folder: Path, *names: str) -> tuple[Path, ...]:
         texts = (f"{folder.as_posix()}/{name}".lower() for name in names)

@@ -42,9 +42,7 @@ def _read(item: str, columns: Mapping[str, str], labels: Mapping[str, str]) -> l
             f"or choose from: {DEMO}, {', '.join(DATASETS)}."
         )
     if path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
-        raise BusError(
-            f"{item} is not a .csv or .xlsx sheet. Give a sheet or a folder; unpack an archive first."
-        )
+        raise BusError(f"{item} is not a .csv or .xlsx sheet. Give a sheet or a folder; unpack an archive first.")
     entries = read_sheet(path, columns, labels)
     if not entries:
         raise BusError(f"{item} has no rows under its header. Add a row for each scan.")
@@ -55,9 +53,7 @@ def _read_folder(folder: Path, columns: Mapping[str, str], labels: Mapping[str, 
     """Public datasets take their files first; the rest is the user's own."""
     files = Files(find_files(folder))
     entries = [
-        replace(entry, source=name, dataset=name)
-        for name, dataset in DATASETS.items()
-        for entry in dataset.read(files)
+        replace(entry, source=name, dataset=name) for name, dataset in DATASETS.items() for entry in dataset.read(files)
     ]
     taken = _files_of(entries)
     images = [file for file in files.paths if file not in taken and is_image(file)]
@@ -87,9 +83,7 @@ def _read_own(
             refusals.append(refusal)
     if len(readings) > 1:
         names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
-        raise BusError(
-            f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder."
-        )
+        raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder.")
     for entries in readings.values():
         listed = _files_of(entries)
         return entries + [

@@ -12,8 +12,8 @@ from pathlib import Path, PureWindowsPath
 from bus_core.data.entry import Entry, Status
 from bus_core.data.files import is_image, is_litter
 from bus_core.data.images import find_images
-from bus_core.data.sources.spellings import HEADERS, birads_category, label_spellings, spelling
-from bus_core.data.tables import Row, plain, read_table
+from bus_core.data.sources.spellings import HEADERS, birads_category, label_spellings
+from bus_core.data.tables import Row, plain, read_table, spelling
 from bus_core.errors import BusError
 
 
@@ -52,8 +52,7 @@ class Locator:
         ]
         if len(fits) > 1:
             raise BusError(
-                f"{place}: '{cell}' fits both {fits[0]} and {fits[1]}. "
-                "Write its path from the sheet's folder."
+                f"{place}: '{cell}' fits both {fits[0]} and {fits[1]}. Write its path from the sheet's folder."
             )
         return fits[0] if fits else written
 
@@ -82,29 +81,29 @@ def _entry(sheet: Path, row: Row, locator: Locator, known_labels: Mapping[str, s
         source=row["source"] or locator.folder.name,
         sheet=sheet,
         patient=row["patient"],
-        masks=tuple(
-            locator.find(name.strip(), row.place) for name in re.split("[;|]", row["mask"]) if name.strip()
-        ),
+        masks=tuple(locator.find(name.strip(), row.place) for name in re.split("[;|]", row["mask"]) if name.strip()),
         birads=birads_category(row["birads"]),
         device=row["device"],
     )
     if not os.path.isfile(entry.file):  # noqa: PTH113
         cause = f"there is no file '{row['file']}'" if row["file"] else "the file cell is empty"
-        return replace(
-            entry, status=Status.MISSING, detail=f"{row.place}: {cause}. Correct or delete the row."
-        )
+        return replace(entry, status=Status.MISSING, detail=f"{row.place}: {cause}. Correct or delete the row.")
     if row["label"] and not entry.label:
         cure = f"Correct it, or map it with --label '{row['label']}=benign' (or malignant, or normal)."
         return replace(
             entry, status=Status.UNKNOWN_LABEL, detail=f"{row.place}: unknown label '{row['label']}'. {cure}"
         )
-    return entry if entry.label else replace(entry, detail=f"{row.place}: the label cell is empty")
+    if not entry.label:
+        return replace(entry, detail=f"{row.place}: the label cell is empty")
+    if row["birads"] and not entry.birads:
+        return replace(entry, detail=f"{row.place}: '{row['birads']}' is not a BI-RADS category")
+    return entry
 
 
 def _one_spelling_per_source(entries: list[Entry]) -> list[Entry]:
     """`Oslo` and `OSLO` are one hospital; as two, each would be tested on a model that knows the other."""
-    names = {name.casefold(): name for name in sorted({entry.source for entry in entries})}
-    return [replace(entry, source=names[entry.source.casefold()]) for entry in entries]
+    names = {spelling(name): name for name in sorted({entry.source for entry in entries})}
+    return [replace(entry, source=names[spelling(entry.source)]) for entry in entries]
 
 
 def _unlisted(entries: list[Entry], source: str) -> list[Entry]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from bus_core.data.entry import LABELS
+from bus_core.data.tables import spelling
 from bus_core.errors import BusError
 
 HEADERS = {
@@ -26,11 +27,6 @@ WORDS = {
 NUMBERS = {"0": "benign", "1": "malignant"}
 
 
-def spelling(label: str) -> str:
-    """Without letter case, stray spaces, or the `.0` that a column of floats adds."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(label.casefold().split()))
-
-
 def label_spellings(labels: Mapping[str, str]) -> dict[str, str]:
     """The usual spellings and the user's own, each with its label."""
     own = {spelling(theirs): spelling(ours) for theirs, ours in labels.items()}
@@ -43,5 +39,5 @@ def label_spellings(labels: Mapping[str, str]) -> dict[str, str]:
 
 def birads_category(cell: str) -> str:
     """`BI-RADS 4A` is `4a`. Anything else is unknown: categories are published, and free text must not be."""
-    match = re.fullmatch(r"(?:bi-? ?rads)?\W*([0-6])(?:[.,]0+)? ?([abc]?)", cell.lower())
+    match = re.fullmatch(r"(?:bi-? ?rads)?\W*([0-6]) ?([abc]?)", spelling(cell))
     return match[1] + match[2] if match else ""
