@@ -23,9 +23,7 @@ class Analysis:
         self.scores = Scores(comparison)
         self.selection = Selection(self.scores)
         self.tested = np.unique(np.concatenate([fold.scans for fold in self.scores.test]))
-        self.bootstrap = GroupBootstrap(
-            pd.factorize(comparison.scans["group"])[0], self.tested, self.facts.seed
-        )
+        self.bootstrap = GroupBootstrap(pd.factorize(comparison.scans["group"])[0], self.tested, self.facts.seed)
 
     def _fold_means(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         entries, folds = len(self.scores.entries), self.scores.test
@@ -85,9 +83,7 @@ class Analysis:
     @cached_property
     def _head_names(self) -> list[str]:
         entries = self.scores.entries
-        return (
-            entries["head"].mask(entries["uses_graph"], entries["head"] + "/" + entries["context"]).tolist()
-        )
+        return entries["head"].mask(entries["uses_graph"], entries["head"] + "/" + entries["context"]).tolist()
 
     @cached_property
     def expected(self) -> dict[str, float]:
@@ -133,9 +129,7 @@ class Analysis:
         ]
         first, second = np.concatenate(pairs, axis=1)
         table = self.ranked[["head", "context", "encoder"]].iloc[first].reset_index(drop=True)
-        table = table.rename(columns={"encoder": "first"}).assign(
-            second=self.ranked["encoder"].to_numpy()[second]
-        )
+        table = table.rename(columns={"encoder": "first"}).assign(second=self.ranked["encoder"].to_numpy()[second])
         estimate = self.estimates[self.scores.metric][self.ranked.index]
         return table.join(differences(estimate, first, second, self.bootstrap.groups))
 
@@ -150,7 +144,5 @@ class Analysis:
         rival = len(graphs) + pd.Index(list(baselines)).get_indexer(graphs["encoder"])
         gains = differences(estimate, np.arange(len(graphs)), rival, self.bootstrap.groups)
         words = {encoder: self._picks_in_words(entries) for encoder, entries in baselines.items()}
-        table = (
-            graphs[ENTRY].assign(baseline=graphs["encoder"].map(words)).join(gains.set_index(graphs.index))
-        )
+        table = graphs[ENTRY].assign(baseline=graphs["encoder"].map(words)).join(gains.set_index(graphs.index))
         return table.rename(columns={"first_score": "graph_score", "second_score": "baseline_score"})

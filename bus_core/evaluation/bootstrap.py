@@ -38,9 +38,13 @@ class Estimate:
         return Estimate(defined_mean(self.value, axis), defined_mean(self.replicates, axis))
 
     def columns(self, name: str) -> dict[str, np.ndarray]:
-        """`name`, `name_low` and `name_high`: the values and their 95% percentile intervals, flattened."""
+        """`name`, `name_low` and `name_high`: the values and their 95% percentile intervals, flattened.
+
+        Where the draws agree, as for 4 right out of 4, an interval would claim certainty: there is none.
+        """
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             low, high = np.nanquantile(self.replicates, [0.025, 0.975], axis=-1).reshape(2, -1)
+        low, high = np.where(low < high, [low, high], np.nan)
         return {name: self.value.ravel(), f"{name}_low": low, f"{name}_high": high}
 
 
@@ -105,9 +109,7 @@ def weighted_confusion(
     return Confusion(*(cells(labels, probabilities, threshold).astype(weights.dtype) @ weights))
 
 
-def weighted_scores(
-    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, threshold: float
-) -> np.ndarray:
+def weighted_scores(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, threshold: float) -> np.ndarray:
     """METRICS by draws. Scans whose probability is NaN do not count."""
     scored = ~np.isnan(probabilities)
     if not scored.all():

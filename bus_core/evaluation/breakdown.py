@@ -83,13 +83,9 @@ class Breakdown:
             for entry, scores in self.probabilities.items():
                 known = ~np.isnan(thresholds[entry])
                 kept = share if known.all() else share[known]
-                rates = weighted_confusion(
-                    self.labels[known], scores[known], kept, thresholds[entry][known]
-                ).rates()
+                rates = weighted_confusion(self.labels[known], scores[known], kept, thresholds[entry][known]).rates()
                 errors = ((scores - self.labels) ** 2).astype(share.dtype)
-                rows.append(
-                    [ratio(errors @ share, share.sum(axis=0)), rates["sensitivity"], rates["specificity"]]
-                )
+                rows.append([ratio(errors @ share, share.sum(axis=0)), rates["sensitivity"], rates["specificity"]])
             return dict(zip(["brier", "sensitivity", "specificity"], np.swapaxes(rows, 0, 1), strict=True))
 
         errors = [reliability(self.labels, scores).error for scores in self.probabilities.values()]

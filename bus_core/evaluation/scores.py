@@ -104,4 +104,4 @@ class Scores:
 
     @property
     def simulated(self) -> bool:
-        return any(source.simulated for source in self.comparison.facts.cohort.sources)
+        return self.comparison.facts.cohort.simulated

@@ -1,6 +1,7 @@
 """The report's first lines: each question with its answer, in sentences computed from the results."""
 
 from collections.abc import Callable
+from math import comb
 
 from bus_core.reporting.subject import Subject
 from bus_core.reporting.wording import (
@@ -39,7 +40,7 @@ def _margin(pair: Row) -> str:
 
 
 def _headline(subject: Subject, row: Row) -> str:
-    return f"{number(row[subject.metric])} (95% interval {bounds(row, subject.metric)})"
+    return with_interval(row, subject.metric).replace("(", "(95% interval ")
 
 
 def _only_entry(subject: Subject) -> str:
@@ -60,15 +61,15 @@ def _leader(subject: Subject) -> str:
         f"over {entry_name(second)} is {_margin(lead)}, {'more than' if lead['clear'] else 'within'} noise."
     )
     if len(leads) > 1:
-        text += (
-            f" It is clearly ahead of {leads['clear'].sum() or 'none'} of the other {len(leads):,} entries."
-        )
+        text += f" It is clearly ahead of {leads['clear'].sum() or 'none'} of the other {len(leads):,} entries."
     return text + ("" if first["context"] == "single" else NEEDS_A_BATCH)
 
 
 def _choice(subject: Subject) -> str:
     analysis = subject.analysis
-    text = f"The best of {len(analysis.ranked):,} test scores tends to flatter."
+    entries = len(analysis.ranked)
+    text = f"The best of {entries:,} test scores tends to flatter"
+    text += f", so the p above is corrected for all {comb(entries, 2):,} pairs." if entries > 2 else "."
     if not analysis.selection.possible:
         return f"{text} There are no validation scans to make a fair choice on."
     pick = analysis.favourites.iloc[0]

@@ -96,9 +96,7 @@ class Palette:
         return {"color": colour, "marker": marker}
 
 
-def panels(
-    rows: int, columns: int, height: float, width: float = WIDTH, **shared: Any
-) -> tuple[Figure, np.ndarray]:
+def panels(rows: int, columns: int, height: float, width: float = WIDTH, **shared: Any) -> tuple[Figure, np.ndarray]:
     """A figure and its axes, always as rows by columns."""
     figure = Figure(figsize=(width, height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)

@@ -1,5 +1,6 @@
 """The two files that every other number can be recomputed from. Only here may a file be named."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -38,12 +39,15 @@ def without_file_names(comparison: Comparison, files: Mapping[str, Path]) -> Com
     notes, reasons = comparison.facts.notes, comparison.failures["reason"]
     everything = "\n".join([*notes, *reasons])
     quoted = {scan: path for scan, path in files.items() if path.name in everything}
-    ids = {name: f"scan {scan}" for scan, path in quoted.items() for name in (str(path), path.name)}
+    ids = {str(path): scan for scan, path in quoted.items()}
+    # A DICOM file may be called just 12, and a 12 in a sentence is more likely a count.
+    ids |= {path.name: scan for scan, path in quoted.items() if not path.name.isdigit()}
+    if not ids:
+        return comparison
+    names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, sorted(ids, key=len, reverse=True)))})(?!\w)")
 
     def scrub(text: str) -> str:
-        for name in sorted(ids, key=len, reverse=True):
-            text = text.replace(name, ids[name])
-        return text
+        return names.sub(lambda found: f"scan {ids[found[0]]}", text)
 
     facts = comparison.facts.model_copy(update={"notes": [scrub(note) for note in notes]})
     return replace(comparison, facts=facts, failures=comparison.failures.assign(reason=reasons.map(scrub)))

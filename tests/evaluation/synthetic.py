@@ -8,8 +8,7 @@ from bus_core.evaluation.comparison import ENTRY, CohortFacts, Comparison, Facts
 
 COLUMNS = {
     "heads": "encoder head kind description settings uses_graph experiment leaks",
-    "graphs": "encoder head context fold edges homophily chance adjusted benign malignant between_groups "
-    "within_source",
+    "graphs": "encoder head context fold edges homophily chance adjusted benign malignant between_groups within_source",
     "curves": "encoder head context fold epoch train_loss validation_loss train_accuracy validation_accuracy",
     "trials": "encoder head fold sampler trial state chosen factor params score accuracy edges homophily",
     "importances": "encoder head fold setting importance",
@@ -70,7 +69,9 @@ def search(name, rng):
     if name == "sweep":
         return [("grid", "", {"threshold": cut}) for cut in (None, 0.7, 0.8, 0.9, 0.95)]
     if name == "ablation":
-        return [("stepwise", key, {key: value}) for key, values in ABLATION.items() for value in values]
+        start = {key: values[0] for key, values in ABLATION.items()}
+        changes = [(key, value) for key, values in ABLATION.items() for value in values[1:]]
+        return [("stepwise", "", start), *(("stepwise", key, start | {key: value}) for key, value in changes)]
     if name == "bayes":
         return [("gp", "", {"width": int(rng.integers(16, 128))}) for _ in range(8)]
     if name == "gcn-tuned":
@@ -88,9 +89,7 @@ def make_scans(count, rng, prevalence):
             "source": np.where(second, "north", "south"),
             "group": [f"g{number:06x}" for number in group],
             "label": label,
-            "birads": np.where(
-                second, np.array(["2", "3", "4a", "5"])[rng.integers(0, 3, count) + label], ""
-            ),
+            "birads": np.where(second, np.array(["2", "3", "4a", "5"])[rng.integers(0, 3, count) + label], ""),
             "device": "",
         }
     )
@@ -143,9 +142,7 @@ def build(
                     predictions.append((entry, split, ids[used], expit(2 * logit - 0.5)))
                     if one["uses_graph"]:
                         h = min(0.55 + 0.12 * gap + 0.015 * rng.normal(), 0.99)
-                        rows["graphs"].append(
-                            (*entry, 1400, h, 0.55, (h - 0.55) / 0.45, h, h - 0.1, h - 0.02, 0.8)
-                        )
+                        rows["graphs"].append((*entry, 1400, h, 0.55, (h - 0.55) / 0.45, h, h - 0.1, h - 0.02, 0.8))
                 add_training(rows, (encoder, one["head"], one["contexts"][0], fold), rng)
                 if one["head"] == "ffn-gnn" and fold == 1:
                     near = ids[np.argsort(separation * label + noise)][:: max(1, scans // 60)]
@@ -159,9 +156,7 @@ def build(
         long[name] = np.concatenate(parts) if parts else []
     cohort = CohortFacts(
         fingerprint="f00dfeed",
-        sources=[
-            SourceFacts(name=name, licence="CC BY 4.0", simulated=simulated) for name in ("north", "south")
-        ],
+        sources=[SourceFacts(name=name, licence="CC BY 4.0", simulated=simulated) for name in ("north", "south")],
         found=scans + 14,
         left_out={"normal": 12, "unreadable": 2},
         duplicate_groups=5,
@@ -192,8 +187,6 @@ def add_training(rows, entry, rng):
         chosen = number == merit.argmax()
         state = "pruned" if sampler == "tpe" and number % 4 == 3 and not chosen else "complete"
         measures = (merit[number], merit[number] - 0.05, 20000 // (number + 1), 0.6 + 0.2 * rng.random())
-        rows["trials"].append(
-            (encoder, name, fold, sampler, number, state, chosen, factor, params, *measures)
-        )
+        rows["trials"].append((encoder, name, fold, sampler, number, state, chosen, factor, params, *measures))
     if name == "gcn-tuned":
         rows["importances"] += [(encoder, name, fold, "k", 0.7), (encoder, name, fold, "dropout", 0.3)]

@@ -22,9 +22,7 @@ def rescored(comparison, where, probability):
 def test_the_headline_is_the_mean_over_folds_whatever_the_order_of_rows():
     comparison = build({"a": 1, "b": 2})
     rows = comparison.predictions.query("split == 'test'").merge(comparison.scans)
-    folds = rows.groupby([*ENTRY, "fold"]).apply(
-        lambda fold: roc_auc_score(fold["label"], fold["probability"])
-    )
+    folds = rows.groupby([*ENTRY, "fold"]).apply(lambda fold: roc_auc_score(fold["label"], fold["probability"]))
     shuffled = replace(comparison, predictions=comparison.predictions.sample(frac=1, random_state=0))
     summary = Analysis(shuffled).summary.set_index(ENTRY)
     assert summary["auc"].to_dict() == pytest.approx(folds.groupby(ENTRY).mean().to_dict())
@@ -37,9 +35,7 @@ def test_the_headline_interval_covers_the_true_auc():
     truth = norm.cdf(1 / np.sqrt(2 * (0.7**2 + 0.6**2 + 0.35**2)))
     studies = (build({"a": 1}, [head("linear")], scans=300, seed=seed) for seed in range(100))
     rows = [Analysis(study).summary.iloc[0] for study in studies]
-    assert np.mean([row["auc_low"] < truth < row["auc_high"] for row in rows]) == pytest.approx(
-        0.945, abs=0.05
-    )
+    assert np.mean([row["auc_low"] < truth < row["auc_high"] for row in rows]) == pytest.approx(0.945, abs=0.05)
 
 
 def test_an_entry_with_a_missing_fold_is_listed_last_and_never_compared():
@@ -64,11 +60,7 @@ def test_an_entry_without_a_probability_for_every_scan_is_not_ranked():
 def test_leaks_and_side_experiments_stay_out_of_every_ranking_and_fit():
     leaking = head("oracle", loss=-5, leaks=True)
     analysis = Analysis(build({"a": 1, "b": 2}, [*EXPERIMENT_HEADS, leaking]))
-    assert (
-        set(analysis.ranked["head"])
-        == set(analysis.same_head_pairs["head"])
-        == {"ffn-gnn", "linear", "gcn-tuned"}
-    )
+    assert set(analysis.ranked["head"]) == set(analysis.same_head_pairs["head"]) == {"ffn-gnn", "linear", "gcn-tuned"}
     assert set(analysis.graph_gains["baseline"]) == {"linear"}
     assert {name for name, _ in fold_points(analysis.scores)} == {"ffn-gnn", "gcn-tuned"}
 
@@ -76,9 +68,7 @@ def test_leaks_and_side_experiments_stay_out_of_every_ranking_and_fit():
 def test_each_fold_picks_its_baseline_on_its_own_validation_scans():
     comparison = rescored(build(), "split == 'validation'", lambda label: 0.5)
     for name, folds in {"knn": "fold < 3", "mlp": "fold == 3"}.items():
-        comparison = rescored(
-            comparison, f"split == 'validation' and head == '{name}' and {folds}", lambda y: y
-        )
+        comparison = rescored(comparison, f"split == 'validation' and head == '{name}' and {folds}", lambda y: y)
     analysis = Analysis(rescored(comparison, "split == 'test' and head == 'linear'", lambda label: label))
     picked = analysis.scores.results.query("(head == 'knn' and fold < 3) or (head == 'mlp' and fold == 3)")
     gain = analysis.graph_gains.iloc[0]
@@ -106,9 +96,7 @@ def test_subgroups_match_scikit_learn():
     rows = comparison.predictions.query("split == 'test'").merge(comparison.scans)
     table = Breakdown(Analysis(comparison), [0]).subgroups().set_index(["factor", "level"])
     for source, own in rows.groupby("source"):
-        assert table.loc[("source", source), "auc"] == pytest.approx(
-            roc_auc_score(own["label"], own["probability"])
-        )
+        assert table.loc[("source", source), "auc"] == pytest.approx(roc_auc_score(own["label"], own["probability"]))
     assert set(table.index.get_level_values("factor")) == {"source", "birads"}
     assert table.loc["birads", ["benign", "malignant"]].sum(axis=None) == len(rows)
 

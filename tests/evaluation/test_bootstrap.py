@@ -64,6 +64,11 @@ def test_intervals_over_groups_cover_the_truth_and_those_over_scans_do_not():
     assert np.mean(covered["scans"], axis=0).max() < 0.82
 
 
+def test_a_perfect_score_gets_no_interval():
+    labels = np.array([0, 1] * 4)
+    assert np.isnan(interval(np.arange(8), labels, labels.astype(float))).all()
+
+
 def test_blocks_bound_the_memory_and_do_not_change_the_draws(monkeypatch):
     groups, labels, probabilities = patients(np.random.default_rng(3))
     sizes = []
@@ -75,15 +80,11 @@ def test_blocks_bound_the_memory_and_do_not_change_the_draws(monkeypatch):
     whole = GroupBootstrap(groups).run(statistic)["auc"]
     sizes.clear()
     monkeypatch.setattr(bootstrap, "BLOCK", 50_000)
-    np.testing.assert_allclose(
-        GroupBootstrap(groups).run(statistic)["auc"].replicates, whole.replicates, 1e-6
-    )
+    np.testing.assert_allclose(GroupBootstrap(groups).run(statistic)["auc"].replicates, whole.replicates, 1e-6)
     assert max(sizes) <= 50_000
 
 
 def test_only_tested_groups_are_drawn_and_each_as_a_whole():
-    draws = (
-        GroupBootstrap(list("aabcd"), tested=[0, 1, 2]).run(lambda weights: {"w": weights})["w"].replicates
-    )
+    draws = GroupBootstrap(list("aabcd"), tested=[0, 1, 2]).run(lambda weights: {"w": weights})["w"].replicates
     assert (draws[0] == draws[1]).all()
     assert (draws[0] + draws[2] == 2).all()

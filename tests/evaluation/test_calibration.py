@@ -19,9 +19,7 @@ def test_platt_recovers_the_distortion(overconfident):
     labels, probabilities = overconfident
     line = fit_platt(labels, probabilities)
     assert line == pytest.approx((0.4, -1), abs=0.04)
-    assert (
-        reliability(labels, calibrate(probabilities, *line)).error < 0.015 < reliability(*overconfident).error
-    )
+    assert reliability(labels, calibrate(probabilities, *line)).error < 0.015 < reliability(*overconfident).error
 
 
 @pytest.mark.parametrize(
@@ -52,9 +50,7 @@ def test_the_highest_threshold_that_reaches_a_sensitivity(sensitivity, threshold
     assert choose_threshold([1] * 10 + [0, 0], probabilities, sensitivity) == threshold
 
 
-@pytest.mark.parametrize(
-    ("labels", "sensitivity", "cure"), [([0, 1], 90, "0.9"), ([0, 0], 0.9, "more scans")]
-)
+@pytest.mark.parametrize(("labels", "sensitivity", "cure"), [([0, 1], 90, "0.9"), ([0, 0], 0.9, "more scans")])
 def test_an_impossible_sensitivity_is_refused(labels, sensitivity, cure):
     with pytest.raises(BusError, match=cure):
         choose_threshold(labels, [0.2, 0.8], sensitivity)

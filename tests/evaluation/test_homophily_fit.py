@@ -25,10 +25,7 @@ def test_the_probe_is_that_of_the_same_encoder_and_fold():
     scores = Scores(build({"a": 1, "b": 2}))
     sets = fold_points(scores)
     assert list(sets) == [("gcn", "split"), ("gcn", "single")]
-    assert (
-        sets["gcn", "split"]["probe"].tolist()
-        == scores.results.query("head == 'linear'")["accuracy"].tolist()
-    )
+    assert sets["gcn", "split"]["probe"].tolist() == scores.results.query("head == 'linear'")["accuracy"].tolist()
 
 
 def test_too_few_points_give_no_line():

@@ -17,9 +17,7 @@ def test_whether_the_graph_helps(loss, verdict):
     assert answer(subject({"a": 1.5}, heads))["Does the graph help?"].startswith(verdict)
 
 
-@pytest.mark.parametrize(
-    ("rival", "verdict", "noise"), [(0.5, "a, by more", "more than"), (2, "No clear", "within")]
-)
+@pytest.mark.parametrize(("rival", "verdict", "noise"), [(0.5, "a, by more", "more than"), (2, "No clear", "within")])
 def test_whether_a_lead_is_more_than_noise(rival, verdict, noise):
     replies = answer(subject({"a": 2, "b": rival}, [head("linear")]))
     assert replies["Which encoder is best?"].startswith(verdict)

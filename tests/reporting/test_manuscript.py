@@ -10,14 +10,10 @@ from bus_core.reporting.manuscript import latex_text, to_latex, to_markdown
 
 def table_of(*names):
     frame = pd.DataFrame({"encoder": names, "auc": -0.5, "auc_sd": 0.1, "auc_low": -0.6, "auc_high": 0.7})
-    return tables.Table(
-        "t", "Title", "95% sure.", frame, [tables.ENCODER, tables.number("AUC", "auc")], most=2
-    )
+    return tables.Table("t", "Title", "95% sure.", frame, [tables.ENCODER, tables.number("AUC", "auc")], most=2)
 
 
-@pytest.mark.parametrize(
-    "name", ["<b>x</b>", "=1+1", "a_b&c", "a|b", "*a* _b_ `c` ~~d~~", "[a](b)", "&lt;\\"]
-)
+@pytest.mark.parametrize("name", ["<b>x</b>", "=1+1", "a_b&c", "a|b", "*a* _b_ `c` ~~d~~", "[a](b)", "&lt;\\"])
 def test_markdown_renders_a_name_as_itself(name):
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(to_markdown(table_of(name)))
     assert f">{html.escape(name)}</td>" in page

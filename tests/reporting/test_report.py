@@ -36,9 +36,7 @@ def awkward(tmp_path_factory):
     """Simulated scans, awkward names, and a job that failed on a file."""
     names = {name: 2 - place / 4 for place, name in enumerate([*AWKWARD, "broken"])}
     heads = [head("gcn", ("split",), loss=0.5, graph=True), head("linear")]
-    comparison = build(
-        names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=["<u>z</u>"]
-    )
+    comparison = build(names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=["<u>z</u>"])
     comparison = replace(comparison, failures=comparison.failures.assign(reason=f"cannot read {SCAN}"))
     out = tmp_path_factory.mktemp("awkward")
     write_report(comparison, out, {"s000000": SCAN})
@@ -126,9 +124,7 @@ def test_the_fit_stands_beside_that_of_the_probe(awkward):
     fits = pd.read_csv(awkward / "tables/homophily_fits.csv").set_index("accuracy_of")
     assert (fits["points"] == 15).all()
     for outcome in ("graph head", "linear probe"):
-        assert f"R² = {fits.loc[outcome, 'r_squared']:.3f}" in words_in_figure(
-            awkward / "figures/homophily.svg"
-        )
+        assert f"R² = {fits.loc[outcome, 'r_squared']:.3f}" in words_in_figure(awkward / "figures/homophily.svg")
 
 
 def test_the_experiments_of_the_clinical_study(report, tmp_path):
@@ -138,9 +134,10 @@ def test_the_experiments_of_the_clinical_study(report, tmp_path):
     sweep = pd.read_csv(tmp_path / "tables/threshold_sweep.csv").query("encoder == 'hog'")
     assert sweep["value"].tolist() == ["none", "0.7", "0.8", "0.9", "0.95"]
     assert (sweep["edges"].iloc[0], sweep["folds_won"].sum()) == (20_000, 3)
-    assert set(
-        pd.read_csv(tmp_path / "tables/ablation.csv").groupby(["encoder", "factor"])["folds_won"].sum()
-    ) == {3}
+    assert set(pd.read_csv(tmp_path / "tables/ablation.csv").groupby(["encoder", "factor"])["folds_won"].sum()) == {3}
+
+    widths = pd.read_csv(tmp_path / "tables/ablation.csv").query("encoder == 'hog' and factor == 'width'")
+    assert widths["value"].tolist() == ["32", "64"]
 
     assert len(re.findall(r"leak-\S+ LEAKS", text)) == text.count("leak-") == 6
     for path in tmp_path.rglob("*.csv"):

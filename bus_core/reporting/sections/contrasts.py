@@ -14,10 +14,7 @@ MOST_GAINS = 12
 
 
 def _family(pairs: pd.DataFrame) -> str:
-    return (
-        "Differences are paired; one is clear if p < 0.05 after Holm's correction for "
-        f"{count(len(pairs), 'test')}."
-    )
+    return f"Differences are paired; one is clear if p < 0.05 after Holm's correction for {count(len(pairs), 'test')}."
 
 
 def encoder_blocks(subject: Subject) -> Iterator[Block]:
@@ -41,9 +38,7 @@ def encoder_blocks(subject: Subject) -> Iterator[Block]:
     if not pairs.empty:
         first_head = (pairs[["head", "context"]] == pairs[["head", "context"]].iloc[0]).all(axis=1).sum()
         title = "Encoders under the same head"
-        yield same_head_table(
-            subject, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10)
-        )
+        yield same_head_table(subject, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10))
 
 
 def same_head_table(subject: Subject, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
@@ -88,13 +83,9 @@ def _forest(subject: Subject, gains: pd.DataFrame) -> Chart:
     for place, row in enumerate(rows):
         look = subject.palette.look(row["encoder"])
         axes.plot([row["difference_low"], row["difference_high"]], [place, place], color=look["color"])
-        axes.plot(
-            row["difference"], place, markerfacecolor=look["color"] if row["clear"] else "white", **look
-        )
+        axes.plot(row["difference"], place, markerfacecolor=look["color"] if row["clear"] else "white", **look)
     names = [wrapped(f"{row['encoder']} with {row['head']}/{row['context']}", 44) for row in rows]
     axes.set_yticks(range(len(rows)), names)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {subject.metric_name}, graph head minus baseline")
-    caption = (
-        "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a clear difference."
-    )
+    caption = "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a clear difference."
     return Chart("graph_gains", "What the graph adds", caption, figure)

@@ -12,7 +12,7 @@ from bus_core.reporting.sections.results import scores_table
 from bus_core.reporting.sections.tuning import trials_of
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Cell, Column, Table
-from bus_core.reporting.wording import LEAKS, setting, settings
+from bus_core.reporting.wording import LEAKS, setting
 
 EDGE_FILTER = "edge filter"
 FILTERS: dict[str, tuple[str, Look]] = {
@@ -33,9 +33,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     yield from _sweep(subject)
     yield from _ablation(subject)
     if not (searched := side[side["experiment"] != EDGE_FILTER]).empty:
-        yield scores_table(
-            subject, searched, "side_experiments", "Test scores of the side experiments, not ranked"
-        )
+        yield scores_table(subject, searched, "side_experiments", "Test scores of the side experiments, not ranked")
     if not (filtered := side[side["experiment"] == EDGE_FILTER]).empty:
         yield from _edge_filter(subject, filtered)
     yield from _hog(subject)
@@ -63,10 +61,7 @@ def _sweep(subject: Subject) -> Iterator[Block]:
     if trials.empty:
         return
     varied = (
-        pd.DataFrame(
-            [{name: repr(value) for name, value in one.items()} for one in trials["params"]]
-        ).nunique()
-        > 1
+        pd.DataFrame([{name: repr(value) for name, value in one.items()} for one in trials["params"]]).nunique() > 1
     )
     names = list(varied.index[varied]) or list(varied.index)
     values = [", ".join(setting(params.get(name)) for name in names) for params in trials["params"]]
@@ -103,21 +98,23 @@ def _sweep(subject: Subject) -> Iterator[Block]:
     yield Chart("threshold_sweep", "Threshold sweep", "Means over folds.", figure)
 
 
+def _steps(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """For each factor of one fold's search, its trials and the best one before them, which they had to beat."""
+    for factor, tried in trials[trials["factor"].fillna("") != ""].groupby("factor", sort=False):
+        incumbent = trials[trials["trial"] < tried["trial"].min()].nlargest(1, "score")
+        step = pd.concat([incumbent, tried])
+        step = step.assign(factor=factor, value=[setting(params.get(factor)) for params in step["params"]])
+        yield step.assign(chosen=step["score"].rank(method="first", ascending=False) == 1)
+
+
 def _ablation(subject: Subject) -> Iterator[Block]:
-    trials = trials_of(subject, "stepwise")
-    if trials.empty:
+    searches = trials_of(subject, "stepwise").groupby(["encoder", "head", "fold"], sort=False)
+    steps = [step for _, search in searches for step in _steps(search)]
+    if not steps:
         return
-    values = [
-        setting(params[factor]) if factor in params else settings(params)
-        for factor, params in zip(trials["factor"], trials["params"], strict=True)
-    ]
-    trials = trials.assign(value=values, factor=trials["factor"].fillna("").replace("", "start"))
-    steps = trials.groupby(["encoder", "head", "fold", "factor"])
-    trials["chosen"] = steps["score"].rank(method="first", ascending=False) == 1
+    trials = pd.concat(steps)
     frame = _over_folds(trials, ["factor", "value"])
-    frame = frame.iloc[
-        frame.groupby(["encoder", "head", "factor"], sort=False).ngroup().argsort(kind="stable")
-    ]
+    frame = frame.iloc[frame.groupby(["encoder", "head", "factor"], sort=False).ngroup().argsort(kind="stable")]
     columns = [
         tables.ENCODER,
         tables.HEAD,
@@ -143,9 +140,7 @@ def _edge_filter(subject: Subject, entries: pd.DataFrame) -> Iterator[Block]:
     )
     frame = subject.in_encoder_order(frame.sort_values(["context", "order", "leaks", "edge_filter"]))
     measures = [metric + part for metric in ("accuracy", "auc") for part in ("", "_low", "_high")]
-    frame = frame[
-        [*ENTRY, "threshold", "edge_filter", "leaks", "folds", "complete", "edges", "homophily", *measures]
-    ]
+    frame = frame[[*ENTRY, "threshold", "edge_filter", "leaks", "folds", "complete", "edges", "homophily", *measures]]
     columns = [
         *tables.ENTRY_COLUMNS,
         tables.text("Threshold", "threshold"),
@@ -193,9 +188,7 @@ def _edge_filter(subject: Subject, entries: pd.DataFrame) -> Iterator[Block]:
 
 
 def _hog(subject: Subject) -> Iterator[Block]:
-    families = {
-        name: name.partition("@")[0] for name in subject.analysis.ranked["encoder"] if "+" not in name
-    }
+    families = {name: name.partition("@")[0] for name in subject.analysis.ranked["encoder"] if "+" not in name}
     if not {"hog", "clinical"} <= set(families.values()):
         return
     pairs = subject.analysis.same_head_pairs

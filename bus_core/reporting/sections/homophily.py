@@ -43,9 +43,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
 
 def _measures(subject: Subject) -> Table:
     summary = subject.analysis.summary
-    means = (
-        subject.analysis.scores.results.groupby("entry")[["edges", *MEASURES]].mean().dropna(subset="edges")
-    )
+    means = subject.analysis.scores.results.groupby("entry")[["edges", *MEASURES]].mean().dropna(subset="edges")
     entries = summary.loc[summary["experiment"] == "", [*ENTRY, "leaks", "folds", "complete"]]
     frame = subject.in_encoder_order(entries.sort_index().join(means, how="inner"))
     columns = [
@@ -74,10 +72,7 @@ def _verdict(name: str, points: pd.DataFrame) -> str:
     text = f"Over {graph.points:,} folds of {points['encoder'].nunique()} encoders, the accuracy of {name} "
     text += f"{_trend(graph.slope_interval)} homophily (R² = {number(graph.r_squared, '.2f')})."
     if probe is None or gain is None:
-        return (
-            f"{text} Without a linear probe on each encoder, the graph's part cannot be told from the "
-            "encoder's."
-        )
+        return f"{text} Without a linear probe on each encoder, the graph's part cannot be told from the encoder's."
     text += (
         f" That of the linear probe, which never sees the graph, {_trend(probe.slope_interval)} it "
         f"(R² = {number(probe.r_squared, '.2f')}). The graph head's margin over the probe "
@@ -122,18 +117,13 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
         tables.number("R²", "r_squared"),
     ]
     caption = (
-        "Least squares, a point for each encoder and fold. The points share scans, so the 95% intervals are "
-        "rough."
+        "Least squares, a point for each encoder and fold. The points share scans, so the 95% intervals are rough."
     )
-    return Table(
-        "homophily_fits", "Accuracy against homophily", caption, pd.DataFrame(rows, columns=names), columns, 6
-    )
+    return Table("homophily_fits", "Accuracy against homophily", caption, pd.DataFrame(rows, columns=names), columns, 6)
 
 
 def _scatter(subject: Subject, name: str, points: pd.DataFrame) -> Chart:
-    titles = {"accuracy": name} | (
-        {"probe": "linear probe, no graph"} if points["probe"].notna().any() else {}
-    )
+    titles = {"accuracy": name} | ({"probe": "linear probe, no graph"} if points["probe"].notna().any() else {})
     figure, [row] = panels(1, len(titles), 3.0, width=2.4 + 2.1 * len(titles), sharex=True, sharey=True)
     for axes, (outcome, title) in zip(row, titles.items(), strict=True):
         _draw_points(axes, subject, points, outcome)

@@ -46,13 +46,9 @@ def embedding_maps(subject: Subject) -> Iterator[Block]:
     looks = {"benign": benign, "malignant": dot | {"marker": "^", "color": filled}}
     looks |= {f"from {name}": dot | look for name, look in sources.items() if views > 1}
     key(figure, {name: look | {"markersize": 4} for name, look in looks.items()})
-    caption = (
-        f"The first two principal components of the first fold's test scans, at most {MOST_SCANS:,} of them."
-    )
+    caption = f"The first two principal components of the first fold's test scans, at most {MOST_SCANS:,} of them."
     if views > 1:
-        caption += (
-            " If sources part more cleanly than labels, the encoder sees the scanner as much as the lesion."
-        )
+        caption += " If sources part more cleanly than labels, the encoder sees the scanner as much as the lesion."
     yield Chart("embeddings", "Map of the embeddings", caption, figure)
 
 

@@ -44,7 +44,9 @@ def outline(subject: Subject) -> str:
     scans = subject.comparison.scans
     sources = series(scans["source"].unique(), most=4)
     parts = [f"{count(len(scans), 'scan')} ({_tally(scans)}) from {sources}", _protocol(subject)]
-    return " · ".join([*parts, count(len(subject.encoders), "encoder")])
+    if (entries := len(subject.analysis.ranked)) > 1:
+        parts.append(f"{entries:,} ranked entries, each an encoder with a head")
+    return " · ".join(parts)
 
 
 def _exclusions(subject: Subject) -> dict[str, int]:
@@ -56,22 +58,17 @@ def _exclusions(subject: Subject) -> dict[str, int]:
 def _data(subject: Subject) -> str:
     cohort, scans = subject.facts.cohort, subject.comparison.scans
     text = f"We used {count(len(scans), 'breast ultrasound scan')} ({_tally(scans)}) from "
-    text += (
-        series((source.name + " (simulated)" * source.simulated for source in cohort.sources), most=20) + "."
-    )
+    text += series((source.name + " (simulated)" * source.simulated for source in cohort.sources), most=20) + "."
     if excluded := _exclusions(subject):
         reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
-        text += (
-            f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
-        )
+        text += f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
     text += (
         f" Scans of one patient and near-duplicates ({count(cohort.duplicate_groups, 'set')}) were joined "
         f"into {count(scans['group'].nunique(), 'group')}."
     )
     if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
         text += (
-            f" Patients are not identified in {series(anonymous)}, so one patient's scans may lie in several "
-            "groups."
+            f" Patients are not identified in {series(anonymous)}, so one patient's scans may lie in several groups."
         )
     text += f" The protocol was {_protocol(subject)}"
     if subject.facts.protocol != "external":
@@ -81,9 +78,7 @@ def _data(subject: Subject) -> str:
 
 def _encoders(subject: Subject) -> str:
     described = [name for name in subject.encoders if name in subject.facts.encoders]
-    parts = [
-        f"Encoder {name}: {_sentence(subject.facts.encoders[name])}" for name in described[:MOST_DESCRIBED]
-    ]
+    parts = [f"Encoder {name}: {_sentence(subject.facts.encoders[name])}" for name in described[:MOST_DESCRIBED]]
     if len(described) > MOST_DESCRIBED:
         parts.append(f"The other {len(described) - MOST_DESCRIBED} encoders are in tables/models.csv.")
     return " ".join(parts)
@@ -145,7 +140,7 @@ def _sources(subject: Subject) -> Table:
 
 def _models(subject: Subject) -> Table:
     heads = subject.in_encoder_order(subject.comparison.heads).sort_values("experiment", kind="stable")
-    frame = heads.assign(
+    frame = heads[["encoder", "head", "kind", "description", "uses_graph", "experiment", "leaks"]].assign(
         settings=heads["settings"].map(settings),
         encoder_description=heads["encoder"].map(subject.facts.encoders),
     )
@@ -181,9 +176,7 @@ def _flow(subject: Subject) -> Chart:
     ]
     for step, loss in enumerate(losses):
         top, middle = levels[step], (levels[step] + levels[step + 1]) / 2 - 0.3
-        axes.annotate(
-            "", (0.2, levels[step + 1] - 1.3), (0.2, top), arrowprops=arrow, zorder=boxes[0].zorder - 1
-        )
+        axes.annotate("", (0.2, levels[step + 1] - 1.3), (0.2, top), arrowprops=arrow, zorder=boxes[0].zorder - 1)
         if loss:
             axes.annotate("", (0.43, middle), (0.2, middle), arrowprops=arrow)
             axes.text(0.44, middle, loss, va="center", bbox=box)

@@ -39,9 +39,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
         )
         columns = [tables.ENCODER, *tables.METRIC_COLUMNS, tables.number("Homophily", "homophily")]
         frame = ENCODER_PAPER.assign(origin="published, other data")
-        yield Table(
-            "published_encoders", "Other data: the encoder paper", caption, frame, columns, published=True
-        )
+        yield Table("published_encoders", "Other data: the encoder paper", caption, frame, columns, published=True)
     if "ffn-gnn" in kinds:
         caption = (
             "For reference, not for comparison: Chowa et al. 2023, doi:10.1007/s00432-023-05464-w. Ten "

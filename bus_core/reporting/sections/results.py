@@ -16,7 +16,8 @@ from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import METRIC_TITLES, head_name
 
-MOST_ROWS = 25
+MOST_ROWS = 50
+"""Ten encoders with the usual heads. A table that is longer still shows half as many."""
 MOST_HEADS = 6
 CONTEXTS = {
     "split": "split links a test scan to the other test scans",
@@ -52,18 +53,15 @@ def scores_table(subject: Subject, entries: pd.DataFrame, name: str, title: str)
     frame = entries[[*ENTRY, *measures, "homophily", "homophily_sd", *status]]
     columns = [*tables.ENTRY_COLUMNS, *tables.METRIC_COLUMNS]
     caption = (
-        "Mean ± sd over folds, with the 95% interval of the mean. "
-        if subject.folds > 1
-        else "With 95% intervals. "
+        "Mean ± sd over folds, with the 95% interval of the mean. " if subject.folds > 1 else "With 95% intervals. "
     )
     caption += f"A scan is called malignant from a probability of {subject.facts.threshold:.3g}."
-    if entries["homophily"].notna().any():
+    most = MOST_ROWS if len(entries) <= MOST_ROWS else MOST_ROWS // 2
+    if entries["homophily"].head(most).notna().any():
         columns.append(tables.number("Homophily", "homophily"))
     if entries["ranked"].any() and (entries["context"] != "single").any():
-        caption += (
-            f" Contexts: {'; '.join(CONTEXTS[name] for name in CONTEXTS if name in set(entries['context']))}."
-        )
-    return Table(name, title, caption, frame, columns, most=MOST_ROWS)
+        caption += f" Contexts: {'; '.join(CONTEXTS[name] for name in CONTEXTS if name in set(entries['context']))}."
+    return Table(name, title, caption, frame, columns, most)
 
 
 def _heads(subject: Subject) -> dict[str, pd.DataFrame]:
@@ -80,9 +78,7 @@ def _encoders(subject: Subject, heads: dict[str, pd.DataFrame]) -> list[str]:
 
 def _who(subject: Subject) -> str:
     shown = len(subject.palette.leading)
-    return (
-        f" The leading {shown} of {len(subject.encoders)} encoders." if shown < len(subject.encoders) else ""
-    )
+    return f" The leading {shown} of {len(subject.encoders)} encoders." if shown < len(subject.encoders) else ""
 
 
 def _ranking(subject: Subject) -> Chart:

@@ -16,16 +16,12 @@ def blocks(subject: Subject) -> Iterator[Block]:
     eligible = set(zip(ranked["encoder"], ranked["head"], strict=True))
     trained = subject.in_encoder_order(curves.drop_duplicates(["encoder", "head"]))
     models = [
-        model
-        for model in trained.itertuples()
-        if (model.encoder, model.head) in eligible or model.head == FINE_TUNING
+        model for model in trained.itertuples() if (model.encoder, model.head) in eligible or model.head == FINE_TUNING
     ]
     if not models:
         return
     shown = models[:MOST_MODELS]
-    figure, grid = panels(
-        2, len(shown), 3.2, width=min(7.2, 1.4 + 2 * len(shown)), sharex="col", sharey="row"
-    )
+    figure, grid = panels(2, len(shown), 3.2, width=min(7.2, 1.4 + 2 * len(shown)), sharex="col", sharey="row")
     for column, model in zip(grid.T, shown, strict=True):
         own = curves[(curves["encoder"] == model.encoder) & (curves["head"] == model.head)]
         colours = {"train": GREY, "validation": subject.palette.colour(model.encoder)}

@@ -34,9 +34,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     trials = trials_of(subject, *SEARCHERS)
     if trials.empty:
         return
-    yield (
-        "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
-    )
+    yield ("Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner.")
     searches = list(trials.groupby(["encoder", "head"], sort=False))
     for place, (_, search) in enumerate(searches[:MOST_SEARCHES], start=1):
         yield _search_chart(subject, search, f"tuning_{place}")
@@ -53,8 +51,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
         tables.number("Validation AUC", "score"),
     ]
     caption = (
-        "The winners come first. Each is the best of many on its validation scans, so its score there "
-        "flatters it."
+        "The winners come first. Each is the best of many on its validation scans, so its score there flatters it."
     )
     yield Table(
         "trials",
@@ -70,15 +67,11 @@ def _search_chart(subject: Subject, trials: pd.DataFrame, name: str) -> Chart:
     first, known = trials.iloc[0], subject.comparison.importances
     importances = known[(known["encoder"] == first["encoder"]) & (known["head"] == first["head"])]
     trials = trials.assign(k=[params.get("k", float("nan")) for params in trials["params"]])
-    by_k = (
-        {"score": "Validation AUC", "homophily": "Validation homophily"} if trials["k"].nunique() > 1 else {}
-    )
+    by_k = {"score": "Validation AUC", "homophily": "Validation homophily"} if trials["k"].nunique() > 1 else {}
     colour = subject.palette.colour(first["encoder"])
 
     views = 1 + (not importances.empty) + len(by_k)
-    figure, grid = (
-        panels(2, 2, 4.2, width=6) if views == 4 else panels(1, views, 2.4, width=1.5 + 1.9 * views)
-    )
+    figure, grid = panels(2, 2, 4.2, width=6) if views == 4 else panels(1, views, 2.4, width=1.5 + 1.9 * views)
     history, *others = grid.flat
     _draw_trials(history, trials, "trial", "score", colour)
     for _, fold in trials[trials["state"] == "complete"].groupby("fold"):
@@ -114,9 +107,7 @@ def _search_chart(subject: Subject, trials: pd.DataFrame, name: str) -> Chart:
 
 def _draw_trials(axes: Axes, trials: pd.DataFrame, x: str, y: str, colour: str) -> None:
     pruned, chosen = trials["state"] == "pruned", trials["chosen"]
-    axes.plot(
-        trials.loc[pruned, x], trials.loc[pruned, y], "x", color=GREY, markersize=3, markeredgewidth=0.5
-    )
+    axes.plot(trials.loc[pruned, x], trials.loc[pruned, y], "x", color=GREY, markersize=3, markeredgewidth=0.5)
     axes.plot(
         trials.loc[~pruned, x],
         trials.loc[~pruned, y],

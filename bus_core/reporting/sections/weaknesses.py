@@ -59,9 +59,7 @@ def _left_out_sources(subject: Subject) -> Table:
         name = f"{subject.metric} on {source}"
         frame = frame.assign(**analysis.estimates["by_fold"][frame.index, fold].columns(name))
         columns.append(tables.number(source, name))
-    caption = (
-        f"Test {subject.metric_name} on each source, with its 95% interval, after training on the others."
-    )
+    caption = f"Test {subject.metric_name} on each source, with its 95% interval, after training on the others."
     return Table("leave_source_out", "Leaving one source out", caption, frame, columns)
 
 
@@ -78,7 +76,7 @@ def _subgroups(subject: Subject) -> Iterator[Table]:
             tables.whole("Malignant", "malignant"),
             *(tables.number(title, name) for name, title in METRIC_TITLES.items() if name != "f1"),
         ]
-        caption = "With 95% intervals, which are too narrow where a class has few scans."
+        caption = "With 95% intervals, which are too narrow where a class has few scans; a perfect score has none."
         title = f"By {'BI-RADS category' if factor == 'birads' else factor}"
         yield Table(
             f"by_{factor}",
@@ -109,9 +107,7 @@ def _calibration(subject: Subject) -> Table:
             f" Each fold's threshold is the highest that finds {TARGET_SENSITIVITY:.0%} of its malignant "
             "validation scans; the last two columns are what it then gives on test scans."
         )
-    return Table(
-        "calibration", title, f"{caption} With 95% intervals.", frame, columns, len(subject.spotlight)
-    )
+    return Table("calibration", title, f"{caption} With 95% intervals.", frame, columns, len(subject.spotlight))
 
 
 def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
@@ -121,9 +117,7 @@ def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
         "predictive value. FPR, FDR, FNR: false positive, discovery and negative rates. MCC: Matthews "
         "correlation."
     )
-    return Table(
-        "confusion", "Rates from the confusion matrix", caption, confusions, columns, len(subject.spotlight)
-    )
+    return Table("confusion", "Rates from the confusion matrix", caption, confusions, columns, len(subject.spotlight))
 
 
 def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Chart:
@@ -135,9 +129,7 @@ def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Ch
         figure, grid = panels(
             2, len(spotlight), 3.5, width=0.4 + 1.7 * len(spotlight), height_ratios=[3, 2], sharey="row"
         )
-    for (upper, lower), (entry, row), cells in zip(
-        grid.T, spotlight.iterrows(), confusions.itertuples(), strict=False
-    ):
+    for (upper, lower), (entry, row), cells in zip(grid.T, spotlight.iterrows(), confusions.itertuples(), strict=False):
         colour = subject.palette.colour(row["encoder"])
         bins = reliability(breakdown.labels, breakdown.probabilities[entry])
         upper.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
