@@ -109,12 +109,7 @@ class Analysis:
         names = np.array(list(contests), dtype=object)
         heads = np.array([self._picks_in_words(entries) for entries in contests.values()], dtype=object)
         table = pd.DataFrame(
-            {
-                "first": names[first],
-                "first_head": heads[first],
-                "second": names[second],
-                "second_head": heads[second],
-            }
+            {"first": names[first], "first_head": heads[first], "second": names[second], "second_head": heads[second]}
         )
         return table.join(differences(estimate, first, second, self.bootstrap.groups))
 

@@ -72,10 +72,7 @@ def auc(labels: ArrayLike, probabilities: ArrayLike) -> float:
 
 def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
     """The five METRICS. A scan is called malignant from `threshold` upward."""
-    values: dict[str, Any] = {
-        "auc": auc(labels, probabilities),
-        **confusion(labels, probabilities, threshold).rates(),
-    }
+    values: dict[str, Any] = {"auc": auc(labels, probabilities), **confusion(labels, probabilities, threshold).rates()}
     return {name: float(values[name]) for name in METRICS}
 
 

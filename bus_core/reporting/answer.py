@@ -4,16 +4,7 @@ from collections.abc import Callable
 from math import comb
 
 from bus_core.reporting.subject import Subject
-from bus_core.reporting.wording import (
-    Row,
-    bounds,
-    count,
-    entry_name,
-    number,
-    p_value,
-    series,
-    with_interval,
-)
+from bus_core.reporting.wording import Row, bounds, count, entry_name, number, p_value, series, with_interval
 
 NEEDS_A_BATCH = " Its scores depend on the other test scans, so it cannot score one new scan."
 

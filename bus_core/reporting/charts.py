@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 WIDTH = 7.2
 """Inches: the two columns of a journal page."""
 FORMATS = ["png", "svg", "pdf"]
-INK, GREY, PALE, ALARM = "#1c2430", "#8a93a0", "#d9dee5", "#a33400"
+INK, SLATE, GREY, PALE, ALARM = "#1c2430", "#566070", "#8a93a0", "#d9dee5", "#a33400"
 COLOURS = [
     *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"),  # Okabe and Ito
     *("#332288", "#999933", "#882255"),  # Paul Tol

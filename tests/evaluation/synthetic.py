@@ -47,16 +47,7 @@ EXPERIMENT_HEADS = [
     head("ablation", ("joint",), graph=True, experiment="ablation"),
     head("bayes", ("joint",), graph=True, experiment="Bayesian optimisation"),
     *(
-        head(
-            f"{how}-{cut}",
-            ("joint",),
-            loss,
-            True,
-            "edge filter",
-            how == "leak",
-            threshold=cut,
-            edge_filter=how,
-        )
+        head(f"{how}-{cut}", ("joint",), loss, True, "edge filter", how == "leak", threshold=cut, edge_filter=how)
         for how, loss in FILTERS.items()
         for cut in (None, 0.7, 0.95)
     ),

@@ -61,16 +61,7 @@ def report(tmp_path, monkeypatch):
 
 def test_results_can_be_recomputed_from_predictions(awkward):
     results, predictions = (pd.read_csv(awkward / name) for name in ("results.csv", "predictions.csv"))
-    assert list(results)[:10] == [
-        *ENTRY,
-        "fold",
-        "accuracy",
-        "auc",
-        "sensitivity",
-        "specificity",
-        "f1",
-        "homophily",
-    ]
+    assert list(results)[:10] == [*ENTRY, "fold", "accuracy", "auc", "sensitivity", "specificity", "f1", "homophily"]
     assert list(predictions)[:9] == ["file", "source", "group", "label", *ENTRY, "fold", "probability"]
     assert not predictions.duplicated(["file", *ENTRY]).any()
     recomputed = predictions.groupby([*ENTRY, "fold"]).apply(

@@ -4,25 +4,20 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.reporting import tables
-from bus_core.reporting.charts import INK, Chart, Look, key, panels, wrapped
+from bus_core.reporting.charts import Chart, key, panels
 from bus_core.reporting.sections.contrasts import same_head_table
+from bus_core.reporting.sections.edge_filter import EDGE_FILTER, edge_filter
 from bus_core.reporting.sections.results import scores_table
 from bus_core.reporting.sections.tuning import trials_of
 from bus_core.reporting.subject import Block, Subject
-from bus_core.reporting.tables import Cell, Column, Table
-from bus_core.reporting.wording import LEAKS, setting
+from bus_core.reporting.tables import Table
+from bus_core.reporting.wording import setting
 
-EDGE_FILTER = "edge filter"
-FILTERS: dict[str, tuple[str, Look]] = {
-    "none": ("no filter", {"linestyle": "-", "marker": "o"}),
-    "train": ("filter by training labels", {"linestyle": "--", "marker": "s", "markerfacecolor": "white"}),
-    "leak": (f"published filter: {LEAKS}", {"linestyle": ":", "marker": "x"}),
-}
 VALIDATION_COLUMNS = [
     tables.number("Validation accuracy", "accuracy"),
     tables.number("Validation AUC", "score"),
+    tables.whole("Folds won", "folds_won"),
 ]
 MOST_ROWS = 40
 
@@ -35,7 +30,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     if not (searched := side[side["experiment"] != EDGE_FILTER]).empty:
         yield scores_table(subject, searched, "side_experiments", "Test scores of the side experiments, not ranked")
     if not (filtered := side[side["experiment"] == EDGE_FILTER]).empty:
-        yield from _edge_filter(subject, filtered)
+        yield from edge_filter(subject, filtered)
     yield from _hog(subject)
 
 
@@ -51,23 +46,19 @@ def _over_folds(trials: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     )
 
 
-def _by_threshold(thresholds: pd.Series) -> pd.Series:
-    """A key for sorting that puts no threshold first."""
-    return thresholds.astype(float).fillna(-2)
+def _varied(params: pd.Series) -> list[str]:
+    """The settings that a grid gave more than one value."""
+    values = pd.DataFrame(list(params)).map(setting).nunique()
+    return list(values.index[values > 1]) or list(values.index)
 
 
 def _sweep(subject: Subject) -> Iterator[Block]:
     trials = trials_of(subject, "grid")
     if trials.empty:
         return
-    varied = (
-        pd.DataFrame([{name: repr(value) for name, value in one.items()} for one in trials["params"]]).nunique() > 1
-    )
-    names = list(varied.index[varied]) or list(varied.index)
+    names = _varied(trials["params"])
     values = [", ".join(setting(params.get(name)) for name in names) for params in trials["params"]]
-    trials = trials.assign(value=values, order=_by_threshold(trials["params"].str.get("threshold")))
-    frame = _over_folds(trials.sort_values("order", kind="stable"), ["value"])
-    frame, axis = subject.in_encoder_order(frame), ", ".join(names).capitalize()
+    frame, axis = _over_folds(trials.assign(value=values), ["value"]), ", ".join(names).capitalize()
     columns = [
         tables.ENCODER,
         tables.HEAD,
@@ -75,27 +66,26 @@ def _sweep(subject: Subject) -> Iterator[Block]:
         tables.whole("Edges", "edges"),
         tables.number("Homophily", "homophily"),
         *VALIDATION_COLUMNS,
-        tables.whole("Folds won", "folds_won"),
     ]
-    caption = "Mean ± sd over folds. No test label is read."
-    yield Table("threshold_sweep", "Threshold sweep", caption, frame, columns, MOST_ROWS)
+    caption = "Mean ± sd over folds. Edges are those of the graph that was trained on; no test label is read."
+    yield Table("threshold_sweep", f"{axis} sweep", caption, frame, columns, MOST_ROWS)
+    if not (drawn := frame[~frame["leaks"] & frame["encoder"].isin(subject.palette.leading)]).empty:
+        yield _sweep_chart(subject, drawn, axis)
 
-    drawn = frame[~frame["leaks"] & frame["encoder"].isin(subject.palette.leading)]
-    if drawn.empty:
-        return
-    steps = pd.Index(drawn["value"].unique())
-    figure, [row] = panels(1, 3, 2.2)
-    for axes, (measure, title) in zip(
-        row, {"edges": "Edges", "homophily": "Homophily", "score": "Validation AUC"}.items(), strict=True
-    ):
-        for (encoder, _), line in drawn.groupby(["encoder", "head"]):
+
+def _sweep_chart(subject: Subject, means: pd.DataFrame, axis: str) -> Chart:
+    steps = pd.Index(means["value"].unique())
+    titles = {"edges": "Edges", "homophily": "Homophily", "score": "Validation AUC"}
+    figure, [row] = panels(1, len(titles), 2.2)
+    for axes, (measure, title) in zip(row, titles.items(), strict=True):
+        for (encoder, _), line in means.groupby(["encoder", "head"]):
             axes.plot(steps.get_indexer(line["value"]), line[measure], **subject.palette.look(encoder))
         axes.set_xticks(range(len(steps)), steps)
         axes.set(xlabel=axis, ylabel=title)
     row[0].set_ylim(bottom=0)
     row[0].yaxis.set_major_formatter("{x:,.0f}")
-    key(figure, {encoder: subject.palette.look(encoder) for encoder in drawn["encoder"]})
-    yield Chart("threshold_sweep", "Threshold sweep", "Means over folds.", figure)
+    key(figure, {encoder: subject.palette.look(encoder) for encoder in means["encoder"]})
+    return Chart("threshold_sweep", f"{axis} sweep", "Means over folds.", figure)
 
 
 def _steps(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -112,8 +102,7 @@ def _ablation(subject: Subject) -> Iterator[Block]:
     steps = [step for _, search in searches for step in _steps(search)]
     if not steps:
         return
-    trials = pd.concat(steps)
-    frame = _over_folds(trials, ["factor", "value"])
+    frame = _over_folds(pd.concat(steps), ["factor", "value"])
     frame = frame.iloc[frame.groupby(["encoder", "head", "factor"], sort=False).ngroup().argsort(kind="stable")]
     columns = [
         tables.ENCODER,
@@ -121,70 +110,12 @@ def _ablation(subject: Subject) -> Iterator[Block]:
         tables.text("Factor", "factor"),
         tables.text("Value", "value"),
         *VALIDATION_COLUMNS,
-        tables.whole("Folds won", "folds_won"),
     ]
     caption = (
         "One factor at a time, each fold keeping its best value for the next factor. Mean ± sd over folds; "
         "no test label is read."
     )
     yield Table("ablation", "Ablation", caption, frame, columns, MOST_ROWS)
-
-
-def _edge_filter(subject: Subject, entries: pd.DataFrame) -> Iterator[Block]:
-    edges = subject.analysis.scores.results.groupby("entry")["edges"].mean()
-    frame = entries.assign(
-        order=_by_threshold(entries["settings"].str.get("threshold")),
-        threshold=[setting(one.get("threshold")) for one in entries["settings"]],
-        edge_filter=[str(one.get("edge_filter", "none")) for one in entries["settings"]],
-        edges=edges,
-    )
-    frame = subject.in_encoder_order(frame.sort_values(["context", "order", "leaks", "edge_filter"]))
-    measures = [metric + part for metric in ("accuracy", "auc") for part in ("", "_low", "_high")]
-    frame = frame[[*ENTRY, "threshold", "edge_filter", "leaks", "folds", "complete", "edges", "homophily", *measures]]
-    columns = [
-        *tables.ENTRY_COLUMNS,
-        tables.text("Threshold", "threshold"),
-        Column(
-            "Filter reads",
-            lambda row: Cell(
-                "test labels too"
-                if row["leaks"]
-                else "training labels"
-                if row["edge_filter"] == "train"
-                else "no filter"
-            ),
-        ),
-        tables.whole("Edges", "edges"),
-        tables.number("Homophily", "homophily"),
-        tables.number("Accuracy", "accuracy"),
-        tables.number("AUC", "auc"),
-    ]
-    caption = (
-        "Test scans, mean over folds with its 95% interval; not ranked. The filter drops strong edges across "
-        "classes and weak ones within a class. As published it reads the labels of test scans, so its scores "
-        "cannot be had on a new scan."
-    )
-    yield Table("edge_filter", "Edge filter", caption, frame, columns, MOST_ROWS)
-
-    first = frame.iloc[0]
-    drawn = frame[(frame["encoder"] == first["encoder"]) & (frame["context"] == first["context"])]
-    steps = pd.Index(drawn["threshold"].unique())
-    figure, [row] = panels(1, 2, 2.6, width=6.4)
-    looks = {}
-    for (how, leaks), line in drawn.groupby(["edge_filter", "leaks"], sort=False):
-        name, look = FILTERS.get("leak" if leaks else how, (how, {}))
-        looks[name] = look | {"color": INK if leaks else subject.palette.colour(first["encoder"])}
-        for axes, measure in zip(row, ["accuracy", "homophily"], strict=True):
-            axes.plot(steps.get_indexer(line["threshold"]), line[measure], **looks[name])
-    for axes, title in zip(row, ["Test accuracy", "Homophily"], strict=True):
-        axes.set_xticks(range(len(steps)), steps)
-        axes.set(
-            xlabel="Threshold",
-            ylabel=title,
-            title=wrapped(f"{first['encoder']}, {first['context']} context", 40),
-        )
-    key(figure, looks, columns=3)
-    yield Chart("edge_filter", "What the edge filter and its leak are worth", "Means over folds.", figure)
 
 
 def _hog(subject: Subject) -> Iterator[Block]:

@@ -79,7 +79,8 @@ def _verdict(name: str, points: pd.DataFrame) -> str:
         f"{_trend(gain.slope_interval)} it"
     )
     if gain.slope_interval[0] > 0:
-        return f"{text}, so homophily says something about the graph itself."
+        margin = number(points["gain"].mean(), "+.3f")
+        return f"{text}, so a purer graph does matter to the graph head. That margin is {margin} on average."
     if probe.slope_interval[0] > 0:
         return f"{text}, so here homophily marks a good encoder and is no evidence that the graph helps."
     return f"{text}."
@@ -97,17 +98,7 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
         for outcome, title in OUTCOMES.items()
         if (line := fit(points, outcome))
     ]
-    names = [
-        "head",
-        "context",
-        "accuracy_of",
-        "points",
-        "slope",
-        "slope_low",
-        "slope_high",
-        "intercept",
-        "r_squared",
-    ]
+    names = ["head", "context", "accuracy_of", "points", "slope", "slope_low", "slope_high", "intercept", "r_squared"]
     columns = [
         tables.text("Graph of", "head"),
         tables.text("Context", "context"),
@@ -156,10 +147,5 @@ def _draw_points(axes: Axes, subject: Subject, points: pd.DataFrame, outcome: st
         look: Look = subject.palette.look(encoder) | {"linestyle": ""}
         axes.plot(folds["homophily"], folds[outcome], markersize=3, alpha=0.75, markeredgewidth=0, **look)
         axes.plot(
-            folds["homophily"].mean(),
-            folds[outcome].mean(),
-            markersize=7.5,
-            markeredgecolor="white",
-            zorder=3,
-            **look,
+            folds["homophily"].mean(), folds[outcome].mean(), markersize=7.5, markeredgecolor="white", zorder=3, **look
         )

@@ -6,7 +6,7 @@ import pandas as pd
 
 from bus_core.evaluation.bootstrap import REPLICATES
 from bus_core.reporting import tables
-from bus_core.reporting.charts import INK, Chart, panels, wrapped
+from bus_core.reporting.sections.flow import exclusions, flow_chart, tally
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import count, series, settings
@@ -34,32 +34,21 @@ def _sentence(text: str) -> str:
     return text.strip().removesuffix(".") + "."
 
 
-def _tally(scans: pd.DataFrame) -> str:
-    malignant = int(scans["label"].sum())
-    return f"{len(scans) - malignant:,} benign, {malignant:,} malignant"
-
-
 def outline(subject: Subject) -> str:
     """The line under the title."""
     scans = subject.comparison.scans
     sources = series(scans["source"].unique(), most=4)
-    parts = [f"{count(len(scans), 'scan')} ({_tally(scans)}) from {sources}", _protocol(subject)]
+    parts = [f"{count(len(scans), 'scan')} ({tally(scans)}) from {sources}", _protocol(subject)]
     if (entries := len(subject.analysis.ranked)) > 1:
         parts.append(f"{entries:,} ranked entries, each an encoder with a head")
     return " · ".join(parts)
 
 
-def _exclusions(subject: Subject) -> dict[str, int]:
-    cohort = subject.facts.cohort
-    unexplained = cohort.found - sum(cohort.left_out.values()) - len(subject.comparison.scans)
-    return {reason: n for reason, n in (cohort.left_out | {"see the notes": unexplained}).items() if n > 0}
-
-
 def _data(subject: Subject) -> str:
     cohort, scans = subject.facts.cohort, subject.comparison.scans
-    text = f"We used {count(len(scans), 'breast ultrasound scan')} ({_tally(scans)}) from "
+    text = f"We used {count(len(scans), 'breast ultrasound scan')} ({tally(scans)}) from "
     text += series((source.name + " (simulated)" * source.simulated for source in cohort.sources), most=20) + "."
-    if excluded := _exclusions(subject):
+    if excluded := exclusions(subject):
         reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
         text += f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
     text += (
@@ -73,7 +62,10 @@ def _data(subject: Subject) -> str:
     text += f" The protocol was {_protocol(subject)}"
     if subject.facts.protocol != "external":
         text += f", with seed {subject.facts.seed}, and no group lay on both sides of a split"
-    return f"{text}. {DESIGNS[subject.facts.protocol]}"
+    text += f". {DESIGNS[subject.facts.protocol]}"
+    if failed := len(subject.comparison.failures):
+        text += f" Results are missing for {count(failed, 'job')} (one encoder on one fold) that failed."
+    return text
 
 
 def _encoders(subject: Subject) -> str:
@@ -116,7 +108,7 @@ def paragraphs(subject: Subject) -> list[str]:
 
 def blocks(subject: Subject) -> Iterator[Block]:
     yield from paragraphs(subject)
-    yield _flow(subject)
+    yield flow_chart(subject)
     yield _sources(subject)
     if not subject.comparison.heads.empty:
         yield _models(subject)
@@ -141,43 +133,8 @@ def _sources(subject: Subject) -> Table:
 def _models(subject: Subject) -> Table:
     heads = subject.in_encoder_order(subject.comparison.heads).sort_values("experiment", kind="stable")
     frame = heads[["encoder", "head", "kind", "description", "uses_graph", "experiment", "leaks"]].assign(
-        settings=heads["settings"].map(settings),
-        encoder_description=heads["encoder"].map(subject.facts.encoders),
+        settings=heads["settings"].map(settings), encoder_description=heads["encoder"].map(subject.facts.encoders)
     )
     most = max(1, ((frame["encoder"] == frame["encoder"].iloc[0]) & (frame["experiment"] == "")).sum())
     columns = [tables.ENCODER, tables.HEAD, tables.text("Settings", "settings")]
     return Table("models", "Settings of the heads", "As configured, before any tuning.", frame, columns, most)
-
-
-def _flow(subject: Subject) -> Chart:
-    scans, excluded = subject.comparison.scans, _exclusions(subject)
-    tested = scans.iloc[subject.analysis.tested]
-    stages = [
-        f"{count(subject.facts.cohort.found, 'image')} found",
-        f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{_tally(scans)}",
-        f"{count(len(tested), 'scan')} tested\n{_tally(tested)}",
-    ]
-    reasons = [wrapped(f"{reason}: {n:,}", 48) for reason, n in excluded.items()]
-    losses = [
-        "\n".join([f"{sum(excluded.values()):,} left out", *reasons]) if excluded else "",
-        f"{len(scans) - len(tested):,} never tested" if len(tested) < len(scans) else "",
-    ]
-    # In lines of text, downward.
-    gaps = [max(4.2, loss.count("\n") + 3.5) for loss in losses]
-    levels = [0, gaps[0], sum(gaps)]
-    figure, [[axes]] = panels(1, 1, 0.16 * (levels[-1] + 4), width=5.6)
-    axes.set(xlim=(0, 1), ylim=(levels[-1] + 1.6, -1.2))
-    axes.set_axis_off()
-    box = {"boxstyle": "square,pad=0.5", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
-    arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
-    boxes = [
-        axes.text(0.2, level, stage, ha="center", va="center", bbox=box)
-        for level, stage in zip(levels, stages, strict=True)
-    ]
-    for step, loss in enumerate(losses):
-        top, middle = levels[step], (levels[step] + levels[step + 1]) / 2 - 0.3
-        axes.annotate("", (0.2, levels[step + 1] - 1.3), (0.2, top), arrowprops=arrow, zorder=boxes[0].zorder - 1)
-        if loss:
-            axes.annotate("", (0.43, middle), (0.2, middle), arrowprops=arrow)
-            axes.text(0.44, middle, loss, va="center", bbox=box)
-    return Chart("flow", "Flow of scans", "From the images found to the scans behind the figures.", figure)

@@ -53,10 +53,5 @@ def blocks(subject: Subject) -> Iterator[Block]:
         ]
         frame = CLINICAL_PAPER.assign(origin="published, other data")
         yield Table(
-            "published_features",
-            "Other data: the clinical-features paper",
-            caption,
-            frame,
-            columns,
-            published=True,
+            "published_features", "Other data: the clinical-features paper", caption, frame, columns, published=True
         )

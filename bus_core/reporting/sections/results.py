@@ -1,6 +1,7 @@
 """Every entry's test scores, and the pooled ROC curves."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import auc, roc_curve
 from bus_core.reporting import tables
-from bus_core.reporting.charts import DASHES, GREY, Chart, Look, key, panels, wrapped
+from bus_core.reporting.charts import DASHES, GREY, SLATE, Chart, Look, key, panels, wrapped
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import METRIC_TITLES, head_name
@@ -38,11 +39,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     if not subject.comparison.failures.empty:
         columns = [tables.ENCODER, tables.text("Fold", "fold"), tables.text("Reason", "reason")]
         yield Table(
-            "failures",
-            "Failed jobs",
-            "The same command tries them again.",
-            subject.comparison.failures,
-            columns,
+            "failures", "Failed jobs", "The same command tries them again.", subject.comparison.failures, columns
         )
 
 
@@ -120,8 +117,13 @@ def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
 
 def _roc_of_heads(subject: Subject, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
     figure, [[axes]] = panels(1, 1, 3.0, width=3.6)
-    for (name, rows), dashes in zip(heads.items(), DASHES, strict=False):
-        look = {"color": subject.palette.colour(encoder), "linestyle": dashes}
+    dashes = {uses_graph: cycle(DASHES) for uses_graph in (True, False)}
+    for name, rows in heads.items():
+        uses_graph = rows["uses_graph"].iloc[0]
+        look = {
+            "color": subject.palette.colour(encoder) if uses_graph else SLATE,
+            "linestyle": next(dashes[uses_graph]),
+        }
         _draw_roc(axes, subject, rows.index[0], wrapped(name, 20), look)
     _frame_roc(axes, encoder, handlelength=3, alignment="left")
     axes.set_ylabel("Sensitivity")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
@@ -19,8 +20,10 @@ def spring_layout(nodes: int, edges: np.ndarray) -> np.ndarray:
     """Fruchterman and Reingold's positions, with a pull to the centre that keeps loose parts in view."""
     linked = np.zeros((nodes, nodes))
     linked[edges[:, 0], edges[:, 1]] = linked[edges[:, 1], edges[:, 0]] = 1
+    degrees = linked.sum(axis=1).clip(1)
     # Without this, a dense cluster would shrink to a dot.
-    linked /= np.sqrt(np.maximum.outer(*[linked.sum(axis=1).clip(1)] * 2))
+    linked /= np.sqrt(np.maximum.outer(degrees, degrees))
+    # A position is one complex number.
     spots = np.random.default_rng(0).normal(size=(nodes, 2)) @ [1, 1j]
     for stride in np.geomspace(np.sqrt(nodes) / 2, 0.02, STEPS):
         apart = spots[:, None] - spots
@@ -30,31 +33,34 @@ def spring_layout(nodes: int, edges: np.ndarray) -> np.ndarray:
     return np.c_[spots.real, spots.imag]
 
 
+def _draw(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> str:
+    """Returns the size of what was drawn."""
+    ends, scans = pd.factorize(edges[["source", "target"]].to_numpy().ravel())
+    pairs = np.unique(np.sort(ends.reshape(-1, 2), axis=1), axis=0)
+    pairs, malignant = pairs[pairs[:, 1] < MOST_NODES], labels[scans[:MOST_NODES]].to_numpy() == 1
+    spots = spring_layout(len(malignant), pairs)
+    mixed = malignant[pairs[:, 0]] != malignant[pairs[:, 1]]
+    axes.add_collection(LineCollection(list(spots[pairs[~mixed]]), colors=GREY, linewidths=0.3, alpha=0.6))
+    axes.add_collection(LineCollection(list(spots[pairs[mixed]]), colors=INK, linewidths=0.4, linestyles=":"))
+    axes.plot(*spots[~malignant].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
+    axes.plot(*spots[malignant].T, "^", color=colour, markersize=5)
+    axes.set_axis_off()
+    return f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
+
+
 def spearman_graph(subject: Subject) -> Iterator[Block]:
-    honest = subject.comparison.heads.query("not leaks").sort_values("experiment", kind="stable")
-    drawable = (
-        honest[["encoder", "head"]].merge(subject.comparison.edges, on=["encoder", "head"])
-        if len(subject.comparison.edges)
-        else subject.comparison.edges
-    )
-    graphs = list(drawable.groupby(["encoder", "head"], sort=False))[:MOST_GRAPHS]
+    comparison = subject.comparison
+    if comparison.edges.empty:
+        return
+    heads = comparison.heads.query("not leaks").sort_values("experiment", kind="stable")[["encoder", "head"]]
+    graphs = list(heads.merge(comparison.edges).groupby(["encoder", "head"], sort=False))[:MOST_GRAPHS]
     if not graphs:
         return
-    labels = subject.comparison.scans.set_index("scan")["label"]
+    labels = comparison.scans.set_index("scan")["label"]
     figure, [row] = panels(1, len(graphs), 3.4, width=2.4 + 2.4 * len(graphs))
     for axes, ((encoder, head), edges) in zip(row, graphs, strict=True):
-        ends, scans = pd.factorize(edges[["source", "target"]].to_numpy().ravel())
-        pairs = np.unique(np.sort(ends.reshape(-1, 2), axis=1), axis=0)
-        pairs, malignant = pairs[pairs[:, 1] < MOST_NODES], labels[scans[:MOST_NODES]].to_numpy() == 1
-        spots = spring_layout(len(malignant), pairs)
-        mixed = malignant[pairs[:, 0]] != malignant[pairs[:, 1]]
-        axes.add_collection(LineCollection(spots[pairs[~mixed]], colors=GREY, linewidths=0.3, alpha=0.6))
-        axes.add_collection(LineCollection(spots[pairs[mixed]], colors=INK, linewidths=0.4, linestyles=":"))
-        axes.plot(*spots[~malignant].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
-        axes.plot(*spots[malignant].T, "^", color=subject.palette.colour(encoder), markersize=5)
-        size = f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
+        size = _draw(axes, edges, labels, subject.palette.colour(encoder))
         axes.set_title(f"{wrapped(f'{encoder} with {head}', 46)}\n{size}")
-        axes.set_axis_off()
     looks: dict[str, Look] = {
         "benign": {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},
         "malignant": {"marker": "^", "color": INK, "linestyle": ""},

@@ -54,12 +54,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
         "The winners come first. Each is the best of many on its validation scans, so its score there flatters it."
     )
     yield Table(
-        "trials",
-        "The settings that each fold chose",
-        caption,
-        frame,
-        columns,
-        min(15, max(1, trials["chosen"].sum())),
+        "trials", "The settings that each fold chose", caption, frame, columns, min(15, max(1, trials["chosen"].sum()))
     )
 
 
@@ -109,13 +104,7 @@ def _draw_trials(axes: Axes, trials: pd.DataFrame, x: str, y: str, colour: str) 
     pruned, chosen = trials["state"] == "pruned", trials["chosen"]
     axes.plot(trials.loc[pruned, x], trials.loc[pruned, y], "x", color=GREY, markersize=3, markeredgewidth=0.5)
     axes.plot(
-        trials.loc[~pruned, x],
-        trials.loc[~pruned, y],
-        ".",
-        color=colour,
-        alpha=0.6,
-        markeredgewidth=0,
-        markersize=5,
+        trials.loc[~pruned, x], trials.loc[~pruned, y], ".", color=colour, alpha=0.6, markeredgewidth=0, markersize=5
     )
     axes.plot(trials.loc[chosen, x], trials.loc[chosen, y], "*", color=INK, markersize=6, zorder=3)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
@@ -125,11 +114,7 @@ def _draw_importances(axes: Axes, importances: pd.DataFrame, colour: str) -> Non
     means = importances.groupby("setting")["importance"].mean().sort_values()
     axes.barh(range(len(means)), means, height=0.6, color=colour, alpha=0.5)
     axes.plot(
-        importances["importance"],
-        means.index.get_indexer(importances["setting"]),
-        ".",
-        color=INK,
-        markersize=2.5,
+        importances["importance"], means.index.get_indexer(importances["setting"]), ".", color=INK, markersize=2.5
     )
     axes.set_yticks(range(len(means)), [wrapped(name, 18) for name in means.index])
     axes.set_xlabel("Importance")

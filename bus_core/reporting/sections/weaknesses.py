@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from bus_core.evaluation.breakdown import TARGET_SENSITIVITY
-from bus_core.evaluation.calibration import reliability
+from bus_core.evaluation.calibration import Reliability, reliability
 from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import ratio
 from bus_core.reporting import tables
@@ -36,12 +37,10 @@ MOST_LEVELS = 16
 def blocks(subject: Subject) -> Iterator[Block]:
     if subject.spotlight.empty:
         return
-    if len(subject.analysis.ranked) > 1:
-        yield (
-            "This section follows the entries that validation favours, first "
-            f"{entry_name(subject.spotlight.iloc[0])}, and pools the test scans of all folds. Its CSV files "
-            f"cover {len(subject.breakdown.entries)} of the {len(subject.analysis.ranked):,} ranked entries."
-        )
+    if (ranked := len(subject.analysis.ranked)) > 1:
+        first, covered = entry_name(subject.spotlight.iloc[0]), len(subject.breakdown.entries)
+        text = f"This section follows the entries that validation favours, first {first}, and pools all test folds."
+        yield text + (f" Its CSV files cover {covered:,} of the {ranked:,} entries." if covered < ranked else "")
     if subject.facts.protocol == "leave-source-out":
         yield _left_out_sources(subject)
     yield from _subgroups(subject)
@@ -79,12 +78,7 @@ def _subgroups(subject: Subject) -> Iterator[Table]:
         caption = "With 95% intervals, which are too narrow where a class has few scans; a perfect score has none."
         title = f"By {'BI-RADS category' if factor == 'birads' else factor}"
         yield Table(
-            f"by_{factor}",
-            title,
-            caption,
-            rows.drop(columns="factor"),
-            columns,
-            min(entries * levels, MOST_LEVELS),
+            f"by_{factor}", title, caption, rows.drop(columns="factor"), columns, min(entries * levels, MOST_LEVELS)
         )
 
 
@@ -120,42 +114,41 @@ def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
     return Table("confusion", "Rates from the confusion matrix", caption, confusions, columns, len(subject.spotlight))
 
 
+def _draw_reliability(axes: Axes, bins: Reliability, colour: str) -> None:
+    axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
+    axes.plot(bins.predicted, bins.observed, color=colour, linewidth=0.8)
+    areas = 3 + 150 * bins.scans / bins.scans.sum()
+    axes.scatter(bins.predicted, bins.observed, s=areas, color=colour, linewidths=0, clip_on=False)
+    axes.set(xlabel="Predicted probability", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+
+
+def _draw_confusion(axes: Axes, counts: np.ndarray, colour: str) -> None:
+    shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
+    tint = LinearSegmentedColormap.from_list("tint", ["white", colour])
+    # Never the full colour, so that black figures stay legible.
+    axes.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap=tint, vmin=0, vmax=2.2)
+    for (actual, called), amount in np.ndenumerate(counts):
+        axes.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
+    axes.set_xticks(list(LABELS), LABELS.values())
+    axes.set_yticks(list(LABELS), LABELS.values())
+    axes.set(xlabel="Called", ylim=(1.5, -0.5))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+
+
 def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Chart:
-    spotlight, breakdown = subject.spotlight, subject.breakdown
-    if len(spotlight) == 1:
+    shown, breakdown = len(subject.spotlight), subject.breakdown
+    if shown == 1:
         figure, grid = panels(1, 2, 2.4, width=5)
         grid = grid.T
     else:
-        figure, grid = panels(
-            2, len(spotlight), 3.5, width=0.4 + 1.7 * len(spotlight), height_ratios=[3, 2], sharey="row"
-        )
-    for (upper, lower), (entry, row), cells in zip(grid.T, spotlight.iterrows(), confusions.itertuples(), strict=False):
+        figure, grid = panels(2, shown, 3.5, width=0.4 + 1.7 * shown, height_ratios=[3, 2], sharey="row")
+    for (curve, matrix), row in zip(grid.T, confusions.head(shown).to_dict("records"), strict=True):
         colour = subject.palette.colour(row["encoder"])
-        bins = reliability(breakdown.labels, breakdown.probabilities[entry])
-        upper.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
-        upper.plot(bins.predicted, bins.observed, color=colour, linewidth=0.8)
-        upper.scatter(
-            bins.predicted,
-            bins.observed,
-            s=3 + 150 * bins.scans / bins.scans.sum(),
-            color=colour,
-            linewidths=0,
-            clip_on=False,
-        )
-        title = f"{wrapped(row['encoder'], 22)}\n{wrapped(head_name(row), 22)}"
-        upper.set(title=title, xlabel="Predicted probability", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-
-        counts = np.array([[cells.tn, cells.fp], [cells.fn, cells.tp]])
-        shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
-        tint = LinearSegmentedColormap.from_list("tint", ["white", colour])
-        lower.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap=tint, vmin=0, vmax=2.2)
-        for (actual, called), amount in np.ndenumerate(counts):
-            lower.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
-        lower.set_xticks(list(LABELS), LABELS.values())
-        lower.set_yticks(list(LABELS), LABELS.values())
-        lower.set(xlabel="Called", ylim=(1.5, -0.5))
-        lower.tick_params(length=0)
-        lower.spines[:].set_visible(False)
+        _draw_reliability(curve, reliability(breakdown.labels, breakdown.probabilities[row["entry"]]), colour)
+        _draw_confusion(matrix, np.array([[row["tn"], row["fp"]], [row["fn"], row["tp"]]]), colour)
+        name = head_name(subject.spotlight.loc[row["entry"]])
+        curve.set_title(f"{wrapped(row['encoder'], 22)}\n{wrapped(name, 22)}")
     grid[0, 0].set_ylabel("Share malignant")
     grid[1, 0].set_ylabel("Label")
     caption = (

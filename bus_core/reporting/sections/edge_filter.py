@@ -1,0 +1,69 @@
+"""The edge filter with training labels only, beside the published one that reads test labels."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bus_core.evaluation.comparison import ENTRY
+from bus_core.reporting import tables
+from bus_core.reporting.charts import INK, Chart, Look, key, panels, wrapped
+from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.tables import Cell, Column, Table
+from bus_core.reporting.wording import LEAKS, setting
+
+EDGE_FILTER = "edge filter"
+FILTERS = {"none": "no filter", "train": "by training labels", "leak": "as published"}
+LOOKS: dict[str, Look] = {
+    "none": {"linestyle": "-", "marker": "o"},
+    "train": {"linestyle": "--", "marker": "s", "markerfacecolor": "none", "markersize": 7},
+    "leak": {"linestyle": ":", "marker": "x", "color": INK, "markersize": 6},
+}
+MOST_ROWS = 36
+
+
+def edge_filter(subject: Subject, entries: pd.DataFrame) -> Iterator[Block]:
+    """`entries` are rows of `Analysis.summary`."""
+    thresholds = [one.get("threshold") for one in entries["settings"]]
+    frame = entries.assign(
+        order=[-float("inf") if threshold is None else threshold for threshold in thresholds],
+        threshold=[setting(threshold) for threshold in thresholds],
+        edge_filter=[one.get("edge_filter", "none") for one in entries["settings"]],
+        edges=subject.analysis.scores.results.groupby("entry")["edges"].mean(),
+    )
+    frame = subject.in_encoder_order(frame.sort_values(["context", "order", "leaks", "edge_filter"]))
+    measures = [metric + part for metric in ("accuracy", "auc") for part in ("", "_low", "_high")]
+    frame = frame[[*ENTRY, "threshold", "edge_filter", "leaks", "folds", "complete", "edges", "homophily", *measures]]
+    columns = [
+        *tables.ENTRY_COLUMNS,
+        tables.text("Threshold", "threshold"),
+        Column("Filter", lambda row: Cell(FILTERS[row["edge_filter"]])),
+        tables.whole("Test edges", "edges"),
+        tables.number("Homophily", "homophily"),
+        tables.number("Accuracy", "accuracy"),
+        tables.number("AUC", "auc"),
+    ]
+    caption = (
+        "Test scans, mean over folds with its 95% interval; not ranked. The filter drops strong edges across "
+        "classes and weak ones within a class. As published it reads the labels of test scans, so its scores "
+        "cannot be had on a new scan."
+    )
+    yield Table("edge_filter", "Edge filter", caption, frame, columns, MOST_ROWS)
+    yield _chart(subject, frame)
+
+
+def _chart(subject: Subject, frame: pd.DataFrame) -> Chart:
+    encoder, context = frame[["encoder", "context"]].iloc[0]
+    drawn = frame[(frame["encoder"] == encoder) & (frame["context"] == context)]
+    steps, titles = pd.Index(drawn["threshold"].unique()), {"accuracy": "Test accuracy", "homophily": "Homophily"}
+    figure, [row] = panels(1, len(titles), 2.5, width=6.4)
+    looks = {}
+    for (how, leaks), line in drawn.groupby(["edge_filter", "leaks"], sort=False):
+        name = f"{FILTERS[how]}: {LEAKS}" if leaks else FILTERS[how]
+        looks[name] = {"color": subject.palette.colour(encoder)} | LOOKS[how]
+        for axes, measure in zip(row, titles, strict=True):
+            axes.plot(steps.get_indexer(line["threshold"]), line[measure], **looks[name])
+    for axes, title in zip(row, titles.values(), strict=True):
+        axes.set_xticks(range(len(steps)), steps)
+        axes.set(xlabel="Threshold", ylabel=title, title=wrapped(f"{encoder}, {context} context", 40))
+    key(figure, looks, columns=3)
+    return Chart("edge_filter", "What the edge filter and its leak are worth", "Means over folds.", figure)
