@@ -14,6 +14,8 @@ from bus_core.evaluation.metrics import METRICS, confusion, ratio
 TARGET_SENSITIVITY = 0.9
 FACTORS = ["source", "device", "birads"]
 UNKNOWN = "not recorded"
+LEAST_SCANS = 5
+"""Drawing from fewer scans of a class cannot show how that class varies."""
 
 
 class Breakdown:
@@ -60,6 +62,10 @@ class Breakdown:
         table = pd.DataFrame(rows, columns=["entry", "factor", "level", "benign", "malignant"])
         for name, estimate in self.analysis.bootstrap.run(statistic).items():
             table = table.assign(**estimate.columns(name))
+        classes = table[["benign", "malignant"]]
+        support = {"sensitivity": table["malignant"], "specificity": table["benign"], "accuracy": classes.sum(axis=1)}
+        for name in METRICS:
+            table.loc[support.get(name, classes.min(axis=1)) < LEAST_SCANS, [f"{name}_low", f"{name}_high"]] = np.nan
         return self._named(table)
 
     def thresholds(self, entry: int) -> np.ndarray:

@@ -101,6 +101,14 @@ def test_subgroups_match_scikit_learn():
     assert table.loc["birads", ["benign", "malignant"]].sum(axis=None) == len(rows)
 
 
+def test_a_subgroup_with_one_malignant_scan_gets_no_interval_for_its_auc():
+    comparison = build(heads=[head("linear")])
+    scans = comparison.scans
+    scans.loc[scans.query("label == 0").index[:40].union(scans.query("label == 1").index[:1]), "device"] = "rare"
+    row = Breakdown(Analysis(comparison), [0]).subgroups().set_index("level").loc["rare"]
+    assert row[["auc", "auc_low", "specificity_low"]].isna().tolist() == [False, True, False]
+
+
 def test_the_threshold_for_a_sensitivity_is_set_on_validation_scans():
     comparison = rescored(build(heads=[head("linear")]), "split == 'validation'", lambda y: 0.1 + 0.7 * y)
     rows = comparison.predictions.query("split == 'test'").merge(comparison.scans)

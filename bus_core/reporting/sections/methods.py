@@ -37,7 +37,7 @@ def _sentence(text: str) -> str:
 def outline(subject: Subject) -> str:
     """The line under the title."""
     scans = subject.comparison.scans
-    sources = series(scans["source"].unique(), most=4)
+    sources = series(sorted(scans["source"].unique()), most=4)
     parts = [f"{count(len(scans), 'scan')} ({tally(scans)}) from {sources}", _protocol(subject)]
     if (entries := len(subject.analysis.ranked)) > 1:
         parts.append(f"{entries:,} ranked entries, each an encoder with a head")
@@ -92,10 +92,10 @@ def _statistics(subject: Subject) -> str:
     )
     if len(subject.analysis.ranked) > 1:
         text += (
-            f" Differences in {subject.metric_name} were paired on the same scans and draws, tested "
-            "two-sided against their bootstrap standard error, and corrected by Holm's method within each "
-            "family of comparisons. Baselines, heads and thresholds were chosen on each fold's own "
-            "validation scans."
+            f" Differences in {subject.metric_name} were paired on the same scans and draws, tested two-sided against "
+            "their bootstrap standard error, and corrected by Holm's method within each family of comparisons. The "
+            "best baseline, an encoder's best head and the threshold for a target sensitivity were chosen on each "
+            "fold's own validation scans."
         )
     return text
 

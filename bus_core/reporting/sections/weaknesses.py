@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from bus_core.evaluation.breakdown import TARGET_SENSITIVITY
+from bus_core.evaluation.breakdown import LEAST_SCANS, TARGET_SENSITIVITY
 from bus_core.evaluation.calibration import Reliability, reliability
 from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import ratio
@@ -32,6 +32,7 @@ RATES = {
     "mcc": "MCC",
 }
 MOST_LEVELS = 16
+FULL_BIN = 10
 
 
 def blocks(subject: Subject) -> Iterator[Block]:
@@ -75,7 +76,7 @@ def _subgroups(subject: Subject) -> Iterator[Table]:
             tables.whole("Malignant", "malignant"),
             *(tables.number(title, name) for name, title in METRIC_TITLES.items() if name != "f1"),
         ]
-        caption = "With 95% intervals, which are too narrow where a class has few scans; a perfect score has none."
+        caption = f"With 95% intervals, except for a perfect score or one that rests on fewer than {LEAST_SCANS} scans."
         title = f"By {'BI-RADS category' if factor == 'birads' else factor}"
         yield Table(
             f"by_{factor}", title, caption, rows.drop(columns="factor"), columns, min(entries * levels, MOST_LEVELS)
@@ -116,7 +117,8 @@ def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
 
 def _draw_reliability(axes: Axes, bins: Reliability, colour: str) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
-    axes.plot(bins.predicted, bins.observed, color=colour, linewidth=0.8)
+    joined = bins.scans >= FULL_BIN
+    axes.plot(bins.predicted[joined], bins.observed[joined], color=colour, linewidth=0.8)
     areas = 3 + 150 * bins.scans / bins.scans.sum()
     axes.scatter(bins.predicted, bins.observed, s=areas, color=colour, linewidths=0, clip_on=False)
     axes.set(xlabel="Predicted probability", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
@@ -153,6 +155,7 @@ def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Ch
     grid[1, 0].set_ylabel("Label")
     caption = (
         "On the diagonal, probabilities mean what they say; a marker's area grows with the scans in its "
-        "tenth of the scale. The matrices count test scans."
+        "tenth of the scale, "
+        f"and the line joins tenths with at least {FULL_BIN}. The matrices count test scans."
     )
     return Chart("calibration", "Reliability curves and confusion matrices", caption, figure)
