@@ -24,4 +24,6 @@ for _name, _value in QUIET_TOOLS.items():
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 # Remarks of libraries on each other, which users can do nothing about.
-warnings.filterwarnings("ignore", message=".*(torch.jit.script|Sparse CSR tensor support|Sparse invariant checks)")
+warnings.filterwarnings(
+    "ignore", message=".*(torch.jit.script|Sparse CSR tensor support|Sparse invariant checks|An input example was not)"
+)

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 
 class BusError(Exception):
@@ -33,3 +34,9 @@ def halting_on_full_disk() -> Iterator[None]:
                     "then repeat the command: finished work is kept."
                 ) from error
         raise
+
+
+def without_password(uri: str) -> str:
+    """An address that may stand in a message or a link."""
+    credentials, at, _ = urlsplit(uri).netloc.rpartition("@")
+    return uri.replace(credentials + at, "", 1)

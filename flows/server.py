@@ -20,7 +20,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
 from bus_core.cache import atomic_write
-from bus_core.errors import Halt
+from bus_core.errors import Halt, without_password
 
 PATIENCE_SECONDS = 6
 
@@ -89,4 +89,4 @@ def await_api() -> None:
             if not get_client(sync_client=True).api_healthcheck():
                 return
             time.sleep(0.5)
-    raise Halt(f"The Prefect server at {url} does not answer. Start it, or unset PREFECT_API_URL.")
+    raise Halt(f"The Prefect server at {without_password(url)} does not answer. Start it, or unset PREFECT_API_URL.")

@@ -69,12 +69,14 @@ def tune_flow(config: StudyConfig = StudyConfig(), trials: int = 50, out: str = 
     _conduct_from_form(with_search(config, trials), out)
 
 
-def launch(study: Study, out: Path | None, name: str = "study") -> Report:
+def launch(study: Study, out: Path | None) -> Report:
     """Run a study that is already open as a flow run. Whatever can go wrong with files does so before Prefect."""
     _check_cluster(study)
     worker = study.prepare()
 
-    @flow(name=name, flow_run_name=study.plan.config.name, validate_parameters=False)
+    tunes = any(head.search for job in study.pending for head in job.heads)
+
+    @flow(name="tune" if tunes else "study", flow_run_name=study.plan.config.name, validate_parameters=False)
     def launched(config: dict[str, Any]) -> quote:
         return quote(_conduct(study, worker, out))
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 # MLflow would retry for four minutes. These bridge an outage of about ten seconds.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "4")
@@ -27,12 +26,13 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from bus_core.cache import atomic_write
-from bus_core.errors import BusError, Halt, causes, halting_on_full_disk
+from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, without_password
 
 FORMAT = 1
 """The version of everything stored in runs and models."""
 
 PATIENCE_SECONDS = 8
+PAGE = 1000
 _SQLITE = "sqlite:///"
 
 
@@ -56,7 +56,7 @@ class Tracker:
 
     def link(self, run_id: str) -> str:
         address = os.environ.get("BUS_MLFLOW_UI") or (self.uri if self.is_remote else "http://127.0.0.1:5000")
-        return f"{_without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs/{run_id}"
+        return f"{without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs/{run_id}"
 
     def search(self, **tags: str) -> list[Run]:
         """Every run that has these `bus.*` tags, newest first. The values are ours, never a user's text."""
@@ -67,7 +67,7 @@ class Tracker:
         token = None
         while True:
             page = self.client.search_runs(
-                [self.experiment_id], condition, order_by=["start_time DESC"], page_token=token
+                [self.experiment_id], condition, max_results=PAGE, order_by=["start_time DESC"], page_token=token
             )
             runs += page
             if not (token := page.token):
@@ -173,7 +173,7 @@ def connect(experiment: str = "", create: bool = False, beside_run: str = "") ->
                         raise
             found = client.get_experiment_by_name(name)
     if not found:
-        raise BusError(f"There is no experiment {name!r} at {_without_password(tracker.uri)}. Check the name.")
+        raise BusError(f"There is no experiment {name!r} at {without_password(tracker.uri)}. Check the name.")
     if found.lifecycle_stage != "active":
         raise BusError(f"The experiment {found.name!r} was deleted. Restore it in MLflow, or choose another name.")
     return Tracker(tracker.uri, found.experiment_id, found.name)
@@ -212,11 +212,6 @@ def _await_server(uri: str) -> None:
 
 def _unreachable(uri: str) -> Unreachable:
     return Unreachable(
-        f"The MLflow server at {_without_password(uri)} does not answer. Start it or correct MLFLOW_TRACKING_URI, "
+        f"The MLflow server at {without_password(uri)} does not answer. Start it or correct MLFLOW_TRACKING_URI, "
         "then repeat the command: finished work is kept."
     )
-
-
-def _without_password(uri: str) -> str:
-    credentials, at, _ = urlsplit(uri).netloc.rpartition("@")
-    return uri.replace(credentials + at, "", 1)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def run(*, options: StudyOptions | None = None, sheet: SheetOptions | None = None) -> None:
     """Run a study, print its table and write its report."""
     options = options or StudyOptions()
-    _conduct(options.config(sheet or SheetOptions()), options.out, "study")
+    _conduct(options.config(sheet or SheetOptions()), options.out)
 
 
 def tune(*, options: StudyOptions | None = None, trials: int = 50, sheet: SheetOptions | None = None) -> None:
@@ -27,7 +27,7 @@ def tune(*, options: StudyOptions | None = None, trials: int = 50, sheet: SheetO
     from bus_core.heads.spec import with_search
 
     options = options or StudyOptions()
-    _conduct(with_search(options.config(sheet or SheetOptions()), trials), options.out, "tune")
+    _conduct(with_search(options.config(sheet or SheetOptions()), trials), options.out)
 
 
 def report(*, experiment: str = "", run: str = "", out: Path | None = None) -> None:
@@ -57,23 +57,15 @@ def show(report: "Report") -> None:
     print(f"Report: {report.page}")
 
 
-def _conduct(config: "StudyConfig", out: Path | None, flow_name: str) -> None:
-    from bus_core.study.study import JobsFailed, open_study
+def _conduct(config: "StudyConfig", out: Path | None) -> None:
+    from bus_core.study.study import JobsFailed
+    from flows.run import run_study
 
-    if out:
-        out.mkdir(parents=True, exist_ok=True)  # A folder that cannot be made should not cost a study.
     try:
-        with open_study(config, command_line(sys.argv[1:]), _launcher()) as study:
-            if study.pending:
-                from flows.study import launch
-
-                result = launch(study, out, flow_name)
-            else:
-                result = study.finish(out)
+        show(run_study(config, out, command_line(sys.argv[1:]), _launcher()))
     except JobsFailed as failure:
         show(failure.report)
         raise
-    show(result)
 
 
 def _launcher() -> str:

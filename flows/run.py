@@ -1,0 +1,20 @@
+"""Runs a study from Python or the command line."""
+
+from pathlib import Path
+
+from bus_core.config import StudyConfig
+from bus_core.study.report import Report
+from bus_core.study.study import open_study
+
+
+def run_study(config: StudyConfig, out: Path | None = None, command: str = "", launcher: str = "") -> Report:
+    """Do the jobs that are not done yet, and write the report. With none to do, Prefect is not even started."""
+    if out:
+        out.mkdir(parents=True, exist_ok=True)  # A folder that cannot be made should not cost a study.
+    with open_study(config, command, launcher) as study:
+        if not study.pending:
+            return study.finish(out)
+
+        from flows.study import launch
+
+        return launch(study, out)

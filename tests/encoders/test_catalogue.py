@@ -1,0 +1,88 @@
+"""The contract that every encoder keeps."""
+
+import numpy as np
+import pytest
+import torch
+
+from bus_core.config import StudyConfig
+from bus_core.encoders.base import build_encoder
+from bus_core.encoders.catalogue import BACKBONES
+from bus_core.encoders.checkpoints import empty_model
+from bus_core.encoders.spec import resolve_encoder
+from bus_core.encoders.tops import FineTuned
+from bus_core.encoders.views import VIEWS
+from bus_core.encoders.weights import exact_weights
+from bus_core.errors import BusError
+from tests.support import write_checkpoint
+
+PIXELS = torch.randint(256, (3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+def built(text):
+    part = resolve_encoder(text, StudyConfig()).parts[0]
+    return build_encoder(part.backbone, exact_weights(part.backbone, part.weights))
+
+
+@pytest.mark.parametrize("name", [name for name, backbone in BACKBONES.items() if backbone.hub])
+def test_each_record_names_a_real_architecture_and_a_licence(name):
+    assert empty_model(BACKBONES[name].architecture).num_features >= 384
+    assert BACKBONES[name].licence
+
+
+@pytest.mark.parametrize("architecture", ["test_vit", "test_vit2", "test_resnet", "test_convnext", "test_efficientnet"])
+def test_a_scans_embedding_is_512_wide_and_its_own(architecture, tmp_path):
+    encoder = built(f"timm:{architecture}={write_checkpoint(architecture, tmp_path / 'w.safetensors')}")
+    top = FineTuned(encoder).eval()
+    features = {name: values.float() for name, values in encoder.trunk(PIXELS).items()}
+    together = top(features)
+    assert together.shape == (3, 512)
+    torch.testing.assert_close(top({name: values[1:2] for name, values in features.items()})[0], together[1])
+
+
+def test_resnet_trunk_and_last_stage_are_timms_model(tmp_path):
+    encoder = built(f"resnet18={write_checkpoint('resnet18', tmp_path / 'w.safetensors')}")
+    assert not any(module.training for module in encoder.modules())
+    expected = encoder.model(encoder.normalise(PIXELS))
+    torch.testing.assert_close(encoder.new_body()(encoder.trunk(PIXELS)), expected, rtol=1e-2, atol=1e-3)
+
+
+def test_cnn_has_the_papers_size():
+    encoder = built("cnn")
+    top = FineTuned(encoder).eval()
+    assert round(sum(weight.numel() for weight in top.parameters()) / 1e6) == 51
+    assert top.classifier(top(encoder.trunk(PIXELS[:1]))).shape == (1, 2)
+
+
+def test_hog_has_6084_values():
+    assert VIEWS["hog"](np.zeros((300, 500), np.uint8), None).shape == (6084,)
+
+
+def test_the_whole_view_keeps_the_edges_and_the_crop_keeps_the_lesion():
+    pixels, mask = np.zeros((100, 400), np.uint8), np.zeros((100, 400), bool)
+    pixels[:20, :20], mask[:20, :20] = 255, True
+    assert VIEWS["whole"](pixels, None)[0, 0] == 255
+    assert (VIEWS["crop"](pixels, mask) > 127).mean() == pytest.approx((20 / 25) ** 2, abs=0.02)
+
+
+def test_names_are_written_one_way(tiny_vit):
+    assert resolve_encoder(" HOG + clinical@frozen", StudyConfig()).name == "hog+clinical"
+    frozen_by_option = resolve_encoder(f"{tiny_vit}@crop", StudyConfig(frozen=True))
+    assert frozen_by_option == resolve_encoder(f"{tiny_vit}@crop@frozen", StudyConfig())
+    assert frozen_by_option.needs_mask
+    assert not resolve_encoder(f"{tiny_vit}@lesion", StudyConfig()).needs_mask
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("vit", "no encoder or checkpoint 'vit'"),
+        ("mae@froze", "no encoder"),
+        ("timm:nonesuch", "timm has no model"),
+        ("cnn@frozen", "no pretrained weights"),
+        ("resnet18@lesion", "vision transformer"),
+        ("dino=missing.safetensors", "no checkpoint at missing.safetensors"),
+    ],
+)
+def test_mistakes_are_named(text, message):
+    with pytest.raises(BusError, match=message):
+        resolve_encoder(text, StudyConfig())

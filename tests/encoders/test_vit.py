@@ -1,0 +1,96 @@
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from timm.models import register_model
+
+from bus_core.config import StudyConfig
+from bus_core.encoders.base import build_encoder
+from bus_core.encoders.catalogue import BACKBONES
+from bus_core.encoders.spec import resolve_encoder
+from bus_core.encoders.vit import ClassTokenBlock, LastBlock
+from bus_core.encoders.weights import locate
+from tests.support import write_checkpoint
+
+VIEWS = torch.randint(256, (2, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+@register_model
+def tiny_gap_vit(pretrained=False, **options):
+    """I-JEPA's layout, without its 630 million weights."""
+    shape = {"patch_size": 14, "embed_dim": 32, "depth": 4, "num_heads": 2, "num_classes": 0}
+    return timm.create_model("vit_huge_patch14_gap_224", **shape)
+
+
+def encoder_of(text):
+    backbone = resolve_encoder(text, StudyConfig()).parts[0].backbone
+    return build_encoder(backbone, Path(backbone.file))
+
+
+def as_cached(features):
+    return {name: values.float() for name, values in features.items()}
+
+
+def test_class_token_step_equals_the_plain_block_in_values_and_gradients(tiny_vit):
+    encoder = encoder_of(tiny_vit)
+    features = {name: values.double() for name, values in encoder.trunk(VIEWS).items()}
+    # Normalised anew, so that rounding to half precision does not hide a small fault.
+    x = features["tokens"] * features["scale"] + features["mean"]
+    variance, features["mean"] = torch.var_mean(x, dim=-1, correction=0, keepdim=True)
+    features["scale"] = (variance + 1e-6).sqrt()
+    features["tokens"] = (x - features["mean"]) / features["scale"]
+
+    fast, plain = (kind(encoder.model).double().requires_grad_() for kind in (ClassTokenBlock, LastBlock))
+    outputs = [body(features) for body in (fast, plain)]
+    torch.testing.assert_close(*outputs, atol=1e-10, rtol=0)
+    pull = torch.randn_like(outputs[0])
+    for output in outputs:
+        (output * pull).sum().backward()
+    for ours, theirs in zip(fast.parameters(), plain.parameters(), strict=True):
+        assert theirs.grad.abs().max() > 0
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-10, rtol=0)
+
+
+def test_trunk_and_body_together_are_timms_model(tiny_vit):
+    encoder = encoder_of(tiny_vit)
+    body = encoder.new_body()
+    assert isinstance(body, ClassTokenBlock)
+    features = as_cached(encoder.trunk(VIEWS))
+    torch.testing.assert_close(body.pooled(features), encoder.model(encoder.normalise(VIEWS)), atol=5e-3, rtol=0)
+    assert body(features).shape == (2, encoder.width)
+    assert body.focus(features).shape == (2, 14, 14)
+
+
+def test_ijepa_layout_matches_transformers(tmp_path):
+    from transformers import IJepaConfig, IJepaModel
+
+    shape = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 128}
+    theirs = IJepaModel(IJepaConfig(**shape, patch_size=14, layer_norm_eps=1e-6), add_pooling_layer=False).eval()
+    theirs.save_pretrained(tmp_path)
+    encoder = build_encoder(
+        BACKBONES["ijepa"].model_copy(update={"architecture": "tiny_gap_vit"}), tmp_path / "model.safetensors"
+    )
+    body = encoder.new_body()
+    assert type(body) is LastBlock
+    expected = theirs(encoder.normalise(VIEWS)).last_hidden_state.mean(1)
+    torch.testing.assert_close(body.pooled(as_cached(encoder.trunk(VIEWS))), expected, atol=2e-3, rtol=0)
+
+
+def test_dino_is_recognised_and_takes_the_fast_path(tmp_path):
+    encoder = encoder_of(str(write_checkpoint("vit_small_patch8_224.dino", tmp_path / "weights.safetensors")))
+    assert encoder.backbone.architecture == BACKBONES["dino"].architecture
+    assert isinstance(encoder.new_body(), ClassTokenBlock)
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(("name", "options"), [("mae", {"mask_ratio": 0.0}), ("dinov2", {})])
+@torch.no_grad()
+def test_pretrained_encoders_match_transformers(name, options):
+    from transformers import AutoModel
+
+    backbone = BACKBONES[name]
+    encoder = build_encoder(backbone, locate(backbone, name))
+    expected = AutoModel.from_pretrained(backbone.hub, **options).eval()(encoder.normalise(VIEWS)).last_hidden_state
+    ours = encoder.new_body().pooled(as_cached(encoder.trunk(VIEWS)))
+    torch.testing.assert_close(ours, expected[:, 0], atol=1e-2, rtol=0)

@@ -1,0 +1,143 @@
+"""The contract that every head keeps, and each head against outside truth."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.preprocessing import StandardScaler
+from torch.nn.functional import conv1d, layer_norm
+from torch_geometric.nn import GCNConv
+
+from bus_core.evaluation.metrics import auc
+from bus_core.graphs.edge_filter import UNKNOWN
+from bus_core.graphs.graph import Graph
+from bus_core.heads.catalogue import HEADS
+from bus_core.heads.classifier import Classifier, Embedded
+from bus_core.heads.ffn_gnn import ConvLstm
+from bus_core.heads.gcn import normalised_adjacency
+from bus_core.heads.linear import INVERSE_PENALTIES
+
+LABELS = torch.arange(120) % 2
+X = torch.randn(120, 10, generator=torch.Generator().manual_seed(0)) + LABELS[:, None] * torch.linspace(-1, 1, 10)
+TRAIN, VALIDATION, TEST = torch.arange(120).split([70, 20, 30])
+FOLD = Embedded(X, [10], TRAIN, VALIDATION, LABELS.where(torch.arange(120) < 90, UNKNOWN))
+
+
+def fitted(kind, fold=FOLD, context="single", **changes):
+    torch.manual_seed(0)
+    settings = HEADS[kind].defaults.model_copy(update={"epochs": 25, **changes})
+    classifier = Classifier(kind, settings, fold.widths, fold.embeddings[fold.train])
+    classifier.fit(fold, context)
+    return classifier
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_head_learns_scores_each_scan_alone_and_can_be_restored(kind):
+    classifier = fitted(kind, threshold=0.7)
+    together = classifier.score(FOLD, TEST, "single").probabilities
+    assert auc(LABELS[TEST], together) > 0.75
+    restored = Classifier.restore(kind, classifier.settings, [10], classifier.state_dict())
+    alone = np.concatenate([restored.predict(X[row][None]) for row in TEST])
+    np.testing.assert_allclose(alone, together, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_test_scans_have_no_say_in_training(kind):
+    other = replace(FOLD, embeddings=torch.cat([X[:90], 100 * X[90:]]))
+    torch.testing.assert_close(fitted(kind, epochs=3).state_dict(), fitted(kind, other, epochs=3).state_dict())
+
+
+def test_the_scaler_is_scikit_learns_and_survives_a_constant_feature():
+    x = torch.cat([X, torch.ones(120, 1)], 1)
+    ours = fitted("knn", replace(FOLD, embeddings=x, widths=[11])).standardise(x[TEST])
+    np.testing.assert_allclose(ours, StandardScaler().fit(x[TRAIN]).transform(x[TEST]), atol=1e-5)
+
+
+def test_knn_is_scikit_learns():
+    classifier = fitted("knn")
+    z = classifier.standardise(X)
+    theirs = KNeighborsClassifier(7, metric="cosine").fit(z[TRAIN], LABELS[TRAIN]).predict_proba(z[TEST])[:, 1]
+    np.testing.assert_allclose(classifier.predict(X[TEST]), (7 * theirs + 0.5) / 8, atol=1e-6)
+
+
+def test_linear_is_the_regression_with_the_least_validation_loss():
+    from sklearn.metrics import log_loss
+
+    classifier = fitted("linear")
+    z = classifier.standardise(X).numpy()
+    regressions = [LogisticRegression(C=c).fit(z[TRAIN], LABELS[TRAIN]) for c in INVERSE_PENALTIES]
+    best = min(regressions, key=lambda r: log_loss(LABELS[VALIDATION], r.predict_proba(z[VALIDATION])))
+    np.testing.assert_allclose(classifier.predict(X[TEST]), best.predict_proba(z[TEST])[:, 1], atol=5e-3)
+
+
+def test_adjacency_is_pygs():
+    graph = Graph(5, torch.tensor([[0, 0, 1], [1, 2, 3]]))
+    convolution = GCNConv(10, 4, bias=False)
+    expected = convolution(X[:5], graph.messages())
+    torch.testing.assert_close(normalised_adjacency(graph) @ convolution.lin(X[:5]), expected)
+
+
+def by_the_equations(network, x, edges):
+    a = torch.eye(len(x))
+    a[edges[0], edges[1]] = a[edges[1], edges[0]] = 1
+    a = a / a.sum(0).sqrt() / a.sum(1, keepdim=True).sqrt()
+    norm, _, _, output = network.output
+    hidden = layer_norm(a @ (x @ network.input.weight.T + network.input.bias), (256,), norm.weight, norm.bias).relu()
+    return (hidden @ output.weight.T + output.bias).softmax(1)[:, 1].detach()
+
+
+def test_gcn_follows_the_equations_in_the_split_context():
+    classifier = fitted("gcn", context="split")
+    scores = classifier.score(FOLD, TEST, "split")
+    assert scores.edges.min() >= 90
+    expected = by_the_equations(classifier.network, classifier.standardise(X[TEST]), scores.edges - 90)
+    np.testing.assert_allclose(scores.probabilities, expected, atol=1e-5)
+
+
+def test_a_single_scan_scores_as_if_it_alone_joined_the_training_graph():
+    classifier = fitted("gcn")
+    scores = classifier.score(FOLD, TEST[:1], "single")
+    edges = np.hstack([classifier.edges, np.minimum(scores.edges, 70)])
+    expected = by_the_equations(classifier.network, classifier.standardise(X[[*TRAIN, TEST[0]]]), edges)
+    assert scores.probabilities[0] == pytest.approx(expected[-1].item(), abs=1e-5)
+
+
+def test_conv_lstm_convolves():
+    lstm, steps = ConvLstm(), [X[:4], X[4:8]]
+    state = cell = torch.zeros(4, 10)
+    for step in steps:
+        gates = conv1d(torch.stack([step, state], 1), lstm.gates.weight, lstm.gates.bias, padding=1)
+        entry, forget, exit_, candidate = gates.unbind(1)
+        cell = forget.sigmoid() * cell + entry.sigmoid() * candidate.tanh()
+        state = exit_.sigmoid() * cell.tanh()
+    torch.testing.assert_close(lstm(steps), state)
+
+
+@pytest.mark.parametrize("combination", ["concat", "convlstm"])
+def test_ffn_gnn_has_nine_blocks_and_copes_without_edges(combination):
+    classifier = fitted("ffn-gnn", context="joint", threshold=1, combination=combination)
+    assert sum(isinstance(module, torch.nn.BatchNorm1d) for module in classifier.modules()) == 9
+    scores = classifier.score(FOLD, TEST, "joint")
+    assert scores.edges.size == 0
+    assert auc(LABELS[TEST], scores.probabilities) > 0.75
+
+
+def test_joint_scores_do_not_depend_on_the_order_of_rows():
+    order = torch.cat([torch.arange(90), TEST.flip(0)])
+    one, other = (
+        fitted("ffn-gnn", fold, "joint", threshold=0.5, dropout=0, epochs=2).score(fold, TEST, "joint").probabilities
+        for fold in (FOLD, replace(FOLD, embeddings=X[order]))
+    )
+    np.testing.assert_allclose(one, other[::-1], atol=2e-3)
+
+
+def test_the_gate_opens_where_only_neighbours_know():
+    crossed = ((X[:, 0] > X[:, 0].median()) ^ (X[:, 4] > X[:, 4].median())).long()
+    fold = Embedded(X[:, [0, 4]], [2], TRAIN, VALIDATION, crossed)
+    gated, linear = (fitted(kind, fold) for kind in ("gated-gnn", "linear"))
+    assert gated.network.gate > 0.2
+    scores = [auc(crossed[TEST], head.predict(fold.embeddings[TEST])) for head in (gated, linear)]
+    assert scores[0] > scores[1] + 0.2

@@ -1,0 +1,81 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bus_core.encoders.prepared import prepare_views
+from bus_core.housekeeping import clear
+from bus_core.study.job import compute
+from bus_core.study.plan import make_plan
+from tests.support import config
+
+FEW = {"epochs": 4}
+SPEARMAN = {"epochs": 4, "threshold": None}
+HEADS = [
+    *({"kind": kind, "settings": FEW} for kind in ("gcn", "mlp")),
+    *("linear", "knn", "gated-gnn"),
+    {"kind": "ffn-gnn", "settings": SPEARMAN | {"edge_filter": "train"}},
+    {"kind": "gcn", "name": "tuned", "settings": FEW, "search": {"trials": 3}},
+    {"kind": "ffn-gnn", "name": "leak", "settings": SPEARMAN | {"edge_filter": "leak"}, "experiment": "x"},
+]
+
+
+def first_job(study):
+    plan = make_plan(study)
+    prepare_views(plan.cohort, {"whole", "clinical", "outline"})
+    return plan.jobs[0]
+
+
+def predictions(job):
+    clear(["embeddings", "searches"])
+    return pd.DataFrame(compute(job).tables["predictions"])
+
+
+def test_test_labels_alter_no_prediction_but_the_leaking_heads(sheet, tiny_vit):
+    job = first_job(config(sheet, name="clinical-features", encoders=[f"{tiny_vit}+clinical"], heads=HEADS))
+    flipped = job.scans.copy()
+    flipped.loc[job.fold.test, "label"] = 1 - flipped["label"]
+    before, after = predictions(job), predictions(replace(job, scans=flipped))
+    assert set(before["head"][before["probability"] != after["probability"]]) == {"leak"}
+
+
+def test_the_order_of_a_sheets_rows_alters_no_prediction(sheet):
+    reordered = Path(sheet).with_name("sorted-by-class.csv")
+    pd.read_csv(sheet).sort_values("label", ascending=False).to_csv(reordered, index=False)
+    one, other = (first_job(config(str(data), heads=HEADS[:-1])) for data in (sheet, reordered))
+    assert one.key == other.key
+    pd.testing.assert_frame_equal(predictions(one), predictions(other))
+
+
+def test_fine_tuning_moves_the_last_block_and_differs_between_folds(sheet, tiny_vit):
+    from safetensors.numpy import load_file
+
+    plan = make_plan(config(sheet, encoders=[tiny_vit]))
+    prepare_views(plan.cohort, {"whole"})
+    first, second = (compute(job).arrays for job in plan.jobs)
+    pretrained = load_file(tiny_vit.split("=")[1])["blocks.5.attn.qkv.weight"]
+    assert 0 < np.abs(first["weights/encoder-0"]["body.block.attn.qkv.weight"] - pretrained).max() < 1e-3
+    assert first["embeddings"]["embeddings"].shape == (48, 512)
+    assert not np.allclose(first["embeddings"]["embeddings"], second["embeddings"]["embeddings"])
+
+
+@pytest.mark.parametrize(
+    ("change", "same_embeddings"),
+    [
+        ({"k": 3}, True),
+        ({"seed": 1}, False),
+        ({"fine_tuning": {"epochs": 3}}, False),
+        ({"shuffle_labels": True}, False),
+    ],
+)
+def test_a_job_depends_on_its_settings(sheet, tiny_vit, change, same_embeddings):
+    one, other = (make_plan(config(sheet, encoders=[tiny_vit], **extra)).jobs[0] for extra in ({}, change))
+    assert one.key != other.key
+    assert (one.embedding_keys == other.embedding_keys) == same_embeddings
+
+
+def test_a_job_does_not_depend_on_the_other_encoders(sheet):
+    alone, accompanied = (make_plan(config(sheet, encoders=names)) for names in (["hog"], ["hog", "clinical"]))
+    assert alone.jobs[0].key == accompanied.jobs[0].key

@@ -1,0 +1,153 @@
+"""Whole studies, through a real Prefect server and a real MLflow store."""
+
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from prefect.client.orchestration import get_client
+from sklearn.metrics import roc_auc_score
+
+from bus_core.cache import cache_dir
+from bus_core.data.demo import write_cohort
+from bus_core.errors import BusError, Halt
+from bus_core.model.promotion import promote
+from bus_core.model.request import Promotion
+from bus_core.study.report import build_report
+from bus_core.study.study import JobsFailed
+from bus_core.tracking.recorded import read_comparison
+from flows.run import run_study
+from flows.study import study_flow
+from tests.support import QUICK_HEADS, config
+
+
+def flow_state(tracker):
+    with get_client(sync_client=True) as client:
+        return client.read_flow_run(tracker.search(kind="study")[0].data.tags["bus.flow"]).state_name
+
+
+def test_a_study_is_tracked_and_its_report_comes_from_the_server_alone(tracker, sheet, tiny_vit, tmp_path):
+    report = run_study(config(sheet, encoders=[tiny_vit]), tmp_path / "out")
+    (parent,), jobs = tracker.search(kind="study"), tracker.search(kind="job")
+    assert {run.info.status for run in (parent, *jobs)} == {"FINISHED"}
+    assert flow_state(tracker) == "Completed"
+    assert [run.data.tags["mlflow.parentRunId"] for run in jobs] == [parent.info.run_id] * 2
+    job = next(run for run in jobs if run.data.params["fold"] == "1")
+    assert {"bus.data", "bus.code", "bus.format"} <= set(job.data.tags)
+    assert len(tracker.client.get_metric_history(job.info.run_id, "training/encoder/validation_loss")) == 2
+    artifacts = {item.path for item in tracker.client.list_artifacts(job.info.run_id)}
+    assert artifacts == {"embeddings.safetensors", "graphs", "predictions.csv", "results.json", "weights"}
+
+    predictions = pd.read_csv(report.page.with_name("predictions.csv"))
+    assert predictions.groupby(["head", "context"])["file"].nunique().tolist() == [48] * 3
+    assert predictions.groupby("group")["fold"].nunique().max() == 1
+    rows = predictions.query("head == 'gcn' and context == 'split' and fold == 1")
+    assert job.data.metrics["gcn_split_auc"] == pytest.approx(roc_auc_score(rows["label"], rows["probability"]))
+
+    shutil.rmtree(cache_dir())
+    again = build_report(tracker, tmp_path / "again").page
+    assert again.with_name("results.csv").read_text() == report.page.with_name("results.csv").read_text()
+    assert not Path(pd.read_csv(again.with_name("predictions.csv"))["file"][0]).exists()
+
+
+def test_studies_add_up_but_never_mix_or_count_twice(tracker, sheet):
+    def entries():
+        heads = read_comparison(tracker).comparison.heads.query("head == 'gcn'")
+        return {row.encoder: row.settings["k"] for row in heads.itertuples()}
+
+    run_study(config(sheet))
+    run_study(config(sheet, encoders=["hog", "clinical"]))
+    assert len(tracker.search(kind="job")) == 4
+    report = run_study(config(sheet, k=3))
+    assert entries() == {"clinical": 3, "hog": 7}
+    assert len(pd.read_csv(report.page.with_name("results.csv"))) == 2 * 3 * 2
+    run_study(config(sheet))
+    assert entries() == {"clinical": 7, "hog": 7}
+    assert len(tracker.search(kind="job")) == 6
+
+    other = run_study(config(sheet, seed=1))
+    assert entries() == {"clinical": 7}
+    assert "other scans or folds" in other.page.read_text()
+    assert set(read_comparison(tracker, report.run_id).comparison.heads["encoder"]) == {"clinical", "hog"}
+
+
+def test_a_failed_job_lets_the_others_finish_and_is_named(tracker, sheet):
+    diverging = {"kind": "mlp", "encoders": ["clinical"], "settings": {"learning_rate": 1e37, "epochs": 2}}
+    with pytest.raises(JobsFailed, match="clinical fold 1") as failure:
+        run_study(config(sheet, encoders=["clinical", "hog"], heads=[*QUICK_HEADS, diverging]))
+    statuses = {(run.data.params["encoder"], run.info.status) for run in tracker.search(kind="job")}
+    assert statuses == {("clinical", "FAILED"), ("hog", "FINISHED")}
+    assert tracker.search(kind="study")[0].info.status == "FAILED"
+    assert flow_state(tracker) == "Failed"
+    assert "Training diverged" in failure.value.report.page.read_text()
+
+
+def test_a_study_that_cannot_fit_is_refused_before_it_starts(tracker, sheet, tiny_vit, monkeypatch):
+    usage = shutil.disk_usage(".")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=2_000_000))
+    with pytest.raises(Halt, match="needs about"):
+        run_study(config(sheet, encoders=[tiny_vit]))
+    assert not tracker.search(kind="job")
+
+
+def test_runs_of_a_newer_format_are_refused(tracker, sheet):
+    report = run_study(config(sheet))
+    document = json.loads(tracker.download(tracker.client.get_run(report.run_id), "study.json"))
+    tracker.client.log_dict(report.run_id, document | {"format": 2}, "study.json")
+    with pytest.raises(BusError, match="format 2"):
+        read_comparison(tracker)
+
+
+def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
+    from safetensors.numpy import load_file
+
+    from bus_core.data.images import read_image
+    from bus_core.encoders.views import whole
+
+    sheet = write_cohort(tmp_path / "export", count=30)
+    for file in list(sheet.parent.glob("*/scan-*.png")):
+        file.rename(file.with_name(file.name.replace("scan-", "Zyxwold-")))
+    sheet.write_text(sheet.read_text().replace("scan-", "Zyxwold-").replace("S0-P", "Qwertzen"))
+    study = config(str(sheet), encoders=["hog", "clinical"])
+    report = run_study(study)
+    promote(Promotion(name=tracker.experiment))
+    assert "Zyxwold" in report.page.with_name("predictions.csv").read_text()
+
+    scan = next(sheet.parent.glob("images/*"))
+    rows = [pixels[80].tobytes() for pixels in (read_image(scan), whole(read_image(scan)))]
+    scan.unlink()  # The error names the file.
+    assert study_flow(study, return_state=True).is_failed()
+
+    artifacts = Path(tracker.client.get_experiment(tracker.experiment_id).artifact_location.removeprefix("file://"))
+    stores = [artifacts, Path(tracker.uri.removeprefix("sqlite:///")).parent, Path(os.environ["PREFECT_HOME"])]
+    files = [file for store in stores for file in store.rglob("*") if file.is_file()]
+    assert {"mlflow.db", "prefect.db", "memory.safetensors", "model.json"} <= {file.name for file in files}
+    for file in files:
+        content = file.read_bytes()
+        assert not any(secret in content for secret in (b"Zyxwold", b"Qwertzen", b"qwertzen", *rows)), file
+        if file.suffix == ".safetensors":
+            assert all(array.shape[-2:] != (224, 224) for array in load_file(file).values())
+
+
+def test_a_search_is_visible_without_adding_runs(tracker, sheet):
+    tuned = {"kind": "gcn", "name": "gcn-tuned", "settings": {"epochs": 5}, "search": {"trials": 6}}
+    report = run_study(config(sheet, heads=[*QUICK_HEADS, tuned]))
+    jobs = tracker.search(kind="job")
+    assert len(tracker.select("")) == 3
+    assert len(tracker.client.get_metric_history(jobs[0].info.run_id, "trials/gcn-tuned/k")) == 6
+    assert pd.read_csv(io.BytesIO(tracker.download(jobs[0], "trials.csv")))["chosen"].sum() == 1
+    assert set(pd.read_csv(report.page.with_name("results.csv"))["head"]) == {"gcn", "gcn-tuned", "linear"}
+
+
+@pytest.mark.real_scans
+def test_real_scans_carry_a_signal_and_shuffled_labels_none(tracker, real_data):
+    data = [str(real_data / name) for name in ("busi", "breast-lesions-usg")]
+    for shuffled, low, high in ((False, 0.9, 0.99), (True, 0.42, 0.58)):
+        report = run_study(config("", data=data, heads=["gcn", "linear"], folds=3, shuffle_labels=shuffled))
+        results = pd.read_csv(report.page.with_name("results.csv"))
+        assert results.groupby(["head", "context"])["auc"].mean().between(low, high).all()
+    with pytest.raises(BusError, match="shuffled"):
+        promote(Promotion(name="never"))
