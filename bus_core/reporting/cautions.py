@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from bus_core.reporting.subject import Subject
-from bus_core.reporting.wording import count, series, setting
+from bus_core.reporting.wording import count, entry_name, series, setting
 
 FEW_GROUPS = 30
 """With fewer groups in a class, percentile intervals fall well short of their 95%."""
@@ -11,7 +11,7 @@ MOST_FAILURES = 5
 
 
 def cautions(subject: Subject) -> list[str]:
-    checks = (_simulated, _failures, _unequal_settings, _small_test_sets, _leaks)
+    checks = (_simulated, _failures, _unequal_settings, _empty_graphs, _small_test_sets, _leaks)
     return [*(line for check in checks for line in check(subject)), *subject.facts.notes]
 
 
@@ -47,6 +47,15 @@ def _unequal_settings(subject: Subject) -> Iterator[str]:
                 contrasts.append(f"{name} is {series(values, most=4)}")
         if contrasts:
             yield f"The head {head} is not the same for all encoders: {'; '.join(contrasts)}."
+
+
+def _empty_graphs(subject: Subject) -> Iterator[str]:
+    edges = subject.analysis.scores.results.groupby("entry")["edges"].max()
+    ranked = subject.analysis.ranked
+    empty = ranked[ranked.index.isin(edges.index[edges == 0])]
+    if not empty.empty:
+        names = series(map(entry_name, empty.to_dict("records")), most=4)
+        yield f"No test scan has an edge under {names}: those scores owe nothing to a graph. Try a lower threshold."
 
 
 def _small_test_sets(subject: Subject) -> Iterator[str]:

@@ -104,7 +104,7 @@ def test_subgroups_match_scikit_learn():
 def test_a_subgroup_with_one_malignant_scan_gets_no_interval_for_its_auc():
     comparison = build(heads=[head("linear")])
     scans = comparison.scans
-    scans.loc[scans.query("label == 0").index[:40].union(scans.query("label == 1").index[:1]), "device"] = "rare"
+    scans.loc[scans.query("label == 0").index[:150].union(scans.query("label == 1").index[:1]), "device"] = "rare"
     row = Breakdown(Analysis(comparison), [0]).subgroups().set_index("level").loc["rare"]
     assert row[["auc", "auc_low", "specificity_low"]].isna().tolist() == [False, True, False]
 

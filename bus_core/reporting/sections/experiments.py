@@ -19,6 +19,7 @@ VALIDATION_COLUMNS = [
     tables.number("Validation AUC", "score"),
     tables.whole("Folds won", "folds_won"),
 ]
+TIES = " A tie goes to the value that was tried first."
 MOST_ROWS = 40
 
 
@@ -68,6 +69,7 @@ def _sweep(subject: Subject) -> Iterator[Block]:
         *VALIDATION_COLUMNS,
     ]
     caption = "Mean ± sd over folds. Edges are those of the graph that was trained on; no test label is read."
+    caption += TIES
     yield Table("threshold_sweep", f"{axis} sweep", caption, frame, columns, MOST_ROWS)
     if not (drawn := frame[~frame["leaks"] & frame["encoder"].isin(subject.palette.leading)]).empty:
         yield _sweep_chart(subject, drawn, axis)
@@ -115,7 +117,7 @@ def _ablation(subject: Subject) -> Iterator[Block]:
         "One factor at a time, each fold keeping its best value for the next factor. Mean ± sd over folds; "
         "no test label is read."
     )
-    yield Table("ablation", "Ablation", caption, frame, columns, MOST_ROWS)
+    yield Table("ablation", "Ablation", caption + TIES, frame, columns, MOST_ROWS)
 
 
 def _hog(subject: Subject) -> Iterator[Block]:

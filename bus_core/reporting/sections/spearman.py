@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
+from bus_core.reporting.charts import GREY, INK, PALE, Chart, Look, key, panels, wrapped
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.wording import count
 
@@ -44,7 +44,8 @@ def _draw(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> st
     axes.add_collection(LineCollection(list(spots[pairs[mixed]]), colors=INK, linewidths=0.4, linestyles=":"))
     axes.plot(*spots[~malignant].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
     axes.plot(*spots[malignant].T, "^", color=colour, markersize=5)
-    axes.set_axis_off()
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=PALE)
     return f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
 
 

@@ -25,13 +25,13 @@ def blocks(subject: Subject) -> Iterator[Block]:
     for column, model in zip(grid.T, shown, strict=True):
         own = curves[(curves["encoder"] == model.encoder) & (curves["head"] == model.head)]
         colours = {"train": GREY, "validation": subject.palette.colour(model.encoder)}
-        # A head is trained once, whatever the contexts that it is scored in.
+        # The joint context has a training of its own; the first one recorded is shown.
         for _, fold in own[own["context"] == model.context].sort_values("epoch").groupby("fold"):
             for axes, measure in zip(column, ["loss", "accuracy"], strict=True):
                 for split, colour in colours.items():
                     dashes = "--" if split == "train" else "-"
                     axes.plot(fold["epoch"], fold[f"{split}_{measure}"], dashes, color=colour, linewidth=0.7)
-        what = "fine-tuning" if model.head == FINE_TUNING else model.head
+        what = "fine-tuning" if model.head == FINE_TUNING else model.head + "/joint" * (model.context == "joint")
         column[0].set_title(f"{wrapped(model.encoder, 22)}\n{wrapped(what, 22)}")
         column[1].set_xlabel("Epoch")
         column[1].xaxis.set_major_locator(MaxNLocator(4, integer=True))
