@@ -15,6 +15,9 @@ def run_study(config: StudyConfig, out: Path | None = None, command: str = "", l
         if not study.pending:
             return study.finish(out)
 
-        from flows.study import launch
+        from flows.server import prefect_api
 
-        return launch(study, out)
+        with prefect_api():
+            from flows.study import launch
+
+            return launch(study, out)

@@ -30,7 +30,6 @@ from bus_core.study.study import JobsFailed, Study, open_study
 from bus_core.study.worker import Worker
 from bus_core.tracking.lifecycle import reason
 from flows.display import keeping_names_local, show_results
-from flows.server import prefect_api
 
 SCANS_PER_TASK = 256
 """On a cluster, workers share a trunk in pieces of this size."""
@@ -70,7 +69,7 @@ def tune_flow(config: StudyConfig = StudyConfig(), trials: int = 50, out: str = 
 
 
 def launch(study: Study, out: Path | None) -> Report:
-    """Run a study that is already open as a flow run. Whatever can go wrong with files does so before Prefect."""
+    """Run a study that is already open as a flow run. Whatever can go wrong with files does so before the flow."""
     _check_cluster(study)
     worker = study.prepare()
 
@@ -80,8 +79,7 @@ def launch(study: Study, out: Path | None) -> Report:
     def launched(config: dict[str, Any]) -> quote:
         return quote(_conduct(study, worker, out))
 
-    with prefect_api():
-        return launched(study.plan.config.model_dump(mode="json", exclude_defaults=True)).unwrap()
+    return launched(study.plan.config.model_dump(mode="json", exclude_defaults=True)).unwrap()
 
 
 def _conduct_from_form(config: StudyConfig, out: str) -> None:

@@ -16,7 +16,7 @@ from bus_core.heads.catalogue import HEADS, Context, Settings
 from bus_core.training import Epoch, Watcher
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Embedded:
     """The embeddings of one fold."""
 

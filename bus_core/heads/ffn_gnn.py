@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 from torch_geometric.utils import degree
 
 from bus_core.graphs.graph import Graph, adjacency
@@ -68,19 +68,19 @@ class ConvLstm(nn.Module):
         self.gates = nn.Conv1d(2, 4, kernel_size=3, padding=1)
 
     def forward(self, steps: list[Tensor]) -> Tensor:
-        width = steps[0].shape[1]
-        # The convolution as a banded matrix: on a CPU, that is far quicker than convolving two channels.
-        shifts = torch.stack([torch.ones(width - abs(shift)).diag(shift) for shift in (1, 0, -1)])
-        from_input, from_state = torch.einsum("gck,kij->cgij", self.gates.weight, shifts)
-        state = cell = None
+        state = cell = torch.zeros_like(steps[0])
         for step in steps:
-            gates = step @ from_input + self.gates.bias[:, None, None]  # type: ignore[index]
-            entry, forget, exit_, candidate = gates if state is None else gates + state @ from_state
-            written = entry.sigmoid() * candidate.tanh()
-            cell = written if cell is None else written + forget.sigmoid() * cell
+            entry, forget, exit_, candidate = self._convolve(torch.stack([step, state]))
+            cell = forget.sigmoid() * cell + entry.sigmoid() * candidate.tanh()
             state = exit_.sigmoid() * cell.tanh()
-        assert state is not None
         return state
+
+    def _convolve(self, channels: Tensor) -> Tensor:
+        """As a product with shifted copies: on a CPU, that takes little over half as long as `Conv1d`."""
+        padded = pad(channels, (1, 1))
+        windows = torch.stack([padded[..., :-2], channels, padded[..., 2:]], 1).view(6, -1)
+        assert self.gates.bias is not None
+        return torch.addmm(self.gates.bias[:, None], self.gates.weight.flatten(1), windows).view(4, *channels.shape[1:])
 
 
 @lru_cache(maxsize=2)

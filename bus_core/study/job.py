@@ -14,11 +14,12 @@ from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.catalogue import HEADS, Context
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
+from bus_core.heads.trainer import Trainer
 from bus_core.provenance import code_digest
 from bus_core.shelf import Arrays
 from bus_core.study.outcome import Outcome, slug
 from bus_core.study.plan import Job
-from bus_core.study.tuning import Tuner, trained
+from bus_core.study.tuning import Tuner
 from bus_core.training import Epoch
 
 DRAWN_EDGES = 300
@@ -44,17 +45,20 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
     labels = torch.tensor(job.scans["label"].to_numpy())
     train, validation = torch.tensor(job.fold.train), torch.tensor(job.fold.validation)
     known = labels.where(torch.isin(torch.arange(len(labels)), torch.cat([train, validation])), UNKNOWN)
+    honest, leaking = (
+        Trainer(Embedded(torch.from_numpy(embeddings), widths, train, validation, visible), job.seed)
+        for visible in (known, labels)
+    )
     for head in job.heads:
-        fold = Embedded(torch.from_numpy(embeddings), widths, train, validation, labels if head.leaks else known)
-        _add_head(outcome, job, head, fold)
+        _add_head(outcome, job, head, leaking if head.leaks else honest)
     return outcome
 
 
-def _add_head(outcome: Outcome, job: Job, asked: HeadSpec, fold: Embedded) -> None:
+def _add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> None:
     head, name = asked, slug(asked.name)
     if asked.search:
         code = code_digest("training.py", "graphs/*.py", "heads/*.py", "study/tuning.py")
-        tuner = Tuner(asked, fold, job.seed, digest(job.embedding_keys, code))
+        tuner = Tuner(asked, trainer, digest(job.embedding_keys, code))
         head = tuner.run()
         outcome.tables["trials"] += [{"head": head.name, **row} for row in tuner.trial_rows()]
         outcome.tables["importances"] += [{"head": head.name, **row} for row in tuner.importance_rows()]
@@ -76,12 +80,12 @@ def _add_head(outcome: Outcome, job: Job, asked: HeadSpec, fold: Embedded) -> No
     # `split` and `single` share one training, on the training scans' graph; `joint` has its own.
     for contexts in ([c for c in head.contexts if c != "joint"], [c for c in head.contexts if c == "joint"]):
         if contexts:
-            classifier, curve = trained(head, fold, contexts[0], job.seed)
+            classifier, curve = trainer.train(head, contexts[0])
             _add_curve(outcome, head.name, contexts[0], curve)
             state = {key: value.numpy() for key, value in classifier.state_dict().items() if key != "reference"}
             outcome.arrays[f"weights/heads/{name}{'-joint' if contexts == ['joint'] else ''}"] = state
             for context in contexts:
-                _add_scores(outcome, job, head, classifier, fold, context)
+                _add_scores(outcome, job, head, classifier, trainer.fold, context)
 
 
 def _add_scores(

@@ -8,7 +8,8 @@ from bus_core.cache import digest, lock
 from bus_core.data.locations import known_files
 from bus_core.errors import BusError
 from bus_core.evaluation.comparison import Comparison
-from bus_core.provenance import code_digest
+from bus_core.provenance import PACKAGE, code_digest
+from bus_core.reporting.folder import written_files
 from bus_core.tracking.recorded import read_comparison
 from bus_core.tracking.tracker import Tracker
 
@@ -43,6 +44,7 @@ def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "") ->
         comparison.scans.to_dict("list"),
         {scan: str(file) for scan, file in files.items()},
         code_digest("evaluation/*.py", "reporting/**/*.py"),
+        [file.read_text(encoding="utf-8") for file in sorted(PACKAGE.glob("reporting/templates/*"))],
     )
     stamp = out / ".stamp"
     with lock(str(out)):
@@ -56,5 +58,4 @@ def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "") ->
 
 def _stamp(inputs: str, out: Path) -> bytes:
     """Covers the folder's files too, so that one deleted or edited since is written again."""
-    files = [*out.glob("[!.]*.*"), *out.glob("figures/*"), *out.glob("tables/*")]
-    return digest(inputs, sorted((file.name, file.stat().st_mtime_ns) for file in files)).encode()
+    return digest(inputs, [(str(file), file.stat().st_mtime_ns) for file in written_files(out)]).encode()

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 import optuna
-import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy.exc import DatabaseError
@@ -21,11 +20,11 @@ from bus_core.errors import Halt
 from bus_core.evaluation.metrics import score
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.graphs.homophily import edge_homophily
-from bus_core.heads.catalogue import Context, Range
-from bus_core.heads.classifier import Classifier, Embedded
+from bus_core.heads.catalogue import Range
 from bus_core.heads.spec import HeadSpec
+from bus_core.heads.trainer import Trainer
 from bus_core.progress import track
-from bus_core.training import Epoch, Watcher
+from bus_core.training import Epoch
 
 PRUNING_INTERVAL = 20
 STARTUP_TRIALS = 5
@@ -34,24 +33,17 @@ optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
-def trained(
-    head: HeadSpec, fold: Embedded, context: Context, seed: int, watch: Watcher | None = None
-) -> tuple[Classifier, list[Epoch]]:
-    torch.manual_seed(seed)
-    classifier = Classifier(head.kind, head.settings, fold.widths, fold.embeddings[fold.train])
-    return classifier, classifier.fit(fold, context, watch)
-
-
 class Tuner:
     """A stopped search goes on from its last finished trial, and ends as if it had never stopped."""
 
-    def __init__(self, head: HeadSpec, fold: Embedded, seed: int, embedding_key: str) -> None:
+    def __init__(self, head: HeadSpec, trainer: Trainer, embedding_key: str) -> None:
         assert head.search
-        self.head, self.search, self.fold, self.seed = head, head.search, fold, seed
+        self.head, self.search, self.trainer = head, head.search, trainer
+        self.fold, self.seed = trainer.fold, trainer.seed
         # Without the number of trials, so that asking for more continues the same search.
         asked = head.model_dump(mode="json", exclude={"search": {"trials"}})
-        split = [rows.tolist() for rows in (fold.train, fold.validation, fold.labels)]
-        self.name = digest(embedding_key, asked, split, seed)
+        split = [rows.tolist() for rows in (self.fold.train, self.fold.validation, self.fold.labels)]
+        self.name = digest(embedding_key, asked, split, self.seed)
         self.trials: list[FrozenTrial] = []
 
     def run(self) -> HeadSpec:
@@ -126,7 +118,7 @@ class Tuner:
 
     def _evaluate(self, trial: optuna.Trial, head: HeadSpec) -> float:
         def watch(epoch: Epoch) -> None:
-            if self.search.sampler == "tpe" and epoch.epoch % PRUNING_INTERVAL == 0:
+            if epoch.epoch % PRUNING_INTERVAL == 0:
                 trial.report(epoch.validation_accuracy, epoch.epoch)
                 if trial.should_prune():
                     raise optuna.TrialPruned
@@ -134,7 +126,7 @@ class Tuner:
         # A deployed model scores in the single context, which also does not depend on the validation set's size.
         fitted = head.contexts[0]
         context = "single" if fitted == "split" and "single" in head.contexts else fitted
-        classifier, _ = trained(head, self.fold, fitted, self.seed, watch)
+        classifier, _ = self.trainer.train(head, fitted, watch if self.search.sampler == "tpe" else None)
         scores = classifier.score(self.fold, self.fold.validation, context)
         labels = self.fold.labels.numpy()
         metrics = score(labels[self.fold.validation.numpy()], scores.probabilities)

@@ -1,5 +1,6 @@
 """What studies and jobs write into their runs. docs/tracking.md describes the format."""
 
+import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -9,11 +10,12 @@ import pandas as pd
 import yaml
 from safetensors.numpy import save
 
-from bus_core.cache import digest
+from bus_core.cache import digest, lock
 from bus_core.data.cohort import Cohort
 from bus_core.data.entry import CLASSES
 from bus_core.evaluation.comparison import Facts
 from bus_core.provenance import code_version, library_versions
+from bus_core.reporting.folder import written_files
 from bus_core.reporting.sheets import write_csv
 from bus_core.shelf import Arrays
 from bus_core.study.outcome import Outcome, slug
@@ -102,8 +104,12 @@ def record_memory(tracker: Tracker, run_id: str, memory: Arrays) -> None:
 
 def record_report(tracker: Tracker, run_id: str, page: Path) -> None:
     """Not predictions.csv, which names files."""
-    for file in (page, page.with_name("results.csv")):
-        tracker.client.log_artifact(run_id, str(file), "report")
+    with lock(str(page.parent)), tracker.uploading(run_id) as folder:
+        for file in written_files(page.parent):
+            if file.name != "predictions.csv":
+                copy = folder / "report" / file.relative_to(page.parent)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
 
 
 def job_params(job: Job) -> dict[str, object]:

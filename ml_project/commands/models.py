@@ -43,10 +43,13 @@ def promote(
     """
     given = {option: value for option, value in locals().items() if value is not None}
 
-    from bus_core.model import promotion
     from bus_core.model.request import Promotion
 
-    print(promotion.promote(Promotion.checked(given, "The options")).summary)
+    request = Promotion.checked(given, "The options")
+
+    from bus_core.model import promotion
+
+    print(promotion.promote(request).summary)
 
 
 def rollback(*, name: str) -> None:

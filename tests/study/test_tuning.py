@@ -7,6 +7,7 @@ from bus_core.config import StudyConfig
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.classifier import Embedded
 from bus_core.heads.spec import resolve_heads
+from bus_core.heads.trainer import Trainer
 from bus_core.study.tuning import Tuner
 
 LABELS = torch.arange(100) % 2
@@ -16,7 +17,7 @@ FOLD = Embedded(X, [6], torch.arange(50), torch.arange(50, 80), LABELS.where(tor
 
 def tuner(key="key", epochs=5, kind=Tuner, **search):
     head = {"kind": "gcn", "settings": {"epochs": epochs}, "search": search}
-    return kind(resolve_heads(StudyConfig(heads=[head]), "mae")[0], FOLD, 0, key)
+    return kind(resolve_heads(StudyConfig(heads=[head]), "mae")[0], Trainer(FOLD, 0), key)
 
 
 def trials(search):

@@ -1,0 +1,33 @@
+"""Trains heads on one fold."""
+
+import torch
+
+from bus_core.heads.catalogue import Context
+from bus_core.heads.classifier import Classifier, Embedded
+from bus_core.heads.spec import HeadSpec
+from bus_core.training import Epoch, Watcher
+
+Trained = tuple[Classifier, list[Epoch]]
+
+
+class Trainer:
+    """Every training starts from the same seed, so one that heads and searches have in common is done once."""
+
+    def __init__(self, fold: Embedded, seed: int) -> None:
+        self.fold, self.seed = fold, seed
+        self._done: dict[object, Trained] = {}
+
+    def train(self, head: HeadSpec, context: Context, watch: Watcher | None = None) -> Trained:
+        """A watcher must see the epochs, so with one the training is neither reused nor kept."""
+        if watch:
+            return self._fresh(head, context, watch)
+        key = head.kind, head.settings, context
+        if key not in self._done:
+            self._done[key] = self._fresh(head, context)
+        return self._done[key]
+
+    def _fresh(self, head: HeadSpec, context: Context, watch: Watcher | None = None) -> Trained:
+        fold = self.fold
+        torch.manual_seed(self.seed)
+        classifier = Classifier(head.kind, head.settings, fold.widths, fold.embeddings[fold.train])
+        return classifier, classifier.fit(fold, context, watch)
