@@ -50,14 +50,14 @@ class Encoder(nn.Module):
         super().__init__()
         self.model, self.is_vit = model, hasattr(model, "blocks")
         self.last = nn.ModuleList([model.blocks[-1], model.norm] if self.is_vit else [model.layer4]).requires_grad_()
-        self.projection = nn.Linear(model.num_features * (4 if self.is_vit else 1), 512)
+        self.projection = nn.Linear(model.num_features, 512)
         self.classifier = nn.Linear(512, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.is_vit:
             return self.projection(self.model(x))
         tokens, taps = self.model.forward_intermediates(x, indices=[2, 5, 8], output_fmt="NLC")
-        return self.projection(torch.cat([*(layer_norm(t, t.shape[-1:]).mean(1) for t in taps), tokens[:, 0]], 1))
+        return self.projection((sum(layer_norm(t, t.shape[-1:]).mean(1) for t in taps) + tokens[:, 0]) / 4)
 
 
 def fine_tune(encoder: Encoder, scans: Scans, fold: Fold) -> Iterator[tuple[float, float, float]]:

@@ -1,5 +1,6 @@
 """Shows and clears the cache. Runs, artifacts and models are not in it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -13,6 +14,7 @@ SECTIONS = {
     "searches": "Optuna's trials",
     "weights": "weights received through the bucket",
 }
+OURS = re.compile(r"(\w+-)?([0-9a-f]{24}|[0-9a-f]{64})(\.\w+)?|\.[0-9a-f]{32}\.partial")
 
 
 def usage() -> dict[str, int]:
@@ -22,13 +24,14 @@ def usage() -> dict[str, int]:
 
 
 def clear(sections: list[str]) -> None:
-    """Only folders that are ours by name: BUS_CACHE_DIR may be a place that holds other things too."""
+    """Only entries that have our names: BUS_CACHE_DIR may be a place that holds other things too."""
     for section in sections:
         if section not in (*SECTIONS, "all"):
             raise BusError(f"The cache has no section {section!r}. Choose from: {', '.join(SECTIONS)}, all.")
     for section in SECTIONS if "all" in sections else sections:
-        if (cache_dir() / section).exists():
-            shutil.rmtree(cache_dir() / section)
+        for entry in (cache_dir() / section).glob("*"):
+            if OURS.fullmatch(entry.name):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
 
 
 def _size(folder: Path) -> int:

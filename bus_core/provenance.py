@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import shutil
 import subprocess
 from functools import cache
 from importlib.metadata import version
@@ -48,7 +49,7 @@ def library_versions() -> dict[str, str]:
 @cache
 def code_version() -> str:
     """The release and, in a checkout, the commit, marked `-dirty` if files differ from it."""
-    if not (PACKAGE.parent / ".git").exists():
+    if not ((PACKAGE.parent / ".git").exists() and shutil.which("git")):
         return __version__
     command = ["git", "describe", "--always", "--dirty"]
     commit = subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True, check=False).stdout.strip()

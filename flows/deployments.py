@@ -37,7 +37,8 @@ def _deployment(flow: Flow, name: str, **parameters: object) -> RunnerDeployment
         except ObjectNotFound:
             pass
         else:
-            parameters = existing.parameters or parameters
+            if name == flow.name:  # The studies that ship keep to their files.
+                parameters = existing.parameters or parameters
             schedules = [
                 DeploymentScheduleCreate(schedule=s.schedule, active=s.active, parameters=s.parameters, slug=s.slug)
                 for s in existing.schedules

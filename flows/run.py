@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from bus_core.config import StudyConfig
+from bus_core.study.plan import make_plan
 from bus_core.study.report import Report
 from bus_core.study.study import open_study
+from flows.cluster import check_cluster
 
 
 def run_study(config: StudyConfig, out: Path | None = None, command: str = "", launcher: str = "") -> Report:
     """Do the jobs that are not done yet, and write the report. With none to do, Prefect is not even started."""
     if out:
         out.mkdir(parents=True, exist_ok=True)  # A folder that cannot be made should not cost a study.
-    with open_study(config, command, launcher) as study:
+    check_cluster()
+    with open_study(make_plan(config), command, launcher) as study:
+        study.remember_scans()
         if not study.pending:
             return study.finish(out)
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import uvicorn
 from filelock import FileLock
 from prefect import settings
@@ -20,7 +21,7 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
 from bus_core.cache import atomic_write
-from bus_core.errors import Halt, without_password
+from bus_core.errors import Halt, causes, without_password
 
 PATIENCE_SECONDS = 6
 
@@ -29,7 +30,12 @@ PATIENCE_SECONDS = 6
 def prefect_api() -> Iterator[None]:
     if get_current_settings().api.url:
         await_api()
-        yield
+        try:
+            yield
+        except Exception as error:
+            if any(isinstance(cause, httpx.TransportError) for cause in causes(error)):
+                raise _silence() from None
+            raise
         return
 
     from prefect.server.api.server import create_app
@@ -81,7 +87,7 @@ def create_database() -> None:
 
 
 def await_api() -> None:
-    if not (url := get_current_settings().api.url):
+    if not get_current_settings().api.url:
         raise Halt("PREFECT_API_URL is not set. Set it to the server's, or run `bus ui` to start one here.")
     deadline = time.monotonic() + PATIENCE_SECONDS
     with temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 3}):
@@ -89,4 +95,9 @@ def await_api() -> None:
             if not get_client(sync_client=True).api_healthcheck():
                 return
             time.sleep(0.5)
-    raise Halt(f"The Prefect server at {without_password(url)} does not answer. Start it, or unset PREFECT_API_URL.")
+    raise _silence()
+
+
+def _silence() -> Halt:
+    url = without_password(get_current_settings().api.url or "")
+    return Halt(f"The Prefect server at {url} does not answer. Start it, or unset PREFECT_API_URL.")

@@ -1,8 +1,7 @@
 """The study flow: one task for each trunk, then one for each encoder and fold."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -21,14 +20,15 @@ from prefect.utilities.annotations import quote
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import load_cohort
 from bus_core.encoders.spec import Part
-from bus_core.errors import BusError, Halt
+from bus_core.errors import Halt
 from bus_core.heads.spec import with_search
 from bus_core.progress import say
-from bus_core.study.plan import Job
+from bus_core.study.plan import Job, make_plan
 from bus_core.study.report import Report
 from bus_core.study.study import JobsFailed, Study, open_study
 from bus_core.study.worker import Worker
 from bus_core.tracking.lifecycle import reason
+from flows.cluster import check_cluster, open_cluster
 from flows.display import keeping_names_local, show_results
 
 SCANS_PER_TASK = 256
@@ -70,7 +70,6 @@ def tune_flow(config: StudyConfig = StudyConfig(), trials: int = 50, out: str = 
 
 def launch(study: Study, out: Path | None) -> Report:
     """Run a study that is already open as a flow run. Whatever can go wrong with files does so before the flow."""
-    _check_cluster(study)
     worker = study.prepare()
 
     tunes = any(head.search for job in study.pending for head in job.heads)
@@ -83,11 +82,10 @@ def launch(study: Study, out: Path | None) -> Report:
 
 
 def _conduct_from_form(config: StudyConfig, out: str) -> None:
-    with keeping_names_local():
-        load_cohort(config.data, config.columns, config.labels)
-    with open_study(config) as study:
-        _check_cluster(study)
+    check_cluster()
+    with open_study(make_plan(config, keeping_names_local()(load_cohort))) as study:
         with keeping_names_local():
+            study.remember_scans()
             worker = study.prepare() if study.pending else None
         _conduct(study, worker, Path(out) if out else None)
 
@@ -108,7 +106,7 @@ def _conduct(study: Study, worker: Worker | None, out: Path | None) -> Report:
 
 def _work(study: Study, worker: Worker) -> None:
     scans = study.pending[0].scans
-    with _cluster() as cluster:
+    with open_cluster() as cluster:
         size = SCANS_PER_TASK if cluster else len(scans)
         trunks = [
             (
@@ -116,7 +114,7 @@ def _work(study: Study, worker: Worker) -> None:
                 f"trunk of {part.backbone.architecture}",
                 {"part": part, "scans": scans[start : start + size]},
             )
-            for part in study.parts
+            for part in study.trunks
             for start in range(0, len(scans), size)
         ]
         jobs = [(job_task, job.name, {"job": job}) for job in study.pending]
@@ -147,32 +145,6 @@ def _run(
     for future in as_completed(futures):
         future.wait()
         yield future.state
-
-
-@contextmanager
-def _cluster() -> Iterator[TaskRunner | None]:
-    if not (address := os.environ.get("BUS_DASK_ADDRESS")):
-        yield None
-        return
-    try:
-        from distributed import Client
-        from prefect_dask import DaskTaskRunner
-
-        Client(address, timeout=8, set_as_default=False).close()
-    except ImportError:
-        raise Halt("BUS_DASK_ADDRESS needs the extra `cluster`: pip install '.[cluster]'.") from None
-    except OSError:
-        raise Halt(f"The Dask scheduler at {address} does not answer. Start it, or unset BUS_DASK_ADDRESS.") from None
-    with DaskTaskRunner(address=address) as runner:
-        yield runner
-
-
-def _check_cluster(study: Study) -> None:
-    if os.environ.get("BUS_DASK_ADDRESS") and not (os.environ.get("BUS_SHARED_BUCKET") and study.tracker.is_remote):
-        raise BusError(
-            "Dask workers share only a tracking server and a bucket. Set MLFLOW_TRACKING_URI to the server, and "
-            "BUS_SHARED_BUCKET to a bucket that may hold prepared scans."
-        )
 
 
 def _mark_crashed(flow_runs: list[str]) -> None:

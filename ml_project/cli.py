@@ -38,7 +38,9 @@ def main() -> None:
         _leave(f"Error: {error}", 2)
     except BrokenPipeError:
         os._exit(0)
-    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+    except OSError as error:
+        if not error.filename:
+            raise
         _leave(f"Error: {error.filename}: {error.strerror}. Choose another path.", 2)
     except KeyboardInterrupt:
         _leave("Stopped. Finished work is kept; the same command goes on from there.", 130)

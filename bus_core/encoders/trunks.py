@@ -31,7 +31,8 @@ class Trunk:
 
     @property
     def encoder(self) -> Encoder:
-        return _loaded(self.part.backbone, exact_weights(self.part.backbone, self.part.weights, self.bucket))
+        part = self.part
+        return _loaded(part.backbone, exact_weights(part.backbone, part.weights, self.bucket), part.weights)
 
     def fill(self) -> int:
         """Compute what is missing or damaged, and return how many scans that was."""
@@ -66,5 +67,6 @@ def on_device(arrays: Arrays) -> Features:
 
 
 @lru_cache(maxsize=2)
-def _loaded(backbone: Backbone, weights: Path | None) -> Encoder:
+def _loaded(backbone: Backbone, weights: Path | None, _sha256: str) -> Encoder:
+    """The digest is part of the key, since a file may be overwritten while a notebook lives on."""
     return build_encoder(backbone, weights)

@@ -10,7 +10,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear
 
-from bus_core.encoders.base import Body, Encoder, Features, halved
+from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features, halved
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.checkpoints import load_model
 
@@ -46,6 +46,16 @@ class VitEncoder(Encoder):
 
     def new_body(self) -> Body:
         return (ClassTokenBlock if _has_plain_class_token(self.model) else LastBlock)(self.model)
+
+    def new_projection(self) -> nn.Module:
+        return LayerProjection(self.model.embed_dim, EMBEDDING_WIDTH)
+
+
+class LayerProjection(nn.Linear):
+    """One projection for all the layers, whose results are averaged."""
+
+    def forward(self, layers: Tensor) -> Tensor:
+        return super().forward(layers.unflatten(1, (-1, self.in_features)).mean(1))
 
 
 class LastBlock(Body):

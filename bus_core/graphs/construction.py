@@ -7,11 +7,10 @@ from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bus_core.errors import BusError
+from bus_core.graphs import limit
 from bus_core.graphs.graph import no_pairs
 
 BLOCK_CELLS = 2**24
-MAX_EDGES = 10_000_000
 _ROUNDING = 1e-6
 """Rank correlations take few values, and one that equals the threshold must count as reaching it."""
 
@@ -53,14 +52,10 @@ def above(points: Tensor, threshold: float | None, among: Tensor | None = None) 
     for start, block in _similarities(points, among):
         reached = block >= floor
         count += int(reached.count_nonzero())
-        if count <= MAX_EDGES * repeats:
+        if count <= limit.MAX_EDGES * repeats:
             owners, neighbours = reached.nonzero().T
             pairs.append(torch.stack([neighbours, owners + start]))
-    if count > MAX_EDGES * repeats:
-        raise BusError(
-            f"The graph would have {count // repeats:,} edges, and the limit is {MAX_EDGES:,}. "
-            "Raise the head's `threshold`, or set its `graph` to cosine."
-        )
+    limit.check_edge_count(count // repeats)
     return torch.cat(pairs, 1)
 
 

@@ -28,12 +28,11 @@ def assemble(
 ) -> Manifest:
     share = next(s for s in recorded.shares if s.encoder == candidate.encoder and candidate.head in s.heads)
     scans = recorded.comparison.scans
+    encoder = EncoderSpec.model_validate(share.study["encoders"][candidate.encoder]["spec"])
     members, labels, calibrated, nearest = [], [], [], []
     for fold, run in enumerate(share.jobs, start=1):
         assert run
-        results = recorded.results[run.info.run_id]
-        encoder = EncoderSpec.model_validate(results["encoder"])
-        heads = results["tables"]["heads"]
+        heads = recorded.results[run.info.run_id]["tables"]["heads"]
         row = heads["head"].index(candidate.head)
         kind, settings = heads["kind"][row], Settings(**heads["fitted_settings"][row])
 

@@ -22,6 +22,8 @@ class Candidate:
 def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candidate:
     """The highest mean validation AUC in the single context, among the entries that match what is named."""
     heads = comparison.heads
+    if heads.empty:
+        raise BusError("No job of the study has finished. Repeat its command first.")
     for column, name in (("encoder", encoder), ("head", head)):
         if name and name not in set(heads[column]):
             raise BusError(f"The study has no {column} {name!r}. It has: {', '.join(heads[column].unique())}.")

@@ -53,8 +53,10 @@ class Predictor:
         self.manifest = Manifest.model_validate(document)
         self.parts = self.manifest.encoder.parts
         self.encoders = {
-            backbone: build_encoder(backbone, folder / backbone_file(weights) if weights else None).to(device())
-            for backbone, weights in {part.backbone: part.weights for part in self.parts}.items()
+            (backbone, weights): build_encoder(backbone, folder / backbone_file(weights) if weights else None).to(
+                device()
+            )
+            for backbone, weights in {(part.backbone, part.weights) for part in self.parts}
         }
         self.members = [self._load(member, load_file(folder / member.file)) for member in self.manifest.members]
 
@@ -115,11 +117,12 @@ class Predictor:
             if mask.shape != pixels.shape or not mask.any():
                 raise BusError("The mask is empty, or not of the scan's size. Give a mask that outlines the lesion.")
         trunks = {}
-        for backbone, view in dict.fromkeys((part.backbone, part.view) for part in self.parts):
+        for backbone, weights, view in {(part.backbone, part.weights, part.view) for part in self.parts}:
+            prepared = torch.from_numpy(VIEWS[view](pixels, mask))[None].to(device())
             with mixed_precision():
-                output = self.encoders[backbone].trunk(torch.from_numpy(VIEWS[view](pixels, mask))[None].to(device()))
-            trunks[backbone, view] = {name: values.float() for name, values in output.items()}
-        return [trunks[part.backbone, part.view] for part in self.parts]
+                output = self.encoders[backbone, weights].trunk(prepared)
+            trunks[backbone, weights, view] = {name: values.float() for name, values in output.items()}
+        return [trunks[part.backbone, part.weights, part.view] for part in self.parts]
 
     def _load(self, member: Member, state: dict[str, Tensor]) -> tuple[list, Classifier]:
         def under(prefix: str) -> dict[str, Tensor]:
@@ -127,6 +130,6 @@ class Predictor:
 
         tops = []
         for number, part in enumerate(self.parts):
-            tops.append(TOPS[part.mode](self.encoders[part.backbone]).to(device()).eval())
+            tops.append(TOPS[part.mode](self.encoders[part.backbone, part.weights]).to(device()).eval())
             tops[-1].restore(under(f"encoder-{number}."))
         return tops, Classifier.restore(self.manifest.kind, member.settings, self.manifest.widths, under("head."))

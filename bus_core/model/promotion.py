@@ -30,11 +30,6 @@ def promote(request: Promotion) -> Promoted:
     if recorded.shares[0].study["shuffled"]:
         raise BusError("That study's labels were shuffled, so its models are worthless. Name another with --run.")
     candidate = choose(comparison, request.encoder, request.head)
-    standing = Standing(
-        comparison=recorded.anchor.data.tags["bus.comparison"],
-        validation_auc=candidate.validation_auc,
-        simulated=comparison.facts.cohort.simulated,
-    )
 
     registry = Registry(tracker, request.name)
     with tracker.explaining(), tempfile.TemporaryDirectory(prefix="bus-") as scratch:
@@ -42,15 +37,22 @@ def promote(request: Promotion) -> Promoted:
         folder.mkdir()
         manifest = assemble(tracker, recorded, candidate, folder, request.sensitivity)
         card = model_card(manifest, comparison, candidate, request.sensitivity)
+        standing = Standing(
+            comparison=recorded.anchor.data.tags["bus.comparison"],
+            validation_auc=candidate.validation_auc,
+            simulated=comparison.facts.cohort.simulated,
+            needs_mask=manifest.encoder.needs_mask,
+        )
         version = registry.add(folder, manifest, card, standing)
         objection = "" if request.force else _objection(request, standing, registry)
         registry.place(version, objection)
 
     uri = f"models:/{request.name}@{CHALLENGER if objection else CHAMPION}"
     verdict = f"It is not the champion: {objection}" if objection else "It is the champion."
+    masks = " It needs a mask with every scan." if standing.needs_mask else ""
     summary = (
         f"Registered {candidate.encoder} with {candidate.head} as version {version} of {request.name} "
-        f"(validation AUC {candidate.validation_auc:.3f}, threshold {manifest.threshold:.3f}).\n{verdict}\n{uri}"
+        f"(validation AUC {candidate.validation_auc:.3f}, threshold {manifest.threshold:.3f}).{masks}\n{verdict}\n{uri}"
     )
     return Promoted(uri, version, objection, summary)
 
@@ -70,6 +72,8 @@ def _objection(request: Promotion, standing: Standing, registry: Registry) -> st
             f"the champion, version {version}, was validated on other scans or folds. "
             "Compare the two with `bus evaluate`, then pass --force or move the alias."
         )
+    if standing.needs_mask and not champion.needs_mask:
+        return f"it needs masks, and the champion, version {version}, does not. Pass --force if its users have them."
     if standing.validation_auc < champion.validation_auc:
         return f"the champion, version {version}, has a higher validation AUC ({champion.validation_auc:.3f})."
     return ""

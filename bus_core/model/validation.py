@@ -70,9 +70,7 @@ def evaluate(uri: str, cohort: Cohort, experiment: str = "", out: Path | None = 
             records.record_outcome(tracker, job, outcome, cohort.table())
         entry = {"heads": [manifest.head], "jobs": [key], "embeddings": key}
         records.publish(tracker, parent, key, facts, cohort, {encoder: entry})
-        report = build_report(tracker, out or default_folder("evaluation"), parent)
-        records.record_report(tracker, parent, report.page)
-    return report
+        return build_report(tracker, out or default_folder("evaluation"), parent, upload=True)
 
 
 def _notes(manifest: Manifest, cohort: Cohort, seen: int, unfamiliar: int) -> list[str]:

@@ -15,10 +15,9 @@ from bus_core.heads.catalogue import HEADS, Context
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
-from bus_core.provenance import code_digest
 from bus_core.shelf import Arrays
 from bus_core.study.outcome import Outcome, slug
-from bus_core.study.plan import Job
+from bus_core.study.plan import Job, head_code
 from bus_core.study.tuning import Tuner
 from bus_core.training import Epoch
 
@@ -57,8 +56,7 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
 def _add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> None:
     head, name = asked, slug(asked.name)
     if asked.search:
-        code = code_digest("training.py", "graphs/*.py", "heads/*.py", "study/tuning.py")
-        tuner = Tuner(asked, trainer, digest(job.embedding_keys, code))
+        tuner = Tuner(asked, trainer, digest(job.embedding_keys, head_code()))
         head = tuner.run()
         outcome.tables["trials"] += [{"head": head.name, **row} for row in tuner.trial_rows()]
         outcome.tables["importances"] += [{"head": head.name, **row} for row in tuner.importance_rows()]

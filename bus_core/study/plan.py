@@ -1,5 +1,7 @@
 """From a config to the list of jobs. Every mistake that can be seen before training is refused here."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,9 +14,11 @@ from bus_core.data.folds import Fold, make_folds
 from bus_core.encoders.prepared import scan_table, view_keys
 from bus_core.encoders.spec import EncoderSpec, Part, resolve_encoder
 from bus_core.errors import BusError
+from bus_core.graphs.limit import check_edge_count
 from bus_core.heads.spec import HeadSpec, resolve_heads
 from bus_core.progress import say
 from bus_core.provenance import code_digest, library_versions
+from bus_core.shelf import Shelf
 
 NO_MASK = "no usable mask"
 
@@ -50,30 +54,48 @@ class Plan:
     notes: list[str]
 
 
-def make_plan(config: StudyConfig) -> Plan:
+def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) -> Plan:
     heads = {text: resolve_heads(config, text) for text in config.encoders}
     encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
-    cohort = load_cohort(config.data, config.columns, config.labels)
+    cohort = load(config.data, config.columns, config.labels)
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
     if config.shuffle_labels:
         cohort = _shuffled(cohort, config.seed)
     folds = make_folds(cohort, config.protocol, config.folds, config.seed)
-    for encoder in encoders:
+    for encoder, its_heads in encoders.items():
         _check_supervision(encoder, cohort, folds)
+        for head in its_heads:
+            if head.settings.graph == "spearman" and head.settings.threshold is None:
+                check_edge_count(math.comb(len(cohort.scans if "joint" in head.contexts else folds[0].train), 2))
 
     scans = scan_table(cohort)
     comparison = digest(cohort.facts.fingerprint, config.protocol, config.seed, [_rows(fold) for fold in folds])
-    code = code_digest("training.py", "graphs/*.py", "heads/*.py", "study/job.py", "study/tuning.py")
     jobs = []
     for encoder, its_heads in encoders.items():
         for fold in folds:
             keys = [_embedding_key(part, scans, fold, config) for part in encoder.parts]
             asked = [head.model_dump(mode="json") for head in its_heads]
-            key = digest(comparison, encoder.name, fold.number, keys, asked, code, library_versions())
+            key = digest(comparison, encoder.name, fold.number, keys, asked, head_code())
             jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
     notes = ["The labels were shuffled as a control: every AUC should be near 0.5."] if config.shuffle_labels else []
     return Plan(config, cohort, folds, jobs, comparison, notes)
+
+
+def head_code() -> str:
+    """A key for the code and the libraries between embeddings and results."""
+    ours = "training.py", "graphs/*.py", "heads/*.py", "study/job.py", "study/tuning.py", "evaluation/metrics.py"
+    return digest(code_digest(*ours), library_versions())
+
+
+def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
+    """The keys of the embeddings that this machine's cache lacks."""
+    missing: dict[Part, set[str]] = {}
+    for job in jobs:
+        for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
+            if not Shelf("embeddings").path(key).exists():
+                missing.setdefault(part, set()).add(key)
+    return missing
 
 
 def with_masks(cohort: Cohort, purpose: str) -> Cohort:

@@ -11,6 +11,7 @@ from bus_core.evaluation.comparison import Comparison
 from bus_core.provenance import PACKAGE, code_digest
 from bus_core.reporting.folder import written_files
 from bus_core.tracking.recorded import read_comparison
+from bus_core.tracking.records import record_report
 from bus_core.tracking.tracker import Tracker
 
 
@@ -26,8 +27,8 @@ def default_folder(name: str) -> Path:
     return Path("reports") / (re.sub(r"[^\w-]+", "-", name).strip("-").lower() or digest(name))
 
 
-def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "") -> Report:
-    """A folder that already holds this very report is left as it is."""
+def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "", upload: bool = False) -> Report:
+    """A folder that already holds this very report is left as it is. `upload` also stores it in the run."""
     recorded = read_comparison(tracker, run_id)
     comparison = recorded.comparison
     if comparison.predictions.empty:
@@ -53,6 +54,8 @@ def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "") ->
 
             write_report(comparison, out, files)
             stamp.write_bytes(_stamp(inputs, out))
+        if upload:
+            record_report(tracker, run_id, out)
     return Report(comparison, out / "index.html", recorded.anchor.info.run_id)
 
 

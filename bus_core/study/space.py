@@ -6,13 +6,11 @@ import torch
 
 from bus_core.cache import cache_dir
 from bus_core.encoders.base import EMBEDDING_WIDTH
-from bus_core.encoders.spec import Part
 from bus_core.encoders.tops import FineTuned
 from bus_core.encoders.trunks import Trunk
 from bus_core.encoders.views import SIZE
 from bus_core.errors import Halt
-from bus_core.shelf import Shelf
-from bus_core.study.plan import Job
+from bus_core.study.plan import Job, missing_embeddings
 
 MEASURED_BYTES = 25_000
 """The largest view that is its own embedding."""
@@ -20,15 +18,8 @@ MEASURED_BYTES = 25_000
 
 def bytes_needed(jobs: list[Job]) -> int:
     """What the jobs will add to the cache. This loads each encoder, so faulty weights are refused here too."""
-    scans, embeddings = jobs[0].scans, Shelf("embeddings")
-    uses: dict[Part, set[str]] = {}
-    for job in jobs:
-        for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
-            if not embeddings.path(key).exists():
-                uses.setdefault(part, set()).add(key)
-
-    trunks, total = {}, 0
-    for part, keys in uses.items():
+    scans, trunks, total = jobs[0].scans, {}, 0
+    for part, keys in missing_embeddings(jobs).items():
         trunk = Trunk(part, scans)
         missing = sum(not trunk.shelf.path(key).exists() for key in trunk.keys)
         if part.backbone.family == "measured":

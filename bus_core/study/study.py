@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bus_core.bucket import Bucket
-from bus_core.config import StudyConfig
+from bus_core.cache import digest
 from bus_core.encoders.prepared import prepare_views
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import share_weights
 from bus_core.errors import BusError
 from bus_core.progress import say
-from bus_core.study.plan import Job, Plan, make_plan
+from bus_core.study.plan import Job, Plan, missing_embeddings
 from bus_core.study.report import Report, build_report
 from bus_core.tracking import records
 from bus_core.tracking.lifecycle import close_abandoned, close_children, open_run
@@ -44,33 +44,39 @@ class Study:
     """Flow runs of studies that were killed."""
 
     @property
-    def parts(self) -> list[Part]:
-        """One pending part for each distinct trunk."""
-        return list({part.trunk_key: part for job in self.pending for part in job.encoder.parts}.values())
+    def trunks(self) -> list[Part]:
+        """A part for each distinct trunk from which embeddings are still to be made."""
+        return list({part.trunk_key: part for part in missing_embeddings(self.pending)}.values())
+
+    def remember_scans(self) -> None:
+        """Store the signatures by which a promoted model knows its scans and patients, unless they are there."""
+        cohort = self.plan.cohort
+        patients = digest([(scan.id, scan.patient_key) for scan in cohort.scans])
+        stored = self.tracker.search(comparison=self.plan.comparison, memory="true")
+        if not stored or stored[0].data.tags.get("bus.patients") != patients:
+            from bus_core.data.overlap import remember
+
+            records.record_memory(self.tracker, self.run_id, remember(cohort), patients)
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""
-        from bus_core.data.overlap import remember
         from bus_core.study.space import check_space
         from bus_core.study.worker import Worker
 
-        plan, tracker = self.plan, self.tracker
+        plan, parts = self.plan, {part for job in self.pending for part in job.encoder.parts}
         bucket = Bucket(name) if (name := os.environ.get("BUS_SHARED_BUCKET")) else None
         check_space(self.pending)
-        views = {view for job in self.pending for part in job.encoder.parts for view in part.training_views}
-        prepare_views(plan.cohort, views, bucket)
+        prepare_views(plan.cohort, {view for part in parts for view in part.training_views}, bucket)
         if bucket:
-            for part in self.parts:
+            for part in parts:
                 share_weights(part.backbone, part.weights, bucket)
-        if not tracker.search(comparison=plan.comparison, memory="true"):
-            records.record_memory(tracker, self.run_id, remember(plan.cohort))
-        return Worker(tracker, self.run_id, plan.comparison, records.data_tags(plan.cohort), bucket)
+        return Worker(self.tracker, self.run_id, plan.comparison, records.data_tags(plan.cohort), bucket)
 
     def finish(self, out: Path | None) -> Report:
         """Write the report, and raise JobsFailed if it lacks any job of this study."""
         close_children(self.tracker, self.run_id)
-        report = build_report(self.tracker, out, self.run_id)
-        records.record_report(self.tracker, self.run_id, report.page)
+        self.tracker.log(self.run_id, tags={"bus.ended": "true"})
+        report = build_report(self.tracker, out, self.run_id, upload=True)
         finished = records.finished_jobs(self.tracker, self.plan.comparison) if self.pending else set()
         if failed := [job for job in self.pending if job.key not in finished]:
             raise JobsFailed(failed, report)
@@ -78,9 +84,9 @@ class Study:
 
 
 @contextmanager
-def open_study(config: StudyConfig, command: str = "", launcher: str = "") -> Iterator[Study]:
-    """Plan a study and open its parent run. `launcher` is the run that `mlflow run` made for it."""
-    plan = make_plan(config)
+def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[Study]:
+    """Open a study's parent run. `launcher` is the run that `mlflow run` made for it."""
+    config = plan.config
     tracker = connect(config.experiment, create=True, beside_run=launcher)
     with tracker.explaining():
         if launcher and tracker.client.get_run(launcher).info.experiment_id != tracker.experiment_id:

@@ -7,23 +7,26 @@ import itertools
 import math
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
+from sqlalchemy import func, select
 from sqlalchemy.exc import DatabaseError
 
 from bus_core.cache import cache_dir, digest, lock
-from bus_core.errors import Halt
+from bus_core.errors import BusError, Halt
 from bus_core.evaluation.metrics import score
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.graphs.homophily import edge_homophily
 from bus_core.heads.catalogue import Range
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
-from bus_core.progress import track
+from bus_core.progress import say, track
 from bus_core.training import Epoch
 
 PRUNING_INTERVAL = 20
@@ -48,8 +51,8 @@ class Tuner:
 
     def run(self) -> HeadSpec:
         """The head with the settings of the best trial."""
-        with lock(self.name):
-            self.study = self._open()
+        with _exclusive_storage(self.name) as storage:
+            self.study = self._open(storage)
             self.stored = self.study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
             space = self.search.space
             start = {name: getattr(self.head.settings, name) for name in space}
@@ -95,6 +98,8 @@ class Tuner:
 
     def _best(self) -> FrozenTrial:
         complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
+        if not complete:
+            raise BusError(f"No trial of {self.head.name} could be trained. Change its settings or its space.")
         return max(complete, key=lambda trial: trial.value or 0)
 
     def _try(self, fixed: dict[str, Any], factor: str = "") -> None:
@@ -111,7 +116,9 @@ class Tuner:
         trial.set_user_attr("factor", factor)
         try:
             value = self._evaluate(trial, self.head.varied(params))
-        except optuna.TrialPruned:
+        except (optuna.TrialPruned, BusError) as error:
+            if isinstance(error, BusError):  # It diverged, or its graph is too dense.
+                say(f"Trial {number} of {self.head.name} is left out. {error}")
             self.trials.append(self.study.tell(trial, state=TrialState.PRUNED))
         else:
             self.trials.append(self.study.tell(trial, value))
@@ -149,9 +156,9 @@ class Tuner:
             return optuna.samplers.GPSampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
         return optuna.samplers.TPESampler(seed=seed, constant_liar=False)
 
-    def _open(self) -> optuna.Study:
+    def _open(self, storage: optuna.storages.RDBStorage) -> optuna.Study:
         study = optuna.create_study(
-            storage=_storage(self.name),
+            storage=storage,
             study_name=self.name,
             direction="maximize",
             pruner=optuna.pruners.MedianPruner(n_startup_trials=STARTUP_TRIALS),
@@ -160,6 +167,18 @@ class Tuner:
         for abandoned in study.get_trials(states=(TrialState.RUNNING,)):
             study.tell(abandoned.number, state=TrialState.FAIL)
         return study
+
+
+@contextmanager
+def _exclusive_storage(name: str) -> Iterator[optuna.storages.RDBStorage]:
+    """One process at a time runs a search, so a trial that it finds RUNNING was abandoned."""
+    with lock(name):
+        storage = _storage(name)
+        with storage.engine.begin() as connection:
+            if connection.dialect.name == "postgresql":
+                connection.execute(select(func.pg_advisory_xact_lock(int(name[:7], 16))))
+            yield storage
+        storage.engine.dispose()
 
 
 def _storage(name: str) -> optuna.storages.RDBStorage:

@@ -43,4 +43,4 @@ class Worker:
             with open_run(tracker, job.name, tags, self.parent) as run_id:
                 tracker.log(run_id, records.job_params(job), tags=self.data_tags)
                 outcome = compute(job, self.bucket)
-                records.record_outcome(tracker, run_id, outcome, job.scans, encoder=job.encoder.model_dump())
+                records.record_outcome(tracker, run_id, outcome, job.scans)

@@ -88,7 +88,7 @@ def is_finished(run: Run) -> bool:
 
 
 def _was_cut_short(run: Run) -> bool:
-    return run.info.status in ("RUNNING", "KILLED")
+    return "bus.ended" not in run.data.tags
 
 
 def _anchor(tracker: Tracker, parents: list[Run], run_id: str) -> Run:

@@ -10,7 +10,7 @@ import pandas as pd
 import yaml
 from safetensors.numpy import save
 
-from bus_core.cache import digest, lock
+from bus_core.cache import digest
 from bus_core.data.cohort import Cohort
 from bus_core.data.entry import CLASSES
 from bus_core.evaluation.comparison import Facts
@@ -59,6 +59,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
     for job in plan.jobs:
         entry = entries.setdefault(job.encoder.name, {"heads": [head.name for head in job.heads], "jobs": []})
         entry["jobs"].append(job.key)
+        entry["spec"] = job.encoder.model_dump()
         entry["embeddings"] = digest(entry.get("embeddings"), job.embedding_keys)
     params = {
         "study.encoders": ", ".join(encoders),
@@ -96,18 +97,18 @@ def data_tags(cohort: Cohort) -> dict[str, str]:
     return {"bus.data": cohort.facts.fingerprint, "bus.simulated": str(simulated).lower()}
 
 
-def record_memory(tracker: Tracker, run_id: str, memory: Arrays) -> None:
+def record_memory(tracker: Tracker, run_id: str, memory: Arrays, patients: str) -> None:
     with tracker.uploading(run_id) as folder:
         (folder / MEMORY).write_bytes(save(memory))
-    tracker.log(run_id, tags={"bus.memory": "true"})
+    tracker.log(run_id, tags={"bus.memory": "true", "bus.patients": patients})
 
 
-def record_report(tracker: Tracker, run_id: str, page: Path) -> None:
+def record_report(tracker: Tracker, run_id: str, out: Path) -> None:
     """Not predictions.csv, which names files."""
-    with lock(str(page.parent)), tracker.uploading(run_id) as folder:
-        for file in written_files(page.parent):
+    with tracker.uploading(run_id) as folder:
+        for file in written_files(out):
             if file.name != "predictions.csv":
-                copy = folder / "report" / file.relative_to(page.parent)
+                copy = folder / "report" / file.relative_to(out)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
 
@@ -128,10 +129,10 @@ def job_params(job: Job) -> dict[str, object]:
     return params
 
 
-def record_outcome(tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.DataFrame, **extra: object) -> None:
+def record_outcome(tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.DataFrame) -> None:
     tables = {name: pd.DataFrame(rows) for name, rows in outcome.tables.items() if rows}
     with tracker.uploading(run_id) as folder:
-        write_document(folder / RESULTS, {"tables": {name: t.to_dict("list") for name, t in tables.items()}, **extra})
+        write_document(folder / RESULTS, {"tables": {name: t.to_dict("list") for name, t in tables.items()}})
         labels = scans.set_index("scan")["label"].map(CLASSES.__getitem__)
         write_csv(tables["predictions"].join(labels, on="scan"), folder / "predictions.csv")
         if "trials" in tables:

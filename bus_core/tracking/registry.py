@@ -33,6 +33,7 @@ class Standing:
     comparison: str
     validation_auc: float
     simulated: bool
+    needs_mask: bool
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Registry:
                 "bus.comparison": standing.comparison,
                 "bus.validation_auc": repr(standing.validation_auc),
                 "bus.simulated": str(standing.simulated).lower(),
+                "bus.needs_mask": str(standing.needs_mask).lower(),
             }
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             return str(client.create_model_version(self.name, source, run_id, tags, description=card[:5000]).version)
@@ -68,7 +70,8 @@ class Registry:
         tags = self.tracker.client.get_model_version(self.name, version).tags
         if "bus.comparison" not in tags:
             return None
-        return Standing(tags["bus.comparison"], float(tags["bus.validation_auc"]), tags["bus.simulated"] == "true")
+        flags = (tags[name] == "true" for name in ("bus.simulated", "bus.needs_mask"))
+        return Standing(tags["bus.comparison"], float(tags["bus.validation_auc"]), *flags)
 
     def place(self, version: str, objection: str) -> None:
         if objection:

@@ -9,7 +9,7 @@ import pytest
 from scipy.stats import ttest_ind
 from statsmodels.stats.multitest import multipletests
 
-from bus_core.cache import cache_dir
+from bus_core.cache import cache_dir, digest
 from bus_core.shelf import Shelf
 from ml_project.cli import main
 from ml_project.options import command_line, listed
@@ -89,11 +89,11 @@ def test_features_and_their_statistics(call):
 
 
 def test_the_cache_is_shown_and_cleared_without_touching_other_files(call):
-    Shelf("trunks/a").write("scan", {"tokens": pd.Series(range(250_000)).to_numpy()})
-    (cache_dir() / "thesis.txt").write_text("mine")
+    Shelf(f"trunks/{digest()}").write("scan", {"tokens": pd.Series(range(250_000)).to_numpy()})
+    (cache_dir() / "trunks/thesis.txt").write_text("mine")
     assert "2.0 MB" in call("cache")[1]
     assert "2.0 MB" not in call("cache", "--clear", "all")[1]
-    assert (cache_dir() / "thesis.txt").exists()
+    assert (cache_dir() / "trunks/thesis.txt").exists()
 
 
 def test_only_one_entry_of_the_root_is_called_mlproject():

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 import torch
 
+from bus_core.config import StudyConfig
 from bus_core.encoders import lesion
 from bus_core.encoders.lesion import LesionPooling
 from bus_core.encoders.prepared import prepare_views, view_keys
+from bus_core.encoders.spec import resolve_encoder
 from bus_core.encoders.tops import Supervision
 from bus_core.encoders.trunks import Trunk
 from bus_core.study.plan import make_plan
-from tests.support import config
+from tests.support import config, write_checkpoint
 
 
 @pytest.fixture
@@ -25,6 +27,16 @@ def test_each_scan_passes_the_trunk_once(job):
     trunk = Trunk(part, job.scans)
     assert trunk.fill() == 0
     assert trunk.shelf.read(trunk.keys[0])["tokens"].dtype == np.float16
+
+
+def test_an_overwritten_checkpoint_is_loaded_anew(job, tmp_path):
+    outputs = []
+    for seed in (0, 1):
+        file = write_checkpoint("test_vit", tmp_path / "last.safetensors", seed)
+        trunk = Trunk(resolve_encoder(f"timm:test_vit={file}", StudyConfig()).parts[0], job.scans[:1])
+        trunk.fill()
+        outputs.append(trunk.features([0])["taps"])
+    assert not torch.allclose(*outputs)
 
 
 def test_other_weights_views_or_normalisation_have_another_cache(job):

@@ -47,7 +47,7 @@ def test_a_constant_row_is_isolated_unless_there_is_no_threshold():
 
 
 def test_a_graph_too_dense_is_refused_with_its_count(monkeypatch):
-    monkeypatch.setattr(construction, "MAX_EDGES", 1000)
+    monkeypatch.setattr("bus_core.graphs.limit.MAX_EDGES", 1000)
     with pytest.raises(BusError, match=r"1,225 edges.*Raise the head's `threshold`"):
         above(spearman_points(X), None)
 

@@ -46,14 +46,16 @@ def loaded(uri):
     [
         ("{vit}", "gcn"),
         ("{resnet}", "mlp"),
+        ("{vit}@frozen+{namesake}@frozen", "knn"),
         ("{vit}@lesion+{vit}@frozen@crop+clinical", "gated-gnn"),
         ("hog", "ffn-gnn"),
     ],
 )
 def test_each_fold_repeats_the_scores_that_its_study_recorded(tracker, sheet, tiny_vit, tmp_path, encoder, head):
     resnet = write_checkpoint("test_resnet", tmp_path / "resnet.safetensors")
-    settings = {} if head == "gated-gnn" else {"epochs": 5}
-    encoder = encoder.format(vit=tiny_vit, resnet=f"timm:test_resnet={resnet}")
+    namesake = write_checkpoint("test_vit", tmp_path / "vit.safetensors", seed=1)
+    settings = {} if head in ("gated-gnn", "knn") else {"epochs": 5}
+    encoder = encoder.format(vit=tiny_vit, namesake=f"timm:test_vit={namesake}", resnet=f"timm:test_resnet={resnet}")
     report = run_study(config(sheet, encoders=[encoder], heads=[{"kind": head, "settings": settings}]))
     uri = promoted(tracker).uri
     scans = {scan.id: scan for scan in load_cohort([sheet]).scans}
@@ -69,14 +71,14 @@ def test_each_fold_repeats_the_scores_that_its_study_recorded(tracker, sheet, ti
 
 def test_gates_aliases_and_rollback(tracker, sheet):
     registry, client = Registry(tracker, tracker.experiment), tracker.client
-    comparison = run_study(config(sheet, encoders=["clinical", "hog"])).comparison
-    worse, better = sorted(("clinical", "hog"), key=lambda name: choose(comparison, name).validation_auc)
+    comparison = run_study(config(sheet, encoders=["clinical", "clinical+hog", "hog"])).comparison
+    worse, better = sorted(("clinical", "clinical+hog"), key=lambda name: choose(comparison, name).validation_auc)
 
     assert "below the minimum" in promoted(tracker, encoder=worse, minimum_auc=1).objection
     assert registry.champion() == ""
     promote_flow(Promotion(name=tracker.experiment, encoder=worse, minimum_auc=0))
     assert registry.champion() == "2"
-    assert loaded(promoted(tracker).uri).manifest.encoder.name == better
+    assert promoted(tracker, encoder=better).objection == ""
     assert "higher validation AUC" in promoted(tracker, encoder=worse).objection
     assert str(client.get_model_version_by_alias(tracker.experiment, "challenger").version) == "4"
 
@@ -85,6 +87,9 @@ def test_gates_aliases_and_rollback(tracker, sheet):
     assert [registry.roll_back() for _ in range(3)] == ["1", "3", "2"]
     with pytest.raises(BusError, match="no earlier champion"):
         registry.roll_back()
+
+    promoted(tracker, encoder="hog", force=True)
+    assert "needs masks" in promoted(tracker, encoder=better).objection
 
     run_study(config(sheet, seed=1))
     assert "other scans or folds" in promoted(tracker).objection
@@ -165,7 +170,10 @@ def test_a_model_that_needs_a_mask_asks_for_one(tracker, sheet, capsys):
 
 
 def test_evaluation_leaves_out_what_the_model_has_seen(tracker, sheet, tmp_path):
-    run_study(config(sheet, encoders=["hog"]))
+    renamed = Path(sheet).with_name("other-ids.csv")
+    renamed.write_text(Path(sheet).read_text().replace("S1-P", "old-"))
+    for data in (renamed, sheet):  # The same groups and jobs, but the model must know the present ids.
+        run_study(config(str(data), encoders=["hog"]))
     uri = promoted(tracker).uri
     new = write_cohort(tmp_path / "new", count=20, seed=2)
     table, known = pd.read_csv(new), pd.read_csv(sheet)

@@ -86,11 +86,13 @@ def test_a_failed_job_lets_the_others_finish_and_is_named(tracker, sheet):
 
 
 def test_a_study_that_cannot_fit_is_refused_before_it_starts(tracker, sheet, tiny_vit, monkeypatch):
+    run_study(config(sheet))
     usage = shutil.disk_usage(".")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=2_000_000))
     with pytest.raises(Halt, match="needs about"):
-        run_study(config(sheet, encoders=[tiny_vit]))
-    assert not tracker.search(kind="job")
+        run_study(config(sheet, encoders=[tiny_vit, "clinical"], k=3))
+    assert len(tracker.search(kind="job")) == 2
+    assert read_comparison(tracker).comparison.failures.empty  # It does not hide the finished study.
 
 
 def test_runs_of_a_newer_format_are_refused(tracker, sheet):

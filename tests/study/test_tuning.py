@@ -75,3 +75,8 @@ def test_a_damaged_search_starts_over():
     before = trials(tuner(trials=2))
     next((cache_dir() / "searches").glob("*.db")).write_bytes(b"damaged" * 1000)
     pd.testing.assert_frame_equal(trials(tuner(trials=2)), before)
+
+
+def test_a_trial_that_cannot_be_trained_does_not_end_the_search():
+    table = trials(tuner(sampler="grid", space={"learning_rate": [1e37, 1e-3]}))
+    assert table[["state", "chosen"]].values.tolist() == [["pruned", False], ["complete", True]]

@@ -1,0 +1,13 @@
+"""The largest graph that is built."""
+
+from bus_core.errors import BusError
+
+MAX_EDGES = 10_000_000
+
+
+def check_edge_count(count: int) -> None:
+    if count > MAX_EDGES:
+        raise BusError(
+            f"The graph would have {count:,} edges, and the limit is {MAX_EDGES:,}. "
+            "Raise the head's `threshold`, or set its `graph` to cosine."
+        )
