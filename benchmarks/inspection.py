@@ -1,6 +1,6 @@
 """What `bus inspect` finds and what it costs.
 
-    python benchmarks/inspection.py DATA [--sizes 6619 66190]
+    python -m benchmarks.inspection DATA [--sizes 6619 66190]
 
 DATA holds `busi/`, `breast-lesions-usg/` and `reference/busi-flaws.csv`. Every cold run has a new process
 and an empty cache. The large cohorts are simulated: 96 x 96 speckle images, which decode faster than real

@@ -19,8 +19,9 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
     costs = {
         "Cold study": cost("ml_project", "run", *study),
         "With another K": cost("ml_project", "run", *study, "--k", 5),
-        "50 trials on each fold": cost("ml_project", "tune", *study),
     }
+    if name == "mae":  # The search costs the same for every encoder.
+        costs["50 trials on each fold"] = cost("ml_project", "tune", *study)
     cost("ml_project", "run", *study)
     costs |= {"Repeated unchanged": cost("ml_project", "run", *study), "bus --help": cost("ml_project", "--help")}
 

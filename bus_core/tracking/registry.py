@@ -22,7 +22,7 @@ from bus_core.tracking.tracker import Tracker, connect_server
 CHAMPION, CHALLENGER = "champion", "challenger"
 REQUIREMENTS = (
     "mlflow filelock numpy opencv-python-headless pandas pillow platformdirs pydantic pydicom pyyaml rich "
-    "safetensors scikit-image scipy timm torch torch-geometric torchvision"
+    "python-gdcm safetensors scikit-image scipy timm torch torch-geometric torchvision"
 )
 
 

@@ -2,7 +2,8 @@
 encoders: [clinical, hog]
 folds: 5
 heads:
-  - ffn-gnn
+  - {kind: ffn-gnn, encoders: [clinical]}
+  - {kind: ffn-gnn, encoders: [hog], contexts: [joint]}
   - linear
   - {kind: ffn-gnn, name: ffn-gnn-z-scored, encoders: [clinical], settings: {scaled: true}}
 
@@ -15,7 +16,7 @@ heads:
     search:
       sampler: grid
       space:
-        threshold: [null, 0.7, 0.8, 0.9, 0.95, 0.98]
+        threshold: [null, 0.7, 0.8, 0.9, 0.95]
 
   # One factor after another, each keeping the best value so far.
   - <<: *experiment
@@ -37,7 +38,7 @@ heads:
   - <<: *experiment
     name: ffn-gnn-bayesian
     experiment: Bayesian optimisation
-    search: {sampler: gp, trials: 10}
+    search: {sampler: gp, trials: 8}
 
   # The paper's edge filter reads test labels. These show what that is worth; `leak` is never ranked or promoted.
   - &filter {kind: ffn-gnn, encoders: [clinical], contexts: [joint], experiment: edge filter,

@@ -98,3 +98,9 @@ def test_the_patient_id_groups_scans_and_masks_are_cropped_with_them(tmp_path, d
     assert (a.patient, a.device) == ("007", "Acme")
     assert a.mask_content == b.mask_content
     np.testing.assert_array_equal(a.mask(), lesion)
+
+
+def test_lossless_jpeg_reads_like_its_uncompressed_twin():
+    compressed, plain = (read_image(SHIPPED / name) for name in ("MR_small_jpeg_ls_lossless.dcm", "MR_small.dcm"))
+    assert np.array_equal(compressed, plain)
+    assert read_image(SHIPPED / "SC_rgb_jpeg_gdcm.dcm").std() > 0
