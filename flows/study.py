@@ -137,7 +137,7 @@ def _run(
     futures: list[PrefectFuture] = []
     for function, name, arguments in calls:
         named = function.with_options(task_run_name=name.replace("{", "{{").replace("}", "}}"))
-        parameters = {key: quote(value) for key, value in {"worker": worker, **arguments}.items()}
+        parameters = {"worker": worker, **arguments}
         if cluster:
             futures.append(cluster.submit(named, parameters))
         else:
