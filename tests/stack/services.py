@@ -20,9 +20,8 @@ def compose_services(folder):
 
 
 @contextmanager
-def team_stack(folder, password=""):
+def team_stack(folder):
     """Yield the environment of a user of the stack."""
-    (folder / ".env").write_text(f"TEAM_PASSWORD={password}")
     ports = {port: str(free_port()) for port in ("5432", "9000", "9001", "5000", "4200", "8080")}
 
     def on_loopback(text):
