@@ -30,7 +30,8 @@ for _place, _command in enumerate(COMMANDS):
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
+        signal.signal(stop, signal.default_int_handler)
     try:
         with halting_on_full_disk():
             app(_as_flags(sys.argv[1:]), exit_on_error=False, print_error=False)

@@ -48,6 +48,7 @@ def open_run(tracker: Tracker, name: str, tags: Mapping[str, str], parent: str =
             if parent:  # Only jobs: the errors of a study may name files.
                 client.set_tag(run_id, "bus.reason", reason(error))
             client.set_terminated(run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
+            close_children(tracker, run_id)
         raise
     finally:
         stop.set()

@@ -92,7 +92,7 @@ def test_a_study_that_cannot_fit_is_refused_before_it_starts(tracker, sheet, tin
     with pytest.raises(Halt, match="needs about"):
         run_study(config(sheet, encoders=[tiny_vit, "clinical"], k=3))
     assert len(tracker.search(kind="job")) == 2
-    assert read_comparison(tracker).comparison.failures.empty  # It does not hide the finished study.
+    assert set(read_comparison(tracker).comparison.predictions["encoder"]) == {"clinical"}  # It is not hidden.
 
 
 def test_runs_of_a_newer_format_are_refused(tracker, sheet):
