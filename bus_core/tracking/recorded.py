@@ -114,10 +114,13 @@ def _shares(studies: list[dict[str, Any]], jobs: list[Run]) -> list[Share]:
     shares = []
     for study in studies:
         for encoder, entry in study["encoders"].items():
+            runs = [by_key.get(key) for key in entry["jobs"]]
+            if study is not studies[0] and not any(run and run.info.status in ("FINISHED", "FAILED") for run in runs):
+                continue  # Abandoned before it came to anything.
             heads = [head for head in entry["heads"] if (encoder, head) not in taken]
             if embeddings.setdefault(encoder, entry["embeddings"]) == entry["embeddings"] and heads:
                 taken |= {(encoder, head) for head in heads}
-                shares.append(Share(encoder, heads, [by_key.get(key) for key in entry["jobs"]], study))
+                shares.append(Share(encoder, heads, runs, study))
     return shares
 
 

@@ -92,7 +92,8 @@ def test_a_study_that_cannot_fit_is_refused_before_it_starts(tracker, sheet, tin
     with pytest.raises(Halt, match="needs about"):
         run_study(config(sheet, encoders=[tiny_vit, "clinical"], k=3))
     assert len(tracker.search(kind="job")) == 2
-    assert set(read_comparison(tracker).comparison.predictions["encoder"]) == {"clinical"}  # It is not hidden.
+    comparison = read_comparison(tracker).comparison  # The finished study is neither hidden nor blemished.
+    assert (set(comparison.predictions["encoder"]), len(comparison.failures)) == ({"clinical"}, 0)
 
 
 def test_runs_of_a_newer_format_are_refused(tracker, sheet):
