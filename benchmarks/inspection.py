@@ -55,13 +55,7 @@ def annotated(scan: Image.Image) -> Image.Image:
     scan = scan.copy()
     draw, (width, height) = ImageDraw.Draw(scan), scan.size
     for x, y in ((0.1, 0.8), (0.5, 0.15), (0.55, 0.6), (0.1, 0.35)):
-        draw.text(
-            (width * x, height * y),
-            "RT BREAST 10:00",
-            255,
-            ImageFont.load_default(height // 24),
-            stroke_width=1,
-        )
+        draw.text((width * x, height * y), "RT BREAST 10:00", 255, ImageFont.load_default(height // 24), stroke_width=1)
     draw.line((width * 0.3, height * 0.3, width * 0.6, height * 0.5), 255, 2)
     draw.ellipse((width * 0.8, height * 0.75, width * 0.93, height * 0.9), outline=255, width=3)
     return scan

@@ -37,20 +37,8 @@ def run_services(mlflow_port: int, prefect_port: int) -> None:
     }
     commands, health = {}, []
     if not tracker.is_remote:
-        store = [
-            "--backend-store-uri",
-            tracker.uri,
-            "--default-artifact-root",
-            str(Path("mlruns").absolute()),
-        ]
-        commands["mlflow"] = [
-            "mlflow",
-            "server",
-            *store,
-            "--workers",
-            "1",
-            *_address(mlflow_port, "--mlflow-port"),
-        ]
+        store = ["--backend-store-uri", tracker.uri, "--default-artifact-root", str(Path("mlruns").absolute())]
+        commands["mlflow"] = ["mlflow", "server", *store, "--workers", "1", *_address(mlflow_port, "--mlflow-port")]
         health.append(f"{mlflow_ui}/health")
     if not os.environ.get("PREFECT_API_URL"):
         commands["prefect"] = ["prefect", "server", "start", *_address(prefect_port, "--prefect-port")]

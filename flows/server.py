@@ -79,10 +79,7 @@ def create_database() -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{file}.lock"):
         if not file.exists():
-            with (
-                atomic_write(file) as scratch,
-                temporary_database_config(AioSqliteConfiguration(f"{prefix}{scratch}")),
-            ):
+            with atomic_write(file) as scratch, temporary_database_config(AioSqliteConfiguration(f"{prefix}{scratch}")):
                 asyncio.run(migrate())
 
 

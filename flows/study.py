@@ -109,11 +109,7 @@ def _work(study: Study, worker: Worker) -> None:
     with open_cluster() as cluster:
         size = SCANS_PER_TASK if cluster else len(scans)
         trunks = [
-            (
-                trunk_task,
-                f"trunk of {part.backbone.architecture}",
-                {"part": part, "scans": scans[start : start + size]},
-            )
+            (trunk_task, f"trunk of {part.backbone.architecture}", {"part": part, "scans": scans[start : start + size]})
             for part in study.trunks
             for start in range(0, len(scans), size)
         ]

@@ -7,15 +7,7 @@ from bus_core.errors import BusError
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"}
 SHEET_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xlsm"}
-LITTER = {
-    "__macosx",
-    "$recycle.bin",
-    "@eadir",
-    "desktop.ini",
-    "dicomdir",
-    "system volume information",
-    "thumbs.db",
-}
+LITTER = {"__macosx", "$recycle.bin", "@eadir", "desktop.ini", "dicomdir", "system volume information", "thumbs.db"}
 DICOM_HEAD = 132
 
 

@@ -140,6 +140,5 @@ def _containers(found: Survey) -> Iterator[Finding]:
         yield Finding(f"{counted(len(loops), 'cine loop')}: the middle frame is used.", cases)
     if whole := [str(s.entry.file) for s in found.usable if s.probe.uncropped]:
         yield Finding(
-            f"No ultrasound region in {counted(len(whole), 'DICOM file')}: any banner stays in the picture.",
-            whole,
+            f"No ultrasound region in {counted(len(whole), 'DICOM file')}: any banner stays in the picture.", whole
         )

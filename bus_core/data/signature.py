@@ -102,11 +102,7 @@ def _hashes(blurred: np.ndarray, level: np.ndarray, x: np.ndarray, y: np.ndarray
     rows = np.repeat((y + level * blurred.shape[1])[:, None] + offsets, len(SAMPLES), axis=1)
     tall = blurred.reshape(-1, blurred.shape[2])
     patches = cv2.remap(
-        tall,
-        columns.astype(np.float32),
-        rows.astype(np.float32),
-        cv2.INTER_LINEAR,
-        borderMode=cv2.BORDER_REPLICATE,
+        tall, columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
     )
     signs = COSINES @ patches.reshape(-1, len(SAMPLES), len(SAMPLES)) @ COSINES.T > 0
     return np.packbits(signs.reshape(-1, 64), axis=1, bitorder="little").view("<u8")[:, 0]

@@ -78,14 +78,7 @@ def _open(entry: Entry) -> Sighting | Entry:
 def _precedence(sighting: Sighting) -> tuple[object, ...]:
     """Of exact copies the first is kept: one with a mask if there is any, whatever the order of the files."""
     entry, found = sighting.entry, sighting.probe
-    return (
-        found.content,
-        not found.mask_content,
-        not entry.patient,
-        entry.source,
-        found.mask_content,
-        entry.file,
-    )
+    return (found.content, not found.mask_content, not entry.patient, entry.source, found.mask_content, entry.file)
 
 
 def _group(sightings: list[Sighting]) -> list[Sighting]:
@@ -94,9 +87,7 @@ def _group(sightings: list[Sighting]) -> list[Sighting]:
         by_content.setdefault(sighting.probe.content, []).append(sighting)
     contents = list(by_content)
     pairs = memo(
-        "duplicates",
-        contents,
-        lambda: duplicate_pairs([same[0].probe.signature() for same in by_content.values()]),
+        "duplicates", contents, lambda: duplicate_pairs([same[0].probe.signature() for same in by_content.values()])
     )
     twins = [(contents[one], contents[other]) for one, other in pairs]
     patients = [(s.probe.content, s.entry.patient_key) for s in sightings if s.entry.patient]

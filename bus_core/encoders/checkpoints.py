@@ -117,10 +117,7 @@ def _fitted(state: State, model: Any) -> State:
         prefix = 0 if model.no_embed_class else model.num_prefix_tokens
         if ((state["pos_embed"].shape[1] - prefix) ** 0.5).is_integer():
             state["pos_embed"] = resample_abs_pos_embed(
-                state["pos_embed"],
-                list(model.patch_embed.grid_size),
-                num_prefix_tokens=prefix,
-                antialias=False,
+                state["pos_embed"], list(model.patch_embed.grid_size), num_prefix_tokens=prefix, antialias=False
             )
     return state
 

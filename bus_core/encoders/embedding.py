@@ -30,13 +30,7 @@ class Embedding:
 
 
 def embed(
-    part: Part,
-    key: str,
-    scans: pd.DataFrame,
-    fold: Fold,
-    recipe: FineTuning,
-    seed: int,
-    bucket: Bucket | None,
+    part: Part, key: str, scans: pd.DataFrame, fold: Fold, recipe: FineTuning, seed: int, bucket: Bucket | None
 ) -> Embedding:
     """Embeddings of all scans, by the part as trained on the fold. `key` names all that they depend on."""
     shelf = Shelf("embeddings", bucket)

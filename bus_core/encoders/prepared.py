@@ -17,8 +17,7 @@ from bus_core.shelf import Shelf
 def scan_table(cohort: Cohort) -> pd.DataFrame:
     """The cohort's public table, with the digests that key the cache."""
     return cohort.table().assign(
-        content=[scan.content for scan in cohort.scans],
-        mask_content=[scan.mask_content for scan in cohort.scans],
+        content=[scan.content for scan in cohort.scans], mask_content=[scan.mask_content for scan in cohort.scans]
     )
 
 

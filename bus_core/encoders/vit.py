@@ -37,12 +37,7 @@ class VitEncoder(Encoder):
         # Tokens are kept as the last block's LayerNorm sees them, which also keeps them in half precision's range.
         variance, mean = torch.var_mean(x.float(), dim=-1, correction=0, keepdim=True)
         scale = (variance + model.blocks[-1].norm1.eps).sqrt()
-        return {
-            "tokens": halved((x - mean) / scale),
-            "mean": mean,
-            "scale": scale,
-            "taps": torch.cat(taps, 1),
-        }
+        return {"tokens": halved((x - mean) / scale), "mean": mean, "scale": scale, "taps": torch.cat(taps, 1)}
 
     def new_body(self) -> Body:
         return (ClassTokenBlock if _has_plain_class_token(self.model) else LastBlock)(self.model)

@@ -56,16 +56,7 @@ class Kind(NamedTuple):
 
 
 _GRAPH = ("graph", "k", "threshold", "scaled", "edge_filter")
-_TRAINING = (
-    "width",
-    "dropout",
-    "optimiser",
-    "learning_rate",
-    "weight_decay",
-    "batch_size",
-    "epochs",
-    "patience",
-)
+_TRAINING = ("width", "dropout", "optimiser", "learning_rate", "weight_decay", "batch_size", "epochs", "patience")
 
 HEADS = {
     "gcn": Kind(

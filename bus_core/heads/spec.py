@@ -84,12 +84,7 @@ def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
     contexts = tuple(dict.fromkeys(head.contexts)) or kind.contexts
     shared = {"k": config.k} if config.k and "k" in kind.settings else {}
     spec = HeadSpec(
-        name=name,
-        kind=head.kind,
-        settings=kind.defaults,
-        contexts=contexts,
-        search=search,
-        experiment=head.experiment,
+        name=name, kind=head.kind, settings=kind.defaults, contexts=contexts, search=search, experiment=head.experiment
     ).varied(shared | head.settings)
 
     if kind.defaults.graph and not spec.settings.graph:

@@ -35,12 +35,7 @@ class Prediction:
 
     def row(self) -> dict[str, object]:
         folds = {f"fold_{fold}": value for fold, value in self.by_fold.items()}
-        return {
-            "probability": self.probability,
-            "decision": self.decision,
-            "unfamiliar": self.unfamiliar,
-            **folds,
-        }
+        return {"probability": self.probability, "decision": self.decision, "unfamiliar": self.unfamiliar, **folds}
 
 
 class Predictor:
@@ -62,12 +57,7 @@ class Predictor:
 
     @property
     def columns(self) -> list[str]:
-        return [
-            "probability",
-            "decision",
-            "unfamiliar",
-            *(f"fold_{member.fold}" for member in self.manifest.members),
-        ]
+        return ["probability", "decision", "unfamiliar", *(f"fold_{member.fold}" for member in self.manifest.members)]
 
     @torch.inference_mode()
     def predict(self, pixels: np.ndarray, mask: np.ndarray | None = None, explain: bool = False) -> Prediction:

@@ -60,11 +60,7 @@ def evaluate(uri: str, cohort: Cohort, experiment: str = "", out: Path | None = 
         close_abandoned(tracker)
     with open_run(tracker, facts.name, {"kind": "evaluation"}) as parent:
         key, outcome = digest(parent), _outcome(manifest, cohort, predictions)
-        params = {
-            "model": uri,
-            "model.digest": digest(manifest.model_dump()),
-            "threshold": manifest.threshold,
-        }
+        params = {"model": uri, "model.digest": digest(manifest.model_dump()), "threshold": manifest.threshold}
         tracker.log(parent, params, outcome.metrics)
         with open_run(tracker, f"{encoder} on new data", {"kind": "job", "key": key, "comparison": key}, parent) as job:
             records.record_outcome(tracker, job, outcome, cohort.table())
@@ -108,13 +104,7 @@ def _outcome(manifest: Manifest, cohort: Cohort, predictions: list[Prediction]) 
         }
     )
     outcome.tables["predictions"] = [
-        {
-            "head": manifest.head,
-            "context": "single",
-            "split": "test",
-            "scan": scan.id,
-            "probability": probability,
-        }
+        {"head": manifest.head, "context": "single", "split": "test", "scan": scan.id, "probability": probability}
         for scan, probability in zip(cohort.scans, probabilities, strict=True)
     ]
     return outcome

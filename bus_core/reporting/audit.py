@@ -95,8 +95,7 @@ def _source_table(found: Survey) -> pd.DataFrame:
 
 def _write_page(path: Path, found: Survey, headline: str, sources: pd.DataFrame, remarks: list[Finding]) -> None:
     sets = sorted(
-        found.duplicate_groups,
-        key=lambda members: (members[0].entry.status != Status.CONFLICT, -len(members)),
+        found.duplicate_groups, key=lambda members: (members[0].entry.status != Status.CONFLICT, -len(members))
     )
     shown = {s.probe.content: s for members in sets[:SETS_ON_PAGE] for s in members[:PICTURES_PER_SET]}
     with ThreadPoolExecutor(4) as pool:

@@ -32,7 +32,7 @@ def _failures(subject: Subject) -> Iterator[str]:
         yield f"Only {short['folds'].max()} of {subject.folds} folds finished; all figures rest on those."
     if not short["ranked"].all():
         encoders = series(short.loc[~short["ranked"], "encoder"].unique())
-        yield (f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared.")
+        yield f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared."
 
 
 def _unequal_settings(subject: Subject) -> Iterator[str]:
@@ -79,4 +79,4 @@ def _small_test_sets(subject: Subject) -> Iterator[str]:
 
 def _leaks(subject: Subject) -> Iterator[str]:
     if subject.analysis.summary["leaks"].any():
-        yield ("Heads marked LEAKS have read test labels. They show what the leak is worth, and are never ranked.")
+        yield "Heads marked LEAKS have read test labels. They show what the leak is worth, and are never ranked."

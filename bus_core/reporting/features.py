@@ -65,11 +65,7 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
     shown = statistics[["feature", "benign_mean", "malignant_mean", "hedges_g", "auc", "p_holm"]]
     warning = ["Simulated data: these figures say nothing about real scans."] if simulated else []
     return "\n".join(
-        [
-            shown.to_string(index=False, float_format="{:.3g}".format),
-            *warning,
-            f"Page: {out.absolute() / 'index.html'}",
-        ]
+        [shown.to_string(index=False, float_format="{:.3g}".format), *warning, f"Page: {out.absolute() / 'index.html'}"]
     )
 
 

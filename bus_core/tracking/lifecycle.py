@@ -22,13 +22,7 @@ SILENCE_SECONDS = 600
 def open_run(tracker: Tracker, name: str, tags: Mapping[str, str], parent: str = "", adopt: str = "") -> Iterator[str]:
     """Yield the id of a new run with these `bus.*` tags, or of `adopt`, a run that `mlflow run` has opened."""
     client = tracker.client
-    own = {
-        "format": str(FORMAT),
-        "code": code_version(),
-        "owner": _owner(),
-        "heartbeat": str(time.time()),
-        **tags,
-    }
+    own = {"format": str(FORMAT), "code": code_version(), "owner": _owner(), "heartbeat": str(time.time()), **tags}
     all_tags = {f"bus.{key}": value for key, value in own.items()} | ({"mlflow.parentRunId": parent} if parent else {})
     with tracker.explaining():
         if adopt:

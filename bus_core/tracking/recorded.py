@@ -65,11 +65,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
 
     facts = _facts(shares, left_out=len(others) - len(kin))
     failures = [
-        (
-            share.encoder,
-            fold,
-            run.data.tags.get("bus.reason", "it did not finish") if run else "it did not start",
-        )
+        (share.encoder, fold, run.data.tags.get("bus.reason", "it did not finish") if run else "it did not start")
         for share in shares
         for fold, run in enumerate(share.jobs, start=1)
         if not (run and is_finished(run))

@@ -11,11 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-# MLflow would retry for four minutes. These bridge an outage of about seven seconds.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
-os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
-
 import mlflow
 import requests
 from filelock import FileLock

@@ -6,14 +6,7 @@ from bus_core.data.entry import Entry
 from bus_core.data.sources.dataset import Dataset, Download, Files, label_in, rows_of
 
 UPLOADS = "https://www.cancerimagingarchive.net/wp-content/uploads"
-COLUMNS = (
-    "CaseID",
-    "Image_filename",
-    "Mask_tumor_filename",
-    "Mask_other_filename",
-    "Classification",
-    "BIRADS",
-)
+COLUMNS = ("CaseID", "Image_filename", "Mask_tumor_filename", "Mask_other_filename", "Classification", "BIRADS")
 
 
 def read(files: Files) -> Iterator[Entry]:

@@ -1,15 +1,6 @@
 """The public datasets. A new one is a file beside this one, and a line here."""
 
-from bus_core.data.sources import (
-    breast_bus,
-    breast_lesions_usg,
-    bus_bra,
-    bus_uclm,
-    busi,
-    hover_trans,
-    qamebi,
-    us3m,
-)
+from bus_core.data.sources import breast_bus, breast_lesions_usg, bus_bra, bus_uclm, busi, hover_trans, qamebi, us3m
 
 DATASETS = {
     dataset.name: dataset

@@ -68,11 +68,7 @@ def _read_folder(folder: Path, columns: Mapping[str, str], labels: Mapping[str, 
 
 
 def _read_own(
-    folder: Path,
-    images: list[Path],
-    sheets: list[Path],
-    columns: Mapping[str, str],
-    labels: Mapping[str, str],
+    folder: Path, images: list[Path], sheets: list[Path], columns: Mapping[str, str], labels: Mapping[str, str]
 ) -> list[Entry]:
     """A label sheet wins over the names of folders, since it may know the patients."""
     readings, refusals = {}, []

@@ -94,8 +94,7 @@ def _ranking(subject: Subject) -> Chart:
     axes.grid(axis="y")
     key(figure, {name: subject.palette.look(name) for name in encoders})
     caption = (
-        "Mean over folds, with its 95% interval. All entries share their test scans, so overlapping "
-        "intervals "
+        "Mean over folds, with its 95% interval. All entries share their test scans, so overlapping intervals "
         "do not rule out a difference; the paired tests below decide." + _who(subject)
     )
     return Chart("ranking", f"Test {subject.metric_name} by head and encoder", caption, figure)

@@ -34,7 +34,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     trials = trials_of(subject, *SEARCHERS)
     if trials.empty:
         return
-    yield ("Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner.")
+    yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
     searches = list(trials.groupby(["encoder", "head"], sort=False))
     for place, (_, search) in enumerate(searches[:MOST_SEARCHES], start=1):
         yield _search_chart(subject, search, f"tuning_{place}")

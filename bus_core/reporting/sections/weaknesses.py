@@ -155,7 +155,6 @@ def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Ch
     grid[1, 0].set_ylabel("Label")
     caption = (
         "On the diagonal, probabilities mean what they say; a marker's area grows with the scans in its "
-        "tenth of the scale, "
-        f"and the line joins tenths with at least {FULL_BIN}. The matrices count test scans."
+        f"tenth of the scale, and the line joins tenths with at least {FULL_BIN}. The matrices count test scans."
     )
     return Chart("calibration", "Reliability curves and confusion matrices", caption, figure)
