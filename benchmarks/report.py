@@ -32,7 +32,7 @@ def fill() -> None:
     plan = make_plan(StudyConfig(data=[str(sheet)], encoders=["clinical"], heads=heads, folds=FOLDS))
     prepare_views(plan.cohort, {"clinical"})
     outcomes = [compute(job) for job in plan.jobs]
-    tracker, random = connect(), np.random.default_rng(0)
+    tracker, random = connect(create=True), np.random.default_rng(0)
     for number in range(ENCODERS):
         encoder = plan.jobs[0].encoder.model_copy(update={"name": f"encoder-{number}"})
         jobs = [replace(job, encoder=encoder, key=f"{job.key}-{number}") for job in plan.jobs]

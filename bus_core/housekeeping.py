@@ -13,13 +13,16 @@ SECTIONS = {
     "views": "prepared scans and measured features",
     "searches": "Optuna's trials",
     "weights": "weights received through the bucket",
+    "files": "what was read from your files: paths, sheets, patient ids, thumbnails",
 }
+FOLDERS = {"files": ("locations", "workbooks", "probes", "duplicates", "thumbnails")}
+"""Every other section is one folder of its own name."""
 OURS = re.compile(r"(\w+-)?([0-9a-f]{24}|[0-9a-f]{64})(\.\w+)?|\.[0-9a-f]{32}\.partial")
 
 
 def usage() -> dict[str, int]:
     """Bytes in each section, and in the rest."""
-    sizes = {section: _size(cache_dir() / section) for section in SECTIONS}
+    sizes = {section: sum(map(_size, _folders(section))) for section in SECTIONS}
     return sizes | {"other": _size(cache_dir()) - sum(sizes.values())}
 
 
@@ -29,9 +32,13 @@ def clear(sections: list[str]) -> None:
         if section not in (*SECTIONS, "all"):
             raise BusError(f"The cache has no section {section!r}. Choose from: {', '.join(SECTIONS)}, all.")
     for section in SECTIONS if "all" in sections else sections:
-        for entry in (cache_dir() / section).glob("*"):
+        for entry in (entry for folder in _folders(section) for entry in folder.glob("*")):
             if OURS.fullmatch(entry.name):
                 shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+
+def _folders(section: str) -> list[Path]:
+    return [cache_dir() / name for name in FOLDERS.get(section, [section])]
 
 
 def _size(folder: Path) -> int:

@@ -102,7 +102,13 @@ def command_line(words: list[str]) -> str:
 
 
 def _pairs(option: str, values: list[str]) -> dict[str, str]:
+    """Commas separate pairs, unless that leaves a piece without its = sign."""
+    pairs = {}
     for value in values:
         if "=" not in value:
             raise BusError(f"{option} takes two names with = between them, not {value!r}.")
-    return {left.strip(): right.strip() for left, _, right in (value.partition("=") for value in values)}
+        pieces = value.split(",")
+        for pair in pieces if all("=" in piece for piece in pieces) else [value]:
+            left, _, right = pair.partition("=")
+            pairs[left.strip()] = right.strip()
+    return pairs

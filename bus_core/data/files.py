@@ -1,13 +1,15 @@
-"""Finding files in a folder, without the litter that systems leave there."""
+"""Finding files in a folder, without the litter that systems leave there, and without our own output."""
 
 import os
 from pathlib import Path
 
 from bus_core.errors import BusError
+from bus_core.outputs import MANIFESTS, written_files
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"}
 SHEET_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xlsm"}
 LITTER = {"__macosx", "$recycle.bin", "@eadir", "desktop.ini", "dicomdir", "system volume information", "thumbs.db"}
+MLFLOW_FOLDERS = {"mlruns", "mlartifacts"}
 DICOM_HEAD = 132
 
 
@@ -16,17 +18,18 @@ def find_files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise BusError(f"{folder} is not a folder. Check the path.")
     files: list[Path] = []
-    visited = set()
+    visited, ours = set(), set()
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
         here = Path(parent)
         visited.add(here.resolve())
         folders[:] = sorted(n for n in folders if not is_litter(n) and (here / n).resolve() not in visited)
         files += [here / name for name in names if not is_litter(name)]
-    return sorted(files)
+        ours |= {file for kind, name in MANIFESTS.items() if name in names for file in written_files(here, kind)}
+    return sorted(file for file in files if file not in ours)
 
 
 def is_litter(name: str) -> bool:
-    return name.startswith((".", "~$")) or name.lower() in LITTER
+    return name.startswith((".", "~$")) or name.lower() in LITTER or name in MLFLOW_FOLDERS
 
 
 def is_image(file: Path) -> bool:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from bus_core.cache import atomic_write, cache_dir, lock
+from bus_core.cache import atomic_write, cache_dir, digest, lock
 
 
 def known_files(ids: Iterable[str]) -> dict[str, Path]:
@@ -18,12 +18,16 @@ def record_files(files: Mapping[str, Path]) -> None:
     with lock("locations"):
         index = _read_index()
         if not news.items() <= index.items():
-            with atomic_write(cache_dir() / "locations.json") as scratch:
+            with atomic_write(_index()) as scratch:
                 scratch.write_text(json.dumps(index | news))
+
+
+def _index() -> Path:
+    return cache_dir() / "locations" / digest("index")
 
 
 def _read_index() -> dict[str, str]:
     try:
-        return json.loads((cache_dir() / "locations.json").read_bytes())
+        return json.loads(_index().read_bytes())
     except (FileNotFoundError, ValueError):  # a damaged index fills again as cohorts are loaded
         return {}

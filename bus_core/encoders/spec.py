@@ -58,6 +58,10 @@ class EncoderSpec(Strict):
         """Whether scoring a scan takes its mask."""
         return any(VIEWS[part.view].needs_mask for part in self.parts)
 
+    @property
+    def learns_from_masks(self) -> bool:
+        return any(part.mode == "lesion" for part in self.parts)
+
     def describe(self) -> str:
         return "; joined with ".join(part.describe() for part in self.parts)
 

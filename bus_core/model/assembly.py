@@ -26,7 +26,8 @@ from bus_core.tracking.tracker import Tracker
 def assemble(
     tracker: Tracker, recorded: Recorded, candidate: Candidate, folder: Path, sensitivity: float | None
 ) -> Manifest:
-    share = next(s for s in recorded.shares if s.encoder == candidate.encoder and candidate.head in s.heads)
+    whole = (share for share in recorded.shares if share.is_whole)
+    share = next(share for share in whole if share.encoder == candidate.encoder and candidate.head in share.heads)
     scans = recorded.comparison.scans
     encoder = EncoderSpec.model_validate(share.study["encoders"][candidate.encoder]["spec"])
     members, labels, calibrated, nearest = [], [], [], []

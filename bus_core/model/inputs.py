@@ -9,6 +9,8 @@ from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.class_folders import read_class_folders
 from bus_core.data.sources.dataset import Files
 from bus_core.errors import BusError
+from bus_core.progress import say
+from bus_core.reporting.wording import series
 
 NOT_SCANS = (Status.LONE_MASK, Status.OUTLINED, Status.NOT_B_MODE, Status.MISSING)
 
@@ -32,6 +34,9 @@ def _in_folder(folder: Path) -> dict[Path, tuple[Path, ...]]:
     entries = [entry for dataset in DATASETS.values() for entry in dataset.read(files)]
     taken = {file for entry in entries for file in (entry.file, *entry.masks, *entry.companions)}
     entries += read_class_folders(folder, [file for file in files.paths if file not in taken and is_image(file)], {})
+    for status in NOT_SCANS:
+        if skipped := [entry.file.name for entry in entries if entry.status == status]:
+            say(f"Not scored, {status}: {series(skipped)}. To score one all the same, name it.")
     return {entry.file: entry.masks for entry in sorted(entries, key=lambda e: e.file) if entry.status not in NOT_SCANS}
 
 

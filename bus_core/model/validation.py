@@ -13,7 +13,7 @@ from bus_core.evaluation.metrics import score
 from bus_core.heads.catalogue import HEADS
 from bus_core.model.manifest import MEMORY, Manifest
 from bus_core.model.predictor import Prediction, Predictor
-from bus_core.progress import say, track
+from bus_core.progress import track
 from bus_core.study.outcome import Outcome
 from bus_core.study.plan import with_masks
 from bus_core.study.report import Report, build_report, default_folder
@@ -24,10 +24,10 @@ from bus_core.tracking.tracker import connect
 
 
 def evaluate(uri: str, cohort: Cohort, experiment: str = "", out: Path | None = None, command: str = "") -> Report:
-    tracker = connect(experiment, create=True)
     with model_folder(uri) as folder:
         predictor = Predictor(folder)
         seen = seen_before(load_file(folder / MEMORY), cohort)
+    tracker = connect(experiment, create=True)
     manifest = predictor.manifest
     if len(seen) == len(cohort.scans):
         raise BusError("The model was trained on all of these scans or their patients. Give it data that is new to it.")
@@ -41,7 +41,6 @@ def evaluate(uri: str, cohort: Cohort, experiment: str = "", out: Path | None = 
         predictor.predict(scan.pixels(), scan.mask() if needs_mask else None) for scan in track(cohort.scans, "Scoring")
     ]
     notes = _notes(manifest, cohort, len(seen), sum(prediction.unfamiliar for prediction in predictions))
-    say("\n".join(notes))
     encoder = manifest.encoder.name
     facts = Facts(
         name=f"External validation of {uri if uri.startswith('models:/') else 'a model'}",

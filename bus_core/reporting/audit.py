@@ -13,15 +13,17 @@ import pandas as pd
 from PIL import Image
 
 from bus_core.data.entry import CLASSES, Entry, Status
-from bus_core.data.findings import Finding, counted, findings
 from bus_core.data.images import read_image
 from bus_core.data.memo import memo
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.listing import list_entries
 from bus_core.data.survey import Sighting, Survey, survey
 from bus_core.errors import BusError
+from bus_core.outputs import replacing
+from bus_core.reporting.findings import Finding, findings
 from bus_core.reporting.pages import render
 from bus_core.reporting.sheets import write_csv
+from bus_core.reporting.wording import count
 
 CASES_IN_TERMINAL = 3
 CASES_ON_PAGE = 200
@@ -39,11 +41,12 @@ def inspect(data: Sequence[str], out: Path, columns: Mapping[str, str] = {}, lab
     found = survey(entries)
     sources, remarks = _source_table(found), findings(found)
     headline = (
-        f"{counted(len(entries), 'image')} found, {len(found.usable):,} usable, "
-        f"in {counted(len({sighting.group for sighting in found.usable}), 'group')}."
+        f"{count(len(entries), 'image')} found, {len(found.usable):,} usable, "
+        f"in {count(len({sighting.group for sighting in found.usable}), 'group')}."
     )
-    write_csv(_scan_table(found), out / "scans.csv")
-    _write_page(out / "audit.html", found, headline, sources, remarks)
+    with replacing(out, "audit") as draft:
+        write_csv(_scan_table(found), draft / "scans.csv")
+        _write_page(draft / "audit.html", found, headline, sources, remarks)
 
     lines = [headline, "", sources.to_string(index=False), ""]
     for finding in remarks:

@@ -11,7 +11,7 @@ MOST_FAILURES = 5
 
 
 def cautions(subject: Subject) -> list[str]:
-    checks = (_simulated, _failures, _unequal_settings, _empty_graphs, _small_test_sets, _leaks)
+    checks = (_simulated, _failures, _no_patients, _unequal_settings, _empty_graphs, _small_test_sets, _leaks)
     return [*(line for check in checks for line in check(subject)), *subject.facts.notes]
 
 
@@ -33,6 +33,15 @@ def _failures(subject: Subject) -> Iterator[str]:
     if not short["ranked"].all():
         encoders = series(short.loc[~short["ranked"], "encoder"].unique())
         yield f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared."
+
+
+def _no_patients(subject: Subject) -> Iterator[str]:
+    names = [source.name for source in subject.facts.cohort.sources if not source.has_patients]
+    if names and subject.facts.protocol in ("cv", "holdout"):
+        yield (
+            f"Scans of {series(names)} lack patient ids. Views of one lesion can then be in training and test at "
+            "once, which flatters the scores."
+        )
 
 
 def _unequal_settings(subject: Subject) -> Iterator[str]:

@@ -11,6 +11,7 @@ from bus_core.data.cohort import Cohort
 from bus_core.data.entry import CLASSES
 from bus_core.evaluation.metrics import auc
 from bus_core.evaluation.paired import holm
+from bus_core.outputs import replacing
 from bus_core.reporting import wording
 from bus_core.reporting.charts import COLOURS, DASHES, house_style, key, panels
 from bus_core.reporting.pages import data_uri, render
@@ -47,21 +48,22 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
     simulated = cohort.facts.simulated
     mark = {"simulated": True} if simulated else {}
     names = pd.DataFrame({"file": [str(scan.file) for scan in cohort.scans], "label": np.array(CLASSES)[labels]})
-    write_csv(names.join(values).assign(**mark).sort_values("file"), out / "features.csv")
-    statistics = compare_classes(values, labels, groups)
-    write_csv(statistics.assign(**mark), out / "statistics.csv")
-    with house_style():
-        densities = data_uri(_densities(values, labels))
-    render(
-        "features.html",
-        out / "index.html",
-        facts=cohort.facts,
-        counts=np.bincount(labels, minlength=2),
-        simulated=simulated,
-        rows=statistics.to_dict("records"),
-        densities=densities,
-        wording=wording,
-    )
+    with replacing(out, "features") as draft, house_style():
+        write_csv(names.join(values).assign(**mark).sort_values("file"), draft / "features.csv")
+        if any(len(set(groups[labels == label])) < 2 for label in (0, 1)):
+            return f"No tests: they need two groups in each class.\nTable: {out.absolute() / 'features.csv'}"
+        statistics = compare_classes(values, labels, groups)
+        write_csv(statistics.assign(**mark), draft / "statistics.csv")
+        render(
+            "features.html",
+            draft / "index.html",
+            facts=cohort.facts,
+            counts=np.bincount(labels),
+            simulated=simulated,
+            rows=statistics.to_dict("records"),
+            densities=data_uri(_densities(values, labels)),
+            wording=wording,
+        )
     shown = statistics[["feature", "benign_mean", "malignant_mean", "hedges_g", "auc", "p_holm"]]
     warning = ["Simulated data: these figures say nothing about real scans."] if simulated else []
     return "\n".join(

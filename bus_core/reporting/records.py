@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from bus_core.data.entry import CLASSES
 from bus_core.evaluation.comparison import ENTRY, Comparison
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
-from bus_core.reporting.wording import LABELS
 
 
 def results(scores: Scores) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def predictions(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
     comparison = scores.comparison
     scans = comparison.scans.assign(
         file=[str(files.get(scan, scan)) for scan in comparison.scans["scan"]],
-        label=comparison.scans["label"].map(LABELS),
+        label=comparison.scans["label"].map(dict(enumerate(CLASSES))),
     )
     heads = scores.entries[[*ENTRY, "leaks"]]
     table = comparison.predictions.query("split == 'test'").merge(scans, on="scan").merge(heads, on=ENTRY)

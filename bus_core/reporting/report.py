@@ -6,11 +6,11 @@ from pathlib import Path
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.comparison import Comparison
+from bus_core.outputs import replacing
 from bus_core.reporting import records
 from bus_core.reporting.answer import answer
 from bus_core.reporting.cautions import cautions
 from bus_core.reporting.charts import FORMATS, Chart, house_style
-from bus_core.reporting.folder import replacing_report
 from bus_core.reporting.manuscript import markdown_text, to_latex, to_markdown
 from bus_core.reporting.pages import data_uri, render
 from bus_core.reporting.sections import (
@@ -48,7 +48,7 @@ def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -
     """Write `index.html` and its files into `out`. `files` maps scan ids to local paths, where known."""
     subject = Subject(Analysis(records.without_file_names(comparison, files)))
     scores = subject.analysis.scores
-    with replacing_report(out) as draft, house_style():
+    with replacing(out, "report") as draft, house_style():
         write_csv(records.results(scores), draft / "results.csv")
         write_csv(records.predictions(scores, files), draft / "predictions.csv")
         sections = {

@@ -52,6 +52,7 @@ def results_table(comparison: Comparison) -> RenderableType:
         lines.append(Text(f"The report has {len(everything) - len(shown)} more entries.", style="dim"))
     if scores.simulated:
         lines.append(Text("Simulated data: these figures say nothing about real scans.", style="yellow"))
+    lines += [Text(note, style="yellow") for note in comparison.facts.notes]
     failures = comparison.failures
     for job in failures.head(MOST_FAILURES).itertuples():
         lines.append(Text(f"Failed: {job.encoder}, fold {job.fold}: {job.reason}", style="red"))

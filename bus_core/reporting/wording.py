@@ -11,7 +11,6 @@ MINUS = "\N{MINUS SIGN}"
 MISSING = "n/a"
 LEAKS = "LEAKS test labels"
 SIMULATED = "Simulated data: says nothing about real scans."
-LABELS = {0: "benign", 1: "malignant"}
 METRIC_TITLES = {
     "auc": "AUC",
     "accuracy": "Accuracy",

@@ -1,7 +1,7 @@
 """From a config to the list of jobs. Every mistake that can be seen before training is refused here."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,8 +78,7 @@ def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) ->
             asked = [head.model_dump(mode="json") for head in its_heads]
             key = digest(comparison, encoder.name, fold.number, keys, asked, head_code())
             jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
-    notes = ["The labels were shuffled as a control: every AUC should be near 0.5."] if config.shuffle_labels else []
-    return Plan(config, cohort, folds, jobs, comparison, notes)
+    return Plan(config, cohort, folds, jobs, comparison, list(_notes(config, cohort, encoders)))
 
 
 def head_code() -> str:
@@ -111,13 +110,22 @@ def with_masks(cohort: Cohort, purpose: str) -> Cohort:
 
 
 def _check_supervision(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
-    if any(part.mode == "lesion" for part in encoder.parts):
+    if encoder.learns_from_masks:
         for fold in folds:
             if not any(cohort.scans[row].masks for row in fold.train):
                 raise BusError(
                     f"{encoder.name} learns from masks, and no training scan of {fold.name} has one. "
                     "Add data with masks, or choose an encoder without `@lesion`."
                 )
+
+
+def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec]) -> Iterator[str]:
+    if config.shuffle_labels:
+        yield "The labels were shuffled as a control: every AUC should be near 0.5."
+    masks = sum(bool(scan.masks) for scan in cohort.scans)
+    for encoder in encoders:
+        if encoder.learns_from_masks and masks < len(cohort.scans):
+            yield f"{encoder.name} learns from masks, and {masks} of the {len(cohort.scans)} scans have a usable one."
 
 
 def _shuffled(cohort: Cohort, seed: int) -> Cohort:

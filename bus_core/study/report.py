@@ -8,8 +8,8 @@ from bus_core.cache import digest, lock
 from bus_core.data.locations import known_files
 from bus_core.errors import BusError
 from bus_core.evaluation.comparison import Comparison
+from bus_core.outputs import written_files
 from bus_core.provenance import PACKAGE, code_digest
-from bus_core.reporting.folder import written_files
 from bus_core.tracking.recorded import read_comparison
 from bus_core.tracking.records import record_report
 from bus_core.tracking.tracker import Tracker
@@ -61,4 +61,5 @@ def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "", up
 
 def _stamp(inputs: str, out: Path) -> bytes:
     """Covers the folder's files too, so that one deleted or edited since is written again."""
-    return digest(inputs, [(str(file), file.stat().st_mtime_ns) for file in written_files(out)]).encode()
+    files = written_files(out, "report")
+    return digest(inputs, [(str(file), file.stat().st_mtime_ns) for file in files]).encode()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from bus_core.bucket import Bucket
 from bus_core.cache import digest
+from bus_core.data.sources.catalogue import DATASETS
 from bus_core.encoders.prepared import prepare_views
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import share_weights
@@ -97,6 +98,11 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
     encoders = ", ".join(dict.fromkeys(job.encoder.name for job in plan.jobs))
     simulated = " simulated" if plan.cohort.facts.simulated else ""
     say(f"{len(plan.cohort.scans)}{simulated} scans, {len(plan.jobs)} jobs, {len(pending)} of them still to do.")
+    if any(not scan.patient and scan.source not in DATASETS for scan in plan.cohort.scans):
+        say(
+            "Patient ids are missing, so views of one lesion can be in training and test at once. "
+            "If you have ids, list them in a sheet, and name their column with --column patient=HEADER."
+        )
 
     with open_run(tracker, f"{config.name}: {encoders}"[:200], {"kind": "study"}, adopt=launcher) as run_id:
         records.record_study(tracker, run_id, plan, command or "bus run --study study.yaml")

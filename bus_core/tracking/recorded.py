@@ -34,6 +34,10 @@ class Share:
     """For each fold its finished run, or else the last attempt, if there was one."""
     study: dict[str, Any]
 
+    @property
+    def is_whole(self) -> bool:
+        return all(run and is_finished(run) for run in self.jobs)
+
 
 @dataclass(frozen=True)
 class Recorded:
@@ -111,11 +115,14 @@ def _shares(studies: list[dict[str, Any]], jobs: list[Run]) -> list[Share]:
     for study in studies:
         for encoder, entry in study["encoders"].items():
             runs = [by_key.get(key) for key in entry["jobs"]]
-            if study is not studies[0] and not any(run and run.info.status in ("FINISHED", "FAILED") for run in runs):
-                continue  # Abandoned before it came to anything.
+            statuses = {run.info.status for run in runs if run}
             heads = [head for head in entry["heads"] if (encoder, head) not in taken]
-            if embeddings.setdefault(encoder, entry["embeddings"]) == entry["embeddings"] and heads:
+            if not heads or embeddings.get(encoder, entry["embeddings"]) != entry["embeddings"]:
+                continue
+            if "FINISHED" in statuses:  # Only results displace results.
+                embeddings[encoder] = entry["embeddings"]
                 taken |= {(encoder, head) for head in heads}
+            if study is studies[0] or statuses & {"FINISHED", "FAILED"}:
                 shares.append(Share(encoder, heads, runs, study))
     return shares
 

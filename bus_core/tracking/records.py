@@ -14,8 +14,8 @@ from bus_core.cache import digest
 from bus_core.data.cohort import Cohort
 from bus_core.data.entry import CLASSES
 from bus_core.evaluation.comparison import Facts
+from bus_core.outputs import written_files
 from bus_core.provenance import code_version, library_versions
-from bus_core.reporting.folder import written_files
 from bus_core.reporting.sheets import write_csv
 from bus_core.shelf import Arrays
 from bus_core.study.outcome import Outcome, slug
@@ -106,7 +106,7 @@ def record_memory(tracker: Tracker, run_id: str, memory: Arrays, patients: str) 
 def record_report(tracker: Tracker, run_id: str, out: Path) -> None:
     """Not predictions.csv, which names files."""
     with tracker.uploading(run_id) as folder:
-        for file in written_files(out):
+        for file in written_files(out, "report"):
             if file.name != "predictions.csv":
                 copy = folder / "report" / file.relative_to(out)
                 copy.parent.mkdir(parents=True, exist_ok=True)

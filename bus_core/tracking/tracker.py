@@ -136,11 +136,14 @@ def checked_format(document: dict[str, Any], what: str) -> dict[str, Any]:
     return document
 
 
-def connect_server() -> Tracker:
+def connect_server(create: bool = False) -> Tracker:
     """The store that MLflow's own variables name, ready for use."""
     uri = mlflow.get_tracking_uri()
     if uri.startswith(_SQLITE):
-        uri = _SQLITE + str(_ready_database(Path(uri.removeprefix(_SQLITE)).absolute()))
+        file = Path(uri.removeprefix(_SQLITE)).absolute()
+        if not (create or file.exists()):
+            raise BusError(f"There is no {file}. Run this in the folder of your studies, or set MLFLOW_TRACKING_URI.")
+        uri = _SQLITE + str(_ready_database(file))
     tracker = Tracker(uri)
     if tracker.is_remote:
         _await_server(uri)
@@ -149,7 +152,7 @@ def connect_server() -> Tracker:
 
 def connect(experiment: str = "", create: bool = False, beside_run: str = "") -> Tracker:
     """The experiment of that name, or of `beside_run`, or else MLflow's default."""
-    tracker = connect_server()
+    tracker = connect_server(create)
     name = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
     found: Experiment | None
     with tracker.explaining():

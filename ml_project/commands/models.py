@@ -84,6 +84,8 @@ def predict(model_uri: str, /, *scans: Path, mask: list[Path] | None = None, pag
     """
     from bus_core.model.inputs import scans_in
 
+    if page and page.suffix.lower() not in (".html", ".htm"):
+        raise BusError(f"--page takes the name of the page to write, such as page.html, not {page}.")
     files = scans_in(scans, mask or ())
 
     from bus_core.model.predictor import Predictor

@@ -54,7 +54,7 @@ def show(report: "Report") -> None:
     from bus_core.reporting.terminal import results_table
 
     Console(width=None if sys.stdout.isatty() else 160).print(results_table(report.comparison))
-    print(f"Report: {report.page}")
+    print(f"Run: {report.run_id}\nReport: {report.page}")
 
 
 def _conduct(config: "StudyConfig", out: Path | None) -> None:

@@ -34,7 +34,7 @@ def cache(*, clear: list[str] | None = None) -> None:
     Parameters
     ----------
     clear
-        trunks, embeddings, views, searches, weights or all. Downloaded datasets stay.
+        trunks, embeddings, views, searches, weights, files or all. Downloaded datasets stay.
     """
     from bus_core import housekeeping
     from bus_core.cache import cache_dir
@@ -42,7 +42,7 @@ def cache(*, clear: list[str] | None = None) -> None:
     housekeeping.clear(listed(clear or []))
     print(cache_dir())
     for section, size in housekeeping.usage().items():
-        purpose = housekeeping.SECTIONS.get(section, "downloaded datasets, the demo, and notes on files")
+        purpose = housekeeping.SECTIONS.get(section, "downloaded datasets, the demo, and logs")
         print(f"  {section:<11}{size / 1e6:>10,.1f} MB  {purpose}")
 
 

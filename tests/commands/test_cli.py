@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 from bus_core.cache import cache_dir, digest
 from bus_core.shelf import Shelf
 from ml_project.cli import main
-from ml_project.options import command_line, listed
+from ml_project.options import SheetOptions, command_line, listed
 from tests.support import BIN, ROOT
 
 
@@ -48,6 +48,9 @@ def call(monkeypatch, capsys, tmp_path):
         ("tune --head linear", "can be tuned"),
         ("promote --name a/b", "`name`"),
         ("predict nonsense one-class", "not a model"),
+        ("predict models:/m@champion --page one-class/benign/scan-0001.png one-class", "page.html"),
+        ("predict models:/m@champion one-class", "folder of your studies"),
+        ("report", "folder of your studies"),
         ("cache --clear everything", "no section"),
     ],
 )
@@ -71,6 +74,11 @@ def test_commas_separate_values_but_not_names(tmp_path):
     assert listed(["mae, hog", str(tmp_path / "a,b")]) == ["mae", "hog", str(tmp_path / "a,b")]
 
 
+def test_commas_separate_mappings_but_not_headers():
+    options = SheetOptions(column=["file=Bild, label=Befund", "patient=Name, Vorname"])
+    assert options.columns == {"file": "Bild", "label": "Befund", "patient": "Name, Vorname"}
+
+
 def test_the_recorded_command_is_quoted_and_has_no_output_folder():
     assert command_line(["run", "--out", "x", "--data", "a b;c", "--out=y"]) == "bus run --data 'a b;c'"
 
@@ -86,6 +94,21 @@ def test_features_and_their_statistics(call):
     p = ttest_ind(means.loc["malignant"], means.loc["benign"], equal_var=False).pvalue
     assert statistics["p_holm"].to_numpy() == pytest.approx(multipletests(p, method="holm")[1], rel=1e-3)
     assert statistics.set_index("feature")["hedges_g"]["solidity"] < -1
+
+
+def test_features_of_one_class_get_a_table_and_no_tests(call, sheet):
+    Path("benign").mkdir()
+    for kind, name in (("images", "a.png"), ("masks", "a_mask.png")):
+        shutil.copy(Path(sheet).parent / kind / "scan-0001.png", Path("benign", name))
+    assert "No tests" in call("features", "benign", "--out", "f")[1]
+    assert len(pd.read_csv("f/features.csv")) == 1
+
+
+def test_clearing_the_cache_leaves_nothing_of_the_users_files(call, sheet):
+    shutil.copytree(Path(sheet).parent, "clinic")
+    pd.read_csv(sheet).to_excel("clinic/labels.xlsx", index=False)
+    assert call("features", "clinic/labels.xlsx")[0] == call("cache", "--clear", "all")[0] == 0
+    assert not [file for file in cache_dir().rglob("*") if file.is_file() and file.stat().st_size]
 
 
 def test_the_cache_is_shown_and_cleared_without_touching_other_files(call):

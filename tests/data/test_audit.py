@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from bus_core.data.findings import source_auc
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.errors import BusError
 from bus_core.reporting.audit import inspect
+from bus_core.reporting.findings import source_auc
 
 
 def scans_csv(folder):
@@ -97,6 +97,23 @@ def test_the_audit_may_be_written_among_the_scans_but_not_over_their_sheet(tmp_p
     (tmp_path / "x/scans.csv").write_text("file,label\na.png,benign\n")
     with pytest.raises(BusError, match="would be overwritten"):
         inspect([str(tmp_path / "x")], tmp_path / "x/benign/..")
+
+
+def test_patient_ids_typed_into_the_audit_are_used_and_kept(tmp_path, put):
+    put("x/benign/a.png"), put("x/benign/b.png")
+    inspect([str(tmp_path / "x")], tmp_path / "x")
+    scans_csv(tmp_path / "x").assign(patient="007").to_csv(tmp_path / "x/scans.csv", index=False)
+    assert "2 usable, in 1 group" in inspect([str(tmp_path / "x")], tmp_path / "out")
+    with pytest.raises(BusError, match="would be overwritten"):
+        inspect([str(tmp_path / "x")], tmp_path / "x")
+
+
+def test_a_project_named_after_a_class_labels_nothing(tmp_path, put):
+    put("cancer/benign/a.png"), put("cancer/malignant/b.png"), put("cancer/unsorted/c.png")
+    inspect([str(tmp_path / "cancer")], tmp_path / "out")
+    table = scans_csv(tmp_path / "out")
+    assert table["label"].to_dict() == {"a.png": "benign", "b.png": "malignant", "c.png": ""}
+    assert set(table["source"]) == {"cancer"}
 
 
 def test_counts_that_differ_from_the_published_ones_are_shown(tmp_path, put):

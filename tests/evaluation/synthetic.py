@@ -147,7 +147,10 @@ def build(
         long[name] = np.concatenate(parts) if parts else []
     cohort = CohortFacts(
         fingerprint="f00dfeed",
-        sources=[SourceFacts(name=name, licence="CC BY 4.0", simulated=simulated) for name in ("north", "south")],
+        sources=[
+            SourceFacts(has_patients=True, name=name, licence="CC BY 4.0", simulated=simulated)
+            for name in ("north", "south")
+        ],
         found=scans + 14,
         left_out={"normal": 12, "unreadable": 2},
         duplicate_groups=5,

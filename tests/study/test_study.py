@@ -85,6 +85,27 @@ def test_a_failed_job_lets_the_others_finish_and_is_named(tracker, sheet):
     assert "Training diverged" in failure.value.report.page.read_text()
 
 
+def test_a_study_that_fails_hides_no_earlier_result(tracker, sheet):
+    run_study(config(sheet, heads=["linear"]))
+    with pytest.raises(JobsFailed) as failure:
+        run_study(config(sheet, heads=["linear", {"kind": "mlp", "settings": {"learning_rate": 1e37, "epochs": 2}}]))
+    comparison = failure.value.report.comparison
+    assert (set(comparison.predictions["head"]), len(comparison.failures)) == ({"linear"}, 2)
+    assert "clinical with linear" in promote(Promotion(name=tracker.experiment)).summary
+
+
+def test_missing_patient_ids_and_masks_are_said_first(tracker, sheet, tiny_vit, tmp_path, capsys):
+    table = pd.read_csv(sheet).drop(columns="patient")
+    table.loc[:9, "mask"] = "gone.png"
+    shutil.copytree(Path(sheet).parent, tmp_path / "clinic")
+    table.to_csv(tmp_path / "clinic/labels.csv", index=False)
+    report = run_study(config(str(tmp_path / "clinic"), encoders=[f"{tiny_vit}@lesion"], heads=["linear"]))
+    assert "Patient ids are missing" in capsys.readouterr().err
+    cautions = report.page.read_text().partition('<dl class="answer">')[0]
+    assert "lack patient ids" in cautions
+    assert "38 of the 48 scans have a usable one" in cautions
+
+
 def test_a_study_that_cannot_fit_is_refused_before_it_starts(tracker, sheet, tiny_vit, monkeypatch):
     run_study(config(sheet))
     usage = shutil.disk_usage(".")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from bus_core.data.entry import Entry, Status
+from bus_core.data.entry import CLASSES, Entry, Status
 from bus_core.data.sources.spellings import WORDS, label_spellings
 from bus_core.data.tables import spelling
 
@@ -29,13 +29,26 @@ def read_class_folders(folder: Path, images: list[Path], labels: Mapping[str, st
         else:
             scans.append((key, file))
 
+    classes = _class_folders(folder, {file.parent for _, file in scans}, known)
+    source = folder.parent.name if folder in classes else folder.name
     for key, file in scans:
-        folders = (folder.name, *file.relative_to(folder).parts[:-1])
-        label = next((known[name] for name in map(spelling, reversed(folders)) if name in known), "")
-        source = folder.parent.name if spelling(folder.name) in known else folder.name
+        label = next((classes[parent] for parent in file.parents if parent in classes), "")
         yield Entry(file, label, source, masks=tuple(masks.get(key, ())))
     for key in sorted(masks.keys() - {key for key, _ in scans}):
         yield from (Entry(file, source=folder.name, status=Status.LONE_MASK) for file in masks[key])
+
+
+def _class_folders(top: Path, leaves: set[Path], known: Mapping[str, str]) -> dict[Path, str]:
+    """A folder such as `cancer/` that has `benign/` beneath it names a project, not a class."""
+    folders = {folder for leaf in leaves for folder in (leaf, *leaf.parents) if folder.is_relative_to(top)}
+    named = {folder: label for folder in folders if (label := known.get(spelling(folder.name)))}
+    projects = {
+        parent
+        for folder, label in named.items()
+        for parent in folder.parents
+        if label in CLASSES and named.get(parent, label) != label
+    }
+    return {folder: label for folder, label in named.items() if folder not in projects}
 
 
 def _identify(file: Path) -> tuple[tuple[str, ...], bool]:

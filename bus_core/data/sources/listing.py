@@ -16,7 +16,7 @@ from bus_core.data.sources.sheet import read_sheet
 from bus_core.data.tables import NoHeader
 from bus_core.errors import BusError
 
-OUTPUTS = {"scans.csv": b"duplicate_set", "predictions.csv": b"probability", "features.csv": b"glcm_entropy"}
+RESULTS = {"predictions": b"probability", "features": b"glcm_entropy"}
 
 
 def list_entries(data: Sequence[str], columns: Mapping[str, str], labels: Mapping[str, str]) -> list[Entry]:
@@ -63,7 +63,7 @@ def _read_folder(folder: Path, columns: Mapping[str, str], labels: Mapping[str, 
         )
     if entries:
         return entries + list(read_class_folders(folder, images, labels))
-    sheets = [file for file in files.paths if file.suffix.lower() in SHEET_SUFFIXES and not _is_output(file)]
+    sheets = [file for file in files.paths if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)]
     return _read_own(folder, images, sheets, columns, labels)
 
 
@@ -91,12 +91,12 @@ def _read_own(
     return entries
 
 
-def _is_output(sheet: Path) -> bool:
-    """Our own tables have `file` and `label` too, and may have been written among the scans."""
-    if sheet.name not in OUTPUTS:
+def _is_result(sheet: Path) -> bool:
+    """These tables have `file` and `label` too, and are no label sheets even after someone has edited them."""
+    if not (header := RESULTS.get(sheet.name.partition(".")[0])):
         return False
     with sheet.open("rb") as stream:
-        return OUTPUTS[sheet.name] in stream.readline()
+        return header in stream.readline()
 
 
 def _files_of(entries: Iterable[Entry]) -> set[Path]:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
+from bus_core.data.entry import CLASSES
 from bus_core.evaluation.breakdown import LEAST_SCANS, TARGET_SENSITIVITY
 from bus_core.evaluation.calibration import Reliability, reliability
 from bus_core.evaluation.comparison import ENTRY
@@ -16,7 +17,7 @@ from bus_core.reporting.charts import GREY, Chart, panels, wrapped
 from bus_core.reporting.sections.maps import embedding_maps
 from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import LABELS, METRIC_TITLES, entry_name, head_name, number
+from bus_core.reporting.wording import METRIC_TITLES, entry_name, head_name, number
 
 FACTORS = {"source": "Source", "device": "Device", "birads": "BI-RADS"}
 RATES = {
@@ -131,8 +132,8 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, colour: str) -> None:
     axes.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap=tint, vmin=0, vmax=2.2)
     for (actual, called), amount in np.ndenumerate(counts):
         axes.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
-    axes.set_xticks(list(LABELS), LABELS.values())
-    axes.set_yticks(list(LABELS), LABELS.values())
+    axes.set_xticks([0, 1], CLASSES)
+    axes.set_yticks([0, 1], CLASSES)
     axes.set(xlabel="Called", ylim=(1.5, -0.5))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)

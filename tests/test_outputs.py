@@ -2,12 +2,15 @@ import json
 
 import pytest
 
+from bus_core.data.files import find_files
 from bus_core.errors import BusError
-from bus_core.reporting.folder import MANIFEST, replacing_report, written_files
+from bus_core.outputs import MANIFESTS, replacing, written_files
+
+MANIFEST = MANIFESTS["report"]
 
 
 def write(out, *names, then=lambda: None):
-    with replacing_report(out) as draft:
+    with replacing(out, "report") as draft:
         (draft / "figures").mkdir()
         for name in names:
             (draft / name).write_text(name)
@@ -24,7 +27,7 @@ def test_stale_files_go_and_the_users_own_stay(tmp_path):
         (tmp_path / name).write_text("mine")
     write(tmp_path, "index.html")
     assert contents(tmp_path) == {"index.html", "notes.txt", "figures/mine.png", "figures/retouched.svg"}
-    assert written_files(tmp_path) == [tmp_path / "index.html"]
+    assert written_files(tmp_path, "report") == [tmp_path / "index.html"]
 
 
 def test_a_report_that_fails_leaves_the_last_one_whole(tmp_path):
@@ -49,3 +52,23 @@ def test_a_file_in_the_folders_place_is_a_users_mistake(tmp_path):
     (tmp_path / "taken").touch()
     with pytest.raises(BusError, match="--out"):
         write(tmp_path / "taken", "index.html")
+
+
+def test_a_file_that_is_in_the_way_is_kept_under_another_name(tmp_path):
+    for text in ("my own", "my edit"):
+        (tmp_path / "methods.md").write_text(text)
+        write(tmp_path, "methods.md")
+    write(tmp_path, "methods.md")
+    assert {name: (tmp_path / name).read_text() for name in contents(tmp_path)} == {
+        "methods.md": "methods.md",
+        "methods.kept-1.md": "my own",
+        "methods.kept-2.md": "my edit",
+    }
+
+
+def test_our_own_figures_are_not_taken_for_scans(tmp_path):
+    write(tmp_path / "report", "figures/roc.png")
+    (tmp_path / "mlruns").mkdir()
+    for name in ("mlruns/roc.png", "report/figures/scan.png"):
+        (tmp_path / name).touch()
+    assert find_files(tmp_path) == [tmp_path / "report/figures/scan.png"]

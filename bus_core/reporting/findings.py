@@ -11,6 +11,7 @@ from bus_core.data.entry import CLASSES, LABELS, Entry, Status
 from bus_core.data.frame import middle
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.survey import Sighting, Survey
+from bus_core.reporting.wording import count
 
 SUSPICIOUS_SHARE = 0.25
 """A group that holds more of the scans than this is more likely a placeholder id than a patient."""
@@ -41,14 +42,10 @@ def source_auc(counts: Iterable[tuple[int, int]]) -> float:
     return float(malignant @ wins @ benign / (malignant.sum() * benign.sum()))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
-
-
 def _obstacles(found: Survey) -> Iterator[Finding]:
     for status in (Status.MISSING, Status.UNKNOWN_LABEL):
         if rows := [entry.detail for entry in found.others if entry.status == status]:
-            yield Finding(f"A study will not start: {status} in {counted(len(rows), 'row')}.", rows)
+            yield Finding(f"A study will not start: {status} in {count(len(rows), 'row')}.", rows)
     if absent := [name for name in CLASSES if all(s.entry.label != name for s in found.usable)]:
         yield Finding(f"A study will not start: there is no usable {' or '.join(absent)} scan.")
 
@@ -57,19 +54,19 @@ def _duplicates(found: Survey) -> Iterator[Finding]:
     sets = found.duplicate_groups
     if conflicts := [members for members in sets if members[0].entry.status == Status.CONFLICT]:
         yield Finding(
-            f"Opposite labels in {counted(len(conflicts), 'set')} of duplicates: "
+            f"Opposite labels in {count(len(conflicts), 'set')} of duplicates: "
             f"their {sum(map(len, conflicts))} scans are left out.",
             [", ".join(f"{s.entry.file.name} [{s.entry.label}]" for s in members) for members in conflicts],
         )
     if sets:
         yield Finding(
-            f"{sum(map(len, sets)):,} scans are duplicates, in {counted(len(sets), 'set')}. "
+            f"{sum(map(len, sets)):,} scans are duplicates, in {count(len(sets), 'set')}. "
             "Each set stays on one side of every split."
         )
     for what, key in (("sources", lambda e: e.source), ("patient ids", lambda e: e.patient_key)):
         if spanning := [members for members in sets if len({key(s.entry) for s in members} - {""}) > 1]:
             cases = [", ".join(str(s.entry.file) for s in members) for members in spanning]
-            yield Finding(f"Different {what} in {counted(len(spanning), 'set')} of duplicates.", cases)
+            yield Finding(f"Different {what} in {count(len(spanning), 'set')} of duplicates.", cases)
 
 
 def _left_out(found: Survey) -> Iterator[Finding]:
@@ -79,32 +76,32 @@ def _left_out(found: Survey) -> Iterator[Finding]:
     for status in Status:
         if status not in told and (left := [entry for entry in entries if entry.status == status]):
             cases = [] if status in expected else [f"{e.file} ({e.detail})" if e.detail else str(e.file) for e in left]
-            yield Finding(f"Left out, {status}: {counted(len(left), 'image')}.", cases)
+            yield Finding(f"Left out, {status}: {count(len(left), 'image')}.", cases)
 
 
 def _flaws(found: Survey) -> Iterator[Finding]:
     for problem in sorted({s.probe.mask_problem for s in found.usable} - {""}):
         files = [str(s.entry.file) for s in found.usable if s.probe.mask_problem == problem]
-        yield Finding(f"{problem.capitalize()}: {counted(len(files), 'scan')}, usable without a mask.", files)
+        yield Finding(f"{problem.capitalize()}: {count(len(files), 'scan')}, usable without a mask.", files)
     if remarks := sorted(s.entry.detail for s in found.usable if s.entry.detail):
-        yield Finding(f"A cell was not understood in {counted(len(remarks), 'row')}, and is ignored.", remarks)
+        yield Finding(f"A cell was not understood in {count(len(remarks), 'row')}, and is ignored.", remarks)
 
 
 def _patients(found: Survey) -> Iterator[Finding]:
     usable = found.usable
     for source, number in sorted(Counter(s.entry.source for s in usable if not s.entry.patient).items()):
         yield Finding(
-            f"No patient id for {counted(number, 'scan')} of {source}: different views of one patient "
+            f"No patient id for {count(number, 'scan')} of {source}: different views of one patient "
             "can fall on both sides of a split, which flatters the scores."
         )
     if shared := _patients_with_several(usable, lambda entry: (entry.source, entry.sheet)):
         yield Finding(
-            f"{counted(len(shared), 'patient id')} found in several sources or sheets, each taken for one "
+            f"{count(len(shared), 'patient id')} found in several sources or sheets, each taken for one "
             "patient. If sites number their patients separately, give each site a prefix.",
             shared,
         )
     if mixed := _patients_with_several(usable, lambda entry: entry.label):
-        yield Finding(f"{counted(len(mixed), 'patient')} with both benign and malignant scans; all are kept.", mixed)
+        yield Finding(f"{count(len(mixed), 'patient')} with both benign and malignant scans; all are kept.", mixed)
     for _, size in Counter(s.group for s in usable).most_common(1):
         if size > max(SUSPICIOUS_SHARE * len(usable), 10):
             yield Finding(f"One group holds {size:,} of the {len(usable):,} scans. Is a patient id a placeholder?")
@@ -137,8 +134,8 @@ def _sources(found: Survey) -> Iterator[Finding]:
 def _containers(found: Survey) -> Iterator[Finding]:
     if loops := [s for s in found.usable if s.probe.frames > 1]:
         cases = [f"{s.entry.file} (frame {middle(s.probe.frames) + 1} of {s.probe.frames})" for s in loops]
-        yield Finding(f"{counted(len(loops), 'cine loop')}: the middle frame is used.", cases)
+        yield Finding(f"{count(len(loops), 'cine loop')}: the middle frame is used.", cases)
     if whole := [str(s.entry.file) for s in found.usable if s.probe.uncropped]:
         yield Finding(
-            f"No ultrasound region in {counted(len(whole), 'DICOM file')}: any banner stays in the picture.", whole
+            f"No ultrasound region in {count(len(whole), 'DICOM file')}: any banner stays in the picture.", whole
         )
