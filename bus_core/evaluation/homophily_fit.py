@@ -14,6 +14,8 @@ from bus_core.evaluation.scores import Scores
 LEAST_POINTS = 5
 LEAST_ENCODERS = 2
 """The folds of one encoder differ by chance alone."""
+LEAST_EDGES = 30
+"""The homophily of a handful of edges is noise, or that of a few duplicates."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def fold_points(scores: Scores) -> dict[tuple[str, str], pd.DataFrame]:
     results = scores.results.join(scores.entries[["kind", "ranked"]], on="entry").query("ranked")
     probes = results[results["kind"] == "linear"].drop_duplicates(["encoder", "fold"])
     probes = probes[["encoder", "fold", "accuracy"]].rename(columns={"accuracy": "probe"})
-    points = results.dropna(subset="homophily")[[*ENTRY, "fold", "homophily", "accuracy"]]
+    points = results.loc[results["edges"] >= LEAST_EDGES, [*ENTRY, "fold", "homophily", "accuracy"]]
     points = points.merge(probes, on=["encoder", "fold"], how="left")
     points["gain"] = points["accuracy"] - points["probe"]
     sets = list(points.groupby(["head", "context"], sort=False))

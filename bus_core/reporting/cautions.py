@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from bus_core.evaluation.homophily_fit import LEAST_EDGES
 from bus_core.reporting.subject import Subject
 from bus_core.reporting.wording import count, entry_name, series, setting
 
@@ -61,10 +62,13 @@ def _unequal_settings(subject: Subject) -> Iterator[str]:
 def _empty_graphs(subject: Subject) -> Iterator[str]:
     edges = subject.analysis.scores.results.groupby("entry")["edges"].max()
     ranked = subject.analysis.ranked
-    empty = ranked[ranked.index.isin(edges.index[edges == 0])]
+    empty = ranked[ranked.index.isin(edges.index[edges < LEAST_EDGES])]
     if not empty.empty:
         names = series(map(entry_name, empty.to_dict("records")), most=4)
-        yield f"No test scan has an edge under {names}: those scores owe nothing to a graph. Try a lower threshold."
+        yield (
+            f"Under {names}, fewer than {LEAST_EDGES} edges touch a fold's test scans, so the graph says little. "
+            "Try a lower threshold or a larger K."
+        )
 
 
 def _small_test_sets(subject: Subject) -> Iterator[str]:

@@ -3,7 +3,8 @@ encoders: [clinical, hog]
 folds: 5
 heads:
   - {kind: ffn-gnn, encoders: [clinical]}
-  - {kind: ffn-gnn, encoders: [hog], contexts: [joint]}
+  # HOG is compared without a threshold, as in the paper: hardly a pair reaches 0.95.
+  - {kind: ffn-gnn, name: ffn-gnn-no-threshold, contexts: [joint], settings: {threshold: null}}
   - linear
   - {kind: ffn-gnn, name: ffn-gnn-z-scored, encoders: [clinical], settings: {scaled: true}}
 
@@ -16,7 +17,7 @@ heads:
     search:
       sampler: grid
       space:
-        threshold: [null, 0.7, 0.8, 0.9, 0.95]
+        threshold: [null, 0.7, 0.8, 0.95, 0.99, 1.0]
 
   # One factor after another, each keeping the best value so far.
   - <<: *experiment

@@ -32,3 +32,9 @@ def test_too_few_points_give_no_line():
     assert fit(split_points({"a": 1}, folds=10), "accuracy") is None
     assert fit(split_points({"a": 1, "b": 2}, folds=2), "accuracy") is None
     assert fit(split_points({"a": 1, "b": 2}).assign(homophily=0.7), "accuracy") is None
+
+
+def test_a_graph_with_hardly_an_edge_is_no_point():
+    comparison = build({"a": 1, "b": 2})
+    comparison.graphs.loc[comparison.graphs["encoder"] == "b", "edges"] = 2
+    assert set(fold_points(Scores(comparison))["gcn", "split"]["encoder"]) == {"a"}

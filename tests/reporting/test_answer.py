@@ -44,11 +44,11 @@ def test_a_head_that_differs_between_encoders_is_pointed_out():
     assert cautions(study) == ["The head gcn is not the same for all encoders: k is 15 for a and 7 for b."]
 
 
-def test_a_graph_without_edges_is_pointed_out():
+def test_a_graph_with_hardly_an_edge_is_pointed_out():
     comparison = build()
-    comparison.graphs.loc[comparison.graphs["context"] == "split", "edges"] = 0
+    comparison.graphs.loc[comparison.graphs["context"] == "split", "edges"] = 2
     [caution] = cautions(Subject(Analysis(comparison)))
-    assert caution.startswith("No test scan has an edge under mae with gcn/split:")
+    assert caution.startswith("Under mae with gcn/split, fewer than 30 edges")
 
 
 def test_a_small_test_set_is_pointed_out():
