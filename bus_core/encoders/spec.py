@@ -15,7 +15,8 @@ from bus_core.strict import Strict
 
 Mode = Literal["tuned", "frozen", "lesion"]
 
-MODIFIERS = ("frozen", "lesion", "crop")
+_PLACES = {"crop": ", on a crop around the outlined lesion", "shape": ", on the outlined lesion's silhouette"}
+MODIFIERS = ("frozen", "lesion", *_PLACES)
 _MODES = {
     "tuned": "with its last block and a 512-wide projection fine-tuned",
     "frozen": "frozen",
@@ -45,8 +46,7 @@ class Part(Strict):
     def describe(self) -> str:
         if not self.backbone.is_pretrained:
             return self.backbone.description
-        place = ", on a crop around the outlined lesion" if self.view == "crop" else ""
-        return f"{self.backbone.description}, {_MODES[self.mode]}{place}"
+        return f"{self.backbone.description}, {_MODES[self.mode]}{_PLACES.get(self.view, '')}"
 
 
 class EncoderSpec(Strict):
@@ -94,6 +94,8 @@ def _resolve_part(text: str, config: StudyConfig) -> tuple[str, Part]:
 
     if "lesion" in modifiers and (backbone.family != "vit" or len(modifiers) > 1):
         raise BusError("`@lesion` goes alone, and on a vision transformer. Write, for instance, `dinov2@lesion`.")
+    if modifiers >= _PLACES.keys():
+        raise BusError(f"`@crop` and `@shape` are two views. Join them: `{base}@crop+{base}@shape`.")
     if config.frozen and "lesion" not in modifiers:
         modifiers.add("frozen")
     if "frozen" in modifiers and not backbone.is_pretrained:
@@ -101,7 +103,7 @@ def _resolve_part(text: str, config: StudyConfig) -> tuple[str, Part]:
     part = Part(
         backbone=backbone,
         mode="lesion" if "lesion" in modifiers else "frozen" if "frozen" in modifiers else "tuned",
-        view="crop" if "crop" in modifiers else "whole",
+        view=next((view for view in _PLACES if view in modifiers), "whole"),
         weights=file_digest(locate(backbone, name)) if backbone.is_pretrained else "",
     )
     if backbone.file and base not in config.checkpoints:

@@ -23,6 +23,11 @@ def crop(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return whole(pixels[top : rows[-1] + margin + 1, left : columns[-1] + margin + 1])
 
 
+def shape(_: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """The lesion's silhouette, which does not depend on the scanner's greys."""
+    return crop(mask.astype(np.uint8) * 255, mask)
+
+
 def outline(_: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return whole(mask.astype(np.uint8) * 255)
 
@@ -52,6 +57,7 @@ class View(NamedTuple):
 VIEWS = {
     "whole": View(whole, needs_mask=False),
     "crop": View(crop, needs_mask=True),
+    "shape": View(shape, needs_mask=True),
     "outline": View(outline, needs_mask=True),
     "hog": View(hog, needs_mask=False),
     "clinical": View(clinical, needs_mask=True),

@@ -64,6 +64,14 @@ def test_the_whole_view_keeps_the_edges_and_the_crop_keeps_the_lesion():
     assert (VIEWS["crop"](pixels, mask) > 127).mean() == pytest.approx((20 / 25) ** 2, abs=0.02)
 
 
+def test_the_shape_is_the_masks_alone_wherever_it_lies():
+    mask = np.zeros((200, 400), bool)
+    mask[50:91, 100:141] = True
+    shape = VIEWS["shape"](np.zeros(mask.shape, np.uint8), mask)
+    assert (shape > 127).mean() == pytest.approx((41 / 61) ** 2, abs=0.02)
+    np.testing.assert_array_equal(VIEWS["shape"](np.full(mask.shape, 90, np.uint8), np.roll(mask, 200)), shape)
+
+
 def test_names_are_written_one_way(tiny_vit):
     assert resolve_encoder(" HOG + clinical@frozen", StudyConfig()).name == "hog+clinical"
     frozen_by_option = resolve_encoder(f"{tiny_vit}@crop", StudyConfig(frozen=True))
@@ -80,6 +88,7 @@ def test_names_are_written_one_way(tiny_vit):
         ("timm:nonesuch", "timm has no model"),
         ("cnn@frozen", "no pretrained weights"),
         ("resnet18@lesion", "vision transformer"),
+        ("dinov2@crop@shape", "two views"),
         ("dino=missing.safetensors", "no checkpoint at missing.safetensors"),
     ],
 )

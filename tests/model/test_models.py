@@ -47,7 +47,7 @@ def loaded(uri):
         ("{vit}", "gcn"),
         ("{resnet}", "mlp"),
         ("{vit}@frozen+{namesake}@frozen", "knn"),
-        ("{vit}@lesion+{vit}@frozen@crop+clinical", "gated-gnn"),
+        ("{vit}@lesion+{vit}@frozen@crop+{vit}@shape+clinical", "gated-gnn"),
         ("hog", "ffn-gnn"),
     ],
 )
