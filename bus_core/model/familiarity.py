@@ -7,6 +7,7 @@ from torch import Tensor
 from bus_core.heads.classifier import Classifier
 
 FAMILIAR_SHARE = 0.99
+TIMES_MEDIAN = 1.6
 BLANK_SHARE = 0.98
 
 
@@ -18,7 +19,8 @@ def distances(classifier: Classifier, embeddings: Tensor) -> Tensor:
 
 def familiar_distance(nearest: np.ndarray) -> float:
     """The limit, from the validation scans' distances to their nearest training scans."""
-    return float(np.quantile(nearest, FAMILIAR_SHARE))
+    # In a wide embedding these hardly vary, and the quantile alone would flag ordinary scans of another scanner.
+    return float(max(np.quantile(nearest, FAMILIAR_SHARE), TIMES_MEDIAN * np.median(nearest)))
 
 
 def is_blank(pixels: np.ndarray) -> bool:
