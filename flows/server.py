@@ -17,6 +17,7 @@ from filelock import FileLock
 from prefect import settings
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
+from prefect.exceptions import Abort
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
@@ -32,7 +33,7 @@ def prefect_api() -> Iterator[None]:
         await_api()
         try:
             yield
-        except Exception as error:
+        except (Exception, Abort) as error:
             if any(isinstance(cause, httpx.TransportError) for cause in causes(error)):
                 raise _silence() from None
             raise

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
+import httpx
 import pandas as pd
 from prefect import Task, flow, runtime, task
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.client.orchestration import get_client
-from prefect.exceptions import ObjectNotFound
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.futures import PrefectFuture, as_completed
 from prefect.states import Crashed, State
 from prefect.task_runners import TaskRunner
@@ -76,7 +77,11 @@ def launch(study: Study, out: Path | None) -> Report:
 
     @flow(name="tune" if tunes else "study", flow_run_name=study.plan.config.name, validate_parameters=False)
     def launched(config: dict[str, Any]) -> quote:
-        return quote(_conduct(study, worker, out))
+        try:
+            return quote(_conduct(study, worker, out))
+        except httpx.TransportError as error:
+            # Prefect would try at length to report any other exception to the server that has just gone.
+            raise Abort from error
 
     return launched(study.plan.config.model_dump(mode="json", exclude_defaults=True)).unwrap()
 

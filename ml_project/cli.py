@@ -1,5 +1,6 @@
 """The `bus` command."""
 
+import logging
 import os
 import signal
 import sys
@@ -32,6 +33,7 @@ for _place, _command in enumerate(COMMANDS):
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
         signal.signal(stop, signal.default_int_handler)
+    logging.raiseExceptions = False  # Or Prefect prints a line for every log that it cannot deliver.
     try:
         with halting_on_full_disk():
             app(_as_flags(sys.argv[1:]), exit_on_error=False, print_error=False)

@@ -15,7 +15,7 @@ from bus_core.cache import cache_dir
 from bus_core.errors import Halt
 from bus_core.tracking.tracker import connect
 from flows.run import run_study
-from tests.support import BIN, bus, config, free_port, running, wait_for
+from tests.support import BIN, answers, bus, config, free_port, running, wait_for
 
 
 def study_file(folder, study):
@@ -100,3 +100,21 @@ def test_a_server_that_is_not_there(tracker, variable, path):
     assert f"{address}{path} does not answer" in result.stderr.splitlines()[-1]
     assert "Traceback" not in result.stderr
     assert "secret" not in result.stderr
+
+
+def test_a_prefect_server_that_goes_away_in_a_study(tracker, sheet, tmp_path):
+    study, port = config(sheet, folds=5), free_port()
+    api = {"PREFECT_API_URL": f"http://127.0.0.1:{port}/api", "PREFECT_HOME": str(tmp_path / "prefect")}
+    command = [BIN / "bus", "run", "--study", study_file(tmp_path, study)]
+    with running(BIN / "prefect", "server", "start", "--host", "127.0.0.1", "--port", port, env=api) as server:
+        wait_for(lambda: answers(f"{api['PREFECT_API_URL']}/health"))
+        with running(*command, env=api, stderr=subprocess.PIPE, text=True) as process:
+            next(line for line in process.stderr if line.startswith("Training"))
+            server.kill()
+            *progress, message = process.communicate(timeout=120)[1].splitlines()
+    assert process.returncode == 2
+    assert f"{port}/api does not answer" in message
+    assert all(line.startswith("Training") for line in progress)
+    assert statuses(tracker, "study") == ["FAILED"]
+    run_study(study)
+    assert statuses(tracker, "job") == ["FINISHED"] * 5
