@@ -23,7 +23,7 @@ def record_files(files: Mapping[str, Path]) -> None:
 
 
 def _index() -> Path:
-    return cache_dir() / "locations" / digest("index")
+    return cache_dir() / "locations" / digest("index")  # Clearing the cache deletes only names of this form.
 
 
 def _read_index() -> dict[str, str]:
