@@ -26,14 +26,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from bus_core.data.clusters import clusters
+from bus_core.audit.page import inspect
+from bus_core.config import CLASSES
 from bus_core.data.demo import simulate
-from bus_core.data.duplicates import duplicate_pairs
-from bus_core.data.entry import CLASSES
-from bus_core.data.images import read_image
-from bus_core.data.signature import signature
+from bus_core.data.duplicates.clusters import clusters
+from bus_core.data.duplicates.matching import duplicate_pairs
+from bus_core.data.duplicates.signature import signature
+from bus_core.data.io.images import read_image
 from bus_core.data.sources.listing import list_entries
-from bus_core.reporting.audit import inspect
 
 Pairs = set[frozenset]
 COPY_EVERY = 50

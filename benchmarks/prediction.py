@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from bus_core.data.images import read_image
+from bus_core.data.io.images import read_image
 from bus_core.model.inputs import scans_in
 from bus_core.model.predictor import Predictor
 from bus_core.tracking.registry import model_folder

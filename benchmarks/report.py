@@ -23,7 +23,7 @@ def fill() -> None:
     from bus_core.encoders.prepared import prepare_views
     from bus_core.study.job import compute
     from bus_core.study.plan import make_plan
-    from bus_core.tracking import records
+    from bus_core.tracking import writing
     from bus_core.tracking.lifecycle import open_run
     from bus_core.tracking.tracker import connect
 
@@ -37,7 +37,7 @@ def fill() -> None:
         encoder = plan.jobs[0].encoder.model_copy(update={"name": f"encoder-{number}"})
         jobs = [replace(job, encoder=encoder, key=f"{job.key}-{number}") for job in plan.jobs]
         with open_run(tracker, encoder.name, {"kind": "study"}) as parent:
-            records.record_study(tracker, parent, replace(plan, jobs=jobs), "bus run")
+            writing.record_study(tracker, parent, replace(plan, jobs=jobs), "bus run")
             for job, outcome in zip(jobs, outcomes, strict=True):
                 noisy = replace(outcome, tables=copy.copy(outcome.tables), arrays={})
                 noisy.tables["predictions"] = [
@@ -46,8 +46,8 @@ def fill() -> None:
                 ]
                 tags = {"kind": "job", "key": job.key, "comparison": plan.comparison}
                 with open_run(tracker, job.name, tags, parent) as run_id:
-                    tracker.log(run_id, records.job_params(job))
-                    records.record_outcome(tracker, run_id, noisy, job.scans)
+                    tracker.log(run_id, writing.job_params(job))
+                    writing.record_outcome(tracker, run_id, noisy, job.scans)
 
 
 def main(workspace: Path) -> None:

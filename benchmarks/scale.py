@@ -34,7 +34,7 @@ def prepare() -> None:
     Trunk(part, scans[: COMPUTED // 2]).fill()  # The other half is left to the study.
     trunk = Trunk(part, scans)
     for original, key in zip(cycle(trunk.keys[: COMPUTED // 2]), trunk.keys[COMPUTED:]):
-        shutil.copyfile(trunk.shelf.path(original), trunk.shelf.path(key))
+        shutil.copyfile(trunk.store.path(original), trunk.store.path(key))
 
 
 def graph() -> None:

@@ -31,7 +31,7 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
     from benchmarks import baseline
     from bus_core.data.cohort import load_cohort
     from bus_core.data.folds import make_folds
-    from bus_core.tracking.recorded import read_comparison
+    from bus_core.tracking.reading import read_comparison
     from bus_core.tracking.tracker import connect
 
     cohort = load_cohort(data)

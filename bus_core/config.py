@@ -1,5 +1,6 @@
 """A study's settings: the same typed model behind the command line, a YAML file and the Prefect form."""
 
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
@@ -7,8 +8,25 @@ import yaml
 from pydantic import Field
 
 from bus_core.errors import BusError
-from bus_core.heads.catalogue import Context, Space
-from bus_core.strict import Strict
+from bus_core.utils.strict import Strict
+
+CLASSES = ("benign", "malignant")
+ORGAN = "breast"
+
+Context = Literal["split", "joint", "single"]
+Protocol = Literal["cv", "holdout", "leave-source-out", "given"]
+StopOn = Literal["auc", "accuracy"]
+
+
+class Range(Strict):
+    """Whole numbers if both ends are whole."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+
+Space = dict[str, Range | list[Any]]
 
 
 class Checkpoint(Strict):
@@ -32,6 +50,8 @@ class FineTuning(Strict):
     batch_size: int = Field(32, ge=1)
     learning_rate: float = Field(1e-4, gt=0)
     weight_decay: float = Field(1e-4, ge=0)
+    stop_on: StopOn = "auc"
+    """The validation metric that chooses the epoch. The papers use accuracy, which fails when one class is rare."""
 
 
 class Search(Strict):
@@ -56,14 +76,45 @@ class HeadConfig(Strict):
     """Makes it a side experiment: reported under this title, and never ranked."""
 
 
-class StudyConfig(Strict):
+class DataOptions(Strict):
+    """How the data is read."""
+
+    columns: dict[str, str] = Field({})
+    """Our name of a column, and its header in your sheet."""
+    labels: dict[str, str] = Field({})
+    """Your spelling of a label, and what it means: one of the two classes, or normal."""
+    classes: tuple[str, str] = CLASSES
+    """The names of the negative and the positive class."""
+    organ: str = ORGAN
+    """What the scans show, for the text of reports and model cards."""
+    patient_folders: bool = False
+    """The folder that holds a scan is its patient, as in benign/PATIENT/scan.png."""
+
+
+class ClinicalOptions(Strict):
+    """What a report compares the model with, and how it describes its clinical use."""
+
+    scores: str = ""
+    """A sheet with `file` and a column for each reader or outside model."""
+    subgroups: list[str] = Field([])
+    """Columns of the sheet by which results are also given, such as age."""
+    sensitivity: float = Field(0.9, gt=0, le=1)
+    """The sensitivity for which thresholds are chosen on validation scans."""
+    prevalence: float | None = Field(None, gt=0, lt=1)
+    """Also give predictive values at this share of positive cases."""
+
+
+class StudyConfig(ClinicalOptions, DataOptions):
     name: str = "study"
     data: list[str] = Field(["demo"], min_length=1)
     """Each is `demo`, a dataset's name, a folder or a label sheet."""
     encoders: list[str] = Field(["mae"], min_length=1)
     """Such as `mae`, `dinov2@frozen`, `timm:resnet50`, `dinov2+clinical` or a checkpoint."""
     heads: list[str | HeadConfig] = Field(["gcn", "linear", "mlp", "knn"], min_length=1)
-    protocol: Literal["cv", "holdout", "leave-source-out"] = "cv"
+    protocol: Protocol | None = None
+    """`given` if the sheet has a `split` or `fold` column, and `cv` otherwise."""
+    test_from: date | None = None
+    """Test on the scans from this day on."""
     folds: int = Field(3, ge=1)
     k: int | None = Field(None, ge=1)
     """Neighbours of each scan, for every head that does not set its own; 7 if not given."""
@@ -71,13 +122,11 @@ class StudyConfig(Strict):
     frozen: bool = False
     """Use the encoders as pretrained, without fine-tuning."""
     shuffle_labels: bool = False
-    """A control: with labels dealt at random, every AUC should be near 0.5."""
+    """A control: with randomly permuted labels, every AUC should be near 0.5."""
     experiment: str = ""
     """The MLflow experiment; MLflow's own default if not given."""
-    columns: dict[str, str] = Field({})
-    """Our name of a column, and its header in your sheet."""
-    labels: dict[str, str] = Field({})
-    """Your spelling of a label, and what it means: benign, malignant or normal."""
+    device: str = ""
+    """Where encoders run: cpu, cuda, cuda:1 or mps. BUS_DEVICE, or else a GPU if there is one, if not given."""
     fine_tuning: FineTuning = FineTuning()
     checkpoints: dict[str, Checkpoint] = Field({})
     """Your own weights, under the names by which `encoders` lists them."""

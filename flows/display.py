@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from prefect.artifacts import create_link_artifact, create_table_artifact
 
 from bus_core.errors import BusError, Halt
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
-from bus_core.progress import say
-from bus_core.study.report import Report
+from bus_core.reporting.build import Report
+from bus_core.results.comparison import ENTRY
 from bus_core.tracking.lifecycle import reason
+from bus_core.utils.progress import say
 
 
 def show_results(report: Report, link: str) -> None:

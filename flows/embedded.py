@@ -12,10 +12,10 @@ from pathlib import Path
 import psutil
 import requests
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.errors import BusError
-from bus_core.progress import say
 from bus_core.tracking.tracker import connect_server
+from bus_core.utils.progress import say
 from flows.server import create_database
 
 HOST = "127.0.0.1"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from prefect import flow
 
-from bus_core.study.report import build_report
+from bus_core.reporting.build import build_report
 from bus_core.tracking.tracker import connect
 from flows.display import show_results
 

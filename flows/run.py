@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from bus_core.config import StudyConfig
+from bus_core.reporting.build import Report
 from bus_core.study.plan import make_plan
-from bus_core.study.report import Report
 from bus_core.study.study import open_study
 from flows.cluster import check_cluster
 

@@ -21,7 +21,7 @@ from prefect.exceptions import Abort
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
 
-from bus_core.cache import atomic_write
+from bus_core.cache.files import atomic_write
 from bus_core.errors import Halt, causes, without_password
 
 PATIENCE_SECONDS = 6

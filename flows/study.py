@@ -23,12 +23,12 @@ from bus_core.data.cohort import load_cohort
 from bus_core.encoders.spec import Part
 from bus_core.errors import Halt
 from bus_core.heads.spec import with_search
-from bus_core.progress import say
+from bus_core.reporting.build import Report
 from bus_core.study.plan import Job, make_plan
-from bus_core.study.report import Report
 from bus_core.study.study import JobsFailed, Study, open_study
 from bus_core.study.worker import Worker
 from bus_core.tracking.lifecycle import reason
+from bus_core.utils.progress import say
 from flows.cluster import check_cluster, open_cluster
 from flows.display import keeping_names_local, show_results
 

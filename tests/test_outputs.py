@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from bus_core.data.files import find_files
+from bus_core.data.io.files import find_files
 from bus_core.errors import BusError
-from bus_core.outputs import MANIFESTS, replacing, written_files
+from bus_core.utils.outputs import MANIFESTS, replacing, written_files
 
 MANIFEST = MANIFESTS["report"]
 

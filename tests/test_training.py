@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bus_core.errors import BusError
-from bus_core.training import train
+from bus_core.utils.training import train
 
 LABELS = torch.tensor([1, 1])
 

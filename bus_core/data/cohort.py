@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bus_core.cache import digest
+from bus_core.cache.files import digest
+from bus_core.config import CLASSES
 from bus_core.data.demo import DEMO
-from bus_core.data.entry import CLASSES, Entry, Status
-from bus_core.data.images import read_image, read_mask
+from bus_core.data.entry import Entry, Status
+from bus_core.data.inspection import InspectedScan, Inspection, survey
+from bus_core.data.io.images import read_image, read_mask
 from bus_core.data.locations import record_files
+from bus_core.data.metadata import CohortMetadata, SourceMetadata
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.listing import list_entries
-from bus_core.data.survey import Sighting, Survey, survey
 from bus_core.errors import BusError
-from bus_core.evaluation.comparison import CohortFacts, SourceFacts
-from bus_core.progress import say
+from bus_core.utils.progress import say
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Scan:
 @dataclass(frozen=True)
 class Cohort:
     scans: list[Scan]
-    facts: CohortFacts
+    facts: CohortMetadata
 
     def table(self) -> pd.DataFrame:
         rows = [(s.id, s.source, s.group, s.label, s.birads, s.device) for s in self.scans]
@@ -89,14 +90,14 @@ def load_cohort(data: Sequence[str], columns: Mapping[str, str] = {}, labels: Ma
     return cohort
 
 
-def _assemble(found: Survey) -> Cohort:
+def _assemble(found: Inspection) -> Cohort:
     usable = found.usable
     scans = sorted(map(_scan, usable), key=lambda scan: scan.id)
     entries = found.entries
     by_source: dict[str, list[Entry]] = {}
     for sighting in usable:
         by_source.setdefault(sighting.entry.source, []).append(sighting.entry)
-    facts = CohortFacts(
+    facts = CohortMetadata(
         fingerprint=_fingerprint(scans),
         sources=[_source_facts(name, by_source[name]) for name in sorted(by_source)],
         found=len(entries),
@@ -112,7 +113,7 @@ def _refuse_faulty_rows(entries: list[Entry]) -> None:
         raise BusError(faults[0] + (f" `bus inspect` lists all {len(faults)} faulty rows." if faults[1:] else ""))
 
 
-def _scan(sighting: Sighting) -> Scan:
+def _scan(sighting: InspectedScan) -> Scan:
     entry, probe = sighting.entry, sighting.probe
     return Scan(
         id=sighting.scan_id,
@@ -130,9 +131,9 @@ def _scan(sighting: Sighting) -> Scan:
     )
 
 
-def _source_facts(name: str, entries: list[Entry]) -> SourceFacts:
+def _source_facts(name: str, entries: list[Entry]) -> SourceMetadata:
     public = DATASETS.get(entries[0].dataset)
-    return SourceFacts(
+    return SourceMetadata(
         name=name,
         citation=public.citation if public else "",
         licence=public.licence if public else "",
@@ -143,3 +144,15 @@ def _source_facts(name: str, entries: list[Entry]) -> SourceFacts:
 
 def _fingerprint(scans: list[Scan]) -> str:
     return digest([(scan.id, scan.label, scan.group, scan.source) for scan in scans])
+
+
+def with_masks(cohort: Cohort, purpose: str) -> Cohort:
+    """The scans that have a usable mask. The others are named here, and leave the study for every encoder alike."""
+    bare = [scan for scan in cohort.scans if not scan.masks]
+    if len(bare) == len(cohort.scans):
+        raise BusError(f"No scan has a usable mask, and {purpose} needs them. Add a `mask` column to the sheet.")
+    if not bare:
+        return cohort
+    say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:")
+    say("\n".join(f"  {scan.file}" for scan in bare))
+    return cohort.without([scan.id for scan in bare], "no usable mask")

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from bus_core.cache import atomic_write, cache_dir, lock
-from bus_core.data.entry import CLASSES
+from bus_core.cache.files import atomic_write, cache_dir, lock
+from bus_core.config import CLASSES
 
 DEMO = "demo"
 SITES = (

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from bus_core.data.tables import spelling
+from bus_core.config import CLASSES
+from bus_core.data.io.sheets import spelling
 
-CLASSES = ("benign", "malignant")
 LABELS = (*CLASSES, "normal")
 
 

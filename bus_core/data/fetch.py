@@ -4,11 +4,11 @@ import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
-from bus_core.cache import cache_dir, lock
+from bus_core.cache.files import cache_dir, lock
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.dataset import Dataset, Download
 from bus_core.errors import BusError
-from bus_core.progress import console, say
+from bus_core.utils.progress import console, say
 
 
 def fetch(name: str) -> Path:

@@ -1,16 +1,15 @@
 """Splits that are stratified by label and source, and never part a group."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
-from bus_core.cache import digest
+from bus_core.cache.files import digest
+from bus_core.config import CLASSES, Protocol
 from bus_core.data.cohort import Cohort
-from bus_core.data.entry import CLASSES
 from bus_core.errors import BusError
 
-Protocol = Literal["cv", "holdout", "leave-source-out"]
 HOLDOUT_PARTS = 10
 
 
@@ -33,16 +32,16 @@ def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> lis
         if not any(scan.label == label for scan in cohort.scans):
             raise BusError(f"The data has one class only: no scan is {name}. Add {name} scans, or check the labels.")
 
-    dealer = Dealer(cohort, seed)
-    tests = _by_source(cohort) if protocol == "leave-source-out" else _by_lot(dealer, protocol, count)
+    splitter = GroupSplitter(cohort, seed)
+    tests = _by_source(cohort) if protocol == "leave-source-out" else _by_lot(splitter, protocol, count)
     validation_share = 1 / (HOLDOUT_PARTS - 1) if protocol == "holdout" else 1 / 6
     folds = []
     for number, (name, test) in enumerate(tests.items(), start=1):
         # A group may span sources. Its scans outside the tested source then sit this fold out.
-        rest = ~np.isin(dealer.group, dealer.group[test])
-        train, validation = dealer.set_aside(rest, validation_share, salt=number)
+        rest = ~np.isin(splitter.group, splitter.group[test])
+        train, validation = splitter.set_aside(rest, validation_share, salt=number)
         for label, kind in enumerate(CLASSES):
-            if not all((dealer.label[part] == label).any() for part in (train, validation)):
+            if not all((splitter.label[part] == label).any() for part in (train, validation)):
                 raise BusError(
                     f"Too few groups: with {name} as the test set, training and validation cannot both "
                     f"have a {kind} scan. Add patients, or choose another protocol or number of folds."
@@ -62,18 +61,18 @@ def _by_source(cohort: Cohort) -> dict[str, np.ndarray]:
     return {name: sources == name for name in names}
 
 
-def _by_lot(dealer: "Dealer", protocol: Protocol, count: int) -> dict[str, np.ndarray]:
+def _by_lot(splitter: "GroupSplitter", protocol: Protocol, count: int) -> dict[str, np.ndarray]:
     if protocol == "cv" and count < 2:
         raise BusError(f"cv needs 2 folds or more, not {count}. For a single split, use the protocol holdout.")
     if protocol == "holdout" and not 1 <= count <= HOLDOUT_PARTS:
         raise BusError(f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose one of those.")
-    if len(dealer.names) < count:
+    if len(splitter.names) < count:
         raise BusError(
-            f"Too few groups for {count} folds: the scans form {len(dealer.names)} (a patient's scans and "
+            f"Too few groups for {count} folds: the scans form {len(splitter.names)} (a patient's scans and "
             "duplicates are one group). Add patients, check their ids, or ask for fewer folds."
         )
     parts = count if protocol == "cv" else HOLDOUT_PARTS
-    part = dealer.deal(np.ones(len(dealer.group), bool), np.full(parts, 1 / parts), salt=0)
+    part = splitter.deal(np.ones(len(splitter.group), bool), np.full(parts, 1 / parts), salt=0)
     # Large groups are dealt first, so the first parts of a small holdout would be the oversized ones.
     filled = np.unique(part)[::-1]
     if len(filled) < count:
@@ -81,7 +80,7 @@ def _by_lot(dealer: "Dealer", protocol: Protocol, count: int) -> dict[str, np.nd
     return {f"fold {number}": part == index for number, index in enumerate(filled[:count], start=1)}
 
 
-class Dealer:
+class GroupSplitter:
     """Deals whole groups into parts of given shares.
 
     scikit-learn's StratifiedGroupKFold knows only equal parts, and its folds change between releases.

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from bus_core.cache import atomic_write, cache_dir, digest, lock
+from bus_core.cache.files import atomic_write, cache_dir, digest, lock
 
 
 def known_files(ids: Iterable[str]) -> dict[str, Path]:

@@ -17,11 +17,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from bus_core.data.clusters import clusters
 from bus_core.data.cohort import Cohort
-from bus_core.data.duplicates import duplicate_pairs
+from bus_core.data.duplicates.clusters import clusters
+from bus_core.data.duplicates.matching import duplicate_pairs
+from bus_core.data.duplicates.signature import LANDMARK
 from bus_core.data.probe import probe
-from bus_core.data.signature import LANDMARK
 from bus_core.errors import BusError
 
 FORMAT = 1

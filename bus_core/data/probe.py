@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from bus_core.data.frame import Frame
-from bus_core.data.images import UnreadableImage, decode, fit_mask, pixel_digest, read_mask
-from bus_core.data.memo import memo, stamp
-from bus_core.data.signature import LANDMARK, signature
+from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.data.duplicates.signature import LANDMARK, signature
+from bus_core.data.io.frame import Frame
+from bus_core.data.io.images import UnreadableImage, decode, fit_mask, pixel_digest, read_mask
 from bus_core.errors import BusError
 
 
@@ -31,8 +31,8 @@ class Probe:
 
 
 def probe(file: Path, masks: tuple[Path, ...]) -> Probe:
-    key = [stamp(path) for path in (file, *masks)]
-    return Probe(**memo("probes", key, lambda: asdict(_examine(file, masks))))
+    key = [file_signature(path) for path in (file, *masks)]
+    return Probe(**cached_json("probes", key, lambda: asdict(_examine(file, masks))))
 
 
 def _examine(file: Path, masks: tuple[Path, ...]) -> Probe:
@@ -62,7 +62,7 @@ def _examine_masks(masks: tuple[Path, ...], frame: Frame) -> tuple[str, str]:
     try:
         mask = fit_mask(read_mask(masks), frame)
     except UnreadableImage:
-        return "", "unreadable mask" if all(stamp(mask)[1] >= 0 for mask in masks) else "missing mask"
+        return "", "unreadable mask" if all(file_signature(mask)[1] >= 0 for mask in masks) else "missing mask"
     except BusError:
         return "", "mask of another size"
     return (pixel_digest(mask), "") if mask.any() else ("", "empty mask")

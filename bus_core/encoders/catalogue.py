@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from bus_core.strict import Strict
+from bus_core.utils.strict import Strict
 
 Family = Literal["cnn", "vit", "staged", "measured"]
 """The module of this package that builds the encoder."""

@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bus_core.bucket import Bucket
-from bus_core.cache import lock
+from bus_core.cache.arrays import ArrayCache, Arrays
+from bus_core.cache.bucket import Bucket
+from bus_core.cache.files import lock
 from bus_core.config import FineTuning
 from bus_core.data.folds import Fold
 from bus_core.encoders.device import device
 from bus_core.encoders.lesion import LesionPooling
 from bus_core.encoders.spec import Part
-from bus_core.encoders.tops import FineTuned, Frozen, Supervision
+from bus_core.encoders.tops import FineTuned, Frozen, TrainValSplit
 from bus_core.encoders.trunks import Trunk
-from bus_core.shelf import Arrays, Shelf
-from bus_core.training import Epoch
+from bus_core.utils.training import Epoch
 
 TOPS: dict[str, type[Frozen]] = {"frozen": Frozen, "tuned": FineTuned, "lesion": LesionPooling}
 BATCH = 32
@@ -27,17 +27,23 @@ class Embedding:
     values: np.ndarray
     curve: list[Epoch]
     learned: Arrays
+    variants: np.ndarray | None = None
+    """Shape (variants, scans, width), where the part has variants of each scan. `values` is their mean."""
+    found: np.ndarray | None = None
+    """Shape (scans, rows, columns), uint8: the found lesion's probability from 0 to 255, over the whole scan."""
+    dice: np.ndarray | None = None
+    """For each scan, the Dice score of the found lesion; NaN without a mask."""
 
 
 def embed(
     part: Part, key: str, scans: pd.DataFrame, fold: Fold, recipe: FineTuning, seed: int, bucket: Bucket | None
 ) -> Embedding:
     """Embeddings of all scans, by the part as trained on the fold. `key` names all that they depend on."""
-    shelf = Shelf("embeddings", bucket)
+    store = ArrayCache("embeddings", bucket)
     with lock(key):
-        if shelf.gather([key]):
-            shelf.write(key, _compute(Trunk(part, scans, bucket), fold, recipe, seed))
-    arrays = shelf.read(key)
+        if store.gather([key]):
+            store.write(key, _compute(Trunk(part, scans, bucket), fold, recipe, seed))
+    arrays = store.read(key)
     values, curve = arrays.pop("embeddings"), arrays.pop("curve")
     return Embedding(values, [Epoch(int(row[0]), *row[1:]) for row in curve.tolist()], arrays)
 
@@ -49,7 +55,7 @@ def _compute(trunk: Trunk, fold: Fold, recipe: FineTuning, seed: int) -> Arrays:
     encoder = trunk.encoder  # Loading it may draw random numbers, so that comes before the seed.
     torch.manual_seed(seed)
     top = TOPS[trunk.part.mode](encoder).to(device())
-    curve = top.fit(trunk, Supervision(train, labels[train], validation, labels[validation]), recipe)
+    curve = top.fit(trunk, TrainValSplit(train, labels[train], validation, labels[validation]), recipe)
     top.eval()
     with torch.no_grad():
         embeddings = torch.cat([top(trunk.features(rows)).cpu() for rows in torch.arange(len(labels)).split(BATCH)])

@@ -17,11 +17,11 @@ from bus_core.config import FineTuning
 from bus_core.encoders.base import Features
 from bus_core.encoders.device import device
 from bus_core.encoders.prepared import view_keys
-from bus_core.encoders.tops import Frozen, Supervision
+from bus_core.encoders.tops import Frozen, TrainValSplit
 from bus_core.encoders.trunks import Trunk
 from bus_core.encoders.vit import VitEncoder
-from bus_core.progress import track
-from bus_core.training import Epoch
+from bus_core.utils.progress import track
+from bus_core.utils.training import Epoch
 
 WIDTH = 64
 DETAIL = 4
@@ -62,9 +62,9 @@ class LesionPooling(Frozen):
     def focus(self, features: Features) -> Tensor:
         return self.finder(self._patches(features)).sigmoid()[:, 0]
 
-    def fit(self, trunk: Trunk, supervision: Supervision, recipe: FineTuning) -> list[Epoch]:
+    def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
         """Learn from the training scans that have a mask. No label is involved."""
-        rows = supervision.train.numpy()
+        rows = split.train.numpy()
         rows = rows[trunk.scans["mask_content"].to_numpy()[rows] != ""]
         keys = view_keys("outline", trunk.scans.iloc[rows])
         outlines = trunk.views("outline", keys)

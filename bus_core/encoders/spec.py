@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 from typing import Literal
 
-from bus_core.cache import digest
+from bus_core.cache.files import digest
+from bus_core.cache.keys import code_digest, file_digest
 from bus_core.config import Checkpoint, StudyConfig
 from bus_core.encoders.catalogue import BACKBONES, Backbone
 from bus_core.encoders.views import VIEWS
 from bus_core.encoders.weights import locate
 from bus_core.errors import BusError
-from bus_core.provenance import code_digest, file_digest
-from bus_core.strict import Strict
+from bus_core.utils.strict import Strict
 
 Mode = Literal["tuned", "frozen", "lesion"]
 
@@ -41,7 +41,7 @@ class Part(Strict):
     def trunk_key(self) -> str:
         backbone = self.backbone
         code = code_digest("encoders/base.py", "encoders/checkpoints.py", f"encoders/{backbone.family}.py")
-        return digest(backbone.architecture, backbone.mean, backbone.std, self.weights, view_shelf(self.view), code)
+        return digest(backbone.architecture, backbone.mean, backbone.std, self.weights, view_folder(self.view), code)
 
     def describe(self) -> str:
         if not self.backbone.is_pretrained:
@@ -62,11 +62,16 @@ class EncoderSpec(Strict):
     def learns_from_masks(self) -> bool:
         return any(part.mode == "lesion" for part in self.parts)
 
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The headers of the sheet's columns that are inputs."""
+        return ()
+
     def describe(self) -> str:
         return "; joined with ".join(part.describe() for part in self.parts)
 
 
-def view_shelf(view: str) -> str:
+def view_folder(view: str) -> str:
     sources = ["encoders/views.py", *(["encoders/clinical.py"] if view == "clinical" else [])]
     return f"views/{view}-{code_digest(*sources)}"
 

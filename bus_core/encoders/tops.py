@@ -10,12 +10,12 @@ from bus_core.config import FineTuning
 from bus_core.encoders.base import Body, Encoder, Features
 from bus_core.encoders.device import device, mixed_precision
 from bus_core.encoders.trunks import Trunk
-from bus_core.progress import track
-from bus_core.training import Epoch, Scored, shuffled_batches, train
+from bus_core.utils.progress import track
+from bus_core.utils.training import Epoch, Scored, shuffled_batches, train
 
 
 @dataclass(frozen=True)
-class Supervision:
+class TrainValSplit:
     """Rows of the trunk to learn from and to stop on, with their labels and no others."""
 
     train: Tensor
@@ -36,7 +36,7 @@ class Frozen(nn.Module):
     def forward(self, features: Features) -> Tensor:
         return self.body(features)
 
-    def fit(self, trunk: Trunk, supervision: Supervision, recipe: FineTuning) -> list[Epoch]:
+    def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
         return []
 
     def focus(self, features: Features) -> Tensor | None:
@@ -63,18 +63,18 @@ class FineTuned(Frozen):
     def forward(self, features: Features) -> Tensor:
         return self.projection(self.body(features))
 
-    def fit(self, trunk: Trunk, supervision: Supervision, recipe: FineTuning) -> list[Epoch]:
+    def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
         def logits(rows: Tensor) -> Tensor:
             with mixed_precision():
                 return self.classifier(self(trunk.features(rows)))
 
         def batches() -> Iterator[Scored]:
-            for batch in shuffled_batches(len(supervision.train), recipe.batch_size):
-                yield logits(supervision.train[batch]), supervision.train_labels[batch].to(device())
+            for batch in shuffled_batches(len(split.train), recipe.batch_size):
+                yield logits(split.train[batch]), split.train_labels[batch].to(device())
 
         def validate() -> Scored:
-            parts = [logits(rows) for rows in supervision.validation.split(recipe.batch_size)]
-            return torch.cat(parts), supervision.validation_labels.to(device())
+            parts = [logits(rows) for rows in split.validation.split(recipe.batch_size)]
+            return torch.cat(parts), split.validation_labels.to(device())
 
         self.requires_grad_()
         optimiser = torch.optim.Adam(

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import torch
 
-from bus_core.bucket import Bucket
-from bus_core.cache import lock
+from bus_core.cache.arrays import ArrayCache, Arrays
+from bus_core.cache.bucket import Bucket
+from bus_core.cache.files import lock
 from bus_core.encoders.base import Encoder, Features, build_encoder
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.device import device, mixed_precision
 from bus_core.encoders.prepared import view_keys
-from bus_core.encoders.spec import Part, view_shelf
+from bus_core.encoders.spec import Part, view_folder
 from bus_core.encoders.weights import exact_weights
 from bus_core.errors import BusError
-from bus_core.progress import say, track
-from bus_core.shelf import Arrays, Shelf
+from bus_core.utils.progress import say, track
 
 
 class Trunk:
@@ -27,7 +27,7 @@ class Trunk:
     def __init__(self, part: Part, scans: pd.DataFrame, bucket: Bucket | None = None) -> None:
         self.part, self.scans, self.bucket = part, scans, bucket
         self.keys = view_keys(part.view, scans)
-        self.shelf = Shelf(f"trunks/{part.trunk_key}", bucket)
+        self.store = ArrayCache(f"trunks/{part.trunk_key}", bucket)
 
     @property
     def encoder(self) -> Encoder:
@@ -37,7 +37,7 @@ class Trunk:
     def fill(self) -> int:
         """Compute what is missing or damaged, and return how many scans that was."""
         with lock(self.part.trunk_key):
-            missing = self.shelf.gather(self.keys)
+            missing = self.store.gather(self.keys)
             if not missing:
                 return 0
             say(f"Running the trunk of {self.part.backbone.architecture} on {len(missing)} scans.")
@@ -49,17 +49,17 @@ class Trunk:
                 with torch.inference_mode(), mixed_precision():
                     features = encoder.trunk(torch.from_numpy(views.stack(keys)["view"]).to(device()))
                 for row, key in enumerate(keys):
-                    self.shelf.write(key, {name: values[row].cpu().numpy() for name, values in features.items()})
+                    self.store.write(key, {name: values[row].cpu().numpy() for name, values in features.items()})
             return len(missing)
 
     def features(self, rows: Sequence[int] | np.ndarray | torch.Tensor) -> Features:
-        return on_device(self.shelf.stack([self.keys[row] for row in rows]))
+        return on_device(self.store.stack([self.keys[row] for row in rows]))
 
-    def views(self, view: str, keys: list[str]) -> Shelf:
-        shelf = Shelf(view_shelf(view), self.bucket)
-        if shelf.gather(keys):
+    def views(self, view: str, keys: list[str]) -> ArrayCache:
+        store = ArrayCache(view_folder(view), self.bucket)
+        if store.gather(keys):
             raise BusError("Prepared scans vanished from the cache during the study. Repeat the command.")
-        return shelf
+        return store
 
 
 def on_device(arrays: Arrays) -> Features:

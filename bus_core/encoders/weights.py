@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from bus_core.bucket import Bucket
-from bus_core.cache import cache_dir
+from bus_core.cache.bucket import Bucket
+from bus_core.cache.files import cache_dir
+from bus_core.cache.keys import file_digest
 from bus_core.encoders.catalogue import Backbone
 from bus_core.errors import BusError, halting_on_full_disk
-from bus_core.provenance import file_digest
 
 HUB_FILE = "model.safetensors"
 

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.bootstrap import Estimate, GroupBootstrap, defined_mean, weighted_scores
-from bus_core.evaluation.comparison import ENTRY, Comparison
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.paired import differences
 from bus_core.evaluation.scores import Scores
 from bus_core.evaluation.selection import Selection
+from bus_core.results.comparison import ENTRY, Comparison
 
 
 class Analysis:

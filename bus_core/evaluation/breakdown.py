@@ -8,13 +8,13 @@ import pandas as pd
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.bootstrap import weighted_confusion, weighted_scores
 from bus_core.evaluation.calibration import brier, choose_threshold, reliability
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import METRICS, confusion, ratio
+from bus_core.results.comparison import ENTRY
 
 TARGET_SENSITIVITY = 0.9
 FACTORS = ["source", "device", "birads"]
 UNKNOWN = "not recorded"
-LEAST_SCANS = 5
+MIN_SCANS = 5
 """Drawing from fewer scans of a class cannot show how that class varies."""
 
 
@@ -65,7 +65,7 @@ class Breakdown:
         classes = table[["benign", "malignant"]]
         support = {"sensitivity": table["malignant"], "specificity": table["benign"], "accuracy": classes.sum(axis=1)}
         for name in METRICS:
-            table.loc[support.get(name, classes.min(axis=1)) < LEAST_SCANS, [f"{name}_low", f"{name}_high"]] = np.nan
+            table.loc[support.get(name, classes.min(axis=1)) < MIN_SCANS, [f"{name}_low", f"{name}_high"]] = np.nan
         return self._named(table)
 
     def thresholds(self, entry: int) -> np.ndarray:

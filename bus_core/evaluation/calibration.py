@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import roc_curve
 
-LEAST_SLOPE = 0.01
+MIN_SLOPE = 0.01
 """Calibration may flatten useless scores but never reverse them."""
 SLOPE_PRIOR = 0.01
 """A pull towards slope 1, so weak that it only decides where the scans do not."""
@@ -45,7 +45,7 @@ def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float
         loss = np.sum(np.logaddexp(0, z) - targets * z) + SLOPE_PRIOR * stretch**2 / 2
         return loss, np.array([errors @ logits + SLOPE_PRIOR * stretch, errors.sum()])
 
-    fit = minimize(loss_and_gradient, [1.0, 0.0], jac=True, bounds=[(LEAST_SLOPE, None), (None, None)])
+    fit = minimize(loss_and_gradient, [1.0, 0.0], jac=True, bounds=[(MIN_SLOPE, None), (None, None)])
     return float(fit.x[0]), float(fit.x[1])
 
 

@@ -7,14 +7,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import ratio
 from bus_core.evaluation.scores import Scores
+from bus_core.results.comparison import ENTRY
 
-LEAST_POINTS = 5
-LEAST_ENCODERS = 2
+MIN_POINTS = 5
+MIN_ENCODERS = 2
 """The folds of one encoder differ by chance alone."""
-LEAST_EDGES = 30
+MIN_EDGES = 30
 """The homophily of a handful of edges is noise, or that of a few duplicates."""
 
 
@@ -64,7 +64,7 @@ def fit(points: pd.DataFrame, outcome: str) -> Line | None:
     """`outcome` against homophily; None where the points are too few or all of one homophily."""
     known = points.dropna(subset=["homophily", outcome])
     x, y = known["homophily"].to_numpy(dtype=float), known[outcome].to_numpy(dtype=float)
-    if len(known) < LEAST_POINTS or known["encoder"].nunique() < LEAST_ENCODERS or np.ptp(x) < 1e-9:
+    if len(known) < MIN_POINTS or known["encoder"].nunique() < MIN_ENCODERS or np.ptp(x) < 1e-9:
         return None
     return Line.through(x, y)
 
@@ -78,7 +78,7 @@ def fold_points(scores: Scores) -> dict[tuple[str, str], pd.DataFrame]:
     results = scores.results.join(scores.entries[["kind", "ranked"]], on="entry").query("ranked")
     probes = results[results["kind"] == "linear"].drop_duplicates(["encoder", "fold"])
     probes = probes[["encoder", "fold", "accuracy"]].rename(columns={"accuracy": "probe"})
-    points = results.loc[results["edges"] >= LEAST_EDGES, [*ENTRY, "fold", "homophily", "accuracy"]]
+    points = results.loc[results["edges"] >= MIN_EDGES, [*ENTRY, "fold", "homophily", "accuracy"]]
     points = points.merge(probes, on=["encoder", "fold"], how="left")
     points["gain"] = points["accuracy"] - points["probe"]
     sets = list(points.groupby(["head", "context"], sort=False))

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.comparison import ENTRY, Comparison
 from bus_core.evaluation.metrics import METRICS, score
+from bus_core.results.comparison import ENTRY, Comparison
 
 
 @dataclass(frozen=True)

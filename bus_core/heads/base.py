@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from bus_core.graphs.graph import Graph
 from bus_core.heads.catalogue import Settings
-from bus_core.training import Epoch, Scored, Watcher, shuffled_batches, train
+from bus_core.utils.training import Epoch, Scored, Watcher, shuffled_batches, train
 
 OPTIMISERS = {"adam": torch.optim.Adam, "nadam": torch.optim.NAdam, "rmsprop": torch.optim.RMSprop}
 
 
 @dataclass(frozen=True)
-class Scene:
+class GraphBatch:
     """A graph with its nodes' features, and the nodes to be scored."""
 
     x: Tensor
@@ -24,12 +24,12 @@ class Scene:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingData:
     """All that a head may learn from. Test labels are not in it."""
 
-    train: Scene
+    train: GraphBatch
     train_labels: Tensor
-    validation: Scene
+    validation: GraphBatch
     validation_labels: Tensor
 
 
@@ -41,18 +41,18 @@ class Network(nn.Module, ABC):
         self.widths = widths
 
     @abstractmethod
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         """Logits of the scene's rows."""
 
-    def fit(self, lesson: Lesson, watch: Watcher | None = None) -> list[Epoch]:
-        settings, scene = self.settings, lesson.train
+    def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
+        settings, scene = self.settings, data.train
 
         def batches() -> Iterator[Scored]:
             for batch in shuffled_batches(len(scene.rows), settings.batch_size or len(scene.rows)):
-                yield self(Scene(scene.x, scene.graph, scene.rows[batch])), lesson.train_labels[batch]
+                yield self(GraphBatch(scene.x, scene.graph, scene.rows[batch])), data.train_labels[batch]
 
         def validate() -> Scored:
-            return self(lesson.validation), lesson.validation_labels
+            return self(data.validation), data.validation_labels
 
         optimiser = OPTIMISERS[settings.optimiser](
             self.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay, foreach=True

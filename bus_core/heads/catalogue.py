@@ -1,12 +1,11 @@
 """The heads that have a name, and their settings. Importing this loads no deep-learning library."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from bus_core.strict import Strict
-
-Context = Literal["split", "joint", "single"]
+from bus_core.config import Context, Range, Space
+from bus_core.utils.strict import Strict
 
 
 class Settings(Strict):
@@ -32,17 +31,6 @@ class Settings(Strict):
     """Labelled scans for each step; all of them if not given."""
     epochs: int = Field(125, ge=1)
     patience: int = Field(50, ge=1)
-
-
-class Range(Strict):
-    """Whole numbers if both ends are whole."""
-
-    low: int | float
-    high: int | float
-    log: bool = False
-
-
-Space = dict[str, Range | list[Any]]
 
 
 class Kind(NamedTuple):

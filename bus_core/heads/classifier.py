@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bus_core.config import Context
 from bus_core.graphs import construction
 from bus_core.graphs.edge_filter import UNKNOWN, drop_anomalies
 from bus_core.graphs.graph import Graph, no_pairs
-from bus_core.heads.base import Lesson, Network, Scene
-from bus_core.heads.catalogue import HEADS, Context, Settings
-from bus_core.training import Epoch, Watcher
+from bus_core.heads.base import GraphBatch, Network, TrainingData
+from bus_core.heads.catalogue import HEADS, Settings
+from bus_core.utils.training import Epoch, Watcher
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,10 @@ class Embedded:
     validation: Tensor
     labels: Tensor
     """UNKNOWN outside `train` and `validation`, except for the one head that shows what a leak is worth."""
+    sources: Tensor | None = None
+    """Each scan's source, as a number."""
+    variants: Tensor | None = None
+    """Shape (variants, scans, width): embeddings of altered copies of each scan, whose mean is `embeddings`."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,8 @@ class Classifier(nn.Module):
         self._everyone: Graph | None = None
 
     @classmethod
-    def restore(cls, kind: str, settings: Settings, widths: list[int], state: dict[str, Tensor]) -> Self:
-        classifier = cls(kind, settings, widths, state["reference"])
+    def restore(cls, kind: str, settings: dict[str, Any], widths: list[int], state: dict[str, Tensor]) -> Self:
+        classifier = cls(kind, Settings(**settings), widths, state["reference"])
         classifier.edges = state["edges"]
         classifier.load_state_dict(state)
         return classifier.eval()
@@ -72,10 +77,10 @@ class Classifier(nn.Module):
         else:
             self.edges = self._graph(self.reference, labels[fold.train]).edges
             graph = Graph(len(self.reference), self.edges)
-            train = Scene(self.standardise(self.reference), graph, torch.arange(graph.size))
+            train = GraphBatch(self.standardise(self.reference), graph, torch.arange(graph.size))
         validation = self._scene(fold, fold.validation, context)[0]
-        lesson = Lesson(train, fold.labels[fold.train], validation, fold.labels[fold.validation])
-        curve = self.network.fit(lesson, watch)
+        data = TrainingData(train, fold.labels[fold.train], validation, fold.labels[fold.validation])
+        curve = self.network.fit(data, watch)
         self.eval()
         return curve
 
@@ -96,27 +101,27 @@ class Classifier(nn.Module):
         return (embeddings - self.mean) / self.scale
 
     @torch.no_grad()
-    def _probabilities(self, scene: Scene) -> np.ndarray:
+    def _probabilities(self, scene: GraphBatch) -> np.ndarray:
         return self.network(scene).double().softmax(1)[:, 1].numpy()
 
-    def _scene(self, fold: Embedded, rows: Tensor, context: Context) -> tuple[Scene, Tensor]:
+    def _scene(self, fold: Embedded, rows: Tensor, context: Context) -> tuple[GraphBatch, Tensor]:
         """The scene in which `rows` are scored, and the fold's row for each of its nodes."""
         if context == "single":
             return self._attached(fold.embeddings[rows]), torch.cat([fold.train, rows])
         if context == "split":
             own = fold.embeddings[rows]
-            return Scene(self.standardise(own), self._graph(own), torch.arange(len(rows))), rows
+            return GraphBatch(self.standardise(own), self._graph(own), torch.arange(len(rows))), rows
         assert self._everyone, "a head scores in the joint context only if it was trained in it"
-        return Scene(self.standardise(fold.embeddings), self._everyone, rows), torch.arange(len(fold.embeddings))
+        return GraphBatch(self.standardise(fold.embeddings), self._everyone, rows), torch.arange(len(fold.embeddings))
 
-    def _attached(self, embeddings: Tensor) -> Scene:
+    def _attached(self, embeddings: Tensor) -> GraphBatch:
         known, size = len(self.reference), len(self.reference) + len(embeddings)
         links = no_pairs()
         if self.settings.graph:
             links = self._pairs(self._points(embeddings), among=self._points(self.reference))
             links[1] += known
         x = self.standardise(torch.cat([self.reference, embeddings]))
-        return Scene(x, Graph(size, self.edges, links), torch.arange(known, size))
+        return GraphBatch(x, Graph(size, self.edges, links), torch.arange(known, size))
 
     def _graph(self, embeddings: Tensor, labels: Tensor | None = None) -> Graph:
         if not self.settings.graph:

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize, pad
 from torch_geometric.utils import degree
 
 from bus_core.graphs.graph import Graph, adjacency
-from bus_core.heads.base import Dropout, Network, Scene
+from bus_core.heads.base import Dropout, GraphBatch, Network
 from bus_core.heads.catalogue import Settings
 
 ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
@@ -26,7 +26,7 @@ class FfnGnn(Network):
         self.blocks = nn.ModuleList(ffn_block(settings.width, settings) for _ in range(2))
         self.output = nn.Linear(settings.width, 2)
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         neighbour_mean = mean_adjacency(scene.graph)
         x = self.input(scene.x)
         for layer in self.layers:

@@ -5,22 +5,22 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 from torch_geometric.nn import SimpleConv
 
-from bus_core.heads.base import Lesson, Scene, as_logits
+from bus_core.heads.base import GraphBatch, TrainingData, as_logits
 from bus_core.heads.catalogue import Settings
 from bus_core.heads.linear import Linear
-from bus_core.training import Epoch, Watcher
+from bus_core.utils.training import Epoch, Watcher
 
 GATES = torch.linspace(0, 0.5, 11)
-DOUBT = 0.5
+SMOOTHING = 0.5
 """Similarity that votes for neither class, so that far neighbours say little."""
-PRUDENCE = 8.0
-"""The price of the gate g, as PRUDENCE * g^2 in the validation scans' summed loss."""
+GATE_PENALTY = 8.0
+"""The price of the gate g, as GATE_PENALTY * g^2 in the validation scans' summed loss."""
 
 
 class GatedGnn(Linear):
     """logit = (1 - g) * own + g * vote, where `own` is the linear probe's and
 
-        vote = log((DOUBT + sum of s_j over malignant neighbours) / (DOUBT + sum of s_j over benign ones))
+        vote = log((SMOOTHING + sum of s_j over malignant neighbours) / (SMOOTHING + sum of s_j over benign ones))
 
     with s_j the cosine similarity. The probe and a fine-tuned encoder fit their training scans too well to show what
     neighbours add, so the gate is learned on validation scans. At g = 0 this is the linear probe.
@@ -35,24 +35,24 @@ class GatedGnn(Linear):
         self.register_buffer("gate", torch.zeros(()))
         self.gather = SimpleConv(aggr="sum")
 
-    def fit(self, lesson: Lesson, watch: Watcher | None = None) -> list[Epoch]:
-        super().fit(lesson)
-        self.labels = lesson.train_labels
-        own, vote = super().forward(lesson.validation)[:, 1], self._vote(lesson.validation)
-        labels = lesson.validation_labels.float()
+    def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
+        super().fit(data)
+        self.labels = data.train_labels
+        own, vote = super().forward(data.validation)[:, 1], self._vote(data.validation)
+        labels = data.validation_labels.float()
         losses = [binary_cross_entropy_with_logits(own.lerp(vote, gate), labels, reduction="sum") for gate in GATES]
-        self.gate = GATES[(torch.stack(losses) + PRUDENCE * GATES**2).argmin()].clone()
+        self.gate = GATES[(torch.stack(losses) + GATE_PENALTY * GATES**2).argmin()].clone()
         return []
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         return as_logits(super().forward(scene)[:, 1].lerp(self._vote(scene), self.gate))
 
-    def _vote(self, scene: Scene) -> Tensor:
+    def _vote(self, scene: GraphBatch) -> Tensor:
         links = scene.graph.links
         similarity = torch.cat([torch.cosine_similarity(*scene.x[part]) for part in links.split(4096, dim=1)])
         classes = torch.eye(2)[self.labels]
         support = self.gather((classes, None), links, similarity.clamp(min=0), size=(len(classes), scene.graph.size))
-        return (support[scene.rows] + DOUBT).log().diff()[:, 0]
+        return (support[scene.rows] + SMOOTHING).log().diff()[:, 0]
 
 
 NETWORK = GatedGnn

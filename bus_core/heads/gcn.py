@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.utils import add_self_loops, degree, dropout_edge, spmm
 
 from bus_core.graphs.graph import Graph, adjacency
-from bus_core.heads.base import Scene
+from bus_core.heads.base import GraphBatch
 from bus_core.heads.mlp import Mlp
 
 
@@ -15,7 +15,7 @@ class Gcn(Mlp):
     PyG's `GCNConv` would add the bias after aggregating, and its `LayerNorm` would span the whole graph.
     """
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         # Edges are stored once, so dropping one drops both its directions.
         edges, _ = dropout_edge(scene.graph.edges, self.settings.edge_dropout, training=self.training)
         matrix = normalised_adjacency(Graph(scene.graph.size, edges, scene.graph.links))

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from bus_core.graphs.construction import cosine_points, top_k
-from bus_core.heads.base import Lesson, Network, Scene, as_logits
+from bus_core.heads.base import GraphBatch, Network, TrainingData, as_logits
 from bus_core.heads.catalogue import Settings
-from bus_core.training import Epoch, Watcher
+from bus_core.utils.training import Epoch, Watcher
 
 
 class Knn(Network):
@@ -18,12 +18,12 @@ class Knn(Network):
         self.register_buffer("points", torch.zeros(train_count, sum(widths)))
         self.register_buffer("labels", torch.zeros(train_count))
 
-    def fit(self, lesson: Lesson, watch: Watcher | None = None) -> list[Epoch]:
-        self.points = cosine_points(lesson.train.x[lesson.train.rows])
-        self.labels = lesson.train_labels.float()
+    def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
+        self.points = cosine_points(data.train.x[data.train.rows])
+        self.labels = data.train_labels.float()
         return []
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         neighbours = top_k(cosine_points(scene.x[scene.rows]), self.settings.k, among=self.points)[0]
         votes = self.labels[neighbours].view(len(scene.rows), -1)
         # Half a vote for each class keeps a unanimous neighbourhood short of certainty.

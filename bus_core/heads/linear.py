@@ -5,9 +5,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from bus_core.heads.base import Lesson, Network, Scene, as_logits
+from bus_core.heads.base import GraphBatch, Network, TrainingData, as_logits
 from bus_core.heads.catalogue import Settings
-from bus_core.training import Epoch, Watcher
+from bus_core.utils.training import Epoch, Watcher
 
 INVERSE_PENALTIES = np.logspace(-4, 1, 11)
 
@@ -24,17 +24,17 @@ class Linear(Network):
         self.register_buffer("weight", torch.zeros(sum(widths)))
         self.register_buffer("bias", torch.zeros(()))
 
-    def fit(self, lesson: Lesson, watch: Watcher | None = None) -> list[Epoch]:
-        train, validation = (scene.x[scene.rows].split(self.widths, 1) for scene in (lesson.train, lesson.validation))
+    def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
+        train, validation = (scene.x[scene.rows].split(self.widths, 1) for scene in (data.train, data.validation))
         probes = [
-            _best_probe(x, lesson.train_labels, held_out, lesson.validation_labels)
+            _best_probe(x, data.train_labels, held_out, data.validation_labels)
             for x, held_out in zip(train, validation, strict=True)
         ]
         self.weight = torch.cat([weight for weight, _ in probes]) / len(probes)
         self.bias = torch.stack([bias for _, bias in probes]).mean()
         return []
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         return as_logits(scene.x[scene.rows] @ self.weight + self.bias)
 
 

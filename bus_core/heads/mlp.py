@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from bus_core.heads.base import Dropout, Network, Scene
+from bus_core.heads.base import Dropout, GraphBatch, Network
 from bus_core.heads.catalogue import Settings
 
 
@@ -14,7 +14,7 @@ class Mlp(Network):
             nn.LayerNorm(settings.width), nn.ReLU(), Dropout(settings.dropout), nn.Linear(settings.width, 2)
         )
 
-    def forward(self, scene: Scene) -> Tensor:
+    def forward(self, scene: GraphBatch) -> Tensor:
         return self.output(self.input(scene.x[scene.rows]))
 
 

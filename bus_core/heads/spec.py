@@ -1,11 +1,15 @@
 """From the heads that a study asks for to complete, checked settings."""
 
+import math
 from typing import Any
 
-from bus_core.config import HeadConfig, Search, StudyConfig
+from bus_core.cache.files import digest
+from bus_core.cache.keys import code_digest, library_versions
+from bus_core.config import Context, HeadConfig, Range, Search, StudyConfig
 from bus_core.errors import BusError
-from bus_core.heads.catalogue import HEADS, Context, Range, Settings
-from bus_core.strict import Strict
+from bus_core.graphs.limit import check_edge_count
+from bus_core.heads.catalogue import HEADS, Settings
+from bus_core.utils.strict import Strict
 
 LEAK_STUDY = "clinical-features"
 """The one study that may read test labels, to show what its paper's edge filter gains by that."""
@@ -22,6 +26,25 @@ class HeadSpec(Strict):
     @property
     def leaks(self) -> bool:
         return self.settings.edge_filter == "leak"
+
+    @property
+    def description(self) -> str:
+        return HEADS[self.kind].description
+
+    @property
+    def key(self) -> str:
+        """Changes with the settings, and with all code and libraries between embeddings and results."""
+        return digest(self.model_dump(mode="json"), self.code_key)
+
+    @property
+    def code_key(self) -> str:
+        ours = "utils/training.py", "graphs/*.py", "heads/*.py", "study/heads.py", "study/tuning.py"
+        return digest(code_digest(*ours, "evaluation/metrics.py"), library_versions())
+
+    def check_size(self, scans: int, training_scans: int) -> None:
+        """Refuse, before any training, a graph that would be too large."""
+        if self.settings.graph == "spearman" and self.settings.threshold is None:
+            check_edge_count(math.comb(scans if "joint" in self.contexts else training_scans, 2))
 
     def shown_settings(self) -> dict[str, Any]:
         """The settings that bear on this kind of head and its graph."""

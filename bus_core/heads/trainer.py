@@ -2,10 +2,10 @@
 
 import torch
 
-from bus_core.heads.catalogue import Context
+from bus_core.config import Context
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
-from bus_core.training import Epoch, Watcher
+from bus_core.utils.training import Epoch, Watcher
 
 Trained = tuple[Classifier, list[Epoch]]
 

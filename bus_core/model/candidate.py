@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from bus_core.errors import BusError
-from bus_core.evaluation.comparison import Comparison
 from bus_core.evaluation.metrics import auc
+from bus_core.results.comparison import Comparison
 
 
 @dataclass(frozen=True)

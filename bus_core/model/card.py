@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.comparison import Comparison
 from bus_core.evaluation.metrics import METRICS
 from bus_core.heads.catalogue import HEADS
 from bus_core.model.candidate import Candidate
-from bus_core.model.manifest import Manifest
 from bus_core.reporting.wording import metric_name, with_interval
+from bus_core.results.comparison import Comparison
+from bus_core.tracking.manifest import Manifest
 
 
 def model_card(manifest: Manifest, comparison: Comparison, candidate: Candidate, sensitivity: float | None) -> str:

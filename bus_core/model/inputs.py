@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bus_core.data.entry import Status
-from bus_core.data.files import find_files, is_image
+from bus_core.data.io.files import find_files, is_image
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.class_folders import read_class_folders
 from bus_core.data.sources.dataset import Files
 from bus_core.errors import BusError
-from bus_core.progress import say
-from bus_core.reporting.wording import series
+from bus_core.utils.progress import say
+from bus_core.utils.text import series
 
 NOT_SCANS = (Status.LONE_MASK, Status.OUTLINED, Status.NOT_B_MODE, Status.MISSING)
 

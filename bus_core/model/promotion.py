@@ -9,8 +9,8 @@ from bus_core.model.assembly import assemble
 from bus_core.model.candidate import choose
 from bus_core.model.card import model_card
 from bus_core.model.request import Promotion
-from bus_core.tracking.recorded import read_comparison
-from bus_core.tracking.registry import CHALLENGER, CHAMPION, Registry, Standing
+from bus_core.tracking.reading import read_comparison
+from bus_core.tracking.registry import CHALLENGER, CHAMPION, GateMetrics, Registry
 from bus_core.tracking.tracker import connect
 
 
@@ -27,7 +27,7 @@ def promote(request: Promotion) -> Promoted:
     tracker = connect(request.experiment, beside_run=request.run)
     recorded = read_comparison(tracker, request.run)
     comparison = recorded.comparison
-    if recorded.shares[0].study["shuffled"]:
+    if recorded.shuffled:
         raise BusError("That study's labels were shuffled, so its models are worthless. Name another with --run.")
     candidate = choose(comparison, request.encoder, request.head)
 
@@ -37,7 +37,7 @@ def promote(request: Promotion) -> Promoted:
         folder.mkdir()
         manifest = assemble(tracker, recorded, candidate, folder, request.sensitivity)
         card = model_card(manifest, comparison, candidate, request.sensitivity)
-        standing = Standing(
+        standing = GateMetrics(
             comparison=recorded.anchor.data.tags["bus.comparison"],
             validation_auc=candidate.validation_auc,
             simulated=comparison.facts.cohort.simulated,
@@ -57,7 +57,7 @@ def promote(request: Promotion) -> Promoted:
     return Promoted(uri, version, objection, summary)
 
 
-def _objection(request: Promotion, standing: Standing, registry: Registry) -> str:
+def _objection(request: Promotion, standing: GateMetrics, registry: Registry) -> str:
     if standing.simulated and not request.allow_demo:
         return "it was trained on simulated scans. Pass --allow-demo if you mean it."
     if standing.validation_auc < request.minimum_auc:

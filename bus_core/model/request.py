@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from bus_core.strict import Strict
+from bus_core.utils.strict import Strict
 
 
 class Promotion(Strict):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bus_core.data.images import read_image, read_mask
+from bus_core.data.io.images import read_image, read_mask
 from bus_core.errors import BusError
 from bus_core.model.predictor import Prediction, Predictor
 

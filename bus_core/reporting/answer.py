@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from math import comb
 
-from bus_core.reporting.subject import Subject
-from bus_core.reporting.wording import Row, bounds, count, entry_name, number, p_value, series, with_interval
+from bus_core.reporting.context import ReportContext
+from bus_core.reporting.wording import Row, bounds, entry_name, number, p_value, with_interval
+from bus_core.utils.text import count, series
 
 NEEDS_A_BATCH = " Its scores depend on the other test scans, so it cannot score one new scan."
 
 
-def answer(subject: Subject) -> dict[str, str]:
+def answer(subject: ReportContext) -> dict[str, str]:
     if subject.analysis.ranked.empty:
         return {"Which entry leads?": "None: no entry that may be ranked has a result in every fold."}
     if len(subject.analysis.ranked) == 1:
-        questions: dict[str, Callable[[Subject], str]] = {"How well does it do?": _only_entry}
+        questions: dict[str, Callable[[ReportContext], str]] = {"How well does it do?": _only_entry}
     else:
         questions = {"Which entry leads?": _leader, "What should one expect?": _choice}
     questions |= {
@@ -30,11 +31,11 @@ def _margin(pair: Row) -> str:
     return f"{number(pair['difference'], '+.3f')} ({bounds(pair, 'difference', '+.3f')}; {corrected})"
 
 
-def _headline(subject: Subject, row: Row) -> str:
+def _headline(subject: ReportContext, row: Row) -> str:
     return with_interval(row, subject.metric).replace("(", "(95% interval ")
 
 
-def _only_entry(subject: Subject) -> str:
+def _only_entry(subject: ReportContext) -> str:
     row = subject.analysis.ranked.iloc[0]
     frozen = "frozen " if subject.facts.protocol == "external" else ""
     return (
@@ -44,7 +45,7 @@ def _only_entry(subject: Subject) -> str:
     )
 
 
-def _leader(subject: Subject) -> str:
+def _leader(subject: ReportContext) -> str:
     ranked, leads = subject.analysis.ranked, subject.analysis.leads
     first, second, lead = ranked.iloc[0], ranked.iloc[1], leads.iloc[0]
     text = (
@@ -56,7 +57,7 @@ def _leader(subject: Subject) -> str:
     return text + ("" if first["context"] == "single" else NEEDS_A_BATCH)
 
 
-def _choice(subject: Subject) -> str:
+def _choice(subject: ReportContext) -> str:
     analysis = subject.analysis
     entries = len(analysis.ranked)
     text = f"The best of {entries:,} test scores tends to flatter"
@@ -75,7 +76,7 @@ def _choice(subject: Subject) -> str:
     )
 
 
-def _encoder(subject: Subject) -> str:
+def _encoder(subject: ReportContext) -> str:
     pairs = subject.analysis.encoder_pairs
     if pairs.empty:
         return ""
@@ -93,7 +94,7 @@ def _encoder(subject: Subject) -> str:
     )
 
 
-def _graph(subject: Subject) -> str:
+def _graph(subject: ReportContext) -> str:
     gains = subject.analysis.graph_gains
     if gains.empty:
         untested = subject.analysis.ranked["uses_graph"].any() and subject.facts.protocol != "external"
@@ -112,7 +113,7 @@ def _graph(subject: Subject) -> str:
     )
 
 
-def _span_of_sources(subject: Subject) -> str:
+def _span_of_sources(subject: ReportContext) -> str:
     pick, rows, metric = subject.spotlight.iloc[0], subject.subgroups, subject.metric
     sources = rows[(rows["entry"] == pick.name) & (rows["factor"] == "source")].dropna(subset=metric)
     if len(sources) < 2:
@@ -124,7 +125,7 @@ def _span_of_sources(subject: Subject) -> str:
     )
 
 
-def _elsewhere(subject: Subject) -> str:
+def _elsewhere(subject: ReportContext) -> str:
     if subject.facts.protocol == "external":
         verdict = ""
     elif subject.facts.protocol == "leave-source-out":

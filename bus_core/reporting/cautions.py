@@ -2,32 +2,33 @@
 
 from collections.abc import Iterator
 
-from bus_core.evaluation.homophily_fit import LEAST_EDGES
-from bus_core.reporting.subject import Subject
-from bus_core.reporting.wording import count, entry_name, series, setting
+from bus_core.evaluation.homophily_fit import MIN_EDGES
+from bus_core.reporting.context import ReportContext
+from bus_core.reporting.wording import entry_name, setting
+from bus_core.utils.text import count, series
 
 FEW_GROUPS = 30
 """With fewer groups in a class, percentile intervals fall well short of their 95%."""
-MOST_FAILURES = 5
+MAX_FAILURES = 5
 
 
-def cautions(subject: Subject) -> list[str]:
+def cautions(subject: ReportContext) -> list[str]:
     checks = (_simulated, _failures, _no_patients, _unequal_settings, _empty_graphs, _small_test_sets, _leaks)
     return [*(line for check in checks for line in check(subject)), *subject.facts.notes]
 
 
-def _simulated(subject: Subject) -> Iterator[str]:
+def _simulated(subject: ReportContext) -> Iterator[str]:
     names = [source.name for source in subject.facts.cohort.sources if source.simulated]
     if names:
         yield f"Simulated data ({series(names)}): these figures say nothing about real scans."
 
 
-def _failures(subject: Subject) -> Iterator[str]:
+def _failures(subject: ReportContext) -> Iterator[str]:
     failures, entries = subject.comparison.failures, subject.analysis.summary
-    for job in failures.head(MOST_FAILURES).itertuples():
+    for job in failures.head(MAX_FAILURES).itertuples():
         yield f"Failed: {job.encoder}, fold {job.fold}: {job.reason}"
-    if len(failures) > MOST_FAILURES:
-        yield f"{count(len(failures) - MOST_FAILURES, 'more job')} failed; see tables/failures.csv."
+    if len(failures) > MAX_FAILURES:
+        yield f"{count(len(failures) - MAX_FAILURES, 'more job')} failed; see tables/failures.csv."
     short = entries[~entries["complete"] & (entries["experiment"] == "") & ~entries["leaks"]]
     if short["ranked"].any():
         yield f"Only {short['folds'].max()} of {subject.folds} folds finished; all figures rest on those."
@@ -36,7 +37,7 @@ def _failures(subject: Subject) -> Iterator[str]:
         yield f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared."
 
 
-def _no_patients(subject: Subject) -> Iterator[str]:
+def _no_patients(subject: ReportContext) -> Iterator[str]:
     names = [source.name for source in subject.facts.cohort.sources if not source.has_patients]
     if names and subject.facts.protocol in ("cv", "holdout"):
         yield (
@@ -45,7 +46,7 @@ def _no_patients(subject: Subject) -> Iterator[str]:
         )
 
 
-def _unequal_settings(subject: Subject) -> Iterator[str]:
+def _unequal_settings(subject: ReportContext) -> Iterator[str]:
     for head, rows in subject.comparison.heads.groupby("head", sort=False):
         contrasts = []
         for name in dict.fromkeys(name for settings in rows["settings"] for name in settings):
@@ -59,19 +60,19 @@ def _unequal_settings(subject: Subject) -> Iterator[str]:
             yield f"The head {head} is not the same for all encoders: {'; '.join(contrasts)}."
 
 
-def _empty_graphs(subject: Subject) -> Iterator[str]:
+def _empty_graphs(subject: ReportContext) -> Iterator[str]:
     edges = subject.analysis.scores.results.groupby("entry")["edges"].max()
     ranked = subject.analysis.ranked
-    empty = ranked[ranked.index.isin(edges.index[edges < LEAST_EDGES])]
+    empty = ranked[ranked.index.isin(edges.index[edges < MIN_EDGES])]
     if not empty.empty:
         names = series(map(entry_name, empty.to_dict("records")), most=4)
         yield (
-            f"Under {names}, fewer than {LEAST_EDGES} edges touch a fold's test scans, so the graph says little. "
+            f"Under {names}, fewer than {MIN_EDGES} edges touch a fold's test scans, so the graph says little. "
             "Try a lower threshold or a larger K."
         )
 
 
-def _small_test_sets(subject: Subject) -> Iterator[str]:
+def _small_test_sets(subject: ReportContext) -> Iterator[str]:
     folds = zip(subject.facts.fold_names, subject.analysis.scores.test, strict=True)
     one_class = [name for name, fold in folds if len(set(fold.labels)) == 1]
     if one_class and subject.metric != "auc":
@@ -90,6 +91,6 @@ def _small_test_sets(subject: Subject) -> Iterator[str]:
         )
 
 
-def _leaks(subject: Subject) -> Iterator[str]:
+def _leaks(subject: ReportContext) -> Iterator[str]:
     if subject.analysis.summary["leaks"].any():
         yield "Heads marked LEAKS have read test labels. They show what the leak is worth, and are never ranked."

@@ -7,15 +7,15 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import stats
 
+from bus_core.config import CLASSES
 from bus_core.data.cohort import Cohort
-from bus_core.data.entry import CLASSES
 from bus_core.evaluation.metrics import auc
 from bus_core.evaluation.paired import holm
-from bus_core.outputs import replacing
 from bus_core.reporting import wording
 from bus_core.reporting.charts import COLOURS, DASHES, house_style, key, panels
-from bus_core.reporting.pages import data_uri, render
-from bus_core.reporting.sheets import write_csv
+from bus_core.utils.outputs import replacing
+from bus_core.utils.pages import data_uri, render
+from bus_core.utils.safe_csv import write_csv
 
 
 def compare_classes(values: pd.DataFrame, labels: np.ndarray, groups: np.ndarray) -> pd.DataFrame:

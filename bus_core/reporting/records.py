@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from bus_core.data.entry import CLASSES
-from bus_core.evaluation.comparison import ENTRY, Comparison
+from bus_core.config import CLASSES
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
+from bus_core.results.comparison import ENTRY, Comparison
 
 
 def results(scores: Scores) -> pd.DataFrame:

@@ -5,14 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.comparison import Comparison
-from bus_core.outputs import replacing
 from bus_core.reporting import records
 from bus_core.reporting.answer import answer
 from bus_core.reporting.cautions import cautions
 from bus_core.reporting.charts import FORMATS, Chart, house_style
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.manuscript import markdown_text, to_latex, to_markdown
-from bus_core.reporting.pages import data_uri, render
 from bus_core.reporting.sections import (
     contrasts,
     experiments,
@@ -24,10 +22,12 @@ from bus_core.reporting.sections import (
     tuning,
     weaknesses,
 )
-from bus_core.reporting.sheets import write_csv
-from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import SIMULATED
+from bus_core.results.comparison import Comparison
+from bus_core.utils.outputs import replacing
+from bus_core.utils.pages import data_uri, render
+from bus_core.utils.safe_csv import write_csv
 
 SECTIONS = {
     "Results": results.blocks,
@@ -46,7 +46,7 @@ SECTIONS = {
 
 def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -> None:
     """Write `index.html` and its files into `out`. `files` maps scan ids to local paths, where known."""
-    subject = Subject(Analysis(records.without_file_names(comparison, files)))
+    subject = ReportContext(Analysis(records.without_file_names(comparison, files)))
     scores = subject.analysis.scores
     with replacing(out, "report") as draft, house_style():
         write_csv(records.results(scores), draft / "results.csv")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bus_core.reporting import wording
 from bus_core.reporting.wording import Row
+from bus_core.utils.text import count
 
 
 class Cell(NamedTuple):
@@ -69,7 +70,7 @@ def whole(title: str, name: str) -> Column:
 def _head(row: Row) -> Cell:
     marks = [wording.LEAKS] if row.get("leaks") else []
     if not row.get("complete", True):
-        marks.append(f"only {wording.count(row['folds'], 'fold')}")
+        marks.append(f"only {count(row['folds'], 'fold')}")
     return Cell(row["head"], "; ".join(marks))
 
 

@@ -6,11 +6,11 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from bus_core.evaluation.comparison import Comparison
 from bus_core.evaluation.scores import Scores
+from bus_core.results.comparison import Comparison
 
-MOST_ROWS = 30
-MOST_FAILURES = 10
+MAX_ROWS = 30
+MAX_FAILURES = 10
 SPREAD = {"auc": "AUC", "accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
 MEAN_ONLY = {"f1": "F1", "homophily": "Homoph."}
 
@@ -34,7 +34,7 @@ def results_table(comparison: Comparison) -> RenderableType:
         show_edge=False,
         padding=0,
     )
-    shown = entries.head(MOST_ROWS)
+    shown = entries.head(MAX_ROWS)
     for row in shown.to_dict("records"):
         table.add_row(
             Text(row["encoder"] + ("" if row["complete"] else " *")),
@@ -54,8 +54,8 @@ def results_table(comparison: Comparison) -> RenderableType:
         lines.append(Text("Simulated data: these figures say nothing about real scans.", style="yellow"))
     lines += [Text(note, style="yellow") for note in comparison.facts.notes]
     failures = comparison.failures
-    for job in failures.head(MOST_FAILURES).itertuples():
+    for job in failures.head(MAX_FAILURES).itertuples():
         lines.append(Text(f"Failed: {job.encoder}, fold {job.fold}: {job.reason}", style="red"))
-    if len(failures) > MOST_FAILURES:
-        lines.append(Text(f"{len(failures) - MOST_FAILURES} more jobs failed; see the report.", style="red"))
+    if len(failures) > MAX_FAILURES:
+        lines.append(Text(f"{len(failures) - MAX_FAILURES} more jobs failed; see the report.", style="red"))
     return Group(table, *lines)

@@ -1,6 +1,6 @@
 """How numbers and entries are written, the same in sentences, tables and figures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -44,18 +44,6 @@ def with_interval(row: Row, name: str, spec: str = ".3f") -> str:
 
 def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else number(p, ".3f" if p < 0.1 else ".2f")
-
-
-def count(amount: int, noun: str, plural: str = "") -> str:
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
-
-
-def series(items: Iterable[object], most: int = 6) -> str:
-    """`a, b and c`; a long list ends in `and 12 more`."""
-    words = [str(item) for item in items]
-    if len(words) > most:
-        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def setting(value: object) -> str:

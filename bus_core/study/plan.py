@@ -1,26 +1,21 @@
 """From a config to the list of jobs. Every mistake that can be seen before training is refused here."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from bus_core.cache import digest
+from bus_core.cache.arrays import ArrayCache
+from bus_core.cache.files import digest
 from bus_core.config import FineTuning, StudyConfig
-from bus_core.data.cohort import Cohort, load_cohort
+from bus_core.data.cohort import Cohort, load_cohort, with_masks
 from bus_core.data.folds import Fold, make_folds
-from bus_core.encoders.prepared import scan_table, view_keys
+from bus_core.encoders.keys import embedding_key
+from bus_core.encoders.prepared import scan_table
 from bus_core.encoders.spec import EncoderSpec, Part, resolve_encoder
 from bus_core.errors import BusError
-from bus_core.graphs.limit import check_edge_count
 from bus_core.heads.spec import HeadSpec, resolve_heads
-from bus_core.progress import say
-from bus_core.provenance import code_digest, library_versions
-from bus_core.shelf import Shelf
-
-NO_MASK = "no usable mask"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +42,7 @@ class Job:
 class Plan:
     config: StudyConfig
     cohort: Cohort
+    protocol: str
     folds: list[Fold]
     jobs: list[Job]
     comparison: str
@@ -62,29 +58,23 @@ def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) ->
         cohort = with_masks(cohort, needy[0])
     if config.shuffle_labels:
         cohort = _shuffled(cohort, config.seed)
-    folds = make_folds(cohort, config.protocol, config.folds, config.seed)
+    protocol = config.protocol or "cv"
+    folds = make_folds(cohort, protocol, config.folds, config.seed)
     for encoder, its_heads in encoders.items():
         _check_supervision(encoder, cohort, folds)
         for head in its_heads:
-            if head.settings.graph == "spearman" and head.settings.threshold is None:
-                check_edge_count(math.comb(len(cohort.scans if "joint" in head.contexts else folds[0].train), 2))
+            head.check_size(len(cohort.scans), len(folds[0].train))
 
-    scans = scan_table(cohort)
-    comparison = digest(cohort.facts.fingerprint, config.protocol, config.seed, [_rows(fold) for fold in folds])
+    scans = scan_table(cohort, {part for encoder in encoders for part in encoder.parts})
+    comparison = digest(cohort.facts.fingerprint, protocol, config.seed, [_rows(fold) for fold in folds])
     jobs = []
     for encoder, its_heads in encoders.items():
         for fold in folds:
-            keys = [_embedding_key(part, scans, fold, config) for part in encoder.parts]
-            asked = [head.model_dump(mode="json") for head in its_heads]
-            key = digest(comparison, encoder.name, fold.number, keys, asked, head_code())
+            keys = [embedding_key(part, scans, fold, config.fine_tuning, config.seed) for part in encoder.parts]
+            asked = [head.key for head in its_heads]
+            key = digest(comparison, encoder.name, fold.number, keys, asked)
             jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
-    return Plan(config, cohort, folds, jobs, comparison, list(_notes(config, cohort, encoders)))
-
-
-def head_code() -> str:
-    """A key for the code and the libraries between embeddings and results."""
-    ours = "training.py", "graphs/*.py", "heads/*.py", "study/job.py", "study/tuning.py", "evaluation/metrics.py"
-    return digest(code_digest(*ours), library_versions())
+    return Plan(config, cohort, protocol, folds, jobs, comparison, list(_notes(config, cohort, encoders)))
 
 
 def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
@@ -92,21 +82,9 @@ def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
     missing: dict[Part, set[str]] = {}
     for job in jobs:
         for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
-            if not Shelf("embeddings").path(key).exists():
+            if not ArrayCache("embeddings").path(key).exists():
                 missing.setdefault(part, set()).add(key)
     return missing
-
-
-def with_masks(cohort: Cohort, purpose: str) -> Cohort:
-    """The scans that have a usable mask. The others are named here, and leave the study for every encoder alike."""
-    bare = [scan for scan in cohort.scans if not scan.masks]
-    if len(bare) == len(cohort.scans):
-        raise BusError(f"No scan has a usable mask, and {purpose} needs them. Add a `mask` column to the sheet.")
-    if not bare:
-        return cohort
-    say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:")
-    say("\n".join(f"  {scan.file}" for scan in bare))
-    return cohort.without([scan.id for scan in bare], NO_MASK)
 
 
 def _check_supervision(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
@@ -136,13 +114,3 @@ def _shuffled(cohort: Cohort, seed: int) -> Cohort:
 
 def _rows(fold: Fold) -> list[list[int]]:
     return [rows.tolist() for rows in (fold.train, fold.validation, fold.test)]
-
-
-def _embedding_key(part: Part, scans: pd.DataFrame, fold: Fold, config: StudyConfig) -> str:
-    inputs = [part.trunk_key, part.mode, [view_keys(view, scans) for view in part.training_views]]
-    code = code_digest("encoders/tops.py", "encoders/embedding.py", "training.py")
-    if part.mode == "frozen":
-        return digest(inputs, code)
-    labels = [scans["label"].to_numpy()[rows].tolist() for rows in (fold.train, fold.validation)]
-    recipe = config.fine_tuning.model_dump() if part.mode == "tuned" else code_digest("encoders/lesion.py")
-    return digest(inputs, code, _rows(fold), labels, recipe, config.seed, library_versions()["torch"])

@@ -4,7 +4,7 @@ import shutil
 
 import torch
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.encoders.base import EMBEDDING_WIDTH
 from bus_core.encoders.tops import FineTuned
 from bus_core.encoders.trunks import Trunk
@@ -21,7 +21,7 @@ def bytes_needed(jobs: list[Job]) -> int:
     scans, trunks, total = jobs[0].scans, {}, 0
     for part, keys in missing_embeddings(jobs).items():
         trunk = Trunk(part, scans)
-        missing = sum(not trunk.shelf.path(key).exists() for key in trunk.keys)
+        missing = sum(not trunk.store.path(key).exists() for key in trunk.keys)
         if part.backbone.family == "measured":
             total += MEASURED_BYTES * (2 * missing + len(keys) * len(scans))
             continue

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bus_core.bucket import Bucket
-from bus_core.cache import digest
+from bus_core.cache.bucket import Bucket
+from bus_core.cache.files import digest
 from bus_core.data.sources.catalogue import DATASETS
-from bus_core.encoders.prepared import prepare_views
+from bus_core.encoders.prepared import prepare_scans
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import share_weights
 from bus_core.errors import BusError
-from bus_core.progress import say
+from bus_core.reporting.build import Report, build_report
 from bus_core.study.plan import Job, Plan, missing_embeddings
-from bus_core.study.report import Report, build_report
-from bus_core.tracking import records
+from bus_core.study.recording import record_study
+from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, close_children, open_run
 from bus_core.tracking.tracker import Tracker, connect
+from bus_core.utils.progress import say
 
 if TYPE_CHECKING:
     from bus_core.study.worker import Worker
@@ -57,7 +58,7 @@ class Study:
         if not stored or stored[0].data.tags.get("bus.patients") != patients:
             from bus_core.data.overlap import remember
 
-            records.record_memory(self.tracker, self.run_id, remember(cohort), patients)
+            writing.record_memory(self.tracker, self.run_id, remember(cohort), patients)
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""
@@ -67,18 +68,18 @@ class Study:
         plan, parts = self.plan, {part for job in self.pending for part in job.encoder.parts}
         bucket = Bucket(name) if (name := os.environ.get("BUS_SHARED_BUCKET")) else None
         check_space(self.pending)
-        prepare_views(plan.cohort, {view for part in parts for view in part.training_views}, bucket)
+        prepare_scans(plan.cohort, parts, bucket)
         if bucket:
             for part in parts:
                 share_weights(part.backbone, part.weights, bucket)
-        return Worker(self.tracker, self.run_id, plan.comparison, records.data_tags(plan.cohort), bucket)
+        return Worker(self.tracker, self.run_id, plan.comparison, writing.data_tags(plan.cohort), bucket)
 
     def finish(self, out: Path | None) -> Report:
         """Write the report, and raise JobsFailed if it lacks any job of this study."""
         close_children(self.tracker, self.run_id)
         self.tracker.log(self.run_id, tags={"bus.ended": "true"})
         report = build_report(self.tracker, out, self.run_id, upload=True)
-        finished = records.finished_jobs(self.tracker, self.plan.comparison) if self.pending else set()
+        finished = writing.finished_jobs(self.tracker, self.plan.comparison) if self.pending else set()
         if failed := [job for job in self.pending if job.key not in finished]:
             raise JobsFailed(failed, report)
         return report
@@ -93,7 +94,7 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
         if launcher and tracker.client.get_run(launcher).info.experiment_id != tracker.experiment_id:
             launcher = ""
         abandoned = close_abandoned(tracker, launcher)
-        finished = records.finished_jobs(tracker, plan.comparison)
+        finished = writing.finished_jobs(tracker, plan.comparison)
     pending = [job for job in plan.jobs if job.key not in finished]
     encoders = ", ".join(dict.fromkeys(job.encoder.name for job in plan.jobs))
     simulated = " simulated" if plan.cohort.facts.simulated else ""
@@ -105,6 +106,6 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
         )
 
     with open_run(tracker, f"{config.name}: {encoders}"[:200], {"kind": "study"}, adopt=launcher) as run_id:
-        records.record_study(tracker, run_id, plan, command or "bus run --study study.yaml")
+        record_study(tracker, run_id, plan, command or "bus run --study study.yaml")
         flows = [run.data.tags["bus.flow"] for run in abandoned if "bus.flow" in run.data.tags]
         yield Study(plan, tracker, run_id, pending, flows)

@@ -18,16 +18,16 @@ from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import func, select
 from sqlalchemy.exc import DatabaseError
 
-from bus_core.cache import cache_dir, digest, lock
+from bus_core.cache.files import cache_dir, digest, lock
+from bus_core.config import Range
 from bus_core.errors import BusError, Halt
 from bus_core.evaluation.metrics import score
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.graphs.homophily import edge_homophily
-from bus_core.heads.catalogue import Range
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
-from bus_core.progress import say, track
-from bus_core.training import Epoch
+from bus_core.utils.progress import say, track
+from bus_core.utils.training import Epoch
 
 PRUNING_INTERVAL = 20
 STARTUP_TRIALS = 5

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bus_core.bucket import Bucket
-from bus_core.cache import lock
+from bus_core.cache.bucket import Bucket
+from bus_core.cache.files import lock
 from bus_core.encoders.spec import Part
 from bus_core.encoders.trunks import Trunk
 from bus_core.errors import halting_on_full_disk
-from bus_core.progress import say
 from bus_core.study.job import compute
 from bus_core.study.plan import Job
-from bus_core.tracking import records
+from bus_core.study.recording import job_params
+from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import open_run
 from bus_core.tracking.tracker import Tracker
+from bus_core.utils.progress import say
 
 # PyTorch has one random generator and one thread pool for each process.
 _one_at_a_time = threading.Lock()
@@ -41,6 +42,6 @@ class Worker:
             say(f"Training {job.name}.")
             tags = {"kind": "job", "key": job.key, "comparison": self.comparison}
             with open_run(tracker, job.name, tags, self.parent) as run_id:
-                tracker.log(run_id, records.job_params(job), tags=self.data_tags)
+                tracker.log(run_id, job_params(job), tags=self.data_tags)
                 outcome = compute(job, self.bucket)
-                records.record_outcome(tracker, run_id, outcome, job.scans)
+                writing.record_outcome(tracker, run_id, outcome, job.scans)

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 import psutil
 from mlflow.entities import Run
 
+from bus_core.cache.keys import code_version
 from bus_core.errors import BusError
-from bus_core.provenance import code_version
 from bus_core.tracking.tracker import FORMAT, Tracker, Unreachable
 
 HEARTBEAT_SECONDS = 60

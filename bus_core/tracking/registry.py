@@ -13,10 +13,10 @@ from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.types import ColSpec, Schema
 
+from bus_core.cache.keys import PACKAGE
 from bus_core.errors import BusError
-from bus_core.model.manifest import MANIFEST, MODEL_FORMAT, Manifest
-from bus_core.provenance import PACKAGE
 from bus_core.tracking.lifecycle import open_run
+from bus_core.tracking.manifest import MANIFEST, MODEL_FORMAT, Manifest
 from bus_core.tracking.tracker import Tracker, connect_server
 
 CHAMPION, CHALLENGER = "champion", "challenger"
@@ -27,7 +27,7 @@ REQUIREMENTS = (
 
 
 @dataclass(frozen=True)
-class Standing:
+class GateMetrics:
     """What the gates know of a version."""
 
     comparison: str
@@ -43,7 +43,7 @@ class Registry:
     tracker: Tracker
     name: str
 
-    def add(self, folder: Path, manifest: Manifest, card: str, standing: Standing) -> str:
+    def add(self, folder: Path, manifest: Manifest, card: str, standing: GateMetrics) -> str:
         client = self.tracker.client
         if not self._model():
             client.create_registered_model(self.name, description="For research only. Not a medical device.")
@@ -66,12 +66,12 @@ class Registry:
         model = self._model()
         return str(model.aliases.get(CHAMPION, "")) if model else ""
 
-    def standing(self, version: str) -> Standing | None:
+    def standing(self, version: str) -> GateMetrics | None:
         tags = self.tracker.client.get_model_version(self.name, version).tags
         if "bus.comparison" not in tags:
             return None
         flags = (tags[name] == "true" for name in ("bus.simulated", "bus.needs_mask"))
-        return Standing(tags["bus.comparison"], float(tags["bus.validation_auc"]), *flags)
+        return GateMetrics(tags["bus.comparison"], float(tags["bus.validation_auc"]), *flags)
 
     def place(self, version: str, objection: str) -> None:
         if objection:
@@ -137,7 +137,7 @@ def _save_pyfunc(path: Path, folder: Path, manifest: Manifest) -> None:
     outputs |= {f"fold_{member.fold}": "double" for member in manifest.members} | {"error": "string"}
     mlflow.pyfunc.save_model(
         path,
-        python_model=str(code / "tracking" / "served.py"),
+        python_model=str(code / "model" / "served.py"),
         artifacts={"model": str(folder)},
         code_paths=[str(code)],
         signature=mlflow.models.ModelSignature(

@@ -19,7 +19,7 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from bus_core.cache import atomic_write
+from bus_core.cache.files import atomic_write
 from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, without_password
 
 FORMAT = 1

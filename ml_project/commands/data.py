@@ -13,7 +13,7 @@ def inspect(*data: str, out: Path = Path("reports/inspection"), sheet: SheetOpti
     out
         The folder for scans.csv and the page of duplicates; reports/inspection by default.
     """
-    from bus_core.reporting import audit
+    from bus_core.audit import page as audit
 
     sheet = sheet or SheetOptions()
     print(audit.inspect(listed(list(data)) or ["demo"], out, sheet.columns, sheet.labels))

@@ -90,9 +90,9 @@ def predict(model_uri: str, /, *scans: Path, mask: list[Path] | None = None, pag
 
     from bus_core.model.predictor import Predictor
     from bus_core.model.scoring import score_all, to_table
-    from bus_core.progress import say, track
-    from bus_core.reporting.sheets import write_csv
     from bus_core.tracking.registry import model_folder
+    from bus_core.utils.progress import say, track
+    from bus_core.utils.safe_csv import write_csv
 
     with model_folder(model_uri) as folder:
         predictor = Predictor(folder)
@@ -104,7 +104,7 @@ def predict(model_uri: str, /, *scans: Path, mask: list[Path] | None = None, pag
         table["simulated"] = True
     write_csv(table, sys.stdout)
     if page:
-        from bus_core.reporting.explanation import write_explanation
+        from bus_core.model.page import write_explanation
 
         write_explanation(predictor, dict(zip(files, results, strict=True)), page)
         say(f"Page: {page.absolute()}")
@@ -142,6 +142,6 @@ def evaluate(
     sheet = sheet or SheetOptions()
     cohort = load_cohort(listed(data), sheet.columns, sheet.labels)
 
-    from bus_core.model import validation
+    from bus_core.model import evaluation
 
-    show(validation.evaluate(model_uri, cohort, experiment, out, command_line(sys.argv[1:])))
+    show(evaluation.evaluate(model_uri, cohort, experiment, out, command_line(sys.argv[1:])))

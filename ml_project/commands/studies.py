@@ -7,7 +7,7 @@ from ml_project.options import SheetOptions, StudyOptions, command_line
 
 if TYPE_CHECKING:
     from bus_core.config import StudyConfig
-    from bus_core.study.report import Report
+    from bus_core.reporting.build import Report
 
 
 def run(*, options: StudyOptions | None = None, sheet: SheetOptions | None = None) -> None:
@@ -42,7 +42,7 @@ def report(*, experiment: str = "", run: str = "", out: Path | None = None) -> N
     out
         The report's folder; reports/EXPERIMENT by default.
     """
-    from bus_core.study.report import build_report
+    from bus_core.reporting.build import build_report
     from bus_core.tracking.tracker import connect
 
     show(build_report(connect(experiment, beside_run=run or _launcher()), out, run))

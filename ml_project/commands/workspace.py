@@ -36,13 +36,13 @@ def cache(*, clear: list[str] | None = None) -> None:
     clear
         trunks, embeddings, views, searches, weights, files or all. Downloaded datasets stay.
     """
-    from bus_core import housekeeping
-    from bus_core.cache import cache_dir
+    from bus_core.cache import clearing
+    from bus_core.cache.files import cache_dir
 
-    housekeeping.clear(listed(clear or []))
+    clearing.clear(listed(clear or []))
     print(cache_dir())
-    for section, size in housekeeping.usage().items():
-        purpose = housekeeping.SECTIONS.get(section, "downloaded datasets, the demo, and logs")
+    for section, size in clearing.usage().items():
+        purpose = clearing.SECTIONS.get(section, "downloaded datasets, the demo, and logs")
         print(f"  {section:<11}{size / 1e6:>10,.1f} MB  {purpose}")
 
 

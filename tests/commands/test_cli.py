@@ -9,8 +9,8 @@ import pytest
 from scipy.stats import ttest_ind
 from statsmodels.stats.multitest import multipletests
 
-from bus_core.cache import cache_dir, digest
-from bus_core.shelf import Shelf
+from bus_core.cache.arrays import ArrayCache
+from bus_core.cache.files import cache_dir, digest
 from ml_project.cli import main
 from ml_project.options import SheetOptions, command_line, listed
 from tests.support import BIN, ROOT
@@ -112,7 +112,7 @@ def test_clearing_the_cache_leaves_nothing_of_the_users_files(call, sheet):
 
 
 def test_the_cache_is_shown_and_cleared_without_touching_other_files(call):
-    Shelf(f"trunks/{digest()}").write("scan", {"tokens": pd.Series(range(250_000)).to_numpy()})
+    ArrayCache(f"trunks/{digest()}").write("scan", {"tokens": pd.Series(range(250_000)).to_numpy()})
     (cache_dir() / "trunks/thesis.txt").write_text("mine")
     assert "2.0 MB" in call("cache")[1]
     assert "2.0 MB" not in call("cache", "--clear", "all")[1]

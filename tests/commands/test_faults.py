@@ -10,8 +10,8 @@ import pytest
 import yaml
 from prefect.client.orchestration import get_client
 
-from bus_core import shelf
-from bus_core.cache import cache_dir
+from bus_core.cache.arrays import ArrayCache
+from bus_core.cache.files import cache_dir
 from bus_core.errors import Halt
 from bus_core.tracking.tracker import connect
 from flows.run import run_study
@@ -77,18 +77,18 @@ def test_two_studies_at_once_on_a_new_workspace(tmp_path, monkeypatch):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
 def test_a_full_disk_stops_the_study_with_one_message(tracker, sheet, monkeypatch):
-    write = shelf.Shelf.write
+    write = ArrayCache.write
 
     def write_to_a_full_disk(self, key, arrays):
         if self.folder.name == "embeddings":
             Path("/dev/full").write_bytes(b"embeddings")
         write(self, key, arrays)
 
-    monkeypatch.setattr(shelf.Shelf, "write", write_to_a_full_disk)
+    monkeypatch.setattr(ArrayCache, "write", write_to_a_full_disk)
     with pytest.raises(Halt, match="The disk is full"):
         run_study(config(sheet))
     assert statuses(tracker, "job") == ["FAILED"]
-    monkeypatch.setattr(shelf.Shelf, "write", write)
+    monkeypatch.setattr(ArrayCache, "write", write)
     assert run_study(config(sheet)).comparison.failures.empty
 
 

@@ -6,10 +6,10 @@ import pytest
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from bus_core.audit.findings import source_auc
+from bus_core.audit.page import inspect
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.errors import BusError
-from bus_core.reporting.audit import inspect
-from bus_core.reporting.findings import source_auc
 
 
 def scans_csv(folder):

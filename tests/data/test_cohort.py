@@ -5,7 +5,7 @@ import sys
 import pytest
 from PIL import Image, ImageOps
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort
 from bus_core.data.locations import known_files

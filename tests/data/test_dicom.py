@@ -7,7 +7,7 @@ from PIL import Image
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossless
 
 from bus_core.data.cohort import load_cohort
-from bus_core.data.images import read_image
+from bus_core.data.io.images import read_image
 from bus_core.errors import BusError
 
 SHIPPED = Path(pydicom.__file__).parent / "data" / "test_files"

@@ -3,12 +3,12 @@ import pytest
 from PIL import Image
 
 from benchmarks.inspection import ALTERATIONS, cropped, find_copies, joined_pairs, listed_pairs, on_screen
-from bus_core.data.clusters import clusters
+from bus_core.audit.page import inspect
 from bus_core.data.demo import simulate
-from bus_core.data.duplicates import duplicate_pairs
-from bus_core.data.images import read_image
-from bus_core.data.signature import MIRROR, signature
-from bus_core.reporting.audit import inspect
+from bus_core.data.duplicates.clusters import clusters
+from bus_core.data.duplicates.matching import duplicate_pairs
+from bus_core.data.duplicates.signature import MIRROR, signature
+from bus_core.data.io.images import read_image
 
 
 @pytest.fixture(scope="module")

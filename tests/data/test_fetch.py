@@ -10,7 +10,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
 from bus_core.data.fetch import fetch
 from bus_core.data.sources.catalogue import DATASETS

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bus_core.data.images import find_images, pixel_digest, read_image, read_mask
+from bus_core.data.io.images import find_images, pixel_digest, read_image, read_mask
 from bus_core.errors import BusError
 
 

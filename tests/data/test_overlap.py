@@ -4,7 +4,7 @@ import pytest
 from PIL import Image, ImageOps
 from safetensors.numpy import load, save
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.data import overlap
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort

@@ -7,7 +7,7 @@ from bus_core.encoders import lesion
 from bus_core.encoders.lesion import LesionPooling
 from bus_core.encoders.prepared import prepare_views, view_keys
 from bus_core.encoders.spec import resolve_encoder
-from bus_core.encoders.tops import Supervision
+from bus_core.encoders.tops import TrainValSplit
 from bus_core.encoders.trunks import Trunk
 from bus_core.study.plan import make_plan
 from tests.support import config, write_checkpoint
@@ -26,7 +26,7 @@ def test_each_scan_passes_the_trunk_once(job):
     assert Trunk(part.model_copy(update={"mode": "tuned"}), job.scans).fill() == 38
     trunk = Trunk(part, job.scans)
     assert trunk.fill() == 0
-    assert trunk.shelf.read(trunk.keys[0])["tokens"].dtype == np.float16
+    assert trunk.store.read(trunk.keys[0])["tokens"].dtype == np.float16
 
 
 def test_an_overwritten_checkpoint_is_loaded_anew(job, tmp_path):
@@ -51,7 +51,7 @@ def test_a_damaged_entry_is_rebuilt(job, damage):
     trunk = Trunk(job.encoder.parts[0], job.scans[:4])
     trunk.fill()
     before = trunk.features(range(4))
-    file = trunk.shelf.path(trunk.keys[2])
+    file = trunk.store.path(trunk.keys[2])
     file.write_bytes(damage(file.read_bytes()))
     assert trunk.fill() == 1
     torch.testing.assert_close(trunk.features(range(4)), before, atol=2e-3, rtol=0)
@@ -62,13 +62,13 @@ def test_the_lesion_head_finds_unseen_lesions_without_their_masks(job, monkeypat
     trunk = Trunk(job.encoder.parts[0], job.scans)
     trunk.fill()
     keys = view_keys("outline", job.scans.iloc[job.fold.test])
-    shelf = trunk.views("outline", keys)
-    truth = torch.nn.functional.avg_pool2d(torch.from_numpy(shelf.stack(keys)["view"]) / 255, 4) > 0.5
+    store = trunk.views("outline", keys)
+    truth = torch.nn.functional.avg_pool2d(torch.from_numpy(store.stack(keys)["view"]) / 255, 4) > 0.5
     for key in keys:
-        shelf.path(key).unlink()
+        store.path(key).unlink()
 
     torch.manual_seed(0)
     top = LesionPooling(trunk.encoder)
-    top.fit(trunk, Supervision(torch.tensor(job.fold.train), None, None, None), job.recipe)
+    top.fit(trunk, TrainValSplit(torch.tensor(job.fold.train), None, None, None), job.recipe)
     guess = top.focus(trunk.features(job.fold.test)) > 0.5
     assert 2 * (guess & truth).sum() / (guess.sum() + truth.sum()) > 0.6

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bus_core.evaluation.comparison import ENTRY, CohortFacts, Comparison, Facts, SourceFacts
+from bus_core.data.metadata import CohortMetadata, SourceMetadata
+from bus_core.results.comparison import ENTRY, Comparison, StudyMetadata
 
 COLUMNS = {
     "heads": "encoder head kind description settings uses_graph experiment leaks",
@@ -145,10 +146,10 @@ def build(
     long = long.loc[long.index.repeat([len(split) for split in splits])].reset_index(drop=True)
     for name, parts in {"split": splits, "scan": scored, "probability": probabilities}.items():
         long[name] = np.concatenate(parts) if parts else []
-    cohort = CohortFacts(
+    cohort = CohortMetadata(
         fingerprint="f00dfeed",
         sources=[
-            SourceFacts(has_patients=True, name=name, licence="CC BY 4.0", simulated=simulated)
+            SourceMetadata(has_patients=True, name=name, licence="CC BY 4.0", simulated=simulated)
             for name in ("north", "south")
         ],
         found=scans + 14,
@@ -162,7 +163,7 @@ def build(
         "encoders": dict.fromkeys(encoders, "A network that was never trained."),
     }
     return Comparison(
-        facts=Facts(cohort=cohort, protocol=protocol, fold_names=fold_names, seed=seed, **(usual | facts)),
+        facts=StudyMetadata(cohort=cohort, protocol=protocol, fold_names=fold_names, seed=seed, **(usual | facts)),
         scans=table,
         predictions=long,
         **{name: pd.DataFrame(rows[name], columns=columns.split()) for name, columns in COLUMNS.items()},

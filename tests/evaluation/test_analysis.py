@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.breakdown import Breakdown
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.homophily_fit import fold_points
+from bus_core.results.comparison import ENTRY
 from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head
 
 

@@ -10,16 +10,16 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import calibrate
 from bus_core.model.candidate import choose
+from bus_core.model.evaluation import evaluate
 from bus_core.model.predictor import Predictor
 from bus_core.model.promotion import promote
 from bus_core.model.request import Promotion
-from bus_core.model.validation import evaluate
 from bus_core.tracking.registry import Registry, model_folder
 from flows.promote import promote_flow
 from flows.run import run_study

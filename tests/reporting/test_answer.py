@@ -3,12 +3,12 @@ import pytest
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting.answer import answer
 from bus_core.reporting.cautions import cautions
-from bus_core.reporting.subject import Subject
+from bus_core.reporting.context import ReportContext
 from tests.evaluation.synthetic import build, head
 
 
 def subject(*arguments, **options):
-    return Subject(Analysis(build(*arguments, **options)))
+    return ReportContext(Analysis(build(*arguments, **options)))
 
 
 @pytest.mark.parametrize(("loss", "verdict"), [(-1, "Yes."), (0, "There is no evidence"), (1, "No.")])
@@ -47,7 +47,7 @@ def test_a_head_that_differs_between_encoders_is_pointed_out():
 def test_a_graph_with_hardly_an_edge_is_pointed_out():
     comparison = build()
     comparison.graphs.loc[comparison.graphs["context"] == "split", "edges"] = 2
-    [caution] = cautions(Subject(Analysis(comparison)))
+    [caution] = cautions(ReportContext(Analysis(comparison)))
     assert caution.startswith("Under mae with gcn/split, fewer than 30 edges")
 
 

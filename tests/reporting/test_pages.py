@@ -5,7 +5,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from bus_core.reporting.pages import data_uri
+from bus_core.utils.pages import data_uri
 
 
 def opened(uri):

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.reporting.charts import COLOURS, Chart
 from bus_core.reporting.report import write_report
+from bus_core.results.comparison import ENTRY
 from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head
 
 pytestmark = pytest.mark.filterwarnings("error")

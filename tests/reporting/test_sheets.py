@@ -4,7 +4,7 @@ import io
 import pandas as pd
 import pytest
 
-from bus_core.reporting.sheets import write_csv
+from bus_core.utils.safe_csv import write_csv
 
 
 def written(frame):

@@ -5,8 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bus_core.cache.clearing import clear
 from bus_core.encoders.prepared import prepare_views
-from bus_core.housekeeping import clear
+from bus_core.results.rows import PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
 from tests.support import config
@@ -30,7 +31,7 @@ def first_job(study):
 
 def predictions(job):
     clear(["embeddings", "searches"])
-    return pd.DataFrame(compute(job).tables["predictions"])
+    return pd.DataFrame(compute(job).of(PredictionRow))
 
 
 def test_test_labels_alter_no_prediction_but_the_leaking_heads(sheet, tiny_vit):

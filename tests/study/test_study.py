@@ -11,14 +11,14 @@ import pytest
 from prefect.client.orchestration import get_client
 from sklearn.metrics import roc_auc_score
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError, Halt
 from bus_core.model.promotion import promote
 from bus_core.model.request import Promotion
-from bus_core.study.report import build_report
+from bus_core.reporting.build import build_report
 from bus_core.study.study import JobsFailed
-from bus_core.tracking.recorded import read_comparison
+from bus_core.tracking.reading import read_comparison
 from flows.run import run_study
 from flows.study import study_flow
 from tests.support import QUICK_HEADS, config
@@ -128,7 +128,7 @@ def test_runs_of_a_newer_format_are_refused(tracker, sheet):
 def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
     from safetensors.numpy import load_file
 
-    from bus_core.data.images import read_image
+    from bus_core.data.io.images import read_image
     from bus_core.encoders.views import whole
 
     sheet = write_cohort(tmp_path / "export", count=30)

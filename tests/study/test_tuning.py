@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 import torch
 
-from bus_core.cache import cache_dir
+from bus_core.cache.files import cache_dir
 from bus_core.config import StudyConfig
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.classifier import Embedded

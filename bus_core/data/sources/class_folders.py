@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from bus_core.data.entry import CLASSES, Entry, Status
+from bus_core.config import CLASSES
+from bus_core.data.entry import Entry, Status
+from bus_core.data.io.sheets import spelling
 from bus_core.data.sources.spellings import WORDS, label_spellings
-from bus_core.data.tables import spelling
 
 MASK_WORD = r"(?:masks?|seg|segmentations?|gt|ground[ _-]?truth)"
 MASK_NAME = re.compile(rf"{MASK_WORD}[ _.-]+(.+)|(.+?)(?:[ _.-]+{MASK_WORD}|mask)(?:[ _-]*\d+)?")

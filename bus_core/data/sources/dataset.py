@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bus_core.data.entry import LABELS, Entry
-from bus_core.data.tables import Row, read_table
+from bus_core.data.io.sheets import Row, read_table
 from bus_core.errors import BusError
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from bus_core.data.demo import DEMO, demo_sheet
 from bus_core.data.entry import Entry, Status
 from bus_core.data.fetch import fetch
-from bus_core.data.files import SHEET_SUFFIXES, find_files, is_image
+from bus_core.data.io.files import SHEET_SUFFIXES, find_files, is_image
+from bus_core.data.io.sheets import NoHeader
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.class_folders import read_class_folders
 from bus_core.data.sources.dataset import Files
 from bus_core.data.sources.sheet import read_sheet
-from bus_core.data.tables import NoHeader
 from bus_core.errors import BusError
 
 RESULTS = {"predictions": b"probability", "features": b"glcm_entropy"}

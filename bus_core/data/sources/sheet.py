@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from bus_core.data.entry import Entry, Status
-from bus_core.data.files import is_image, is_litter
-from bus_core.data.images import find_images
+from bus_core.data.io.files import is_image, is_litter
+from bus_core.data.io.images import find_images
+from bus_core.data.io.sheets import Row, plain, read_table, spelling
 from bus_core.data.sources.spellings import HEADERS, birads_category, label_spellings
-from bus_core.data.tables import Row, plain, read_table, spelling
 from bus_core.errors import BusError
 
 

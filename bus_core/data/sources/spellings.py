@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from bus_core.data.entry import LABELS
-from bus_core.data.tables import spelling
+from bus_core.data.io.sheets import spelling
 from bus_core.errors import BusError
 
 HEADERS = {

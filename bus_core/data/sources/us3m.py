@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from bus_core.data.entry import Entry, Status
+from bus_core.data.io.sheets import read_grids
 from bus_core.data.sources.dataset import Dataset, Files
-from bus_core.data.tables import read_grids
 
 LABELS = {"0": "benign", "1": "malignant"}
 

@@ -6,18 +6,19 @@ import pandas as pd
 
 from bus_core.reporting import tables
 from bus_core.reporting.charts import INK, Chart, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import METRIC_TITLES, count
+from bus_core.reporting.wording import METRIC_TITLES
+from bus_core.utils.text import count
 
-MOST_GAINS = 12
+MAX_GAINS = 12
 
 
 def _family(pairs: pd.DataFrame) -> str:
     return f"Differences are paired; one is clear if p < 0.05 after Holm's correction for {count(len(pairs), 'test')}."
 
 
-def encoder_blocks(subject: Subject) -> Iterator[Block]:
+def encoder_blocks(subject: ReportContext) -> Iterator[Block]:
     if subject.analysis.ranked["encoder"].nunique() < 2:
         return
     pairs, metric = subject.analysis.encoder_pairs, METRIC_TITLES[subject.metric]
@@ -41,7 +42,7 @@ def encoder_blocks(subject: Subject) -> Iterator[Block]:
         yield same_head_table(subject, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10))
 
 
-def same_head_table(subject: Subject, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
+def same_head_table(subject: ReportContext, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
     """Rows of `Analysis.same_head_pairs`."""
     metric = METRIC_TITLES[subject.metric]
     columns = [
@@ -56,7 +57,7 @@ def same_head_table(subject: Subject, pairs: pd.DataFrame, name: str, title: str
     return Table(name, title, _family(subject.analysis.same_head_pairs), pairs, columns, most)
 
 
-def graph_blocks(subject: Subject) -> Iterator[Block]:
+def graph_blocks(subject: ReportContext) -> Iterator[Block]:
     if subject.analysis.graph_gains.empty:
         return
     gains, metric = subject.in_encoder_order(subject.analysis.graph_gains), METRIC_TITLES[subject.metric]
@@ -71,12 +72,12 @@ def graph_blocks(subject: Subject) -> Iterator[Block]:
         "The baseline is the head without a graph, on the same embeddings, that did best on each fold's "
         f"validation scans; where folds chose differently, they are counted. {_family(gains)}"
     )
-    yield Table("graph_gains", "Graph heads against their baselines", caption, gains, columns, MOST_GAINS)
+    yield Table("graph_gains", "Graph heads against their baselines", caption, gains, columns, MAX_GAINS)
     if len(gains) > 2:
-        yield _forest(subject, gains.head(MOST_GAINS))
+        yield _forest(subject, gains.head(MAX_GAINS))
 
 
-def _forest(subject: Subject, gains: pd.DataFrame) -> Chart:
+def _forest(subject: ReportContext, gains: pd.DataFrame) -> Chart:
     rows = gains.to_dict("records")
     figure, [[axes]] = panels(1, 1, 0.7 + 0.22 * len(rows), width=6)
     axes.axvline(0, color=INK, linewidth=0.6)

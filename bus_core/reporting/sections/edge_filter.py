@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.reporting import tables
 from bus_core.reporting.charts import INK, Chart, Look, key, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import LEAKS, setting
+from bus_core.results.comparison import ENTRY
 
 EDGE_FILTER = "edge filter"
 FILTERS = {"none": "no filter", "train": "by training labels", "leak": "as published"}
@@ -18,10 +18,10 @@ LOOKS: dict[str, Look] = {
     "train": {"linestyle": "--", "marker": "s", "markerfacecolor": "none", "markersize": 7},
     "leak": {"linestyle": ":", "marker": "x", "color": INK, "markersize": 6},
 }
-MOST_ROWS = 36
+MAX_ROWS = 36
 
 
-def edge_filter(subject: Subject, entries: pd.DataFrame) -> Iterator[Block]:
+def edge_filter(subject: ReportContext, entries: pd.DataFrame) -> Iterator[Block]:
     """`entries` are rows of `Analysis.summary`."""
     thresholds = [one.get("threshold") for one in entries["settings"]]
     frame = entries.assign(
@@ -47,11 +47,11 @@ def edge_filter(subject: Subject, entries: pd.DataFrame) -> Iterator[Block]:
         "classes and weak ones within a class. As published it reads the labels of test scans, so its scores "
         "cannot be had on a new scan."
     )
-    yield Table("edge_filter", "Edge filter", caption, frame, columns, MOST_ROWS)
+    yield Table("edge_filter", "Edge filter", caption, frame, columns, MAX_ROWS)
     yield _chart(subject, frame)
 
 
-def _chart(subject: Subject, frame: pd.DataFrame) -> Chart:
+def _chart(subject: ReportContext, frame: pd.DataFrame) -> Chart:
     encoder, context = frame[["encoder", "context"]].iloc[0]
     drawn = frame[(frame["encoder"] == encoder) & (frame["context"] == context)]
     steps, titles = pd.Index(drawn["threshold"].unique()), {"accuracy": "Test accuracy", "homophily": "Homophily"}

@@ -6,11 +6,11 @@ import pandas as pd
 
 from bus_core.reporting import tables
 from bus_core.reporting.charts import Chart, key, panels
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.sections.contrasts import same_head_table
 from bus_core.reporting.sections.edge_filter import EDGE_FILTER, edge_filter
 from bus_core.reporting.sections.results import scores_table
 from bus_core.reporting.sections.tuning import trials_of
-from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import setting
 
@@ -20,10 +20,10 @@ VALIDATION_COLUMNS = [
     tables.whole("Folds won", "folds_won"),
 ]
 TIES = " A tie goes to the value that was tried first."
-MOST_ROWS = 40
+MAX_ROWS = 40
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     summary = subject.analysis.summary
     side = summary[summary["experiment"] != ""]
     yield from _sweep(subject)
@@ -53,7 +53,7 @@ def _varied(params: pd.Series) -> list[str]:
     return list(values.index[values > 1]) or list(values.index)
 
 
-def _sweep(subject: Subject) -> Iterator[Block]:
+def _sweep(subject: ReportContext) -> Iterator[Block]:
     trials = trials_of(subject, "grid")
     if trials.empty:
         return
@@ -70,12 +70,12 @@ def _sweep(subject: Subject) -> Iterator[Block]:
     ]
     caption = "Mean ± sd over folds. Edges are those of the graph that was trained on; no test label is read."
     caption += TIES
-    yield Table("threshold_sweep", f"{axis} sweep", caption, frame, columns, MOST_ROWS)
+    yield Table("threshold_sweep", f"{axis} sweep", caption, frame, columns, MAX_ROWS)
     if not (drawn := frame[~frame["leaks"] & frame["encoder"].isin(subject.palette.leading)]).empty:
         yield _sweep_chart(subject, drawn, axis)
 
 
-def _sweep_chart(subject: Subject, means: pd.DataFrame, axis: str) -> Chart:
+def _sweep_chart(subject: ReportContext, means: pd.DataFrame, axis: str) -> Chart:
     steps = pd.Index(means["value"].unique())
     titles = {"edges": "Edges", "homophily": "Homophily", "score": "Validation AUC"}
     figure, [row] = panels(1, len(titles), 2.2)
@@ -99,7 +99,7 @@ def _steps(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
         yield step.assign(chosen=step["score"].rank(method="first", ascending=False) == 1)
 
 
-def _ablation(subject: Subject) -> Iterator[Block]:
+def _ablation(subject: ReportContext) -> Iterator[Block]:
     searches = trials_of(subject, "stepwise").groupby(["encoder", "head", "fold"], sort=False)
     steps = [step for _, search in searches for step in _steps(search)]
     if not steps:
@@ -117,10 +117,10 @@ def _ablation(subject: Subject) -> Iterator[Block]:
         "One factor at a time, each fold keeping its best value for the next factor. Mean ± sd over folds; "
         "no test label is read."
     )
-    yield Table("ablation", "Ablation", caption + TIES, frame, columns, MOST_ROWS)
+    yield Table("ablation", "Ablation", caption + TIES, frame, columns, MAX_ROWS)
 
 
-def _hog(subject: Subject) -> Iterator[Block]:
+def _hog(subject: ReportContext) -> Iterator[Block]:
     families = {name: name.partition("@")[0] for name in subject.analysis.ranked["encoder"] if "+" not in name}
     if not {"hog", "clinical"} <= set(families.values()):
         return

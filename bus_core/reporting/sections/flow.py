@@ -3,8 +3,8 @@
 import pandas as pd
 
 from bus_core.reporting.charts import INK, Chart, panels, wrapped
-from bus_core.reporting.subject import Subject
-from bus_core.reporting.wording import count
+from bus_core.reporting.context import ReportContext
+from bus_core.utils.text import count
 
 BOX = {"boxstyle": "square,pad=0.5", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
 ARROW = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
@@ -16,13 +16,13 @@ def tally(scans: pd.DataFrame) -> str:
     return f"{len(scans) - malignant:,} benign, {malignant:,} malignant"
 
 
-def exclusions(subject: Subject) -> dict[str, int]:
+def exclusions(subject: ReportContext) -> dict[str, int]:
     cohort = subject.facts.cohort
     unexplained = cohort.found - sum(cohort.left_out.values()) - len(subject.comparison.scans)
     return {reason: n for reason, n in (cohort.left_out | {"see the notes": unexplained}).items() if n > 0}
 
 
-def flow_chart(subject: Subject) -> Chart:
+def flow_chart(subject: ReportContext) -> Chart:
     scans, excluded = subject.comparison.scans, exclusions(subject)
     tested = scans.iloc[subject.analysis.tested]
     stages = [

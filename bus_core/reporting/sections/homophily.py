@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bus_core.evaluation.comparison import ENTRY
-from bus_core.evaluation.homophily_fit import LEAST_ENCODERS, LEAST_POINTS, fit, fold_points
+from bus_core.evaluation.homophily_fit import MIN_ENCODERS, MIN_POINTS, fit, fold_points
 from bus_core.reporting import tables
 from bus_core.reporting.charts import GREY, INK, PALE, Chart, Look, key, panels, wrapped
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.sections.spearman import spearman_graph
-from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import count, number
+from bus_core.reporting.wording import number
+from bus_core.results.comparison import ENTRY
+from bus_core.utils.text import count
 
 MEASURES = {
     "homophily": "Homophily",
@@ -27,7 +28,7 @@ MEASURES = {
 OUTCOMES = {"accuracy": "graph head", "probe": "linear probe", "gain": "graph head minus probe"}
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     measures = _measures(subject)
     if not measures.frame.empty:
         yield measures
@@ -41,7 +42,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     yield from spearman_graph(subject)
 
 
-def _measures(subject: Subject) -> Table:
+def _measures(subject: ReportContext) -> Table:
     summary = subject.analysis.summary
     means = subject.analysis.scores.results.groupby("entry")[["edges", *MEASURES]].mean().dropna(subset="edges")
     entries = summary.loc[summary["experiment"] == "", [*ENTRY, "leaks", "folds", "complete"]]
@@ -67,7 +68,7 @@ def _verdict(name: str, points: pd.DataFrame) -> str:
         return (
             f"Too few points to relate accuracy to homophily, so no line is drawn: {name} has "
             f"{count(len(points), 'point')} from {count(points['encoder'].nunique(), 'encoder')}, and a fit "
-            f"needs {LEAST_POINTS} that differ in homophily, from {LEAST_ENCODERS} encoders or more."
+            f"needs {MIN_POINTS} that differ in homophily, from {MIN_ENCODERS} encoders or more."
         )
     text = f"Over {graph.points:,} folds of {points['encoder'].nunique()} encoders, the accuracy of {name} "
     text += f"{_trend(graph.slope_interval)} homophily (R² = {number(graph.r_squared, '.2f')})."
@@ -113,7 +114,7 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
     return Table("homophily_fits", "Accuracy against homophily", caption, pd.DataFrame(rows, columns=names), columns, 6)
 
 
-def _scatter(subject: Subject, name: str, points: pd.DataFrame) -> Chart:
+def _scatter(subject: ReportContext, name: str, points: pd.DataFrame) -> Chart:
     titles = {"accuracy": name} | ({"probe": "linear probe, no graph"} if points["probe"].notna().any() else {})
     figure, [row] = panels(1, len(titles), 3.0, width=2.4 + 2.1 * len(titles), sharex=True, sharey=True)
     for axes, (outcome, title) in zip(row, titles.items(), strict=True):
@@ -133,7 +134,7 @@ def _scatter(subject: Subject, name: str, points: pd.DataFrame) -> Chart:
     return Chart("homophily", "Accuracy against homophily", caption, figure)
 
 
-def _draw_points(axes: Axes, subject: Subject, points: pd.DataFrame, outcome: str) -> None:
+def _draw_points(axes: Axes, subject: ReportContext, points: pd.DataFrame, outcome: str) -> None:
     if line := fit(points, outcome):
         x = np.linspace(points["homophily"].min(), points["homophily"].max())
         y, low, high = line.band(x)

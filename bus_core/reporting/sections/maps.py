@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from matplotlib import colormaps
 
 from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 
-MOST_ENCODERS = 4
-MOST_SCANS = 1500
+MAX_ENCODERS = 4
+MAX_SCANS = 1500
 SOURCE_MARKERS = "sxD+vP1*"
 
 
-def embedding_maps(subject: Subject) -> Iterator[Block]:
+def embedding_maps(subject: ReportContext) -> Iterator[Block]:
     maps, scans = subject.comparison.maps, subject.comparison.scans
     mapped = set(maps["encoder"])
-    encoders = [name for name in subject.palette.leading if name in mapped][:MOST_ENCODERS]
+    encoders = [name for name in subject.palette.leading if name in mapped][:MAX_ENCODERS]
     if not encoders:
         return
     points = maps[maps["encoder"].isin(encoders)].merge(scans, on="scan")
@@ -30,7 +30,7 @@ def embedding_maps(subject: Subject) -> Iterator[Block]:
     benign = dot | {"marker": "o", "color": GREY, "markerfacecolor": "none"}
     for column, encoder in zip(grid.T, encoders, strict=True):
         own = points[points["encoder"] == encoder]
-        own = own.sample(min(len(own), MOST_SCANS), random_state=0)
+        own = own.sample(min(len(own), MAX_SCANS), random_state=0)
         malignant = dot | {"marker": "^", "color": subject.palette.colour(encoder)}
         for label, look in enumerate([benign, malignant]):
             column[0].plot(*own.loc[own["label"] == label, ["x", "y"]].to_numpy().T, **look)
@@ -46,7 +46,7 @@ def embedding_maps(subject: Subject) -> Iterator[Block]:
     looks = {"benign": benign, "malignant": dot | {"marker": "^", "color": filled}}
     looks |= {f"from {name}": dot | look for name, look in sources.items() if views > 1}
     key(figure, {name: look | {"markersize": 4} for name, look in looks.items()})
-    caption = f"The first two principal components of the first fold's test scans, at most {MOST_SCANS:,} of them."
+    caption = f"The first two principal components of the first fold's test scans, at most {MAX_SCANS:,} of them."
     if views > 1:
         caption += " If sources part more cleanly than labels, the encoder sees the scanner as much as the lesion."
     yield Chart("embeddings", "Map of the embeddings", caption, figure)

@@ -6,10 +6,11 @@ import pandas as pd
 
 from bus_core.evaluation.bootstrap import REPLICATES
 from bus_core.reporting import tables
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.sections.flow import exclusions, flow_chart, tally
-from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import count, series, settings
+from bus_core.reporting.wording import settings
+from bus_core.utils.text import count, series
 
 PROTOCOLS = {
     "cv": "{folds}-fold cross-validation",
@@ -23,10 +24,10 @@ DESIGNS = {
     "leave-source-out": "Each source was tested by models that were trained and validated on the others.",
     "external": "Nothing was trained or chosen on these scans.",
 }
-MOST_DESCRIBED = 10
+MAX_DESCRIBED = 10
 
 
-def _protocol(subject: Subject) -> str:
+def _protocol(subject: ReportContext) -> str:
     return PROTOCOLS[subject.facts.protocol].format(folds=subject.folds)
 
 
@@ -34,7 +35,7 @@ def _sentence(text: str) -> str:
     return text.strip().removesuffix(".") + "."
 
 
-def outline(subject: Subject) -> str:
+def outline(subject: ReportContext) -> str:
     """The line under the title."""
     scans = subject.comparison.scans
     sources = series(sorted(scans["source"].unique()), most=4)
@@ -44,7 +45,7 @@ def outline(subject: Subject) -> str:
     return " · ".join(parts)
 
 
-def _data(subject: Subject) -> str:
+def _data(subject: ReportContext) -> str:
     cohort, scans = subject.facts.cohort, subject.comparison.scans
     text = f"We used {count(len(scans), 'breast ultrasound scan')} ({tally(scans)}) from "
     text += series((source.name + " (simulated)" * source.simulated for source in cohort.sources), most=20) + "."
@@ -68,20 +69,20 @@ def _data(subject: Subject) -> str:
     return text
 
 
-def _encoders(subject: Subject) -> str:
+def _encoders(subject: ReportContext) -> str:
     described = [name for name in subject.encoders if name in subject.facts.encoders]
-    parts = [f"Encoder {name}: {_sentence(subject.facts.encoders[name])}" for name in described[:MOST_DESCRIBED]]
-    if len(described) > MOST_DESCRIBED:
-        parts.append(f"The other {len(described) - MOST_DESCRIBED} encoders are in tables/models.csv.")
+    parts = [f"Encoder {name}: {_sentence(subject.facts.encoders[name])}" for name in described[:MAX_DESCRIBED]]
+    if len(described) > MAX_DESCRIBED:
+        parts.append(f"The other {len(described) - MAX_DESCRIBED} encoders are in tables/models.csv.")
     return " ".join(parts)
 
 
-def _heads(subject: Subject) -> str:
+def _heads(subject: ReportContext) -> str:
     heads = subject.comparison.heads.query("experiment == '' and not leaks").drop_duplicates("head")
     return " ".join(f"Head {head.head}: {_sentence(head.description)}" for head in heads.itertuples())
 
 
-def _statistics(subject: Subject) -> str:
+def _statistics(subject: ReportContext) -> str:
     text = f"Malignant is the positive class, called from a probability of {subject.facts.threshold:.3g}. "
     if subject.folds > 1:
         text += "Headline figures are means over the test folds. "
@@ -100,13 +101,13 @@ def _statistics(subject: Subject) -> str:
     return text
 
 
-def paragraphs(subject: Subject) -> list[str]:
+def paragraphs(subject: ReportContext) -> list[str]:
     software = ", ".join(f"{name} {version}" for name, version in subject.facts.versions.items())
     parts = [_data(subject), _encoders(subject), _heads(subject), _statistics(subject)]
     return [part for part in [*parts, software and f"Software: {software}."] if part]
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     yield from paragraphs(subject)
     yield flow_chart(subject)
     yield _sources(subject)
@@ -114,7 +115,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
         yield _models(subject)
 
 
-def _sources(subject: Subject) -> Table:
+def _sources(subject: ReportContext) -> Table:
     counts = subject.comparison.scans.groupby("source").agg(
         scans=("label", "size"), malignant=("label", "sum"), groups=("group", "nunique")
     )
@@ -130,7 +131,7 @@ def _sources(subject: Subject) -> Table:
     return Table("sources", "Sources", caption, frame, columns, most=20)
 
 
-def _models(subject: Subject) -> Table:
+def _models(subject: ReportContext) -> Table:
     heads = subject.in_encoder_order(subject.comparison.heads).sort_values("experiment", kind="stable")
     frame = heads[["encoder", "head", "kind", "description", "uses_graph", "experiment", "leaks"]].assign(
         settings=heads["settings"].map(settings), encoder_description=heads["encoder"].map(subject.facts.encoders)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from bus_core.reporting import tables
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
 
 ENCODER_PAPER = pd.DataFrame(
@@ -28,7 +28,7 @@ CLINICAL_PAPER = pd.DataFrame(
 )
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     kinds = set() if subject.facts.protocol == "external" else set(subject.comparison.heads["kind"])
     if "gcn" in kinds:
         caption = (

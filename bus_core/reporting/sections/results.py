@@ -9,17 +9,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import auc, roc_curve
 from bus_core.reporting import tables
 from bus_core.reporting.charts import DASHES, GREY, SLATE, Chart, Look, key, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import METRIC_TITLES, head_name
+from bus_core.results.comparison import ENTRY
 
-MOST_ROWS = 50
+MAX_ROWS = 50
 """Ten encoders with the usual heads. A table that is longer still shows half as many."""
-MOST_HEADS = 6
+MAX_HEADS = 6
 CONTEXTS = {
     "split": "split links a test scan to the other test scans",
     "joint": "joint links it to all scans",
@@ -27,7 +27,7 @@ CONTEXTS = {
 }
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     summary = subject.analysis.summary
     listed = summary[summary["experiment"] == ""]
     if len(subject.analysis.ranked) > 1:
@@ -43,7 +43,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
         )
 
 
-def scores_table(subject: Subject, entries: pd.DataFrame, name: str, title: str) -> Table:
+def scores_table(subject: ReportContext, entries: pd.DataFrame, name: str, title: str) -> Table:
     """Rows of `Analysis.summary`."""
     measures = [metric + part for metric in METRIC_TITLES for part in ("", "_sd", "_low", "_high")]
     status = ["validation_score", "folds", "complete", "ranked", "experiment", "leaks"]
@@ -53,7 +53,7 @@ def scores_table(subject: Subject, entries: pd.DataFrame, name: str, title: str)
         "Mean ± sd over folds, with the 95% interval of the mean. " if subject.folds > 1 else "With 95% intervals. "
     )
     caption += f"A scan is called malignant from a probability of {subject.facts.threshold:.3g}."
-    most = MOST_ROWS if len(entries) <= MOST_ROWS else MOST_ROWS // 2
+    most = MAX_ROWS if len(entries) <= MAX_ROWS else MAX_ROWS // 2
     if entries["homophily"].head(most).notna().any():
         columns.append(tables.number("Homophily", "homophily"))
     if entries["ranked"].any() and (entries["context"] != "single").any():
@@ -61,7 +61,7 @@ def scores_table(subject: Subject, entries: pd.DataFrame, name: str, title: str)
     return Table(name, title, caption, frame, columns, most)
 
 
-def _heads(subject: Subject) -> dict[str, pd.DataFrame]:
+def _heads(subject: ReportContext) -> dict[str, pd.DataFrame]:
     """The ranked entries of the coloured encoders, by head and context, in the order of the study."""
     ranked = subject.analysis.ranked
     shown = ranked[ranked["encoder"].isin(subject.palette.leading)].sort_index()
@@ -69,17 +69,17 @@ def _heads(subject: Subject) -> dict[str, pd.DataFrame]:
     return {head_name(rows.iloc[0]): subject.in_encoder_order(rows) for _, rows in groups}
 
 
-def _encoders(subject: Subject, heads: dict[str, pd.DataFrame]) -> list[str]:
+def _encoders(subject: ReportContext, heads: dict[str, pd.DataFrame]) -> list[str]:
     return list(subject.in_encoder_order(pd.concat(heads.values()))["encoder"].unique())
 
 
-def _who(subject: Subject) -> str:
+def _who(subject: ReportContext) -> str:
     shown = len(subject.palette.leading)
     return f" The leading {shown} of {len(subject.encoders)} encoders." if shown < len(subject.encoders) else ""
 
 
-def _ranking(subject: Subject) -> Chart:
-    heads, metric = dict(list(_heads(subject).items())[: 2 * MOST_HEADS]), subject.metric
+def _ranking(subject: ReportContext) -> Chart:
+    heads, metric = dict(list(_heads(subject).items())[: 2 * MAX_HEADS]), subject.metric
     encoders = _encoders(subject, heads)
     figure, [[axes]] = panels(1, 1, 2.1 + 0.08 * len(encoders))
     step = min(0.14, 0.75 / len(encoders))
@@ -100,7 +100,7 @@ def _ranking(subject: Subject) -> Chart:
     return Chart("ranking", f"Test {subject.metric_name} by head and encoder", caption, figure)
 
 
-def _draw_roc(axes: Axes, subject: Subject, entry: int, name: str, look: Look) -> None:
+def _draw_roc(axes: Axes, subject: ReportContext, entry: int, name: str, look: Look) -> None:
     folds = [fold.of(entry) for fold in subject.analysis.scores.test]
     labels, probabilities = map(np.concatenate, zip(*folds, strict=True))
     false, true, _ = roc_curve(labels, probabilities)
@@ -114,7 +114,7 @@ def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
     axes.legend(loc="lower right", title="Pooled AUC", title_fontsize=7, borderaxespad=0.2, **legend)
 
 
-def _roc_of_heads(subject: Subject, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
+def _roc_of_heads(subject: ReportContext, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
     figure, [[axes]] = panels(1, 1, 3.0, width=3.6)
     dashes = {uses_graph: cycle(DASHES) for uses_graph in (True, False)}
     for name, rows in heads.items():
@@ -129,7 +129,7 @@ def _roc_of_heads(subject: Subject, heads: dict[str, pd.DataFrame], encoder: str
     return figure
 
 
-def _roc_of_encoders(subject: Subject, heads: dict[str, pd.DataFrame], encoders: list[str]) -> Figure:
+def _roc_of_encoders(subject: ReportContext, heads: dict[str, pd.DataFrame], encoders: list[str]) -> Figure:
     across = 2 if len(heads) == 4 else min(3, len(heads))
     down = -(-len(heads) // across)
     figure, grid = panels(down, across, 2.2 * down + 0.5, width=1.2 + 2 * across, sharey=True)
@@ -146,8 +146,8 @@ def _roc_of_encoders(subject: Subject, heads: dict[str, pd.DataFrame], encoders:
     return figure
 
 
-def _roc(subject: Subject) -> Chart:
-    heads = dict(list(_heads(subject).items())[:MOST_HEADS])
+def _roc(subject: ReportContext) -> Chart:
+    heads = dict(list(_heads(subject).items())[:MAX_HEADS])
     encoders = _encoders(subject, heads)
     if len(encoders) == 1:
         figure = _roc_of_heads(subject, heads, encoders[0])

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from bus_core.reporting.charts import GREY, INK, PALE, Chart, Look, key, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
-from bus_core.reporting.wording import count
+from bus_core.reporting.context import Block, ReportContext
+from bus_core.utils.text import count
 
-MOST_GRAPHS = 2
-MOST_NODES = 200
+MAX_GRAPHS = 2
+MAX_NODES = 200
 STEPS = 120
 
 
@@ -37,7 +37,7 @@ def _draw(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> st
     """Returns the size of what was drawn."""
     ends, scans = pd.factorize(edges[["source", "target"]].to_numpy().ravel())
     pairs = np.unique(np.sort(ends.reshape(-1, 2), axis=1), axis=0)
-    pairs, malignant = pairs[pairs[:, 1] < MOST_NODES], labels[scans[:MOST_NODES]].to_numpy() == 1
+    pairs, malignant = pairs[pairs[:, 1] < MAX_NODES], labels[scans[:MAX_NODES]].to_numpy() == 1
     spots = spring_layout(len(malignant), pairs)
     mixed = malignant[pairs[:, 0]] != malignant[pairs[:, 1]]
     axes.add_collection(LineCollection(list(spots[pairs[~mixed]]), colors=GREY, linewidths=0.3, alpha=0.6))
@@ -49,12 +49,12 @@ def _draw(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> st
     return f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
 
 
-def spearman_graph(subject: Subject) -> Iterator[Block]:
+def spearman_graph(subject: ReportContext) -> Iterator[Block]:
     comparison = subject.comparison
     if comparison.edges.empty:
         return
     heads = comparison.heads.query("not leaks").sort_values("experiment", kind="stable")[["encoder", "head"]]
-    graphs = list(heads.merge(comparison.edges).groupby(["encoder", "head"], sort=False))[:MOST_GRAPHS]
+    graphs = list(heads.merge(comparison.edges).groupby(["encoder", "head"], sort=False))[:MAX_GRAPHS]
     if not graphs:
         return
     labels = comparison.scans.set_index("scan")["label"]

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from matplotlib.ticker import MaxNLocator
 
 from bus_core.reporting.charts import GREY, INK, Chart, key, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 
-MOST_MODELS = 4
+MAX_MODELS = 4
 FINE_TUNING = "encoder"
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     curves, ranked = subject.comparison.curves, subject.analysis.ranked
     eligible = set(zip(ranked["encoder"], ranked["head"], strict=True))
     trained = subject.in_encoder_order(curves.drop_duplicates(["encoder", "head"]))
@@ -20,7 +20,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     ]
     if not models:
         return
-    shown = models[:MOST_MODELS]
+    shown = models[:MAX_MODELS]
     figure, grid = panels(2, len(shown), 3.2, width=min(7.2, 1.4 + 2 * len(shown)), sharex="col", sharey="row")
     for column, model in zip(grid.T, shown, strict=True):
         own = curves[(curves["encoder"] == model.encoder) & (curves["head"] == model.head)]

@@ -9,15 +9,16 @@ from matplotlib.ticker import MaxNLocator
 
 from bus_core.reporting import tables
 from bus_core.reporting.charts import GREY, INK, Chart, Look, key, panels, wrapped
-from bus_core.reporting.subject import Block, Subject
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
-from bus_core.reporting.wording import LEAKS, count, settings
+from bus_core.reporting.wording import LEAKS, settings
+from bus_core.utils.text import count
 
 SEARCHERS = {"tpe": "tree-structured Parzen estimator", "gp": "Gaussian process"}
-MOST_SEARCHES = 3
+MAX_SEARCHES = 3
 
 
-def trials_of(subject: Subject, *samplers: str) -> pd.DataFrame:
+def trials_of(subject: ReportContext, *samplers: str) -> pd.DataFrame:
     """The trials of these samplers, with their head's `experiment` and `leaks`."""
     trials, heads = subject.comparison.trials, subject.comparison.heads
     trials = trials[trials["sampler"].isin(samplers)]
@@ -30,13 +31,13 @@ def trials_of(subject: Subject, *samplers: str) -> pd.DataFrame:
     )
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     trials = trials_of(subject, *SEARCHERS)
     if trials.empty:
         return
     yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
     searches = list(trials.groupby(["encoder", "head"], sort=False))
-    for place, (_, search) in enumerate(searches[:MOST_SEARCHES], start=1):
+    for place, (_, search) in enumerate(searches[:MAX_SEARCHES], start=1):
         yield _search_chart(subject, search, f"tuning_{place}")
     winners_first = trials.sort_values(["chosen"], ascending=False, kind="stable")
     frame = winners_first.drop(columns="factor").assign(
@@ -58,7 +59,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     )
 
 
-def _search_chart(subject: Subject, trials: pd.DataFrame, name: str) -> Chart:
+def _search_chart(subject: ReportContext, trials: pd.DataFrame, name: str) -> Chart:
     first, known = trials.iloc[0], subject.comparison.importances
     importances = known[(known["encoder"] == first["encoder"]) & (known["head"] == first["head"])]
     trials = trials.assign(k=[params.get("k", float("nan")) for params in trials["params"]])

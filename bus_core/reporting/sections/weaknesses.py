@@ -7,17 +7,17 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from bus_core.data.entry import CLASSES
-from bus_core.evaluation.breakdown import LEAST_SCANS, TARGET_SENSITIVITY
+from bus_core.config import CLASSES
+from bus_core.evaluation.breakdown import MIN_SCANS, TARGET_SENSITIVITY
 from bus_core.evaluation.calibration import Reliability, reliability
-from bus_core.evaluation.comparison import ENTRY
 from bus_core.evaluation.metrics import ratio
 from bus_core.reporting import tables
 from bus_core.reporting.charts import GREY, Chart, panels, wrapped
+from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.sections.maps import embedding_maps
-from bus_core.reporting.subject import Block, Subject
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import METRIC_TITLES, entry_name, head_name, number
+from bus_core.results.comparison import ENTRY
 
 FACTORS = {"source": "Source", "device": "Device", "birads": "BI-RADS"}
 RATES = {
@@ -32,11 +32,11 @@ RATES = {
     "fnr": "FNR",
     "mcc": "MCC",
 }
-MOST_LEVELS = 16
+MAX_LEVELS = 16
 FULL_BIN = 10
 
 
-def blocks(subject: Subject) -> Iterator[Block]:
+def blocks(subject: ReportContext) -> Iterator[Block]:
     if subject.spotlight.empty:
         return
     if (ranked := len(subject.analysis.ranked)) > 1:
@@ -53,7 +53,7 @@ def blocks(subject: Subject) -> Iterator[Block]:
     yield from embedding_maps(subject)
 
 
-def _left_out_sources(subject: Subject) -> Table:
+def _left_out_sources(subject: ReportContext) -> Table:
     analysis, sources = subject.analysis, subject.facts.fold_names
     frame, columns = analysis.ranked[ENTRY], [*tables.ENTRY_COLUMNS]
     for fold, source in enumerate(sources):
@@ -64,7 +64,7 @@ def _left_out_sources(subject: Subject) -> Table:
     return Table("leave_source_out", "Leaving one source out", caption, frame, columns)
 
 
-def _subgroups(subject: Subject) -> Iterator[Table]:
+def _subgroups(subject: ReportContext) -> Iterator[Table]:
     for factor, rows in subject.subgroups.groupby("factor", sort=False):
         levels = rows["level"].nunique()
         if levels == 1:
@@ -77,14 +77,14 @@ def _subgroups(subject: Subject) -> Iterator[Table]:
             tables.whole("Malignant", "malignant"),
             *(tables.number(title, name) for name, title in METRIC_TITLES.items() if name != "f1"),
         ]
-        caption = f"With 95% intervals, except for a perfect score or one that rests on fewer than {LEAST_SCANS} scans."
+        caption = f"With 95% intervals, except for a perfect score or one that rests on fewer than {MIN_SCANS} scans."
         title = f"By {'BI-RADS category' if factor == 'birads' else factor}"
         yield Table(
-            f"by_{factor}", title, caption, rows.drop(columns="factor"), columns, min(entries * levels, MOST_LEVELS)
+            f"by_{factor}", title, caption, rows.drop(columns="factor"), columns, min(entries * levels, MAX_LEVELS)
         )
 
 
-def _calibration(subject: Subject) -> Table:
+def _calibration(subject: ReportContext) -> Table:
     frame = subject.breakdown.calibration()
     columns = [
         *tables.ENTRY_COLUMNS,
@@ -106,7 +106,7 @@ def _calibration(subject: Subject) -> Table:
     return Table("calibration", title, f"{caption} With 95% intervals.", frame, columns, len(subject.spotlight))
 
 
-def _confusion_table(subject: Subject, confusions: pd.DataFrame) -> Table:
+def _confusion_table(subject: ReportContext, confusions: pd.DataFrame) -> Table:
     columns = [*tables.ENTRY_COLUMNS, *(tables.number(title, name) for name, title in RATES.items())]
     caption = (
         f"At a threshold of {subject.facts.threshold:.3g}. Sensitivity is also called recall. NPV: negative "
@@ -139,7 +139,7 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, colour: str) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _reliability_and_confusion(subject: Subject, confusions: pd.DataFrame) -> Chart:
+def _reliability_and_confusion(subject: ReportContext, confusions: pd.DataFrame) -> Chart:
     shown, breakdown = len(subject.spotlight), subject.breakdown
     if shown == 1:
         figure, grid = panels(1, 2, 2.4, width=5)

@@ -1,0 +1,59 @@
+"""What a result depends on besides its data: code, libraries and files of weights."""
+
+import ast
+import hashlib
+import shutil
+import subprocess
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from bus_core import __version__
+from bus_core.cache.files import atomic_write, cache_dir, digest
+
+PACKAGE = Path(__file__).parents[1]
+NUMERIC_LIBRARIES = ("torch", "timm", "torch-geometric", "scikit-learn", "scikit-image", "optuna")
+
+
+@cache
+def code_digest(*patterns: str) -> str:
+    """A key that changes with the code of the matching files, but not with their comments or layout."""
+    matches = {pattern: sorted(PACKAGE.glob(pattern)) for pattern in patterns}
+    if unmatched := [pattern for pattern, files in matches.items() if not files]:
+        raise FileNotFoundError(f"No source file matches {unmatched[0]}, so a cache key would leave out its code.")
+    return digest([bare_code(file) for files in matches.values() for file in files])
+
+
+@cache
+def bare_code(file: Path) -> str:
+    """A file's code without comments and docstrings."""
+    tree = ast.parse(file.read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = ""
+    return ast.unparse(tree)
+
+
+def file_digest(file: Path) -> str:
+    """The SHA-256 of a large file, remembered until the file changes."""
+    status = file.stat()
+    note = cache_dir() / "digests" / digest(str(file.resolve()), status.st_size, status.st_ctime_ns)
+    if not note.exists() or note.stat().st_size != 64:
+        with file.open("rb") as stream, atomic_write(note) as scratch:
+            scratch.write_text(hashlib.file_digest(stream, "sha256").hexdigest())
+    return note.read_bytes().decode(errors="replace")
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in NUMERIC_LIBRARIES}
+
+
+@cache
+def code_version() -> str:
+    """The release and, in a checkout, the commit, marked `-dirty` if files differ from it."""
+    if not ((PACKAGE.parent / ".git").exists() and shutil.which("git")):
+        return __version__
+    command = ["git", "describe", "--always", "--dirty"]
+    commit = subprocess.run(command, cwd=PACKAGE, capture_output=True, text=True, check=False).stdout.strip()
+    return f"{__version__}+{commit}" if commit else __version__

@@ -1,0 +1,108 @@
+"""A scan's signature: some landmarks of its tissue, each with a 64-bit hash of its surroundings.
+
+Landmarks are blobs found at several scales, so they survive cropping and rescaling. The hash holds the signs
+of the 8 x 8 lowest cosine frequencies of the patch around one: it ignores brightness and contrast, and
+mirroring the scan flips a fixed set of its bits.
+
+Registered models store signatures: after a change here, raise `overlap.FORMAT` and `memo.VERSION`.
+"""
+
+import numpy as np
+
+LANDMARK = np.dtype([("hash", "<u8"), ("x", "u1"), ("y", "u1"), ("width", "u1")])
+MIRROR = np.uint64(0xAAAA_AAAA_AAAA_AAAA)
+"""The bits of the odd horizontal frequencies."""
+
+SIDE = 160
+"""Lengths are in pixels of the scan shrunk to the area of a square with this side."""
+LANDMARKS = 128
+SIGMAS = 1.2 * 2 ** (np.arange(8) / 3)
+PATCH_SIGMAS = 11
+SAMPLES = (np.arange(16) + 0.5) / 16
+COSINES = np.cos(np.pi * np.arange(8)[:, None] * SAMPLES).astype(np.float32)
+STROKE_CONTRAST = 80
+MAX_FLAT = 0.1
+
+
+def signature(pixels: np.ndarray) -> np.ndarray:
+    """Up to 128 LANDMARK records, the strongest first."""
+    import cv2
+
+    small, flat = _shrink(pixels)
+    # The root evens out bright and dark tissue, so that landmarks spread over the whole depth.
+    levels = np.sqrt(small, dtype=np.float32)
+    blurred = np.stack([cv2.GaussianBlur(levels, (0, 0), sigma) for sigma in SIGMAS])
+    level, y, x = _blobs(blurred)
+    width = PATCH_SIGMAS * SIGMAS[0] * 2 ** (level / 3)
+    chosen = np.flatnonzero(_in_tissue(flat, x, y, width))[:LANDMARKS]
+
+    landmarks = np.zeros(len(chosen), LANDMARK)
+    if len(chosen):
+        level, y, x, width = level[chosen], y[chosen], x[chosen], width[chosen]
+        landmarks["hash"] = _hashes(blurred, np.rint(level - 1).clip(0), x, y, width)
+        landmarks["x"], landmarks["y"], landmarks["width"] = np.rint([x, y, width])
+    return landmarks
+
+
+def _shrink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The small scan without thin bright strokes (text, calipers), and where it is flat (banners)."""
+    import cv2
+
+    zoom = min(SIDE / np.sqrt(pixels.size), 255 / max(pixels.shape))
+    height, width = (max(round(length * zoom), 1) for length in pixels.shape)
+    # OpenCV averages areas quickly only by whole factors.
+    factor = int(np.ceil(0.5 / zoom))
+    exact = cv2.resize(pixels, (2 * width * factor, 2 * height * factor), interpolation=cv2.INTER_LINEAR)
+    double = cv2.resize(exact, (2 * width, 2 * height), interpolation=cv2.INTER_AREA)
+
+    square = np.ones((5, 5), np.uint8)
+    beneath = cv2.morphologyEx(double, cv2.MORPH_OPEN, square)
+    strokes = cv2.dilate((double - beneath > STROKE_CONTRAST).astype(np.uint8), square)
+    small = cv2.resize(cv2.copyTo(beneath, strokes, double), (width, height), interpolation=cv2.INTER_AREA)
+    return small, cv2.morphologyEx(small, cv2.MORPH_GRADIENT, square[:3, :3]) <= 1
+
+
+def _blobs(blurred: np.ndarray) -> np.ndarray:
+    """Level, row and column of the extremes of the difference of Gaussians, the strongest first."""
+    import cv2
+
+    response = np.abs(np.diff(blurred, axis=0))
+    around = np.stack([cv2.dilate(layer, np.ones((3, 3), np.uint8)) for layer in response])
+    peaks = np.zeros(response.shape, bool)
+    peaks[1:-1] = response[1:-1] >= np.maximum(np.maximum(around[:-2], around[2:]), around[1:-1].clip(0.01))
+    peaks[:, [0, -1]] = peaks[:, :, [0, -1]] = False
+    found = np.array(np.unravel_index(np.flatnonzero(peaks), peaks.shape))
+    strength = response[tuple(found)]
+
+    # A parabola through each peak and its two neighbours places it between the grid's points.
+    exact = found.astype(float)
+    for axis, step in enumerate(np.eye(3, dtype=int)[:, :, None]):
+        before, after = response[tuple(found - step)], response[tuple(found + step)]
+        exact[axis] += (after - before) / (2 * (2 * strength - before - after) + 1e-9)
+    return exact[:, np.argsort(-strength, kind="stable")]
+
+
+def _in_tissue(flat: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray) -> np.ndarray:
+    """Whose patch lies inside the scan, clear of what a scanner's frames share: banners, the fan's edge."""
+    import cv2
+
+    corners = np.rint([y - width / 2, y + width / 2, x - width / 2, x + width / 2]).astype(int)
+    top, bottom, left, right = clipped = corners.clip(0, np.repeat(flat.shape, 2)[:, None])
+    sums = cv2.integral(flat.astype(np.uint8))
+    flat_area = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+    return (clipped == corners).all(axis=0) & (flat_area <= MAX_FLAT * width**2)
+
+
+def _hashes(blurred: np.ndarray, level: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray) -> np.ndarray:
+    import cv2
+
+    # With the levels stacked into one tall image, one call samples every patch.
+    offsets = width[:, None] * (SAMPLES - 0.5)
+    columns = np.tile(x[:, None] + offsets, len(SAMPLES))
+    rows = np.repeat((y + level * blurred.shape[1])[:, None] + offsets, len(SAMPLES), axis=1)
+    tall = blurred.reshape(-1, blurred.shape[2])
+    patches = cv2.remap(
+        tall, columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+    )
+    signs = COSINES @ patches.reshape(-1, len(SAMPLES), len(SAMPLES)) @ COSINES.T > 0
+    return np.packbits(signs.reshape(-1, 64), axis=1, bitorder="little").view("<u8")[:, 0]

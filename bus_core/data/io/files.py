@@ -1,0 +1,50 @@
+"""Finding files in a folder, without the litter that systems leave there, and without our own output."""
+
+import os
+from pathlib import Path
+
+from bus_core.errors import BusError
+from bus_core.utils.outputs import MANIFESTS, written_files
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"}
+SHEET_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xlsm"}
+LITTER = {"__macosx", "$recycle.bin", "@eadir", "desktop.ini", "dicomdir", "system volume information", "thumbs.db"}
+MLFLOW_FOLDERS = {"mlruns", "mlartifacts"}
+DICOM_HEAD = 132
+
+
+def find_files(folder: Path) -> list[Path]:
+    """Every file at any depth, sorted. Links are followed, each folder once."""
+    if not folder.is_dir():
+        raise BusError(f"{folder} is not a folder. Check the path.")
+    files: list[Path] = []
+    visited, ours = set(), set()
+    for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):
+        here = Path(parent)
+        visited.add(here.resolve())
+        folders[:] = sorted(n for n in folders if not is_litter(n) and (here / n).resolve() not in visited)
+        files += [here / name for name in names if not is_litter(name)]
+        ours |= {file for kind, name in MANIFESTS.items() if name in names for file in written_files(here, kind)}
+    return sorted(file for file in files if file not in ours)
+
+
+def is_litter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in LITTER or name in MLFLOW_FOLDERS
+
+
+def is_image(file: Path) -> bool:
+    """Scanners name DICOM files `IM0001` or `1.2.840.7`, so an unknown suffix means a look inside."""
+    if file.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    if not file.is_file() or not os.access(file, os.R_OK):
+        return False
+    with file.open("rb") as stream:
+        return is_dicom(stream.read(DICOM_HEAD))
+
+
+def is_dicom(head: bytes) -> bool:
+    return head[128:DICOM_HEAD] == b"DICM"
+
+
+def _refuse(error: OSError) -> None:
+    raise BusError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")

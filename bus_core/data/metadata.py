@@ -1,0 +1,33 @@
+"""What may be published about a cohort."""
+
+from pydantic import BaseModel
+
+from bus_core.config import CLASSES, ORGAN
+
+
+class SourceMetadata(BaseModel):
+    name: str
+    citation: str = ""
+    licence: str = ""
+    simulated: bool = False
+    has_patients: bool = False
+
+
+class CohortMetadata(BaseModel):
+    """What may be said of a cohort in public: no file names, no patient ids."""
+
+    fingerprint: str
+    sources: list[SourceMetadata]
+    found: int
+    left_out: dict[str, int]
+    """Images that were found and not used, counted by reason."""
+    duplicate_groups: int
+    classes: tuple[str, str] = CLASSES
+    """The names of label 0 and label 1."""
+    organ: str = ORGAN
+    notes: list[str] = []
+    """Cautions about the data. They are published, so they name no file and no patient."""
+
+    @property
+    def simulated(self) -> bool:
+        return any(source.simulated for source in self.sources)

@@ -1,0 +1,52 @@
+"""What the sections of a report share: the analysis, the colours, and which entries get a close look."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from bus_core.evaluation.analysis import Analysis
+from bus_core.evaluation.breakdown import Breakdown
+from bus_core.reporting.charts import Chart, Palette
+from bus_core.reporting.tables import Table
+from bus_core.reporting.wording import metric_name
+
+Block = str | Table | Chart
+"""A section is a run of paragraphs, tables and figures."""
+
+SPOTLIGHT = 4
+MIN_DETAILED = 20
+
+
+class ReportContext:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis, self.comparison, self.facts = analysis, analysis.comparison, analysis.facts
+        self.metric = analysis.scores.metric
+        self.metric_name = metric_name(self.metric)
+        self.folds = len(self.facts.fold_names)
+        self.encoders = list(analysis.summary["encoder"].unique())
+        """In the order of the results table."""
+        self.palette = Palette(dict.fromkeys([*self.spotlight["encoder"], *self.encoders]))
+
+    @cached_property
+    def spotlight(self) -> pd.DataFrame:
+        """The few entries whose failures the page shows: validation's favourites, one for each of the leading
+        encoders, and its favourite graph head."""
+        favourites = self.analysis.favourites
+        leading = favourites.drop_duplicates("encoder").index[: SPOTLIGHT - 1]
+        graph = favourites.index[favourites["uses_graph"]][:1]
+        return favourites.loc[list(dict.fromkeys([*leading, *graph, *favourites.index]))[:SPOTLIGHT]]
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        """Of the spotlight first, then for the files: each encoder's favourite and the best of the rest."""
+        favourites = self.analysis.favourites
+        further = [*favourites.drop_duplicates("encoder").index, *favourites.index[:MIN_DETAILED]]
+        return Breakdown(self.analysis, list(dict.fromkeys([*self.spotlight.index, *further])))
+
+    @cached_property
+    def subgroups(self) -> pd.DataFrame:
+        return self.breakdown.subgroups()
+
+    def in_encoder_order(self, table: pd.DataFrame) -> pd.DataFrame:
+        places = {encoder: place for place, encoder in enumerate(self.encoders)}
+        return table.sort_values("encoder", key=lambda names: names.map(places), kind="stable")

@@ -1,0 +1,30 @@
+"""What a job leaves behind."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from bus_core.cache.arrays import Arrays
+from bus_core.cache.files import digest
+
+Row = TypeVar("Row")
+
+
+@dataclass
+class Outcome:
+    rows: list[Any] = field(default_factory=list)
+    """Rows of the types in `results.rows.JOB_TABLES`."""
+    arrays: dict[str, Arrays] = field(default_factory=dict)
+    """Embeddings, graphs and weights, by the name of their artifact."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    found: Arrays = field(default_factory=dict)
+    """The found lesion of each test scan, by scan id, as a uint8 grid over the scan. It stays on this machine."""
+
+    def of(self, kind: type[Row]) -> list[Row]:
+        return [row for row in self.rows if isinstance(row, kind)]
+
+
+def slug(head: str) -> str:
+    """A head's name as a file name or a metric's key."""
+    safe = re.sub(r"[^a-z0-9.-]+", "-", head).strip(".")[:60]
+    return safe if safe == head else f"{safe}-{digest(head)[:6]}"
