@@ -1,5 +1,6 @@
 """How well probabilities of malignancy match labels. A metric that the scans cannot define is NaN."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +75,17 @@ def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -
     """The five METRICS. A scan is called malignant from `threshold` upward."""
     values: dict[str, Any] = {"auc": auc(labels, probabilities), **confusion(labels, probabilities, threshold).rates()}
     return {name: float(values[name]) for name in METRICS}
+
+
+def threshold_for(labels: ArrayLike, probabilities: ArrayLike, sensitivity: float) -> float:
+    """The highest threshold that reaches `sensitivity` on these scans. NaN without a positive scan.
+
+    >>> threshold_for([0, 1, 1, 1, 1], [0.5, 0.2, 0.6, 0.7, 0.9], 0.75)
+    0.6
+    """
+    positive = np.sort(np.asarray(probabilities, dtype=float)[np.asarray(labels) == 1])
+    needed = max(1, math.ceil(sensitivity * len(positive) - 1e-9))
+    return float(positive[-needed]) if len(positive) else math.nan
 
 
 def roc_curve(labels: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

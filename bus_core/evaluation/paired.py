@@ -29,7 +29,7 @@ def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups:
 
     t = difference / (its standard deviation over the draws), on groups - 1 degrees of freedom. Counting the
     draws beyond zero could give no p below 1 / 2000, too coarse for Holm's correction of many pairs.
-    The interval is not corrected; `clear` says that the corrected p is below ALPHA.
+    The interval is not corrected; `significant` says that the corrected p is below ALPHA.
     """
     a, b = np.asarray(first, dtype=int), np.asarray(second, dtype=int)
     draws = estimate.replicates[:, ~np.isnan(estimate.replicates).any(axis=0)].astype(float)
@@ -48,6 +48,6 @@ def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups:
             "difference_high": difference + margin,
             "p": p,
             "p_holm": adjusted,
-            "clear": adjusted < ALPHA,
+            "significant": adjusted < ALPHA,
         }
     )

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.metrics import METRICS, score
+from bus_core.evaluation.metrics import METRICS, score, threshold_for
 from bus_core.results.comparison import ENTRY, Comparison
 
 
@@ -24,6 +25,19 @@ class Split:
         """Labels and probabilities of the scans that an entry scored."""
         scored = ~np.isnan(self.probabilities[entry])
         return self.labels[scored], self.probabilities[entry, scored]
+
+
+class Pooled(NamedTuple):
+    """One entry's test scans, fold after fold. Each array has a value for each scan."""
+
+    scans: np.ndarray
+    """Row numbers in `Comparison.scans`, and so in the weights of a bootstrap draw."""
+    labels: np.ndarray
+    probabilities: np.ndarray
+    thresholds: np.ndarray
+    """That of the scan's fold, from `Scores.thresholds`."""
+    folds: np.ndarray
+    """Counted from 0, as in `Scores.test`."""
 
 
 class Scores:
@@ -62,6 +76,26 @@ class Scores:
         level = table["folds"] == len(whole)
         table["ranked"] = level & ~table["leaks"] & (table["experiment"] == "")
         return table
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        """Entries by folds: the highest threshold that reaches `facts.sensitivity` on the fold's validation scans.
+
+        NaN where none of them is positive. An external evaluation has the model's own threshold.
+        """
+        facts = self.comparison.facts
+        thresholds = np.full((len(self._names), len(self.test)), facts.threshold)
+        if facts.protocol != "external":
+            for entry, fold in np.ndindex(thresholds.shape):
+                thresholds[entry, fold] = threshold_for(*self.validation[fold].of(entry), facts.sensitivity)
+        return thresholds
+
+    def pooled(self, entry: int) -> Pooled:
+        """All ranked entries have the same scans in the same order. Others have NaN for what they did not score."""
+        parts = [(fold.scans, fold.labels, fold.probabilities[entry]) for fold in self.test]
+        scans, labels, probabilities = map(np.concatenate, zip(*parts, strict=True))
+        folds = np.repeat(np.arange(len(self.test)), [len(fold.scans) for fold in self.test])
+        return Pooled(scans, labels, probabilities, self.thresholds[entry, folds], folds)
 
     def _measure(self, splits: list[Split]) -> pd.DataFrame:
         rows = [

@@ -12,42 +12,42 @@ FEW_GROUPS = 30
 MAX_FAILURES = 5
 
 
-def cautions(subject: ReportContext) -> list[str]:
+def cautions(context: ReportContext) -> list[str]:
     checks = (_simulated, _failures, _no_patients, _unequal_settings, _empty_graphs, _small_test_sets, _leaks)
-    return [*(line for check in checks for line in check(subject)), *subject.facts.notes]
+    return [*(line for check in checks for line in check(context)), *context.facts.notes]
 
 
-def _simulated(subject: ReportContext) -> Iterator[str]:
-    names = [source.name for source in subject.facts.cohort.sources if source.simulated]
+def _simulated(context: ReportContext) -> Iterator[str]:
+    names = [source.name for source in context.facts.cohort.sources if source.simulated]
     if names:
         yield f"Simulated data ({series(names)}): these figures say nothing about real scans."
 
 
-def _failures(subject: ReportContext) -> Iterator[str]:
-    failures, entries = subject.comparison.failures, subject.analysis.summary
+def _failures(context: ReportContext) -> Iterator[str]:
+    failures, entries = context.comparison.failures, context.analysis.summary
     for job in failures.head(MAX_FAILURES).itertuples():
         yield f"Failed: {job.encoder}, fold {job.fold}: {job.reason}"
     if len(failures) > MAX_FAILURES:
         yield f"{count(len(failures) - MAX_FAILURES, 'more job')} failed; see tables/failures.csv."
     short = entries[~entries["complete"] & (entries["experiment"] == "") & ~entries["leaks"]]
     if short["ranked"].any():
-        yield f"Only {short['folds'].max()} of {subject.folds} folds finished; all figures rest on those."
+        yield f"Only {short['folds'].max()} of {context.folds} folds finished; all figures rest on those."
     if not short["ranked"].all():
         encoders = series(short.loc[~short["ranked"], "encoder"].unique())
         yield f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared."
 
 
-def _no_patients(subject: ReportContext) -> Iterator[str]:
-    names = [source.name for source in subject.facts.cohort.sources if not source.has_patients]
-    if names and subject.facts.protocol in ("cv", "holdout"):
+def _no_patients(context: ReportContext) -> Iterator[str]:
+    names = [source.name for source in context.facts.cohort.sources if not source.has_patients]
+    if names and context.facts.protocol in ("cv", "holdout"):
         yield (
             f"Scans of {series(names)} lack patient ids. Views of one lesion can then be in training and test at "
             "once, which flatters the scores."
         )
 
 
-def _unequal_settings(subject: ReportContext) -> Iterator[str]:
-    for head, rows in subject.comparison.heads.groupby("head", sort=False):
+def _unequal_settings(context: ReportContext) -> Iterator[str]:
+    for head, rows in context.comparison.heads.groupby("head", sort=False):
         contrasts = []
         for name in dict.fromkeys(name for settings in rows["settings"] for name in settings):
             users: dict[str, list[str]] = {}
@@ -60,9 +60,9 @@ def _unequal_settings(subject: ReportContext) -> Iterator[str]:
             yield f"The head {head} is not the same for all encoders: {'; '.join(contrasts)}."
 
 
-def _empty_graphs(subject: ReportContext) -> Iterator[str]:
-    edges = subject.analysis.scores.results.groupby("entry")["edges"].max()
-    ranked = subject.analysis.ranked
+def _empty_graphs(context: ReportContext) -> Iterator[str]:
+    edges = context.analysis.scores.results.groupby("entry")["edges"].max()
+    ranked = context.analysis.ranked
     empty = ranked[ranked.index.isin(edges.index[edges < MIN_EDGES])]
     if not empty.empty:
         names = series(map(entry_name, empty.to_dict("records")), most=4)
@@ -72,17 +72,17 @@ def _empty_graphs(subject: ReportContext) -> Iterator[str]:
         )
 
 
-def _small_test_sets(subject: ReportContext) -> Iterator[str]:
-    folds = zip(subject.facts.fold_names, subject.analysis.scores.test, strict=True)
+def _small_test_sets(context: ReportContext) -> Iterator[str]:
+    folds = zip(context.facts.fold_names, context.analysis.scores.test, strict=True)
     one_class = [name for name, fold in folds if len(set(fold.labels)) == 1]
-    if one_class and subject.metric != "auc":
+    if one_class and context.metric != "auc":
         yield "No test set has both classes, so there is no AUC; accuracy stands in for it."
     elif one_class:
         yield (
             f"The test scans of fold {series(one_class)} are of one class. A metric that needs the other "
             "class is the mean of the remaining folds."
         )
-    tested = subject.comparison.scans.iloc[subject.analysis.tested]
+    tested = context.comparison.scans.iloc[context.analysis.tested]
     fewest = tested.groupby("label")["group"].nunique().min()
     if fewest < FEW_GROUPS:
         yield (
@@ -91,6 +91,6 @@ def _small_test_sets(subject: ReportContext) -> Iterator[str]:
         )
 
 
-def _leaks(subject: ReportContext) -> Iterator[str]:
-    if subject.analysis.summary["leaks"].any():
+def _leaks(context: ReportContext) -> Iterator[str]:
+    if context.analysis.summary["leaks"].any():
         yield "Heads marked LEAKS have read test labels. They show what the leak is worth, and are never ranked."

@@ -13,7 +13,7 @@ from bus_core.reporting.wording import metric_name
 Block = str | Table | Chart
 """A section is a run of paragraphs, tables and figures."""
 
-SPOTLIGHT = 4
+SHORTLIST = 4
 MIN_DETAILED = 20
 
 
@@ -22,26 +22,36 @@ class ReportContext:
         self.analysis, self.comparison, self.facts = analysis, analysis.comparison, analysis.facts
         self.metric = analysis.scores.metric
         self.metric_name = metric_name(self.metric)
+        self.classes = self.facts.cohort.classes
+        """The names of the negative and the positive class."""
         self.folds = len(self.facts.fold_names)
         self.encoders = list(analysis.summary["encoder"].unique())
         """In the order of the results table."""
-        self.palette = Palette(dict.fromkeys([*self.spotlight["encoder"], *self.encoders]))
+        self.palette = Palette(dict.fromkeys([*self.shortlist["encoder"], *self.encoders]))
 
     @cached_property
-    def spotlight(self) -> pd.DataFrame:
+    def shortlist(self) -> pd.DataFrame:
         """The few entries whose failures the page shows: validation's favourites, one for each of the leading
         encoders, and its favourite graph head."""
         favourites = self.analysis.favourites
-        leading = favourites.drop_duplicates("encoder").index[: SPOTLIGHT - 1]
+        leading = favourites.drop_duplicates("encoder").index[: SHORTLIST - 1]
         graph = favourites.index[favourites["uses_graph"]][:1]
-        return favourites.loc[list(dict.fromkeys([*leading, *graph, *favourites.index]))[:SPOTLIGHT]]
+        return favourites.loc[list(dict.fromkeys([*leading, *graph, *favourites.index]))[:SHORTLIST]]
+
+    @property
+    def chosen(self) -> pd.Series:
+        """The entry that the detailed sections follow: the best on validation, so that no test score picks it.
+
+        A row of `Analysis.summary`, whose `name` is the entry's number. It exists unless `shortlist` is empty.
+        """
+        return self.shortlist.iloc[0]
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        """Of the spotlight first, then for the files: each encoder's favourite and the best of the rest."""
+        """Of the shortlist first, then for the files: each encoder's favourite and the best of the rest."""
         favourites = self.analysis.favourites
         further = [*favourites.drop_duplicates("encoder").index, *favourites.index[:MIN_DETAILED]]
-        return Breakdown(self.analysis, list(dict.fromkeys([*self.spotlight.index, *further])))
+        return Breakdown(self.analysis, list(dict.fromkeys([*self.shortlist.index, *further])))
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:

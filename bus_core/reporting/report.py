@@ -46,24 +46,24 @@ SECTIONS = {
 
 def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -> None:
     """Write `index.html` and its files into `out`. `files` maps scan ids to local paths, where known."""
-    subject = ReportContext(Analysis(records.without_file_names(comparison, files)))
-    scores = subject.analysis.scores
+    context = ReportContext(Analysis(records.without_file_names(comparison, files)))
+    scores = context.analysis.scores
     with replacing(out, "report") as draft, house_style():
         write_csv(records.results(scores), draft / "results.csv")
         write_csv(records.predictions(scores, files), draft / "predictions.csv")
         sections = {
-            title: [_publish(block, draft, scores.simulated) for block in blocks(subject)]
+            title: [_publish(block, draft, scores.simulated) for block in blocks(context)]
             for title, blocks in SECTIONS.items()
         }
-        paragraphs = "\n\n".join(markdown_text(paragraph) for paragraph in methods.paragraphs(subject))
+        paragraphs = "\n\n".join(markdown_text(paragraph) for paragraph in methods.paragraphs(context))
         (draft / "methods.md").write_text(paragraphs + "\n", encoding="utf-8")
         render(
             "report.html",
             draft / "index.html",
-            facts=subject.facts,
-            outline=methods.outline(subject),
-            cautions=cautions(subject),
-            answer=answer(subject),
+            facts=context.facts,
+            outline=methods.outline(context),
+            cautions=cautions(context),
+            answer=answer(context),
             sections={title: blocks for title, blocks in sections.items() if blocks},
             formats=FORMATS,
         )

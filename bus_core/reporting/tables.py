@@ -82,5 +82,5 @@ DIFFERENCE_COLUMNS = [
     Column("Difference", lambda row: Cell(wording.number(row["difference"], "+.3f")), numeric=True),
     Column("95% interval", lambda row: Cell(wording.bounds(row, "difference", "+.3f")), numeric=True),
     Column("p, Holm", lambda row: Cell(wording.p_value(row["p_holm"])), numeric=True),
-    Column("Clear", lambda row: Cell("yes" if row["clear"] else "no"), numeric=True),
+    Column("Clear", lambda row: Cell("yes" if row["significant"] else "no"), numeric=True),
 ]

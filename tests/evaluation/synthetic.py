@@ -4,19 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from bus_core.config import CLASSES, ORGAN
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
-from bus_core.results.comparison import ENTRY, Comparison, StudyMetadata
-
-COLUMNS = {
-    "heads": "encoder head kind description settings uses_graph experiment leaks",
-    "graphs": "encoder head context fold edges homophily chance adjusted benign malignant between_groups within_source",
-    "curves": "encoder head context fold epoch train_loss validation_loss train_accuracy validation_accuracy",
-    "trials": "encoder head fold sampler trial state chosen factor params score accuracy edges homophily",
-    "importances": "encoder head fold setting importance",
-    "maps": "encoder scan x y",
-    "edges": "encoder head source target",
-    "failures": "encoder fold reason",
-}
+from bus_core.results.comparison import Comparison, StudyMetadata
+from bus_core.results.rows import COLUMNS
 
 
 def head(name, contexts=("single",), loss=0.0, graph=False, experiment="", leaks=False, **settings):
@@ -28,6 +19,7 @@ def head(name, contexts=("single",), loss=0.0, graph=False, experiment="", leaks
         "uses_graph": graph,
         "experiment": experiment,
         "leaks": leaks,
+        "fitted_settings": settings,
         "contexts": contexts,
         "loss": loss,
     }
@@ -83,6 +75,8 @@ def make_scans(count, rng, prevalence):
             "label": label,
             "birads": np.where(second, np.array(["2", "3", "4a", "5"])[rng.integers(0, 3, count) + label], ""),
             "device": "",
+            "patient": [f"p{number:06x}" for number in group],
+            "lesion": "",
         }
     )
 
@@ -97,52 +91,60 @@ def build(
     prevalence=0.35,
     seed=0,
     simulated=False,
+    needs_mask=(),
+    classes=CLASSES,
+    organ=ORGAN,
     **facts,
 ):
-    """`encoders` maps names to separations; `failed` lists (encoder, fold) pairs."""
+    """`encoders` maps names to separations; `failed` lists (encoder, fold) pairs; `needs_mask` lists encoders.
+
+    The protocol `given` with one fold is a locked test set of a third of the groups.
+    """
     encoders = encoders or {"mae": 2.0}
     rng = np.random.default_rng(seed)
     table = make_scans(scans, rng, prevalence)
     group, label, ids = pd.factorize(table["group"])[0], table["label"].to_numpy(), table["scan"].to_numpy()
     fold_names = [str(number + 1) for number in range(folds)]
-    part = group % (10 if protocol == "holdout" else folds)
+    part = group % (10 if protocol == "holdout" else 3 if (protocol, folds) == ("given", 1) else folds)
     if protocol == "leave-source-out":
         part, sources = pd.factorize(table["source"])
         fold_names = list(sources)
     hardness = rng.normal(size=scans)[group]
-    rows = {name: [] for name in COLUMNS}
-    predictions = []
+    rows = {name: [] for name in COLUMNS if name not in ("scans", "predictions")}
+    predictions, splits = [], {}
+    for fold in range(1, len(fold_names) + 1):
+        validated = rng.random(scans)[group] < (0 if protocol == "external" else 0.25)
+        splits[fold] = np.select([part == fold - 1, validated], ["test", "validation"], "train")
+        rows["folds"] += [(fold, *pair) for pair in zip(ids, splits[fold], strict=True)]
     for encoder, separation in encoders.items():
         noise = 0.7 * hardness + 0.6 * rng.normal(size=scans)
-        rows["heads"] += [{"encoder": encoder, **one} for one in heads]
+        rows["heads"] += [{"encoder": encoder, "fold": 1, **one} for one in heads]
+        rows["origins"] += [(encoder, one["head"], "0.1.0", "", encoder in needs_mask) for one in heads]
         for fold in range(1, len(fold_names) + 1):
             if (encoder, fold) in failed:
                 rows["failures"].append((encoder, fold, "out of memory"))
                 continue
-            tested = part == fold - 1
-            validated = ~tested & (rng.random(scans)[group] < (0 if protocol == "external" else 0.25))
-            used = np.flatnonzero(tested | validated)
+            tested, used = splits[fold] == "test", np.flatnonzero(splits[fold] != "train")
             if fold == 1 and protocol != "external":
                 points = np.c_[separation * label + noise, rng.normal(size=scans)]
-                rows["maps"] += [(encoder, ids[i], *points[i]) for i in np.flatnonzero(tested)]
+                rows["maps"] += [(encoder, fold, ids[i], *points[i]) for i in np.flatnonzero(tested)]
             for one in heads:
                 gap = separation - one["loss"]
                 for context in one["contexts"]:
                     logit = gap * (label[used] - 0.5) + noise[used] + 0.35 * rng.normal(size=len(used))
-                    entry = (encoder, one["head"], context, fold)
-                    split = np.where(tested[used], "test", "validation")
-                    predictions.append((entry, split, ids[used], expit(2 * logit - 0.5)))
+                    entry = (encoder, fold, one["head"], context)
+                    predictions.append((entry, splits[fold][used], ids[used], expit(2 * logit - 0.5)))
                     if one["uses_graph"]:
                         h = min(0.55 + 0.12 * gap + 0.015 * rng.normal(), 0.99)
                         rows["graphs"].append((*entry, 1400, h, 0.55, (h - 0.55) / 0.45, h, h - 0.1, h - 0.02, 0.8))
-                add_training(rows, (encoder, one["head"], one["contexts"][0], fold), rng)
+                add_training(rows, (encoder, fold, one["head"], one["contexts"][0]), rng)
                 if one["head"] == "ffn-gnn" and fold == 1:
                     near = ids[np.argsort(separation * label + noise)][:: max(1, scans // 60)]
                     pairs = [(a, b) for step in (1, 2, 3) for a, b in zip(near, near[step:], strict=False)]
-                    rows["edges"] += [(encoder, "ffn-gnn", *pair) for pair in pairs if rng.random() < 0.6]
+                    rows["edges"] += [(encoder, fold, "ffn-gnn", *pair) for pair in pairs if rng.random() < 0.6]
 
     entries, splits, scored, probabilities = zip(*predictions, strict=True) if predictions else [()] * 4
-    long = pd.DataFrame(list(entries), columns=[*ENTRY, "fold"])
+    long = pd.DataFrame(list(entries), columns=COLUMNS["predictions"][:4])
     long = long.loc[long.index.repeat([len(split) for split in splits])].reset_index(drop=True)
     for name, parts in {"split": splits, "scan": scored, "probability": probabilities}.items():
         long[name] = np.concatenate(parts) if parts else []
@@ -155,6 +157,8 @@ def build(
         found=scans + 14,
         left_out={"normal": 12, "unreadable": 2},
         duplicate_groups=5,
+        classes=classes,
+        organ=organ,
     )
     usual = {
         "name": "A synthetic study",
@@ -166,22 +170,22 @@ def build(
         facts=StudyMetadata(cohort=cohort, protocol=protocol, fold_names=fold_names, seed=seed, **(usual | facts)),
         scans=table,
         predictions=long,
-        **{name: pd.DataFrame(rows[name], columns=columns.split()) for name, columns in COLUMNS.items()},
+        **{name: pd.DataFrame(own, columns=COLUMNS[name]) for name, own in rows.items()},
     )
 
 
 def add_training(rows, entry, rng):
-    encoder, name, _, fold = entry
+    encoder, fold, name, _ = entry
     if name in ("gcn", "ffn-gnn", "mlp"):
         for epoch in range(1, int(rng.integers(15, 30))):
             loss = 0.7 * 0.9**epoch
-            rows["curves"].append((*entry, epoch, loss, loss + 0.2, 1 - loss / 2, 0.9 - loss / 2))
+            rows["curves"].append((*entry, epoch, loss, loss + 0.2, 1 - loss / 2, 0.9 - loss / 2, 0.95 - loss / 2))
     trials = search(name, rng)
     merit = 0.8 + 0.1 * rng.random(len(trials))
     for number, (sampler, factor, params) in enumerate(trials):
         chosen = number == merit.argmax()
         state = "pruned" if sampler == "tpe" and number % 4 == 3 and not chosen else "complete"
         measures = (merit[number], merit[number] - 0.05, 20000 // (number + 1), 0.6 + 0.2 * rng.random())
-        rows["trials"].append((encoder, name, fold, sampler, number, state, chosen, factor, params, *measures))
+        rows["trials"].append((encoder, fold, name, sampler, number, state, chosen, factor, params, *measures))
     if name == "gcn-tuned":
-        rows["importances"] += [(encoder, name, fold, "k", 0.7), (encoder, name, fold, "dropout", 0.3)]
+        rows["importances"] += [(encoder, fold, name, "k", 0.7), (encoder, fold, name, "dropout", 0.3)]

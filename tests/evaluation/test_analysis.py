@@ -3,11 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import roc_auc_score, roc_curve
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.breakdown import Breakdown
 from bus_core.evaluation.homophily_fit import fold_points
+from bus_core.evaluation.scores import Scores
 from bus_core.results.comparison import ENTRY
 from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head
 
@@ -49,7 +50,7 @@ def test_a_fold_that_failed_for_all_leaves_them_comparable():
     analysis = Analysis(build({"a": 1, "b": 2}, failed=[("a", 1), ("b", 1)]))
     assert len(analysis.ranked) == 10
     assert not analysis.ranked["complete"].any()
-    assert analysis.encoder_pairs["clear"].all()
+    assert analysis.encoder_pairs["significant"].all()
 
 
 def test_an_entry_without_a_probability_for_every_scan_is_not_ranked():
@@ -107,6 +108,16 @@ def test_a_subgroup_with_one_malignant_scan_gets_no_interval_for_its_auc():
     scans.loc[scans.query("label == 0").index[:150].union(scans.query("label == 1").index[:1]), "device"] = "rare"
     row = Breakdown(Analysis(comparison), [0]).subgroups().set_index("level").loc["rare"]
     assert row[["auc", "auc_low", "specificity_low"]].isna().tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("target", [0.5, 0.9, 1])
+def test_each_fold_takes_the_highest_threshold_that_reaches_the_target_on_its_validation_scans(target):
+    comparison = build(heads=[head("linear")], sensitivity=target)
+    scores = Scores(rescored(comparison, "split == 'test'", lambda label: 1 - label))
+    for fold, rows in comparison.predictions.query("split == 'validation'").merge(comparison.scans).groupby("fold"):
+        _, sensitivities, thresholds = roc_curve(rows["label"], rows["probability"], drop_intermediate=False)
+        pooled = scores.pooled(0)
+        assert set(pooled.thresholds[pooled.folds == fold - 1]) == {thresholds[sensitivities >= target][0]}
 
 
 def test_the_threshold_for_a_sensitivity_is_set_on_validation_scans():

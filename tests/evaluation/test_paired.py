@@ -41,12 +41,12 @@ def test_equal_entries_are_called_different_one_time_in_twenty():
     studies = [all_pairs(*rivals(rng, [1.2] * 4), seed=seed, draws=300) for seed in range(400)]
     assert np.mean([pairs["p"] < 0.05 for pairs in studies]) == pytest.approx(0.05, abs=0.02)
     assert np.mean([(pairs["p"] < 0.05).any() for pairs in studies]) > 0.12
-    assert np.mean([pairs["clear"].any() for pairs in studies]) <= 0.06
+    assert np.mean([pairs["significant"].any() for pairs in studies]) <= 0.06
 
 
 def test_a_real_difference_is_found_and_identical_entries_do_not_differ():
     groups, labels, scores = rivals(np.random.default_rng(3), [2, 0.8])
     same, better, _ = all_pairs(groups, labels, scores[[0, 0, 1]]).to_dict("records")
-    assert (same["p"], same["clear"]) == (1, False)
-    assert better["clear"]
+    assert (same["p"], same["significant"]) == (1, False)
+    assert better["significant"]
     assert better["difference_low"] > 0

@@ -7,39 +7,39 @@ from bus_core.reporting.context import ReportContext
 from tests.evaluation.synthetic import build, head
 
 
-def subject(*arguments, **options):
+def context(*arguments, **options):
     return ReportContext(Analysis(build(*arguments, **options)))
 
 
 @pytest.mark.parametrize(("loss", "verdict"), [(-1, "Yes."), (0, "There is no evidence"), (1, "No.")])
 def test_whether_the_graph_helps(loss, verdict):
     heads = [head("gcn", loss=loss, graph=True), head("linear")]
-    assert answer(subject({"a": 1.5}, heads))["Does the graph help?"].startswith(verdict)
+    assert answer(context({"a": 1.5}, heads, seed=1))["Does the graph help?"].startswith(verdict)
 
 
 @pytest.mark.parametrize(("rival", "verdict", "noise"), [(0.5, "a, by more", "more than"), (2, "No clear", "within")])
 def test_whether_a_lead_is_more_than_noise(rival, verdict, noise):
-    replies = answer(subject({"a": 2, "b": rival}, [head("linear")]))
+    replies = answer(context({"a": 2, "b": rival}, [head("linear")]))
     assert replies["Which encoder is best?"].startswith(verdict)
     assert replies["Which entry leads?"].endswith(f"{noise} noise.")
 
 
 def test_a_leader_that_needs_other_test_scans_is_pointed_out():
-    replies = answer(subject(heads=[head("gcn", ("split",), loss=-1, graph=True), head("linear")]))
+    replies = answer(context(heads=[head("gcn", ("split",), loss=-1, graph=True), head("linear")]))
     assert "cannot score one new scan" in replies["Which entry leads?"]
 
 
 def test_only_a_left_out_source_speaks_for_another_hospital():
-    assert answer(subject())["Will it hold elsewhere?"].startswith("Not tested")
-    assert "left out of training" in answer(subject(protocol="leave-source-out"))["Will it hold elsewhere?"]
+    assert answer(context())["Will it hold elsewhere?"].startswith("Not tested")
+    assert "left out of training" in answer(context(protocol="leave-source-out"))["Will it hold elsewhere?"]
 
 
 def test_a_sound_study_needs_no_caution():
-    assert cautions(subject({"a": 1, "b": 2})) == []
+    assert cautions(context({"a": 1, "b": 2})) == []
 
 
 def test_a_head_that_differs_between_encoders_is_pointed_out():
-    study = subject({"a": 1, "b": 2})
+    study = context({"a": 1, "b": 2})
     study.comparison.heads.at[0, "settings"] = {"k": 15}
     assert cautions(study) == ["The head gcn is not the same for all encoders: k is 15 for a and 7 for b."]
 
@@ -52,4 +52,4 @@ def test_a_graph_with_hardly_an_edge_is_pointed_out():
 
 
 def test_a_small_test_set_is_pointed_out():
-    assert "overstate certainty" in cautions(subject(scans=60))[0]
+    assert "overstate certainty" in cautions(context(scans=60))[0]

@@ -18,10 +18,10 @@ def _family(pairs: pd.DataFrame) -> str:
     return f"Differences are paired; one is clear if p < 0.05 after Holm's correction for {count(len(pairs), 'test')}."
 
 
-def encoder_blocks(subject: ReportContext) -> Iterator[Block]:
-    if subject.analysis.ranked["encoder"].nunique() < 2:
+def encoder_blocks(context: ReportContext) -> Iterator[Block]:
+    if context.analysis.ranked["encoder"].nunique() < 2:
         return
-    pairs, metric = subject.analysis.encoder_pairs, METRIC_TITLES[subject.metric]
+    pairs, metric = context.analysis.encoder_pairs, METRIC_TITLES[context.metric]
     columns = [
         tables.text("Encoder", "first", aside="first_head"),
         tables.number(metric, "first_score"),
@@ -35,16 +35,16 @@ def encoder_blocks(subject: ReportContext) -> Iterator[Block]:
     )
     yield Table("encoder_differences", "Encoders, each at its best", caption, pairs, columns, most=10)
 
-    pairs = subject.analysis.same_head_pairs
+    pairs = context.analysis.same_head_pairs
     if not pairs.empty:
         first_head = (pairs[["head", "context"]] == pairs[["head", "context"]].iloc[0]).all(axis=1).sum()
         title = "Encoders under the same head"
-        yield same_head_table(subject, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10))
+        yield same_head_table(context, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10))
 
 
-def same_head_table(subject: ReportContext, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
+def same_head_table(context: ReportContext, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
     """Rows of `Analysis.same_head_pairs`."""
-    metric = METRIC_TITLES[subject.metric]
+    metric = METRIC_TITLES[context.metric]
     columns = [
         tables.HEAD,
         tables.text("Context", "context"),
@@ -54,13 +54,13 @@ def same_head_table(subject: ReportContext, pairs: pd.DataFrame, name: str, titl
         tables.number(metric, "second_score"),
         *tables.DIFFERENCE_COLUMNS,
     ]
-    return Table(name, title, _family(subject.analysis.same_head_pairs), pairs, columns, most)
+    return Table(name, title, _family(context.analysis.same_head_pairs), pairs, columns, most)
 
 
-def graph_blocks(subject: ReportContext) -> Iterator[Block]:
-    if subject.analysis.graph_gains.empty:
+def graph_blocks(context: ReportContext) -> Iterator[Block]:
+    if context.analysis.graph_gains.empty:
         return
-    gains, metric = subject.in_encoder_order(subject.analysis.graph_gains), METRIC_TITLES[subject.metric]
+    gains, metric = context.in_encoder_order(context.analysis.graph_gains), METRIC_TITLES[context.metric]
     columns = [
         *tables.ENTRY_COLUMNS,
         tables.number(metric, "graph_score"),
@@ -74,19 +74,19 @@ def graph_blocks(subject: ReportContext) -> Iterator[Block]:
     )
     yield Table("graph_gains", "Graph heads against their baselines", caption, gains, columns, MAX_GAINS)
     if len(gains) > 2:
-        yield _forest(subject, gains.head(MAX_GAINS))
+        yield _forest(context, gains.head(MAX_GAINS))
 
 
-def _forest(subject: ReportContext, gains: pd.DataFrame) -> Chart:
+def _forest(context: ReportContext, gains: pd.DataFrame) -> Chart:
     rows = gains.to_dict("records")
     figure, [[axes]] = panels(1, 1, 0.7 + 0.22 * len(rows), width=6)
     axes.axvline(0, color=INK, linewidth=0.6)
     for place, row in enumerate(rows):
-        look = subject.palette.look(row["encoder"])
+        look = context.palette.look(row["encoder"])
         axes.plot([row["difference_low"], row["difference_high"]], [place, place], color=look["color"])
-        axes.plot(row["difference"], place, markerfacecolor=look["color"] if row["clear"] else "white", **look)
+        axes.plot(row["difference"], place, markerfacecolor=look["color"] if row["significant"] else "white", **look)
     names = [wrapped(f"{row['encoder']} with {row['head']}/{row['context']}", 44) for row in rows]
     axes.set_yticks(range(len(rows)), names)
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {subject.metric_name}, graph head minus baseline")
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {context.metric_name}, graph head minus baseline")
     caption = "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a clear difference."
     return Chart("graph_gains", "What the graph adds", caption, figure)

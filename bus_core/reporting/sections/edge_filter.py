@@ -21,16 +21,16 @@ LOOKS: dict[str, Look] = {
 MAX_ROWS = 36
 
 
-def edge_filter(subject: ReportContext, entries: pd.DataFrame) -> Iterator[Block]:
+def edge_filter(context: ReportContext, entries: pd.DataFrame) -> Iterator[Block]:
     """`entries` are rows of `Analysis.summary`."""
     thresholds = [one.get("threshold") for one in entries["settings"]]
     frame = entries.assign(
         order=[-float("inf") if threshold is None else threshold for threshold in thresholds],
         threshold=[setting(threshold) for threshold in thresholds],
         edge_filter=[one.get("edge_filter", "none") for one in entries["settings"]],
-        edges=subject.analysis.scores.results.groupby("entry")["edges"].mean(),
+        edges=context.analysis.scores.results.groupby("entry")["edges"].mean(),
     )
-    frame = subject.in_encoder_order(frame.sort_values(["context", "order", "leaks", "edge_filter"]))
+    frame = context.in_encoder_order(frame.sort_values(["context", "order", "leaks", "edge_filter"]))
     measures = [metric + part for metric in ("accuracy", "auc") for part in ("", "_low", "_high")]
     frame = frame[[*ENTRY, "threshold", "edge_filter", "leaks", "folds", "complete", "edges", "homophily", *measures]]
     columns = [
@@ -48,22 +48,22 @@ def edge_filter(subject: ReportContext, entries: pd.DataFrame) -> Iterator[Block
         "cannot be had on a new scan."
     )
     yield Table("edge_filter", "Edge filter", caption, frame, columns, MAX_ROWS)
-    yield _chart(subject, frame)
+    yield _chart(context, frame)
 
 
-def _chart(subject: ReportContext, frame: pd.DataFrame) -> Chart:
-    encoder, context = frame[["encoder", "context"]].iloc[0]
-    drawn = frame[(frame["encoder"] == encoder) & (frame["context"] == context)]
+def _chart(context: ReportContext, frame: pd.DataFrame) -> Chart:
+    encoder, graph_context = frame[["encoder", "context"]].iloc[0]
+    drawn = frame[(frame["encoder"] == encoder) & (frame["context"] == graph_context)]
     steps, titles = pd.Index(drawn["threshold"].unique()), {"accuracy": "Test accuracy", "homophily": "Homophily"}
     figure, [row] = panels(1, len(titles), 2.5, width=6.4)
     looks = {}
     for (how, leaks), line in drawn.groupby(["edge_filter", "leaks"], sort=False):
         name = f"{FILTERS[how]}: {LEAKS}" if leaks else FILTERS[how]
-        looks[name] = {"color": subject.palette.colour(encoder)} | LOOKS[how]
+        looks[name] = {"color": context.palette.colour(encoder)} | LOOKS[how]
         for axes, measure in zip(row, titles, strict=True):
             axes.plot(steps.get_indexer(line["threshold"]), line[measure], **looks[name])
     for axes, title in zip(row, titles.values(), strict=True):
         axes.set_xticks(range(len(steps)), steps)
-        axes.set(xlabel="Threshold", ylabel=title, title=wrapped(f"{encoder}, {context} context", 40))
+        axes.set(xlabel="Threshold", ylabel=title, title=wrapped(f"{encoder}, {graph_context} context", 40))
     key(figure, looks, columns=3)
     return Chart("edge_filter", "What the edge filter and its leak are worth", "Means over folds.", figure)

@@ -23,16 +23,16 @@ TIES = " A tie goes to the value that was tried first."
 MAX_ROWS = 40
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    summary = subject.analysis.summary
+def blocks(context: ReportContext) -> Iterator[Block]:
+    summary = context.analysis.summary
     side = summary[summary["experiment"] != ""]
-    yield from _sweep(subject)
-    yield from _ablation(subject)
+    yield from _sweep(context)
+    yield from _ablation(context)
     if not (searched := side[side["experiment"] != EDGE_FILTER]).empty:
-        yield scores_table(subject, searched, "side_experiments", "Test scores of the side experiments, not ranked")
+        yield scores_table(context, searched, "side_experiments", "Test scores of the side experiments, not ranked")
     if not (filtered := side[side["experiment"] == EDGE_FILTER]).empty:
-        yield from edge_filter(subject, filtered)
-    yield from _hog(subject)
+        yield from edge_filter(context, filtered)
+    yield from _hog(context)
 
 
 def _over_folds(trials: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -53,8 +53,8 @@ def _varied(params: pd.Series) -> list[str]:
     return list(values.index[values > 1]) or list(values.index)
 
 
-def _sweep(subject: ReportContext) -> Iterator[Block]:
-    trials = trials_of(subject, "grid")
+def _sweep(context: ReportContext) -> Iterator[Block]:
+    trials = trials_of(context, "grid")
     if trials.empty:
         return
     names = _varied(trials["params"])
@@ -71,22 +71,22 @@ def _sweep(subject: ReportContext) -> Iterator[Block]:
     caption = "Mean ± sd over folds. Edges are those of the graph that was trained on; no test label is read."
     caption += TIES
     yield Table("threshold_sweep", f"{axis} sweep", caption, frame, columns, MAX_ROWS)
-    if not (drawn := frame[~frame["leaks"] & frame["encoder"].isin(subject.palette.leading)]).empty:
-        yield _sweep_chart(subject, drawn, axis)
+    if not (drawn := frame[~frame["leaks"] & frame["encoder"].isin(context.palette.leading)]).empty:
+        yield _sweep_chart(context, drawn, axis)
 
 
-def _sweep_chart(subject: ReportContext, means: pd.DataFrame, axis: str) -> Chart:
+def _sweep_chart(context: ReportContext, means: pd.DataFrame, axis: str) -> Chart:
     steps = pd.Index(means["value"].unique())
     titles = {"edges": "Edges", "homophily": "Homophily", "score": "Validation AUC"}
     figure, [row] = panels(1, len(titles), 2.2)
     for axes, (measure, title) in zip(row, titles.items(), strict=True):
         for (encoder, _), line in means.groupby(["encoder", "head"]):
-            axes.plot(steps.get_indexer(line["value"]), line[measure], **subject.palette.look(encoder))
+            axes.plot(steps.get_indexer(line["value"]), line[measure], **context.palette.look(encoder))
         axes.set_xticks(range(len(steps)), steps)
         axes.set(xlabel=axis, ylabel=title)
     row[0].set_ylim(bottom=0)
     row[0].yaxis.set_major_formatter("{x:,.0f}")
-    key(figure, {encoder: subject.palette.look(encoder) for encoder in means["encoder"]})
+    key(figure, {encoder: context.palette.look(encoder) for encoder in means["encoder"]})
     return Chart("threshold_sweep", f"{axis} sweep", "Means over folds.", figure)
 
 
@@ -99,8 +99,8 @@ def _steps(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
         yield step.assign(chosen=step["score"].rank(method="first", ascending=False) == 1)
 
 
-def _ablation(subject: ReportContext) -> Iterator[Block]:
-    searches = trials_of(subject, "stepwise").groupby(["encoder", "head", "fold"], sort=False)
+def _ablation(context: ReportContext) -> Iterator[Block]:
+    searches = trials_of(context, "stepwise").groupby(["encoder", "head", "fold"], sort=False)
     steps = [step for _, search in searches for step in _steps(search)]
     if not steps:
         return
@@ -120,12 +120,12 @@ def _ablation(subject: ReportContext) -> Iterator[Block]:
     yield Table("ablation", "Ablation", caption + TIES, frame, columns, MAX_ROWS)
 
 
-def _hog(subject: ReportContext) -> Iterator[Block]:
-    families = {name: name.partition("@")[0] for name in subject.analysis.ranked["encoder"] if "+" not in name}
+def _hog(context: ReportContext) -> Iterator[Block]:
+    families = {name: name.partition("@")[0] for name in context.analysis.ranked["encoder"] if "+" not in name}
     if not {"hog", "clinical"} <= set(families.values()):
         return
-    pairs = subject.analysis.same_head_pairs
+    pairs = context.analysis.same_head_pairs
     sides = zip(pairs["first"].map(families), pairs["second"].map(families), strict=True)
     pairs = pairs.loc[[set(side) == {"hog", "clinical"} for side in sides]]
     if not pairs.empty:
-        yield same_head_table(subject, pairs, "hog_against_features", "HOG against the ten features")
+        yield same_head_table(context, pairs, "hog_against_features", "HOG against the ten features")

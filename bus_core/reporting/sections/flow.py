@@ -16,17 +16,17 @@ def tally(scans: pd.DataFrame) -> str:
     return f"{len(scans) - malignant:,} benign, {malignant:,} malignant"
 
 
-def exclusions(subject: ReportContext) -> dict[str, int]:
-    cohort = subject.facts.cohort
-    unexplained = cohort.found - sum(cohort.left_out.values()) - len(subject.comparison.scans)
+def exclusions(context: ReportContext) -> dict[str, int]:
+    cohort = context.facts.cohort
+    unexplained = cohort.found - sum(cohort.left_out.values()) - len(context.comparison.scans)
     return {reason: n for reason, n in (cohort.left_out | {"see the notes": unexplained}).items() if n > 0}
 
 
-def flow_chart(subject: ReportContext) -> Chart:
-    scans, excluded = subject.comparison.scans, exclusions(subject)
-    tested = scans.iloc[subject.analysis.tested]
+def flow_chart(context: ReportContext) -> Chart:
+    scans, excluded = context.comparison.scans, exclusions(context)
+    tested = scans.iloc[context.analysis.tested]
     stages = [
-        f"{count(subject.facts.cohort.found, 'image')} found",
+        f"{count(context.facts.cohort.found, 'image')} found",
         f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{tally(scans)}",
         f"{count(len(tested), 'scan')} tested\n{tally(tested)}",
     ]

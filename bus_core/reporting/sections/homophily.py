@@ -28,25 +28,25 @@ MEASURES = {
 OUTCOMES = {"accuracy": "graph head", "probe": "linear probe", "gain": "graph head minus probe"}
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    measures = _measures(subject)
+def blocks(context: ReportContext) -> Iterator[Block]:
+    measures = _measures(context)
     if not measures.frame.empty:
         yield measures
-    if sets := fold_points(subject.analysis.scores):
-        (head, context), points = next(iter(sets.items()))
-        yield _verdict(f"{head}/{context}", points)
+    if sets := fold_points(context.analysis.scores):
+        (head, graph_context), points = next(iter(sets.items()))
+        yield _verdict(f"{head}/{graph_context}", points)
         if len(points) > 1:
-            yield _scatter(subject, f"{head}/{context}", points)
+            yield _scatter(context, f"{head}/{graph_context}", points)
         if not (fits := _fits(sets)).frame.empty:
             yield fits
-    yield from spearman_graph(subject)
+    yield from spearman_graph(context)
 
 
-def _measures(subject: ReportContext) -> Table:
-    summary = subject.analysis.summary
-    means = subject.analysis.scores.results.groupby("entry")[["edges", *MEASURES]].mean().dropna(subset="edges")
+def _measures(context: ReportContext) -> Table:
+    summary = context.analysis.summary
+    means = context.analysis.scores.results.groupby("entry")[["edges", *MEASURES]].mean().dropna(subset="edges")
     entries = summary.loc[summary["experiment"] == "", [*ENTRY, "leaks", "folds", "complete"]]
-    frame = subject.in_encoder_order(entries.sort_index().join(means, how="inner"))
+    frame = context.in_encoder_order(entries.sort_index().join(means, how="inner"))
     columns = [
         *tables.ENTRY_COLUMNS,
         tables.whole("Edges", "edges"),
@@ -114,16 +114,16 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
     return Table("homophily_fits", "Accuracy against homophily", caption, pd.DataFrame(rows, columns=names), columns, 6)
 
 
-def _scatter(subject: ReportContext, name: str, points: pd.DataFrame) -> Chart:
+def _scatter(context: ReportContext, name: str, points: pd.DataFrame) -> Chart:
     titles = {"accuracy": name} | ({"probe": "linear probe, no graph"} if points["probe"].notna().any() else {})
     figure, [row] = panels(1, len(titles), 3.0, width=2.4 + 2.1 * len(titles), sharex=True, sharey=True)
     for axes, (outcome, title) in zip(row, titles.items(), strict=True):
-        _draw_points(axes, subject, points, outcome)
+        _draw_points(axes, context, points, outcome)
         axes.set(title=wrapped(title, 40), xlabel="Homophily of the test graph")
     row[0].set_ylabel("Test accuracy")
-    present = [encoder for encoder in subject.encoders if encoder in set(points["encoder"])]
+    present = [encoder for encoder in context.encoders if encoder in set(points["encoder"])]
     looks = {
-        encoder if encoder in subject.palette.leading else "other encoders": subject.palette.look(encoder)
+        encoder if encoder in context.palette.leading else "other encoders": context.palette.look(encoder)
         | {"linestyle": ""}
         for encoder in present
     }
@@ -134,18 +134,18 @@ def _scatter(subject: ReportContext, name: str, points: pd.DataFrame) -> Chart:
     return Chart("homophily", "Accuracy against homophily", caption, figure)
 
 
-def _draw_points(axes: Axes, subject: ReportContext, points: pd.DataFrame, outcome: str) -> None:
+def _draw_points(axes: Axes, context: ReportContext, points: pd.DataFrame, outcome: str) -> None:
     if line := fit(points, outcome):
         x = np.linspace(points["homophily"].min(), points["homophily"].max())
         y, low, high = line.band(x)
         axes.fill_between(x, low, high, color=PALE, linewidth=0)
         axes.plot(x, y, color=INK, linewidth=0.9, zorder=2.5)
         axes.text(0.04, 0.97, f"R² = {number(line.r_squared)}", transform=axes.transAxes, va="top")
-    coloured = points["encoder"].isin(subject.palette.leading)
+    coloured = points["encoder"].isin(context.palette.leading)
     others = points[~coloured]
     axes.plot(others["homophily"], others[outcome], ".", color=GREY, markersize=2, alpha=0.5)
     for encoder, folds in points[coloured].groupby("encoder"):
-        look: Look = subject.palette.look(encoder) | {"linestyle": ""}
+        look: Look = context.palette.look(encoder) | {"linestyle": ""}
         axes.plot(folds["homophily"], folds[outcome], markersize=3, alpha=0.75, markeredgewidth=0, **look)
         axes.plot(
             folds["homophily"].mean(), folds[outcome].mean(), markersize=7.5, markeredgecolor="white", zorder=3, **look

@@ -12,10 +12,10 @@ MAX_SCANS = 1500
 SOURCE_MARKERS = "sxD+vP1*"
 
 
-def embedding_maps(subject: ReportContext) -> Iterator[Block]:
-    maps, scans = subject.comparison.maps, subject.comparison.scans
+def embedding_maps(context: ReportContext) -> Iterator[Block]:
+    maps, scans = context.comparison.maps, context.comparison.scans
     mapped = set(maps["encoder"])
-    encoders = [name for name in subject.palette.leading if name in mapped][:MAX_ENCODERS]
+    encoders = [name for name in context.palette.leading if name in mapped][:MAX_ENCODERS]
     if not encoders:
         return
     points = maps[maps["encoder"].isin(encoders)].merge(scans, on="scan")
@@ -31,7 +31,7 @@ def embedding_maps(subject: ReportContext) -> Iterator[Block]:
     for column, encoder in zip(grid.T, encoders, strict=True):
         own = points[points["encoder"] == encoder]
         own = own.sample(min(len(own), MAX_SCANS), random_state=0)
-        malignant = dot | {"marker": "^", "color": subject.palette.colour(encoder)}
+        malignant = dot | {"marker": "^", "color": context.palette.colour(encoder)}
         for label, look in enumerate([benign, malignant]):
             column[0].plot(*own.loc[own["label"] == label, ["x", "y"]].to_numpy().T, **look)
         for axes in column[1:]:
@@ -42,7 +42,7 @@ def embedding_maps(subject: ReportContext) -> Iterator[Block]:
         axes.set_ylabel(view)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[])
-    filled = subject.palette.colour(encoders[0]) if len(encoders) == 1 else INK
+    filled = context.palette.colour(encoders[0]) if len(encoders) == 1 else INK
     looks = {"benign": benign, "malignant": dot | {"marker": "^", "color": filled}}
     looks |= {f"from {name}": dot | look for name, look in sources.items() if views > 1}
     key(figure, {name: look | {"markersize": 4} for name, look in looks.items()})

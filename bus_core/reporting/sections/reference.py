@@ -28,8 +28,8 @@ CLINICAL_PAPER = pd.DataFrame(
 )
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    kinds = set() if subject.facts.protocol == "external" else set(subject.comparison.heads["kind"])
+def blocks(context: ReportContext) -> Iterator[Block]:
+    kinds = set() if context.facts.protocol == "external" else set(context.comparison.heads["kind"])
     if "gcn" in kinds:
         caption = (
             "For reference, not for comparison: Table 3 of “Analyzing Image Encoder Choices and Graph "

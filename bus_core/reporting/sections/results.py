@@ -27,32 +27,32 @@ CONTEXTS = {
 }
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    summary = subject.analysis.summary
+def blocks(context: ReportContext) -> Iterator[Block]:
+    summary = context.analysis.summary
     listed = summary[summary["experiment"] == ""]
-    if len(subject.analysis.ranked) > 1:
-        yield _ranking(subject)
+    if len(context.analysis.ranked) > 1:
+        yield _ranking(context)
     if not listed.empty:
-        yield scores_table(subject, listed, "summary", "Test scores")
-    if not subject.analysis.ranked.empty and subject.metric == "auc":
-        yield _roc(subject)
-    if not subject.comparison.failures.empty:
+        yield scores_table(context, listed, "summary", "Test scores")
+    if not context.analysis.ranked.empty and context.metric == "auc":
+        yield _roc(context)
+    if not context.comparison.failures.empty:
         columns = [tables.ENCODER, tables.text("Fold", "fold"), tables.text("Reason", "reason")]
         yield Table(
-            "failures", "Failed jobs", "The same command tries them again.", subject.comparison.failures, columns
+            "failures", "Failed jobs", "The same command tries them again.", context.comparison.failures, columns
         )
 
 
-def scores_table(subject: ReportContext, entries: pd.DataFrame, name: str, title: str) -> Table:
+def scores_table(context: ReportContext, entries: pd.DataFrame, name: str, title: str) -> Table:
     """Rows of `Analysis.summary`."""
     measures = [metric + part for metric in METRIC_TITLES for part in ("", "_sd", "_low", "_high")]
     status = ["validation_score", "folds", "complete", "ranked", "experiment", "leaks"]
     frame = entries[[*ENTRY, *measures, "homophily", "homophily_sd", *status]]
     columns = [*tables.ENTRY_COLUMNS, *tables.METRIC_COLUMNS]
     caption = (
-        "Mean ± sd over folds, with the 95% interval of the mean. " if subject.folds > 1 else "With 95% intervals. "
+        "Mean ± sd over folds, with the 95% interval of the mean. " if context.folds > 1 else "With 95% intervals. "
     )
-    caption += f"A scan is called malignant from a probability of {subject.facts.threshold:.3g}."
+    caption += f"A scan is called malignant from a probability of {context.facts.threshold:.3g}."
     most = MAX_ROWS if len(entries) <= MAX_ROWS else MAX_ROWS // 2
     if entries["homophily"].head(most).notna().any():
         columns.append(tables.number("Homophily", "homophily"))
@@ -61,47 +61,47 @@ def scores_table(subject: ReportContext, entries: pd.DataFrame, name: str, title
     return Table(name, title, caption, frame, columns, most)
 
 
-def _heads(subject: ReportContext) -> dict[str, pd.DataFrame]:
+def _heads(context: ReportContext) -> dict[str, pd.DataFrame]:
     """The ranked entries of the coloured encoders, by head and context, in the order of the study."""
-    ranked = subject.analysis.ranked
-    shown = ranked[ranked["encoder"].isin(subject.palette.leading)].sort_index()
+    ranked = context.analysis.ranked
+    shown = ranked[ranked["encoder"].isin(context.palette.leading)].sort_index()
     groups = shown.groupby(["head", "context"], sort=False)
-    return {head_name(rows.iloc[0]): subject.in_encoder_order(rows) for _, rows in groups}
+    return {head_name(rows.iloc[0]): context.in_encoder_order(rows) for _, rows in groups}
 
 
-def _encoders(subject: ReportContext, heads: dict[str, pd.DataFrame]) -> list[str]:
-    return list(subject.in_encoder_order(pd.concat(heads.values()))["encoder"].unique())
+def _encoders(context: ReportContext, heads: dict[str, pd.DataFrame]) -> list[str]:
+    return list(context.in_encoder_order(pd.concat(heads.values()))["encoder"].unique())
 
 
-def _who(subject: ReportContext) -> str:
-    shown = len(subject.palette.leading)
-    return f" The leading {shown} of {len(subject.encoders)} encoders." if shown < len(subject.encoders) else ""
+def _who(context: ReportContext) -> str:
+    shown = len(context.palette.leading)
+    return f" The leading {shown} of {len(context.encoders)} encoders." if shown < len(context.encoders) else ""
 
 
-def _ranking(subject: ReportContext) -> Chart:
-    heads, metric = dict(list(_heads(subject).items())[: 2 * MAX_HEADS]), subject.metric
-    encoders = _encoders(subject, heads)
+def _ranking(context: ReportContext) -> Chart:
+    heads, metric = dict(list(_heads(context).items())[: 2 * MAX_HEADS]), context.metric
+    encoders = _encoders(context, heads)
     figure, [[axes]] = panels(1, 1, 2.1 + 0.08 * len(encoders))
     step = min(0.14, 0.75 / len(encoders))
     for place, rows in enumerate(heads.values()):
         for row in rows.to_dict("records"):
             x = place + step * (encoders.index(row["encoder"]) - (len(encoders) - 1) / 2)
-            look = subject.palette.look(row["encoder"])
+            look = context.palette.look(row["encoder"])
             axes.plot([x, x], [row[f"{metric}_low"], row[f"{metric}_high"]], color=look["color"])
             axes.plot(x, row[metric], **look)
     axes.set_xticks(range(len(heads)), [wrapped(name, 100 // len(heads)) for name in heads])
-    axes.set(xlim=(-0.5, len(heads) - 0.5), ylabel=f"Test {subject.metric_name}")
+    axes.set(xlim=(-0.5, len(heads) - 0.5), ylabel=f"Test {context.metric_name}")
     axes.grid(axis="y")
-    key(figure, {name: subject.palette.look(name) for name in encoders})
+    key(figure, {name: context.palette.look(name) for name in encoders})
     caption = (
         "Mean over folds, with its 95% interval. All entries share their test scans, so overlapping intervals "
-        "do not rule out a difference; the paired tests below decide." + _who(subject)
+        "do not rule out a difference; the paired tests below decide." + _who(context)
     )
-    return Chart("ranking", f"Test {subject.metric_name} by head and encoder", caption, figure)
+    return Chart("ranking", f"Test {context.metric_name} by head and encoder", caption, figure)
 
 
-def _draw_roc(axes: Axes, subject: ReportContext, entry: int, name: str, look: Look) -> None:
-    folds = [fold.of(entry) for fold in subject.analysis.scores.test]
+def _draw_roc(axes: Axes, context: ReportContext, entry: int, name: str, look: Look) -> None:
+    folds = [fold.of(entry) for fold in context.analysis.scores.test]
     labels, probabilities = map(np.concatenate, zip(*folds, strict=True))
     false, true, _ = roc_curve(labels, probabilities)
     axes.plot(false, true, linewidth=1, label=f"{auc(labels, probabilities):.3f}  {name}".strip(), **look)
@@ -114,29 +114,29 @@ def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
     axes.legend(loc="lower right", title="Pooled AUC", title_fontsize=7, borderaxespad=0.2, **legend)
 
 
-def _roc_of_heads(subject: ReportContext, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
+def _roc_of_heads(context: ReportContext, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
     figure, [[axes]] = panels(1, 1, 3.0, width=3.6)
     dashes = {uses_graph: cycle(DASHES) for uses_graph in (True, False)}
     for name, rows in heads.items():
         uses_graph = rows["uses_graph"].iloc[0]
         look = {
-            "color": subject.palette.colour(encoder) if uses_graph else SLATE,
+            "color": context.palette.colour(encoder) if uses_graph else SLATE,
             "linestyle": next(dashes[uses_graph]),
         }
-        _draw_roc(axes, subject, rows.index[0], wrapped(name, 20), look)
+        _draw_roc(axes, context, rows.index[0], wrapped(name, 20), look)
     _frame_roc(axes, encoder, handlelength=3, alignment="left")
     axes.set_ylabel("Sensitivity")
     return figure
 
 
-def _roc_of_encoders(subject: ReportContext, heads: dict[str, pd.DataFrame], encoders: list[str]) -> Figure:
+def _roc_of_encoders(context: ReportContext, heads: dict[str, pd.DataFrame], encoders: list[str]) -> Figure:
     across = 2 if len(heads) == 4 else min(3, len(heads))
     down = -(-len(heads) // across)
     figure, grid = panels(down, across, 2.2 * down + 0.5, width=1.2 + 2 * across, sharey=True)
-    looks = {encoder: {"color": subject.palette.colour(encoder)} for encoder in encoders}
+    looks = {encoder: {"color": context.palette.colour(encoder)} for encoder in encoders}
     for axes, (name, rows) in zip(grid.flat, heads.items(), strict=False):
         for entry, encoder in rows["encoder"].items():
-            _draw_roc(axes, subject, entry, "", looks[encoder])
+            _draw_roc(axes, context, entry, "", looks[encoder])
         _frame_roc(axes, name, ncols=1 + (len(rows) > 5), handlelength=1, columnspacing=0.8, labelspacing=0.2)
     for axes in grid[:, 0]:
         axes.set_ylabel("Sensitivity")
@@ -146,14 +146,14 @@ def _roc_of_encoders(subject: ReportContext, heads: dict[str, pd.DataFrame], enc
     return figure
 
 
-def _roc(subject: ReportContext) -> Chart:
-    heads = dict(list(_heads(subject).items())[:MAX_HEADS])
-    encoders = _encoders(subject, heads)
+def _roc(context: ReportContext) -> Chart:
+    heads = dict(list(_heads(context).items())[:MAX_HEADS])
+    encoders = _encoders(context, heads)
     if len(encoders) == 1:
-        figure = _roc_of_heads(subject, heads, encoders[0])
+        figure = _roc_of_heads(context, heads, encoders[0])
     else:
-        figure = _roc_of_encoders(subject, heads, encoders)
+        figure = _roc_of_encoders(context, heads, encoders)
     caption = "On the test scans."
-    if subject.folds > 1:
+    if context.folds > 1:
         caption = "The test scans of all folds are pooled, so these AUCs differ from the means over folds."
-    return Chart("roc", "ROC curves", caption + _who(subject), figure)
+    return Chart("roc", "ROC curves", caption + _who(context), figure)

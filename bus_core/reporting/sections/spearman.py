@@ -49,8 +49,8 @@ def _draw(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> st
     return f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
 
 
-def spearman_graph(subject: ReportContext) -> Iterator[Block]:
-    comparison = subject.comparison
+def spearman_graph(context: ReportContext) -> Iterator[Block]:
+    comparison = context.comparison
     if comparison.edges.empty:
         return
     heads = comparison.heads.query("not leaks").sort_values("experiment", kind="stable")[["encoder", "head"]]
@@ -60,7 +60,7 @@ def spearman_graph(subject: ReportContext) -> Iterator[Block]:
     labels = comparison.scans.set_index("scan")["label"]
     figure, [row] = panels(1, len(graphs), 3.4, width=2.4 + 2.4 * len(graphs))
     for axes, ((encoder, head), edges) in zip(row, graphs, strict=True):
-        size = _draw(axes, edges, labels, subject.palette.colour(encoder))
+        size = _draw(axes, edges, labels, context.palette.colour(encoder))
         axes.set_title(f"{wrapped(f'{encoder} with {head}', 46)}\n{size}")
     looks: dict[str, Look] = {
         "benign": {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},

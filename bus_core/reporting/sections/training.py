@@ -11,10 +11,10 @@ MAX_MODELS = 4
 FINE_TUNING = "encoder"
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    curves, ranked = subject.comparison.curves, subject.analysis.ranked
+def blocks(context: ReportContext) -> Iterator[Block]:
+    curves, ranked = context.comparison.curves, context.analysis.ranked
     eligible = set(zip(ranked["encoder"], ranked["head"], strict=True))
-    trained = subject.in_encoder_order(curves.drop_duplicates(["encoder", "head"]))
+    trained = context.in_encoder_order(curves.drop_duplicates(["encoder", "head"]))
     models = [
         model for model in trained.itertuples() if (model.encoder, model.head) in eligible or model.head == FINE_TUNING
     ]
@@ -24,7 +24,7 @@ def blocks(subject: ReportContext) -> Iterator[Block]:
     figure, grid = panels(2, len(shown), 3.2, width=min(7.2, 1.4 + 2 * len(shown)), sharex="col", sharey="row")
     for column, model in zip(grid.T, shown, strict=True):
         own = curves[(curves["encoder"] == model.encoder) & (curves["head"] == model.head)]
-        colours = {"train": GREY, "validation": subject.palette.colour(model.encoder)}
+        colours = {"train": GREY, "validation": context.palette.colour(model.encoder)}
         # The joint context has a training of its own; the first one recorded is shown.
         for _, fold in own[own["context"] == model.context].sort_values("epoch").groupby("fold"):
             for axes, measure in zip(column, ["loss", "accuracy"], strict=True):

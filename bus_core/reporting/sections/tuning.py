@@ -18,27 +18,27 @@ SEARCHERS = {"tpe": "tree-structured Parzen estimator", "gp": "Gaussian process"
 MAX_SEARCHES = 3
 
 
-def trials_of(subject: ReportContext, *samplers: str) -> pd.DataFrame:
+def trials_of(context: ReportContext, *samplers: str) -> pd.DataFrame:
     """The trials of these samplers, with their head's `experiment` and `leaks`."""
-    trials, heads = subject.comparison.trials, subject.comparison.heads
+    trials, heads = context.comparison.trials, context.comparison.heads
     trials = trials[trials["sampler"].isin(samplers)]
     if trials.empty:
         return trials
     measures = dict.fromkeys(["score", "accuracy", "edges", "homophily"], float)
     trials = trials.astype(measures | {"chosen": bool}).sort_values(["head", "fold", "trial"])
-    return subject.in_encoder_order(
+    return context.in_encoder_order(
         trials.merge(heads[["encoder", "head", "experiment", "leaks"]], on=["encoder", "head"])
     )
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    trials = trials_of(subject, *SEARCHERS)
+def blocks(context: ReportContext) -> Iterator[Block]:
+    trials = trials_of(context, *SEARCHERS)
     if trials.empty:
         return
     yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
     searches = list(trials.groupby(["encoder", "head"], sort=False))
     for place, (_, search) in enumerate(searches[:MAX_SEARCHES], start=1):
-        yield _search_chart(subject, search, f"tuning_{place}")
+        yield _search_chart(context, search, f"tuning_{place}")
     winners_first = trials.sort_values(["chosen"], ascending=False, kind="stable")
     frame = winners_first.drop(columns="factor").assign(
         params=[json.dumps(one, default=str) for one in winners_first["params"]]
@@ -59,12 +59,12 @@ def blocks(subject: ReportContext) -> Iterator[Block]:
     )
 
 
-def _search_chart(subject: ReportContext, trials: pd.DataFrame, name: str) -> Chart:
-    first, known = trials.iloc[0], subject.comparison.importances
+def _search_chart(context: ReportContext, trials: pd.DataFrame, name: str) -> Chart:
+    first, known = trials.iloc[0], context.comparison.importances
     importances = known[(known["encoder"] == first["encoder"]) & (known["head"] == first["head"])]
     trials = trials.assign(k=[params.get("k", float("nan")) for params in trials["params"]])
     by_k = {"score": "Validation AUC", "homophily": "Validation homophily"} if trials["k"].nunique() > 1 else {}
-    colour = subject.palette.colour(first["encoder"])
+    colour = context.palette.colour(first["encoder"])
 
     views = 1 + (not importances.empty) + len(by_k)
     figure, grid = panels(2, 2, 4.2, width=6) if views == 4 else panels(1, views, 2.4, width=1.5 + 1.9 * views)

@@ -36,40 +36,40 @@ MAX_LEVELS = 16
 FULL_BIN = 10
 
 
-def blocks(subject: ReportContext) -> Iterator[Block]:
-    if subject.spotlight.empty:
+def blocks(context: ReportContext) -> Iterator[Block]:
+    if context.shortlist.empty:
         return
-    if (ranked := len(subject.analysis.ranked)) > 1:
-        first, covered = entry_name(subject.spotlight.iloc[0]), len(subject.breakdown.entries)
+    if (ranked := len(context.analysis.ranked)) > 1:
+        first, covered = entry_name(context.shortlist.iloc[0]), len(context.breakdown.entries)
         text = f"This section follows the entries that validation favours, first {first}, and pools all test folds."
         yield text + (f" Its CSV files cover {covered:,} of the {ranked:,} entries." if covered < ranked else "")
-    if subject.facts.protocol == "leave-source-out":
-        yield _left_out_sources(subject)
-    yield from _subgroups(subject)
-    yield _calibration(subject)
-    confusions = subject.breakdown.confusions()
-    yield _confusion_table(subject, confusions)
-    yield _reliability_and_confusion(subject, confusions)
-    yield from embedding_maps(subject)
+    if context.facts.protocol == "leave-source-out":
+        yield _left_out_sources(context)
+    yield from _subgroups(context)
+    yield _calibration(context)
+    confusions = context.breakdown.confusions()
+    yield _confusion_table(context, confusions)
+    yield _reliability_and_confusion(context, confusions)
+    yield from embedding_maps(context)
 
 
-def _left_out_sources(subject: ReportContext) -> Table:
-    analysis, sources = subject.analysis, subject.facts.fold_names
+def _left_out_sources(context: ReportContext) -> Table:
+    analysis, sources = context.analysis, context.facts.fold_names
     frame, columns = analysis.ranked[ENTRY], [*tables.ENTRY_COLUMNS]
     for fold, source in enumerate(sources):
-        name = f"{subject.metric} on {source}"
+        name = f"{context.metric} on {source}"
         frame = frame.assign(**analysis.estimates["by_fold"][frame.index, fold].columns(name))
         columns.append(tables.number(source, name))
-    caption = f"Test {subject.metric_name} on each source, with its 95% interval, after training on the others."
+    caption = f"Test {context.metric_name} on each source, with its 95% interval, after training on the others."
     return Table("leave_source_out", "Leaving one source out", caption, frame, columns)
 
 
-def _subgroups(subject: ReportContext) -> Iterator[Table]:
-    for factor, rows in subject.subgroups.groupby("factor", sort=False):
+def _subgroups(context: ReportContext) -> Iterator[Table]:
+    for factor, rows in context.subgroups.groupby("factor", sort=False):
         levels = rows["level"].nunique()
         if levels == 1:
             continue
-        entries = min(len(subject.spotlight), max(1, 8 // levels)) if factor == "source" else 1
+        entries = min(len(context.shortlist), max(1, 8 // levels)) if factor == "source" else 1
         columns = [
             *tables.ENTRY_COLUMNS,
             tables.text(FACTORS[factor], "level"),
@@ -84,8 +84,8 @@ def _subgroups(subject: ReportContext) -> Iterator[Table]:
         )
 
 
-def _calibration(subject: ReportContext) -> Table:
-    frame = subject.breakdown.calibration()
+def _calibration(context: ReportContext) -> Table:
+    frame = context.breakdown.calibration()
     columns = [
         *tables.ENTRY_COLUMNS,
         tables.number("Brier score", "brier"),
@@ -94,7 +94,7 @@ def _calibration(subject: ReportContext) -> Table:
     title = "Calibration"
     caption = (
         "For the Brier score and calibration error, lower is better. Giving every scan the share of "
-        f"malignant ones would have a Brier score of {number(subject.breakdown.uninformed_brier)}."
+        f"malignant ones would have a Brier score of {number(context.breakdown.uninformed_brier)}."
     )
     if frame[["sensitivity", "specificity"]].notna().any(axis=None):
         columns += [tables.number("Sensitivity", "sensitivity"), tables.number("Specificity", "specificity")]
@@ -103,17 +103,17 @@ def _calibration(subject: ReportContext) -> Table:
             f" Each fold's threshold is the highest that finds {TARGET_SENSITIVITY:.0%} of its malignant "
             "validation scans; the last two columns are what it then gives on test scans."
         )
-    return Table("calibration", title, f"{caption} With 95% intervals.", frame, columns, len(subject.spotlight))
+    return Table("calibration", title, f"{caption} With 95% intervals.", frame, columns, len(context.shortlist))
 
 
-def _confusion_table(subject: ReportContext, confusions: pd.DataFrame) -> Table:
+def _confusion_table(context: ReportContext, confusions: pd.DataFrame) -> Table:
     columns = [*tables.ENTRY_COLUMNS, *(tables.number(title, name) for name, title in RATES.items())]
     caption = (
-        f"At a threshold of {subject.facts.threshold:.3g}. Sensitivity is also called recall. NPV: negative "
+        f"At a threshold of {context.facts.threshold:.3g}. Sensitivity is also called recall. NPV: negative "
         "predictive value. FPR, FDR, FNR: false positive, discovery and negative rates. MCC: Matthews "
         "correlation."
     )
-    return Table("confusion", "Rates from the confusion matrix", caption, confusions, columns, len(subject.spotlight))
+    return Table("confusion", "Rates from the confusion matrix", caption, confusions, columns, len(context.shortlist))
 
 
 def _draw_reliability(axes: Axes, bins: Reliability, colour: str) -> None:
@@ -139,18 +139,18 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, colour: str) -> None:
     axes.spines[:].set_visible(False)
 
 
-def _reliability_and_confusion(subject: ReportContext, confusions: pd.DataFrame) -> Chart:
-    shown, breakdown = len(subject.spotlight), subject.breakdown
+def _reliability_and_confusion(context: ReportContext, confusions: pd.DataFrame) -> Chart:
+    shown, breakdown = len(context.shortlist), context.breakdown
     if shown == 1:
         figure, grid = panels(1, 2, 2.4, width=5)
         grid = grid.T
     else:
         figure, grid = panels(2, shown, 3.5, width=0.4 + 1.7 * shown, height_ratios=[3, 2], sharey="row")
     for (curve, matrix), row in zip(grid.T, confusions.head(shown).to_dict("records"), strict=True):
-        colour = subject.palette.colour(row["encoder"])
+        colour = context.palette.colour(row["encoder"])
         _draw_reliability(curve, reliability(breakdown.labels, breakdown.probabilities[row["entry"]]), colour)
         _draw_confusion(matrix, np.array([[row["tn"], row["fp"]], [row["fn"], row["tp"]]]), colour)
-        name = head_name(subject.spotlight.loc[row["entry"]])
+        name = head_name(context.shortlist.loc[row["entry"]])
         curve.set_title(f"{wrapped(row['encoder'], 22)}\n{wrapped(name, 22)}")
     grid[0, 0].set_ylabel("Share malignant")
     grid[1, 0].set_ylabel("Label")
