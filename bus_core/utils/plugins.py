@@ -1,0 +1,92 @@
+"""Finds a user's own class by its name, `package.module:Class`."""
+
+import importlib
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+
+from bus_core.errors import BusError
+from bus_core.utils.class_key import class_key
+
+__all__ = ["class_key", "is_importable", "is_plugin", "load_class", "name_of", "short_name"]
+
+_NAME = re.compile(r"(?!(?i:timm|table|column):|[A-Za-z]:\w+\.\w+$)[^\W\d]\w*(\.\w+)*:[^\W\d][\w.<>]*(#[0-9a-f]+)?")
+_given: dict[str, type] = {}
+
+
+def is_plugin(text: str) -> bool:
+    """Whether `text` names a class.
+
+    >>> [is_plugin(text) for text in ("my_heads:Gat", "gcn", "timm:resnet50", "C:/weights.pth")]
+    [True, False, False, False]
+    """
+    return bool(_NAME.fullmatch(text))
+
+
+def is_importable(text: str) -> bool:
+    """Whether another process can find the class. It cannot find one from a notebook, a script or a function."""
+    return "#" not in text and not text.startswith("__main__:")
+
+
+def short_name(text: str) -> str:
+    """The class's own name.
+
+    >>> short_name("sklearn.svm:SVC")
+    'SVC'
+    """
+    return re.split("[:.]", text.partition("#")[0])[-1]
+
+
+def name_of(cls: type) -> str:
+    """The name by which `load_class` finds `cls`: the shortest that imports it, as in `sklearn.svm:SVC`.
+
+    A class that cannot be imported is remembered in this process, under a name that ends in `#` and part of its key.
+    """
+    packages = cls.__module__.split(".")
+    for module in (".".join(packages[:count]) for count in range(1, len(packages) + 1)):
+        if module != "__main__" and _attribute(sys.modules.get(module), cls.__qualname__) is cls:
+            return f"{module}:{cls.__qualname__}"
+    module = re.sub(r"[^\w.]|^(?=\d)", "_", cls.__module__)
+    name = f"{module}:{cls.__qualname__}#{class_key(cls)[:8]}"
+    _given[name] = cls
+    return name
+
+
+def load_class(text: str) -> type:
+    """The class that `text` names, from an installed package or from the working folder."""
+    if text in _given:
+        return _given[text]
+    if not is_plugin(text):
+        raise BusError(f"{text!r} does not name a class. Write `package.module:Class`.")
+    module_name, _, name = text.partition(":")
+    if "#" in name:
+        raise BusError(
+            f"The class {short_name(text)} was defined in a notebook, a script or a function of another process. "
+            "Put it in a module, and name it as `module:Class`."
+        )
+    # Last on the path, so that a file of the user's never replaces a library.
+    if (folder := str(Path.cwd())) not in sys.path:
+        sys.path.append(folder)
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        raise BusError(_import_fault(module_name, name, error)) from error
+    found = _attribute(module, name)
+    if not isinstance(found, type):
+        place = getattr(module, "__file__", None) or module_name
+        raise BusError(f"{place} has no class {name}. Check its spelling, with its capital letters.")
+    return found
+
+
+def _attribute(owner: object, path: str) -> object:
+    return reduce(lambda found, name: getattr(found, name, None), path.split("."), owner)
+
+
+def _import_fault(module: str, name: str, error: BaseException) -> str:
+    if not (isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")):
+        return f"Importing {module} failed with {type(error).__name__}: {error}. Mend that module."
+    if module.endswith(".py"):
+        return f"There is no module {module}. Leave out the ending: `{module.removesuffix('.py')}:{name}`."
+    return f"There is no module {module}. Install it, or work in the folder that holds {module.replace('.', '/')}.py."
