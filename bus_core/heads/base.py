@@ -31,6 +31,11 @@ class TrainingData:
     train_labels: Tensor
     validation: GraphBatch
     validation_labels: Tensor
+    train_sources: Tensor
+    """Each training scan's source, as a number."""
+    validation_sources: Tensor
+    train_variants: Tensor
+    """Shape (variants, training scans, width): z-scored embeddings of altered copies, or of the scans alone."""
 
 
 class Network(nn.Module, ABC):
@@ -57,7 +62,9 @@ class Network(nn.Module, ABC):
         optimiser = OPTIMISERS[settings.optimiser](
             self.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay, foreach=True
         )
-        return train(self, optimiser, batches, validate, range(settings.epochs), settings.patience, watch)
+        return train(
+            self, optimiser, batches, validate, range(settings.epochs), settings.patience, settings.stop_on, watch
+        )
 
 
 def as_logits(log_odds: Tensor) -> Tensor:

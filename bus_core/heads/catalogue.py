@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field
 
-from bus_core.config import Context, Range, Space
+from bus_core.config import Context, Range, Space, StopOn
 from bus_core.utils.strict import Strict
 
 
@@ -31,6 +31,8 @@ class Settings(Strict):
     """Labelled scans for each step; all of them if not given."""
     epochs: int = Field(125, ge=1)
     patience: int = Field(50, ge=1)
+    stop_on: StopOn = "auc"
+    balance: Literal["none", "sources"] = "none"
 
 
 class Kind(NamedTuple):
@@ -44,7 +46,17 @@ class Kind(NamedTuple):
 
 
 _GRAPH = ("graph", "k", "threshold", "scaled", "edge_filter")
-_TRAINING = ("width", "dropout", "optimiser", "learning_rate", "weight_decay", "batch_size", "epochs", "patience")
+_TRAINING = (
+    "width",
+    "dropout",
+    "optimiser",
+    "learning_rate",
+    "weight_decay",
+    "batch_size",
+    "epochs",
+    "patience",
+    "stop_on",
+)
 
 HEADS = {
     "gcn": Kind(
@@ -90,11 +102,11 @@ HEADS = {
     "gated-gnn": Kind(
         "gated_gnn",
         "a linear probe whose score is mixed with its neighbours' by a learned gate",
-        ("k",),
+        ("k", "balance"),
         Settings(graph="cosine"),
         space={"k": Range(low=1, high=30, log=True)},
     ),
-    "linear": Kind("linear", "logistic regression with the penalty chosen on validation scans", ()),
+    "linear": Kind("linear", "logistic regression with the penalty chosen on validation scans", ("balance",)),
     "mlp": Kind("mlp", "the GCN's layers without a graph", _TRAINING),
     "knn": Kind("knn", "the share of malignant scans among the nearest training scans", ("k",)),
 }

@@ -79,7 +79,17 @@ class Classifier(nn.Module):
             graph = Graph(len(self.reference), self.edges)
             train = GraphBatch(self.standardise(self.reference), graph, torch.arange(graph.size))
         validation = self._scene(fold, fold.validation, context)[0]
-        data = TrainingData(train, fold.labels[fold.train], validation, fold.labels[fold.validation])
+        sources = torch.zeros_like(fold.labels) if fold.sources is None else fold.sources
+        variants = self.reference[None] if fold.variants is None else fold.variants[:, fold.train]
+        data = TrainingData(
+            train,
+            fold.labels[fold.train],
+            validation,
+            fold.labels[fold.validation],
+            sources[fold.train],
+            sources[fold.validation],
+            self.standardise(variants),
+        )
         curve = self.network.fit(data, watch)
         self.eval()
         return curve

@@ -28,19 +28,24 @@ class GatedGnn(Linear):
 
     labels: Tensor
     gate: Tensor
+    vote_weights: Tensor
 
     def __init__(self, settings: Settings, widths: list[int], train_count: int) -> None:
         super().__init__(settings, widths, train_count)
         self.register_buffer("labels", torch.zeros(train_count, dtype=torch.long))
         self.register_buffer("gate", torch.zeros(()))
+        self.register_buffer("vote_weights", torch.ones(train_count), persistent=settings.balance != "none")
         self.gather = SimpleConv(aggr="sum")
 
     def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
         super().fit(data)
         self.labels = data.train_labels
+        self.vote_weights, weights = self.scan_weights(data)
         own, vote = super().forward(data.validation)[:, 1], self._vote(data.validation)
         labels = data.validation_labels.float()
-        losses = [binary_cross_entropy_with_logits(own.lerp(vote, gate), labels, reduction="sum") for gate in GATES]
+        losses = [
+            binary_cross_entropy_with_logits(own.lerp(vote, gate), labels, weights, reduction="sum") for gate in GATES
+        ]
         self.gate = GATES[(torch.stack(losses) + GATE_PENALTY * GATES**2).argmin()].clone()
         return []
 
@@ -50,7 +55,7 @@ class GatedGnn(Linear):
     def _vote(self, scene: GraphBatch) -> Tensor:
         links = scene.graph.links
         similarity = torch.cat([torch.cosine_similarity(*scene.x[part]) for part in links.split(4096, dim=1)])
-        classes = torch.eye(2)[self.labels]
+        classes = torch.eye(2)[self.labels] * self.vote_weights[:, None]
         support = self.gather((classes, None), links, similarity.clamp(min=0), size=(len(classes), scene.graph.size))
         return (support[scene.rows] + SMOOTHING).log().diff()[:, 0]
 

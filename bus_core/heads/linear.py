@@ -10,6 +10,10 @@ from bus_core.heads.catalogue import Settings
 from bus_core.utils.training import Epoch, Watcher
 
 INVERSE_PENALTIES = np.logspace(-4, 1, 11)
+MIN_CLASS_SIZE = 10
+"""A source's class with fewer training scans is weighted as if it had this many, so that no few scans decide."""
+OVERFITTED = 1.1
+"""With variants, the search for a penalty ends at this multiple of the least validation loss."""
 
 
 class Linear(Network):
@@ -25,11 +29,10 @@ class Linear(Network):
         self.register_buffer("bias", torch.zeros(()))
 
     def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
-        train, validation = (scene.x[scene.rows].split(self.widths, 1) for scene in (data.train, data.validation))
-        probes = [
-            _best_probe(x, data.train_labels, held_out, data.validation_labels)
-            for x, held_out in zip(train, validation, strict=True)
-        ]
+        train = data.train_variants.split(self.widths, 2)
+        validation = data.validation.x[data.validation.rows].split(self.widths, 1)
+        weights = self.scan_weights(data)
+        probes = [_best_probe(x, held_out, data, *weights) for x, held_out in zip(train, validation, strict=True)]
         self.weight = torch.cat([weight for weight, _ in probes]) / len(probes)
         self.bias = torch.stack([bias for _, bias in probes]).mean()
         return []
@@ -37,21 +40,37 @@ class Linear(Network):
     def forward(self, scene: GraphBatch) -> Tensor:
         return as_logits(scene.x[scene.rows] @ self.weight + self.bias)
 
+    def scan_weights(self, data: TrainingData) -> tuple[Tensor, Tensor]:
+        """The weights of the training scans and of the validation scans, each with a mean of 1."""
+        train = 2 * data.train_sources + data.train_labels
+        validation = 2 * data.validation_sources + data.validation_labels
+        if self.settings.balance == "none":
+            return torch.ones(len(train)), torch.ones(len(validation))
+        weights = 1 / train.bincount(minlength=int(validation.max()) + 1).clamp(min=MIN_CLASS_SIZE)
+        return weights[train] / weights[train].mean(), weights[validation] / weights[validation].mean()
 
-def _best_probe(x: Tensor, labels: Tensor, held_out: Tensor, held_out_labels: Tensor) -> tuple[Tensor, Tensor]:
+
+def _best_probe(
+    variants: Tensor, held_out: Tensor, data: TrainingData, weights: Tensor, held_out_weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The weight and bias with the least validation loss. A scan's variants share that scan's weight."""
     from sklearn.linear_model import LogisticRegression
 
+    if (variants == variants[0]).all():
+        variants = variants[:1]
+    count = len(variants)
+    rows = variants.flatten(0, 1).contiguous(), data.train_labels.repeat(count), weights.repeat(count) / count
     regression = LogisticRegression(max_iter=1000, warm_start=True)
-    probes = []
+    probes, losses, labels = [], [], data.validation_labels.float()
     for inverse_penalty in INVERSE_PENALTIES:
-        regression.set_params(C=inverse_penalty).fit(x.numpy(), labels.numpy())
-        probes.append((torch.tensor(regression.coef_[0]).float(), torch.tensor(regression.intercept_[0]).float()))
-    return min(
-        probes,
-        key=lambda probe: binary_cross_entropy_with_logits(
-            held_out @ probe[0] + probe[1], held_out_labels.float()
-        ).item(),
-    )
+        regression.set_params(C=inverse_penalty).fit(*(values.numpy() for values in rows))
+        weight, bias = torch.tensor(regression.coef_[0]).float(), torch.tensor(regression.intercept_[0]).float()
+        probes.append((weight, bias))
+        losses.append(binary_cross_entropy_with_logits(held_out @ weight + bias, labels, held_out_weights).item())
+        # Weak penalties take most of the time, and cannot win once the loss is rising steeply.
+        if count > 1 and losses[-1] > OVERFITTED * min(losses):
+            break
+    return probes[np.argmin(losses)]
 
 
 NETWORK = Linear

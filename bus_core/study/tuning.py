@@ -126,7 +126,7 @@ class Tuner:
     def _evaluate(self, trial: optuna.Trial, head: HeadSpec) -> float:
         def watch(epoch: Epoch) -> None:
             if epoch.epoch % PRUNING_INTERVAL == 0:
-                trial.report(epoch.validation_accuracy, epoch.epoch)
+                trial.report(epoch.metric(head.settings.stop_on), epoch.epoch)
                 if trial.should_prune():
                     raise optuna.TrialPruned
 

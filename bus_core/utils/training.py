@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,12 @@ class Epoch(NamedTuple):
     validation_loss: float
     train_accuracy: float
     validation_accuracy: float
+    validation_auc: float = math.nan
+
+    def metric(self, stop_on: Literal["auc", "accuracy"]) -> float:
+        """The validation figure by which epochs are compared. Scans of one class have no AUC, so all epochs tie."""
+        value = self.validation_auc if stop_on == "auc" else self.validation_accuracy
+        return 0 if math.isnan(value) else value
 
 
 Scored = tuple[Tensor, Tensor]
@@ -33,11 +39,12 @@ def train(
     validate: Callable[[], Scored],
     epochs: Iterable[int],
     patience: int,
+    stop_on: Literal["auc", "accuracy"] = "auc",
     watch: Watcher | None = None,
 ) -> list[Epoch]:
-    """Train until validation accuracy stalls, and leave the network at its best epoch, in eval mode.
+    """Train until `stop_on` has not risen for `patience` epochs, and leave the network at its best one, in eval mode.
 
-    Small validation sets often tie on accuracy; the lower validation loss then wins.
+    Small validation sets often give ties; the lower validation loss then wins. Returns the figures of each epoch.
     """
     scaler = torch.amp.GradScaler(enabled=next(network.parameters()).is_cuda)
     curve: list[Epoch] = []
@@ -53,13 +60,15 @@ def train(
             seen.append((logits.detach(), labels))
         network.eval()
         with torch.no_grad():
-            loss, accuracy = _measure([validate()])
+            held_out = validate()
+        loss, accuracy = _measure([held_out])
         train_loss, train_accuracy = _measure(seen)
-        curve.append(Epoch(epoch + 1, train_loss, loss, train_accuracy, accuracy))
+        curve.append(Epoch(epoch + 1, train_loss, loss, train_accuracy, accuracy, _auc(*held_out)))
         if watch:
             watch(curve[-1])
-        if math.isfinite(loss) and (accuracy, -loss) > best_rank:
-            best_rank, best_epoch, best_state = (accuracy, -loss), epoch, copy.deepcopy(network.state_dict())
+        rank = curve[-1].metric(stop_on), -loss
+        if math.isfinite(loss) and rank > best_rank:
+            best_rank, best_epoch, best_state = rank, epoch, copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= patience:
             break
     if best_state is None:
@@ -76,3 +85,11 @@ def shuffled_batches(count: int, size: int) -> tuple[Tensor, ...]:
 def _measure(scored: list[Scored]) -> tuple[float, float]:
     logits, labels = (torch.cat(part) for part in zip(*scored, strict=True))
     return cross_entropy(logits.float(), labels).item(), (logits.argmax(1) == labels).float().mean().item()
+
+
+def _auc(logits: Tensor, labels: Tensor) -> float:
+    """From a count of ordered pairs, so that equal AUCs tie exactly, which a sum of trapezoids does not ensure."""
+    scores, labels = logits.float().diff()[:, 0].cpu(), labels.cpu()
+    negative, positive = scores[labels == 0].sort().values, scores[labels == 1]
+    twice_ordered = torch.searchsorted(negative, positive) + torch.searchsorted(negative, positive, right=True)
+    return (twice_ordered.sum().double() / (2 * len(negative) * len(positive))).item()

@@ -2,16 +2,17 @@
 encoders: [clinical, hog]
 folds: 5
 heads:
-  - {kind: ffn-gnn, encoders: [clinical]}
+  - {kind: ffn-gnn, encoders: [clinical], settings: {stop_on: accuracy}}
   # HOG is compared without a threshold, as in the paper: hardly a pair reaches 0.95.
-  - {kind: ffn-gnn, name: ffn-gnn-no-threshold, contexts: [joint], settings: {threshold: null}}
+  - {kind: ffn-gnn, name: ffn-gnn-no-threshold, contexts: [joint], settings: {stop_on: accuracy, threshold: null}}
   - linear
-  - {kind: ffn-gnn, name: ffn-gnn-z-scored, encoders: [clinical], settings: {scaled: true}}
+  - {kind: ffn-gnn, name: ffn-gnn-z-scored, encoders: [clinical], settings: {stop_on: accuracy, scaled: true}}
 
   - &experiment
     kind: ffn-gnn
     encoders: [clinical]
     contexts: [joint]
+    settings: {stop_on: accuracy}
     name: ffn-gnn-threshold
     experiment: threshold sweep
     search:
@@ -43,9 +44,9 @@ heads:
 
   # The paper's edge filter reads test labels. These show what that is worth; `leak` is never ranked or promoted.
   - &filter {kind: ffn-gnn, encoders: [clinical], contexts: [joint], experiment: edge filter,
-             name: all-pairs, settings: {threshold: null}}
-  - {<<: *filter, name: all-pairs-filtered, settings: {threshold: null, edge_filter: train}}
-  - {<<: *filter, name: all-pairs-leaking, settings: {threshold: null, edge_filter: leak}}
-  - {<<: *filter, name: strong-pairs, settings: {threshold: 0.95}}
-  - {<<: *filter, name: strong-pairs-filtered, settings: {threshold: 0.95, edge_filter: train}}
-  - {<<: *filter, name: strong-pairs-leaking, settings: {threshold: 0.95, edge_filter: leak}}
+             name: all-pairs, settings: {stop_on: accuracy, threshold: null}}
+  - {<<: *filter, name: all-pairs-filtered, settings: {stop_on: accuracy, threshold: null, edge_filter: train}}
+  - {<<: *filter, name: all-pairs-leaking, settings: {stop_on: accuracy, threshold: null, edge_filter: leak}}
+  - {<<: *filter, name: strong-pairs, settings: {stop_on: accuracy, threshold: 0.95}}
+  - {<<: *filter, name: strong-pairs-filtered, settings: {stop_on: accuracy, threshold: 0.95, edge_filter: train}}
+  - {<<: *filter, name: strong-pairs-leaking, settings: {stop_on: accuracy, threshold: 0.95, edge_filter: leak}}
