@@ -7,11 +7,31 @@ from urllib.parse import urlsplit
 
 
 class BusError(Exception):
-    """A mistake or an obstacle that the user can cure. The message is one line: the cause, then the cure."""
+    """A mistake or an obstacle that the user can cure. The message is one line: the cause, then the cure.
+
+    Mark it `public` only if it can hold no scan's file name, patient id, date or age. Only then may Prefect show it.
+    """
+
+    def __init__(self, message: str, public: bool = False) -> None:
+        super().__init__(message)
+        self.public = public
 
 
 class Halt(BusError):
     """An obstacle that every further job would meet too, such as a full disk or a server that is gone."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, public=True)
+
+
+@contextmanager
+def public_errors() -> Iterator[None]:
+    """Mark every BusError of a block as public. For code that sees only settings, counts and scan ids."""
+    try:
+        yield
+    except BusError as error:
+        error.public = True
+        raise
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:

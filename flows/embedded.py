@@ -14,6 +14,7 @@ import requests
 
 from bus_core.cache.files import cache_dir
 from bus_core.errors import BusError
+from bus_core.tracking.store import artifact_root
 from bus_core.tracking.tracker import connect_server
 from bus_core.utils.progress import say
 from flows.server import create_database
@@ -37,7 +38,7 @@ def run_services(mlflow_port: int, prefect_port: int) -> None:
     }
     commands, health = {}, []
     if not tracker.is_remote:
-        store = ["--backend-store-uri", tracker.uri, "--default-artifact-root", str(Path("mlruns").absolute())]
+        store = ["--backend-store-uri", tracker.uri, "--default-artifact-root", artifact_root(tracker.uri)]
         commands["mlflow"] = ["mlflow", "server", *store, "--workers", "1", *_address(mlflow_port, "--mlflow-port")]
         health.append(f"{mlflow_ui}/health")
     if not os.environ.get("PREFECT_API_URL"):

@@ -54,5 +54,5 @@ def _client(endpoint: str | None) -> Any:
     import boto3
     from botocore.config import Config
 
-    patience = Config(connect_timeout=2, read_timeout=30, retries={"total_max_attempts": 4, "mode": "standard"})
-    return boto3.Session().client("s3", endpoint_url=endpoint, config=patience)
+    limits = Config(connect_timeout=2, read_timeout=30, retries={"total_max_attempts": 4, "mode": "standard"})
+    return boto3.Session().client("s3", endpoint_url=endpoint, config=limits)

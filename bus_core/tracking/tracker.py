@@ -13,21 +13,21 @@ from typing import Any
 
 import mlflow
 import requests
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
-from bus_core.cache.files import atomic_write
-from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, without_password
+from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, public_errors, without_password
+from bus_core.tracking.store import SQLITE, artifact_root, open_store
+from bus_core.utils.environment import Environment
 
 FORMAT = 1
 """The version of everything stored in runs and models."""
 
-PATIENCE_SECONDS = 8
+WAIT_SECONDS = 8
 PAGE = 1000
-_SQLITE = "sqlite:///"
 
 
 class Unreachable(Halt):
@@ -49,7 +49,7 @@ class Tracker:
         return self.uri.startswith(("http://", "https://"))
 
     def link(self, run_id: str) -> str:
-        address = os.environ.get("BUS_MLFLOW_UI") or (self.uri if self.is_remote else "http://127.0.0.1:5000")
+        address = Environment().mlflow_ui or (self.uri if self.is_remote else "http://127.0.0.1:5000")
         return f"{without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs/{run_id}"
 
     def search(self, **tags: str) -> list[Run]:
@@ -122,7 +122,7 @@ class Tracker:
                 if self.is_remote and any(isinstance(cause, lost) for cause in causes(error)):
                     raise _unreachable(self.uri) from None
                 if isinstance(error, MlflowException):
-                    raise BusError(f"MLflow refused: {' '.join(error.message.split())[:400]}") from error
+                    raise BusError(f"MLflow refused: {' '.join(error.message.split())[:400]}", public=True) from error
                 raise
 
 
@@ -136,20 +136,17 @@ def checked_format(document: dict[str, Any], what: str) -> dict[str, Any]:
     return document
 
 
+@public_errors()
 def connect_server(create: bool = False) -> Tracker:
     """The store that MLflow's own variables name, ready for use."""
     uri = mlflow.get_tracking_uri()
-    if uri.startswith(_SQLITE):
-        file = Path(uri.removeprefix(_SQLITE)).absolute()
-        if not (create or file.exists()):
-            raise BusError(f"There is no {file}. Run this in the folder of your studies, or set MLFLOW_TRACKING_URI.")
-        uri = _SQLITE + str(_ready_database(file))
-    tracker = Tracker(uri)
+    tracker = Tracker(open_store(uri, create) if uri.startswith(SQLITE) else uri)
     if tracker.is_remote:
         _await_server(uri)
     return tracker
 
 
+@public_errors()
 def connect(experiment: str = "", create: bool = False, beside_run: str = "") -> Tracker:
     """The experiment of that name, or of `beside_run`, or else MLflow's default."""
     tracker = connect_server(create)
@@ -163,11 +160,7 @@ def connect(experiment: str = "", create: bool = False, beside_run: str = "") ->
             found = client.get_experiment(os.environ.get("MLFLOW_EXPERIMENT_ID", "0"))
         else:
             if create and not client.get_experiment_by_name(name):
-                try:
-                    client.create_experiment(name)
-                except MlflowException as error:
-                    if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another study may have been quicker.
-                        raise
+                _create_experiment(tracker, name)
             found = client.get_experiment_by_name(name)
     if not found:
         raise BusError(f"There is no experiment {name!r} at {without_password(tracker.uri)}. Check the name.")
@@ -181,19 +174,19 @@ def _client(uri: str) -> MlflowClient:
     return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
 
 
-def _ready_database(file: Path) -> Path:
-    """MLflow's migrations survive neither a second process nor a kill, so a new database is made aside."""
-    if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with halting_on_full_disk(), FileLock(f"{file}.lock"):
-            if not file.exists():
-                with atomic_write(file) as scratch:
-                    MlflowClient(f"{_SQLITE}{scratch}").get_experiment("0")
-    return file
+def _create_experiment(tracker: Tracker, name: str) -> None:
+    # MlflowClient would put the artifacts of an SQLite store into the working folder.
+    is_file = tracker.uri.startswith(SQLITE)
+    store = SqlAlchemyStore(tracker.uri, artifact_root(tracker.uri)) if is_file else tracker.client
+    try:
+        store.create_experiment(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another study may have been quicker.
+            raise
 
 
 def _await_server(uri: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     verify = os.environ.get("MLFLOW_TRACKING_SERVER_CERT_PATH") or True
     while time.monotonic() < deadline:
         try:
