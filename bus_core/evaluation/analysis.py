@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.bootstrap import Estimate, GroupBootstrap, defined_mean, weighted_scores
-from bus_core.evaluation.metrics import METRICS
+from bus_core.evaluation.bootstrap import Estimate, GroupBootstrap, defined_mean, weighted_measures
+from bus_core.evaluation.metrics import MEASURES
 from bus_core.evaluation.paired import differences
 from bus_core.evaluation.scores import Scores
 from bus_core.evaluation.selection import Selection
@@ -22,24 +22,24 @@ class Analysis:
         self.comparison, self.facts = comparison, comparison.facts
         self.scores = Scores(comparison)
         self.selection = Selection(self.scores)
-        self.tested = np.unique(np.concatenate([fold.scans for fold in self.scores.test]))
+        self.tested = self.scores.tested
         self.bootstrap = GroupBootstrap(pd.factorize(comparison.scans["group"])[0], self.tested, self.facts.seed)
 
     def _fold_means(self, weights: np.ndarray) -> dict[str, np.ndarray]:
         entries, folds = len(self.scores.entries), self.scores.test
-        means = np.empty((len(METRICS), entries, weights.shape[1]), dtype=weights.dtype)
+        means = np.empty((len(MEASURES), entries, weights.shape[1]), dtype=weights.dtype)
         by_fold = np.empty((entries, len(folds), weights.shape[1]), dtype=weights.dtype)
         shares = [weights[fold.scans] for fold in folds]
         for entry in range(entries):
             values = np.array(
                 [
-                    weighted_scores(fold.labels, fold.probabilities[entry], share, self.facts.threshold)
-                    for fold, share in zip(folds, shares, strict=True)
+                    weighted_measures(fold.labels, fold.probabilities[entry], share, self.facts.threshold, chosen)
+                    for fold, share, chosen in zip(folds, shares, self.scores.thresholds[entry], strict=True)
                 ]
             )
             means[:, entry] = defined_mean(values, axis=0)
-            by_fold[entry] = values[:, METRICS.index(self.scores.metric)]
-        return {"by_fold": by_fold, **dict(zip(METRICS, means, strict=True))}
+            by_fold[entry] = values[:, MEASURES.index(self.scores.metric)]
+        return {"by_fold": by_fold, **dict(zip(MEASURES, means, strict=True))}
 
     @cached_property
     def estimates(self) -> dict[str, Estimate]:
@@ -51,7 +51,7 @@ class Analysis:
         """`Scores.summary` with each metric's `_low` and `_high`, and the mean `validation_score`."""
         table = self.scores.summary.copy()
         if not table.empty:
-            for metric in METRICS:
+            for metric in MEASURES:
                 table = table.assign(**self.estimates[metric][table.index].columns(metric))
         return table.assign(validation_score=defined_mean(self.selection.merit[table.index], axis=1))
 
@@ -65,9 +65,9 @@ class Analysis:
         """`ranked` in the order that validation prefers."""
         return self.ranked.loc[self.selection.overall(self.ranked.index)]
 
-    def _chosen(self, contests: Sequence[Sequence[int]]) -> Estimate:
+    def _chosen(self, choices: Sequence[Sequence[int]]) -> Estimate:
         """For each set of candidates, the test score of picking one in each fold on validation."""
-        picks = np.array([self.selection.in_each_fold(candidates) for candidates in contests])
+        picks = np.array([self.selection.in_each_fold(candidates) for candidates in choices])
         return self.estimates["by_fold"][picks, np.arange(picks.shape[1])].mean(axis=1)
 
     def _picks_in_words(self, candidates: Sequence[int]) -> str:
@@ -102,12 +102,12 @@ class Analysis:
     @cached_property
     def encoder_pairs(self) -> pd.DataFrame:
         """Every pair of encoders, each with the head that validation picks in each fold; the best first."""
-        contests = self.ranked.groupby("encoder").groups
-        estimate = self._chosen(list(contests.values()))
+        choices = self.ranked.groupby("encoder").groups
+        estimate = self._chosen(list(choices.values()))
         order = np.argsort(-estimate.value, kind="stable")
         first, second = (order[side] for side in np.triu_indices(len(order), 1))
-        names = np.array(list(contests), dtype=object)
-        heads = np.array([self._picks_in_words(entries) for entries in contests.values()], dtype=object)
+        names = np.array(list(choices), dtype=object)
+        heads = np.array([self._picks_in_words(entries) for entries in choices.values()], dtype=object)
         table = pd.DataFrame(
             {"first": names[first], "first_head": heads[first], "second": names[second], "second_head": heads[second]}
         )
@@ -119,8 +119,8 @@ class Analysis:
         listed = self.ranked.assign(place=np.arange(len(self.ranked))).sort_index()
         listed = listed.sort_values("uses_graph", ascending=False, kind="stable")
         pairs = [
-            np.sort(rivals["place"])[np.array(np.triu_indices(len(rivals), 1))]
-            for _, rivals in listed.groupby(["head", "context"], sort=False)
+            np.sort(same["place"])[np.array(np.triu_indices(len(same), 1))]
+            for _, same in listed.groupby(["head", "context"], sort=False)
         ]
         first, second = np.concatenate(pairs, axis=1)
         table = self.ranked[["head", "context", "encoder"]].iloc[first].reset_index(drop=True)
@@ -136,8 +136,8 @@ class Analysis:
         if graphs.empty:
             return pd.DataFrame()
         estimate = self._chosen([*([entry] for entry in graphs.index), *baselines.values()])
-        rival = len(graphs) + pd.Index(list(baselines)).get_indexer(graphs["encoder"])
-        gains = differences(estimate, np.arange(len(graphs)), rival, self.bootstrap.groups)
+        baseline = len(graphs) + pd.Index(list(baselines)).get_indexer(graphs["encoder"])
+        gains = differences(estimate, np.arange(len(graphs)), baseline, self.bootstrap.groups)
         words = {encoder: self._picks_in_words(entries) for encoder, entries in baselines.items()}
         table = graphs[ENTRY].assign(baseline=graphs["encoder"].map(words)).join(gains.set_index(graphs.index))
         return table.rename(columns={"first_score": "graph_score", "second_score": "baseline_score"})

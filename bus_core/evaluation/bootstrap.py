@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bus_core.evaluation.metrics import METRICS, Confusion, cells, ratio
+from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS, Confusion, cells, ratio
 
 REPLICATES = 2000
 BLOCK = 4_000_000
@@ -49,7 +49,7 @@ class Estimate:
 
 
 def defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
-    """The mean of what is not NaN: a fold without malignant scans has no AUC, and does not count."""
+    """The mean of what is not NaN: a fold without positive scans has no AUC, and does not count."""
     return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis, dtype=values.dtype))
 
 
@@ -93,13 +93,13 @@ def _running_total(weights: np.ndarray, order: np.ndarray) -> np.ndarray:
 def weighted_auc(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each column of weights: sum of w_i w_j ([p_i > p_j] + [p_i = p_j] / 2) over sum of w_i w_j,
 
-    with i the malignant and j the benign scans. A running total of benign weight replaces the double sum.
+    with i the positive and j the negative scans. A running total of negative weight replaces the double sum.
     """
-    malignant, benign = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
-    benign = benign[np.argsort(probabilities[benign])]
-    below = _running_total(weights, benign)
-    ladder, scores, own = probabilities[benign], probabilities[malignant], weights[malignant]
-    beaten = below[ladder.searchsorted(scores, "left")] + below[ladder.searchsorted(scores, "right")]
+    positive, negative = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
+    negative = negative[np.argsort(probabilities[negative])]
+    below = _running_total(weights, negative)
+    ordered, scores, own = probabilities[negative], probabilities[positive], weights[positive]
+    beaten = below[ordered.searchsorted(scores, "left")] + below[ordered.searchsorted(scores, "right")]
     return ratio(np.einsum("ij,ij->j", own, beaten), 2 * own.sum(axis=0) * below[-1])
 
 
@@ -117,3 +117,11 @@ def weighted_scores(labels: np.ndarray, probabilities: np.ndarray, weights: np.n
     values = weighted_confusion(labels, probabilities, weights, threshold).rates()
     values["auc"] = weighted_auc(labels, probabilities, weights)
     return np.array([values[name] for name in METRICS])
+
+
+def weighted_measures(
+    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, threshold: float, chosen: ArrayLike
+) -> np.ndarray:
+    """MEASURES by draws: the METRICS at `threshold`, then the rates at `chosen` (one value, or one for each scan)."""
+    rates = weighted_confusion(labels, probabilities, weights, chosen).rates()
+    return np.array([*weighted_scores(labels, probabilities, weights, threshold), *map(rates.get, AT_THRESHOLD)])

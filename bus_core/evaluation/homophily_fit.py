@@ -5,58 +5,35 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy import stats
 
-from bus_core.evaluation.metrics import ratio
-from bus_core.evaluation.scores import Scores
+from bus_core.evaluation.scores import MIN_EDGES, Scores
 from bus_core.results.comparison import ENTRY
 
 MIN_POINTS = 5
 MIN_ENCODERS = 2
 """The folds of one encoder differ by chance alone."""
-MIN_EDGES = 30
-"""The homophily of a handful of edges is noise, or that of a few duplicates."""
 
 
 @dataclass(frozen=True)
 class Line:
-    """Least squares, with 95% bounds that take the points as independent."""
+    """A least-squares line, with 95% bounds that take the points as independent."""
 
+    x: np.ndarray
     slope: float
     intercept: float
     r_squared: float
-    points: int
-    centre: float
-    spread: float
-    """Sxx, the sum of (x - centre)^2."""
-    scatter: float
-    """t s: the residual standard deviation times the 97.5% quantile of t on points - 2 degrees of freedom."""
-
-    @classmethod
-    def through(cls, x: np.ndarray, y: np.ndarray) -> "Line":
-        dx, dy = x - x.mean(), y - y.mean()
-        slope = dx @ dy / (dx @ dx)
-        unexplained = np.sum((dy - slope * dx) ** 2)
-        return cls(
-            slope=slope,
-            intercept=y.mean() - slope * x.mean(),
-            r_squared=float(1 - ratio(unexplained, dy @ dy)),
-            points=len(x),
-            centre=x.mean(),
-            spread=dx @ dx,
-            scatter=stdtrit(len(x) - 2, 0.975) * np.sqrt(unexplained / (len(x) - 2)),
-        )
+    margin: float
+    """Half the width of the slope's interval."""
 
     @property
     def slope_interval(self) -> tuple[float, float]:
-        margin = self.scatter / np.sqrt(self.spread)
-        return self.slope - margin, self.slope + margin
+        return self.slope - self.margin, self.slope + self.margin
 
-    def band(self, x: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The line at x, and below and above it by t s sqrt(1 / n + (x - centre)^2 / Sxx)."""
-        at = np.asarray(x, dtype=float)
-        y = self.intercept + self.slope * at
-        margin = self.scatter * np.sqrt(1 / self.points + (at - self.centre) ** 2 / self.spread)
+    def band(self, at: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The line's height at these points, and the lower and upper bound of that height."""
+        y = self.intercept + self.slope * np.asarray(at)
+        margin = self.margin * np.hypot(self.x.std(), np.asarray(at) - self.x.mean())
         return y, y - margin, y + margin
 
 
@@ -66,7 +43,8 @@ def fit(points: pd.DataFrame, outcome: str) -> Line | None:
     x, y = known["homophily"].to_numpy(dtype=float), known[outcome].to_numpy(dtype=float)
     if len(known) < MIN_POINTS or known["encoder"].nunique() < MIN_ENCODERS or np.ptp(x) < 1e-9:
         return None
-    return Line.through(x, y)
+    line = stats.linregress(x, y)
+    return Line(x, line.slope, line.intercept, line.rvalue**2, stats.t.ppf(0.975, len(x) - 2) * line.stderr)
 
 
 def fold_points(scores: Scores) -> dict[tuple[str, str], pd.DataFrame]:

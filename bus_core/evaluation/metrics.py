@@ -1,4 +1,4 @@
-"""How well probabilities of malignancy match labels. A metric that the scans cannot define is NaN."""
+"""How well probabilities match labels. Label 1 is the positive class. An undefined metric is NaN."""
 
 import math
 from typing import Any, NamedTuple
@@ -7,10 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 METRICS = ["accuracy", "auc", "sensitivity", "specificity", "f1"]
+AT_THRESHOLD = {name: f"{name}_at_threshold" for name in ("accuracy", "sensitivity", "specificity")}
+"""The names of these rates at a threshold that was chosen on validation scans."""
+MEASURES = [*METRICS, *AT_THRESHOLD.values()]
 
 
 class Confusion(NamedTuple):
-    """The cells of a confusion matrix, malignant being positive: counts, or arrays of counts."""
+    """The cells of a confusion matrix: counts, or arrays of counts."""
 
     tp: np.ndarray
     fn: np.ndarray
@@ -47,10 +50,13 @@ def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
 
 
 def cells(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> np.ndarray:
-    """Four rows that mark the true positives, false negatives, false positives and true negatives."""
-    malignant = np.asarray(labels) == 1
-    called = np.asarray(probabilities, dtype=float) >= threshold
-    return np.array([malignant & called, malignant & ~called, ~malignant & called, ~malignant & ~called])
+    """Four rows that mark the true positives, false negatives, false positives and true negatives.
+
+    A scan whose probability or threshold is NaN is in none of them.
+    """
+    positive, scores = np.asarray(labels) == 1, np.asarray(probabilities, dtype=float)
+    above, below = scores >= threshold, scores < threshold
+    return np.array([positive & above, positive & below, ~positive & above, ~positive & below])
 
 
 def confusion(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> Confusion:
@@ -58,21 +64,22 @@ def confusion(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike 
 
 
 def auc(labels: ArrayLike, probabilities: ArrayLike) -> float:
-    """P(a malignant scan scores above a benign one), a tie counting half. NaN with one class.
+    """P(a positive scan scores above a negative one), a tie counting half. NaN with one class.
 
     >>> auc([0, 0, 1, 1], [0.1, 0.4, 0.4, 0.8])
     0.875
     """
-    malignant, scores = np.asarray(labels) == 1, np.asarray(probabilities, dtype=float)
-    if np.isnan(scores).any():
-        return float("nan")
-    positive, negative = scores[malignant], np.sort(scores[~malignant])
-    wins = negative.searchsorted(positive, "left").sum() + negative.searchsorted(positive, "right").sum()
-    return float(ratio(wins, 2 * len(positive) * len(negative)))
+    from sklearn.metrics import roc_auc_score  # Slow to import, and a served model never needs it.
+
+    positive, scores = np.asarray(labels) == 1, np.asarray(probabilities, dtype=float)
+    if positive.all() or not positive.any() or not np.isfinite(scores).all():
+        return math.nan
+    # Equal AUCs must tie, whatever the order in which their areas were added.
+    return round(float(roc_auc_score(positive, scores)), 12)
 
 
 def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
-    """The five METRICS. A scan is called malignant from `threshold` upward."""
+    """The five METRICS. A scan counts as positive from `threshold` upward."""
     values: dict[str, Any] = {"auc": auc(labels, probabilities), **confusion(labels, probabilities, threshold).rates()}
     return {name: float(values[name]) for name in METRICS}
 

@@ -12,7 +12,7 @@ ALPHA = 0.05
 
 
 def holm(p: ArrayLike) -> np.ndarray:
-    """Adjusted p-values: the i-th smallest of m is multiplied by m - i + 1, and none may overtake another.
+    """Adjusted p-values: the i-th smallest of m is multiplied by m - i + 1, and their order is kept.
 
     >>> holm([0.01, 0.04, 0.03]).tolist()
     [0.03, 0.06, 0.06]

@@ -7,8 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.metrics import METRICS, score, threshold_for
+from bus_core.evaluation.bootstrap import weighted_measures
+from bus_core.evaluation.metrics import MEASURES, threshold_for
 from bus_core.results.comparison import ENTRY, Comparison
+
+MIN_EDGES = 30
+"""The homophily of fewer edges is noise, or that of a few duplicates."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Scores:
     """Entries are numbered in the order of their first prediction, and folds from 0."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.comparison = comparison
+        self.comparison, self.facts = comparison, comparison.facts
         rows = comparison.predictions
         entry = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
         self._names = rows[ENTRY].iloc[np.unique(entry, return_index=True)[1]].astype(str)
@@ -62,19 +66,30 @@ class Scores:
         folds = range(1, len(comparison.facts.fold_names) + 1)
         self.test = [split(tested & (fold == number)) for number in folds]
         self.validation = [split(~tested & (fold == number)) for number in folds]
+        self.tested = np.unique(scan[tested])
+        """The row numbers of all test scans."""
 
     @cached_property
     def entries(self) -> pd.DataFrame:
-        """ENTRY, the head's own columns, `folds` (how many it scored whole), `complete` and `ranked`."""
-        table = self._names.merge(self.comparison.heads, on=["encoder", "head"], how="left")
-        table["experiment"] = table["experiment"].fillna("").astype(str)
-        table[["leaks", "uses_graph"]] = table[["leaks", "uses_graph"]].astype(bool)
+        """ENTRY, the columns of its `HeadRow` and `OriginRow`, and these:
+
+        - `folds`: how many it scored whole; `complete`: all of them.
+        - `listed`: it is no side experiment and has read no test label; `ranked`: it also lacks no fold.
+        - `by_source`: it is given masks, which each source draws in its own way, so its headline figures
+          are not pooled over sources.
+        """
+        table = self._names
+        for more in (self.comparison.heads, self.comparison.origins):
+            table = table.merge(more.drop_duplicates(["encoder", "head"]), on=["encoder", "head"], how="left")
+        texts, flags = ["experiment", "code", "recipe"], ["leaks", "uses_graph", "needs_mask"]
+        table[texts], table[flags] = table[texts].fillna("").astype(str), table[flags].eq(True)
+        table["by_source"] = table["needs_mask"] & (self.comparison.scans["source"].iloc[self.tested].nunique() > 1)
         whole = [~np.isnan(fold.probabilities).any(axis=1) for fold in self.test if len(fold.scans)]
         table["folds"] = np.sum(whole, axis=0, dtype=int)
         table["complete"] = table["folds"] == len(self.test)
-        # A fold that failed for everyone leaves the others level with each other.
-        level = table["folds"] == len(whole)
-        table["ranked"] = level & ~table["leaks"] & (table["experiment"] == "")
+        table["listed"] = ~table["leaks"] & (table["experiment"] == "")
+        # A fold that failed for all entries leaves them comparable.
+        table["ranked"] = table["listed"] & (table["folds"] == len(whole))
         return table
 
     @cached_property
@@ -83,7 +98,7 @@ class Scores:
 
         NaN where none of them is positive. An external evaluation has the model's own threshold.
         """
-        facts = self.comparison.facts
+        facts = self.facts
         thresholds = np.full((len(self._names), len(self.test)), facts.threshold)
         if facts.protocol != "external":
             for entry, fold in np.ndindex(thresholds.shape):
@@ -97,19 +112,36 @@ class Scores:
         folds = np.repeat(np.arange(len(self.test)), [len(fold.scans) for fold in self.test])
         return Pooled(scans, labels, probabilities, self.thresholds[entry, folds], folds)
 
+    @property
+    def has_validation_thresholds(self) -> bool:
+        return self.facts.protocol != "external" and not np.isnan(self.thresholds).all()
+
+    def _measures(self, labels: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        return weighted_measures(labels, probabilities, np.ones((len(labels), 1)), self.facts.threshold, chosen)[:, 0]
+
     def _measure(self, splits: list[Split]) -> pd.DataFrame:
         rows = [
-            {"entry": entry, "fold": fold, **score(*split.of(entry), self.comparison.facts.threshold)}
-            for entry in self.entries.index
-            for fold, split in enumerate(splits, start=1)
-            if not np.isnan(split.probabilities[entry]).all()
+            (entry, fold + 1, chosen, *self._measures(*splits[fold].of(entry), np.asarray(chosen)))
+            for (entry, fold), chosen in np.ndenumerate(self.thresholds)
+            if not np.isnan(splits[fold].probabilities[entry]).all()
         ]
-        types = {"entry": int, "fold": int} | dict.fromkeys(METRICS, float)
+        types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *MEASURES], float)
         return pd.DataFrame(rows, columns=list(types)).astype(types)
+
+    def by_source(self, entry: int) -> pd.DataFrame:
+        """The MEASURES on the test scans of all folds, indexed by source."""
+        test = self.pooled(entry)
+        sources = self.comparison.scans["source"].to_numpy()[test.scans]
+        rows = {
+            source: self._measures(test.labels[own], test.probabilities[own], test.thresholds[own])
+            for source in sorted(set(sources))
+            for own in [sources == source]
+        }
+        return pd.DataFrame.from_dict(rows, orient="index", columns=MEASURES)
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """`entry`, ENTRY, `fold`, the test METRICS, and the measures of the graph where there is one."""
+        """`entry`, ENTRY, `fold`, its `threshold`, the test MEASURES, and those of the graph where there is one."""
         table = self._measure(self.test).join(self.entries[ENTRY], on="entry")
         keys = [*ENTRY, "fold"]
         graphs = self.comparison.graphs
@@ -118,7 +150,7 @@ class Scores:
 
     @cached_property
     def validation_results(self) -> pd.DataFrame:
-        """`entry`, `fold` and the validation METRICS."""
+        """`entry`, `fold` and the validation MEASURES."""
         return self._measure(self.validation)
 
     @cached_property
@@ -129,13 +161,13 @@ class Scores:
     @cached_property
     def summary(self) -> pd.DataFrame:
         """`entries` with the mean and `_sd` over folds of each test metric; ranked ones first, best first."""
-        folds = self.results.groupby("entry")[[*METRICS, "homophily"]]
+        folds = self.results.groupby("entry")[[*MEASURES, "homophily"]]
         table = self.entries.join(folds.mean()).join(folds.std().add_suffix("_sd"))
-        # A leaking head's place in the list would be a rank of sorts.
+        # The others are not sorted by score, since that would look like a rank.
         table["merit"] = table[self.metric].where(table["ranked"])
         order = ["ranked", "merit", "leaks", "experiment"]
         return table.sort_values(order, ascending=[False, False, True, True]).drop(columns="merit")
 
     @property
     def simulated(self) -> bool:
-        return self.comparison.facts.cohort.simulated
+        return self.facts.cohort.simulated

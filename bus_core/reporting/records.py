@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bus_core.config import CLASSES
-from bus_core.evaluation.metrics import METRICS
+from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS
 from bus_core.evaluation.scores import Scores
 from bus_core.results.comparison import ENTRY, Comparison
 
@@ -18,7 +17,8 @@ def results(scores: Scores) -> pd.DataFrame:
     first = [*ENTRY, "fold", *METRICS, "homophily"]
     table = scores.results.join(scores.entries[["experiment", "leaks", "ranked"]], on="entry")
     table = table.assign(edges=table["edges"].round().astype("Int64"), simulated=scores.simulated)
-    return table[[*first, *table.columns.drop([*first, "entry"])]]
+    last = ["threshold", *AT_THRESHOLD.values()]
+    return table[[*first, *table.columns.drop([*first, *last, "entry"]), *last]]
 
 
 def predictions(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def predictions(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
     comparison = scores.comparison
     scans = comparison.scans.assign(
         file=[str(files.get(scan, scan)) for scan in comparison.scans["scan"]],
-        label=comparison.scans["label"].map(dict(enumerate(CLASSES))),
+        label=comparison.scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
     )
     heads = scores.entries[[*ENTRY, "leaks"]]
     table = comparison.predictions.query("split == 'test'").merge(scans, on="scan").merge(heads, on=ENTRY)

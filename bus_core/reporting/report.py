@@ -7,7 +7,7 @@ from pathlib import Path
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting import records
 from bus_core.reporting.answer import answer
-from bus_core.reporting.cautions import cautions
+from bus_core.reporting.cautions import alerts, limits
 from bus_core.reporting.charts import FORMATS, Chart, house_style
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.manuscript import markdown_text, to_latex, to_markdown
@@ -62,7 +62,7 @@ def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -
             draft / "index.html",
             facts=context.facts,
             outline=methods.outline(context),
-            cautions=cautions(context),
+            cautions=[*alerts(scores), *limits(scores)],
             answer=answer(context),
             sections={title: blocks for title, blocks in sections.items() if blocks},
             formats=FORMATS,

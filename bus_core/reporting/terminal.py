@@ -1,5 +1,7 @@
 """The results table that ends a study in the terminal."""
 
+from collections.abc import Iterator
+
 import pandas as pd
 from rich import box
 from rich.console import Group, RenderableType
@@ -7,55 +9,67 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting.cautions import alerts, limits
+from bus_core.reporting.wording import Row, percent
 from bus_core.results.comparison import Comparison
 
 MAX_ROWS = 30
-MAX_FAILURES = 10
-SPREAD = {"auc": "AUC", "accuracy": "Accuracy", "sensitivity": "Sensitivity", "specificity": "Specificity"}
-MEAN_ONLY = {"f1": "F1", "homophily": "Homoph."}
+WITH_SD = ("auc", "accuracy")
 
 
-def _cell(mean: float, sd: float = float("nan")) -> str:
+def results_table(comparison: Comparison) -> RenderableType:
+    """Test scores, best first, between their cautions. Side experiments and leaking heads are only in the report."""
+    scores = Scores(comparison)
+    shown = scores.summary[scores.summary["listed"]].head(MAX_ROWS)
+    titles = _titles(scores, shown)
+    table = Table(
+        *(Column(name, overflow="fold") for name in ("Encoder", "Head")),
+        Column("Context", no_wrap=True),
+        *(Column(title, justify="right", no_wrap=True) for title in titles.values()),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=0,
+    )
+    for entry, row in shown.iterrows():
+        encoder = row["encoder"] + ("" if row["complete"] else " *")
+        lines = {encoder: row}
+        if row["by_source"]:
+            lines = {f"{encoder} on {source}": own for source, own in scores.by_source(entry).iterrows()}
+        for name, values in lines.items():
+            names = map(Text, (name, row["head"], row["context"]))
+            table.add_row(
+                *names, *(_cell(values, measure) for measure in titles), style=None if row["ranked"] else "dim"
+            )
+    return Group(
+        *(Text(line, style="bold yellow") for line in alerts(scores)),
+        table,
+        *(Text(line, style="dim") for line in _footnotes(scores, shown)),
+        *(Text(line, style="yellow") for line in limits(scores)),
+    )
+
+
+def _titles(scores: Scores, shown: pd.DataFrame) -> dict[str, str]:
+    rates = {"accuracy": "Accuracy", "sensitivity": "Sens.", "specificity": "Spec.", "f1": "F1"}
+    titles = {"auc": "AUC"} | {name: f"{title}\nat {scores.facts.threshold:.3g}" for name, title in rates.items()}
+    if scores.has_validation_thresholds:
+        titles |= {f"{name}_at_threshold": f"{rates[name]}\nat thr." for name in ("sensitivity", "specificity")}
+    return titles | ({"homophily": "Homoph."} if shown["homophily"].notna().any() else {})
+
+
+def _cell(row: Row, name: str) -> str:
+    mean, sd = row.get(name), row.get(f"{name}_sd") if name in WITH_SD else None
     if pd.isna(mean):
         return "-"
     return f"{mean:.3f}" if pd.isna(sd) else f"{mean:.3f}±{sd:.3f}"
 
 
-def results_table(comparison: Comparison) -> RenderableType:
-    """Mean ± sd over test folds, best first. Side experiments and leaking heads are left to the report."""
-    scores, folds = Scores(comparison), len(comparison.facts.fold_names)
-    everything = scores.summary
-    entries = everything[(everything["experiment"] == "") & ~everything["leaks"]]
-    table = Table(
-        *(Column(name, overflow="fold") for name in ("Encoder", "Head")),
-        Column("Context", no_wrap=True),
-        *(Column(name, justify="right", no_wrap=True) for name in (SPREAD | MEAN_ONLY).values()),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-        padding=0,
-    )
-    shown = entries.head(MAX_ROWS)
-    for row in shown.to_dict("records"):
-        table.add_row(
-            Text(row["encoder"] + ("" if row["complete"] else " *")),
-            Text(row["head"]),
-            Text(row["context"]),
-            *(_cell(row[name], row[f"{name}_sd"]) for name in SPREAD),
-            *(_cell(row[name]) for name in MEAN_ONLY),
-            style=None if row["ranked"] else "dim",
-        )
-
-    lines = [Text(f"Test scans, mean ± sd over {folds} folds." if folds > 1 else "Test scans.", style="dim")]
+def _footnotes(scores: Scores, shown: pd.DataFrame) -> Iterator[str]:
+    folds = len(scores.test)
+    pooled = " A row for one source pools the folds." if shown["by_source"].any() else ""
+    yield f"Test scans, mean ± sd over {folds} folds.{pooled}" if folds > 1 else "Test scans."
+    if scores.has_validation_thresholds:
+        yield f"thr.: the threshold that gives {percent(scores.facts.sensitivity)} sensitivity on validation scans."
     if not shown["complete"].all():
-        lines.append(Text("* Folds are missing: not ranked against entries that have more.", style="yellow"))
-    if len(everything) > len(shown):
-        lines.append(Text(f"The report has {len(everything) - len(shown)} more entries.", style="dim"))
-    if scores.simulated:
-        lines.append(Text("Simulated data: these figures say nothing about real scans.", style="yellow"))
-    lines += [Text(note, style="yellow") for note in comparison.facts.notes]
-    failures = comparison.failures
-    for job in failures.head(MAX_FAILURES).itertuples():
-        lines.append(Text(f"Failed: {job.encoder}, fold {job.fold}: {job.reason}", style="red"))
-    if len(failures) > MAX_FAILURES:
-        lines.append(Text(f"{len(failures) - MAX_FAILURES} more jobs failed; see the report.", style="red"))
-    return Group(table, *lines)
+        yield "* Folds are missing: not ranked against entries that have more."
+    if len(scores.entries) > len(shown):
+        yield f"The report has {len(scores.entries) - len(shown)} more entries."

@@ -29,6 +29,11 @@ def number(value: float, spec: str = ".3f") -> str:
     return MISSING if pd.isna(value) else format(value, spec).replace("-", MINUS)
 
 
+def percent(share: float) -> str:
+    """A share that the user gave, not rounded: `90%`, `99.5%`."""
+    return f"{100 * share:g}%"
+
+
 def bounds(row: Row, name: str, spec: str = ".3f") -> str:
     """`0.881 to 0.930` from the columns `name_low` and `name_high`; empty where there is no interval."""
     low, high = row.get(f"{name}_low"), row.get(f"{name}_high")

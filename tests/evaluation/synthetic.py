@@ -1,5 +1,7 @@
 """Seeded comparisons with a known truth: each encoder has a separation, and each head loses some of it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
@@ -172,6 +174,13 @@ def build(
         predictions=long,
         **{name: pd.DataFrame(own, columns=COLUMNS[name]) for name, own in rows.items()},
     )
+
+
+def rescored(comparison, where, probability):
+    """With the predictions that match the query `where` replaced by `probability(label)`."""
+    rows = comparison.predictions.merge(comparison.scans[["scan", "label"]], how="left")
+    rows["probability"] = rows["probability"].mask(rows.eval(where), probability(rows["label"]))
+    return replace(comparison, predictions=rows.drop(columns="label"))
 
 
 def add_training(rows, entry, rng):

@@ -10,14 +10,7 @@ from bus_core.evaluation.breakdown import Breakdown
 from bus_core.evaluation.homophily_fit import fold_points
 from bus_core.evaluation.scores import Scores
 from bus_core.results.comparison import ENTRY
-from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head
-
-
-def rescored(comparison, where, probability):
-    """With the predictions that match the query `where` replaced by `probability(label)`."""
-    rows = comparison.predictions.merge(comparison.scans[["scan", "label"]], how="left")
-    rows["probability"] = rows["probability"].mask(rows.eval(where), probability(rows["label"]))
-    return replace(comparison, predictions=rows.drop(columns="label"))
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored
 
 
 def test_the_headline_is_the_mean_over_folds_whatever_the_order_of_rows():

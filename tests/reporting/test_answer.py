@@ -2,7 +2,6 @@ import pytest
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting.answer import answer
-from bus_core.reporting.cautions import cautions
 from bus_core.reporting.context import ReportContext
 from tests.evaluation.synthetic import build, head
 
@@ -32,24 +31,3 @@ def test_a_leader_that_needs_other_test_scans_is_pointed_out():
 def test_only_a_left_out_source_speaks_for_another_hospital():
     assert answer(context())["Will it hold elsewhere?"].startswith("Not tested")
     assert "left out of training" in answer(context(protocol="leave-source-out"))["Will it hold elsewhere?"]
-
-
-def test_a_sound_study_needs_no_caution():
-    assert cautions(context({"a": 1, "b": 2})) == []
-
-
-def test_a_head_that_differs_between_encoders_is_pointed_out():
-    study = context({"a": 1, "b": 2})
-    study.comparison.heads.at[0, "settings"] = {"k": 15}
-    assert cautions(study) == ["The head gcn is not the same for all encoders: k is 15 for a and 7 for b."]
-
-
-def test_a_graph_with_hardly_an_edge_is_pointed_out():
-    comparison = build()
-    comparison.graphs.loc[comparison.graphs["context"] == "split", "edges"] = 2
-    [caution] = cautions(ReportContext(Analysis(comparison)))
-    assert caution.startswith("Under mae with gcn/split, fewer than 30 edges")
-
-
-def test_a_small_test_set_is_pointed_out():
-    assert "overstate certainty" in cautions(context(scans=60))[0]

@@ -1,11 +1,13 @@
+import re
 import subprocess
 import sys
 
 from rich.console import Console
 
+from bus_core.evaluation.metrics import auc
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.terminal import results_table
-from tests.evaluation.synthetic import EXPERIMENT_HEADS, build
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored
 
 
 def printed(comparison):
@@ -30,6 +32,23 @@ def test_it_owns_up_to_simulation_and_failure_and_shows_no_leak():
     assert "Failed: b, fold 2: out of memory" in text
     assert text.index("\na ") < text.index("\nb *")
     assert "leak-" not in text
+
+
+def test_a_rare_class_gets_an_alert_first_and_rates_at_the_validation_threshold():
+    comparison = rescored(build(heads=[head("linear")], scans=900, prevalence=0.05), "fold > 0", lambda y: 0.2 * y)
+    text = printed(comparison)
+    assert text.startswith("Only one class is predicted")
+    [row] = [line.split() for line in text.splitlines() if line.startswith("mae ") and "single" in line]
+    assert row[-5:] == ["0.000", "1.000", "0.000", "1.000", "1.000"]
+
+
+def test_an_entry_that_is_given_masks_has_a_row_for_each_source_and_no_pooled_one():
+    comparison = build({"outlined": 2}, [head("linear")], needs_mask=["outlined"])
+    text = printed(comparison)
+    assert text.startswith("The masks of the test scans")
+    for source, rows in comparison.predictions.query("split == 'test'").merge(comparison.scans).groupby("source"):
+        assert re.search(rf"outlined on {source} +linear +single +{auc(rows['label'], rows['probability']):.3f}", text)
+    assert text.count("single") == 2
 
 
 def test_it_imports_nothing_heavy():

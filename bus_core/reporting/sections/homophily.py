@@ -70,7 +70,7 @@ def _verdict(name: str, points: pd.DataFrame) -> str:
             f"{count(len(points), 'point')} from {count(points['encoder'].nunique(), 'encoder')}, and a fit "
             f"needs {MIN_POINTS} that differ in homophily, from {MIN_ENCODERS} encoders or more."
         )
-    text = f"Over {graph.points:,} folds of {points['encoder'].nunique()} encoders, the accuracy of {name} "
+    text = f"Over {len(graph.x):,} folds of {points['encoder'].nunique()} encoders, the accuracy of {name} "
     text += f"{_trend(graph.slope_interval)} homophily (R² = {number(graph.r_squared, '.2f')})."
     if probe is None or gain is None:
         return f"{text} Without a linear probe on each encoder, the graph's part cannot be told from the encoder's."
@@ -94,7 +94,7 @@ def _trend(slope_interval: tuple[float, float]) -> str:
 
 def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
     rows = [
-        (*name, title, line.points, line.slope, *line.slope_interval, line.intercept, line.r_squared)
+        (*name, title, len(line.x), line.slope, *line.slope_interval, line.intercept, line.r_squared)
         for name, points in sets.items()
         for outcome, title in OUTCOMES.items()
         if (line := fit(points, outcome))
