@@ -16,13 +16,13 @@ SLOPE_PRIOR = 0.01
 BINS = 10
 
 
-def _logits(probabilities: ArrayLike) -> np.ndarray:
+def logits(probabilities: ArrayLike) -> np.ndarray:
     return logit(np.clip(np.asarray(probabilities, dtype=float), 1e-9, 1 - 1e-9))
 
 
 def calibrate(probabilities: ArrayLike, slope: float, intercept: float) -> np.ndarray:
     """sigmoid(slope * logit(p) + intercept)."""
-    return expit(slope * _logits(probabilities) + intercept)
+    return expit(slope * logits(probabilities) + intercept)
 
 
 def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float]:
@@ -33,17 +33,17 @@ def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float
     """
     from scipy.optimize import minimize  # Slow to import, and a served model never fits.
 
-    malignant, logits = np.asarray(labels) == 1, _logits(probabilities)
+    malignant, x = np.asarray(labels) == 1, logits(probabilities)
     positives, negatives = malignant.sum(), (~malignant).sum()
     if not positives or not negatives:
         return 1.0, 0.0
     targets = np.where(malignant, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
     def loss_and_gradient(line: np.ndarray) -> tuple[float, np.ndarray]:
-        z, stretch = line[0] * logits + line[1], line[0] - 1
+        z, stretch = line[0] * x + line[1], line[0] - 1
         errors = expit(z) - targets
         loss = np.sum(np.logaddexp(0, z) - targets * z) + SLOPE_PRIOR * stretch**2 / 2
-        return loss, np.array([errors @ logits + SLOPE_PRIOR * stretch, errors.sum()])
+        return loss, np.array([errors @ x + SLOPE_PRIOR * stretch, errors.sum()])
 
     fit = minimize(loss_and_gradient, [1.0, 0.0], jac=True, bounds=[(MIN_SLOPE, None), (None, None)])
     return float(fit.x[0]), float(fit.x[1])

@@ -1,32 +1,40 @@
 """External validation: a frozen model and threshold on scans that it has never seen."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from safetensors.numpy import load_file
-
 from bus_core.cache.files import digest
-from bus_core.data.cohort import Cohort, with_masks
+from bus_core.data.cohort import Cohort, load_cohort, with_masks
 from bus_core.data.overlap import seen_before
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import score
 from bus_core.heads.catalogue import HEADS
-from bus_core.model.predictor import Prediction, Predictor
+from bus_core.model.predictor import Prediction, load_model
 from bus_core.reporting.build import Report, build_report, default_folder
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome
 from bus_core.results.rows import HeadRow, PredictionRow
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
-from bus_core.tracking.manifest import MEMORY, Manifest
-from bus_core.tracking.registry import model_folder
+from bus_core.tracking.manifest import Manifest
 from bus_core.tracking.tracker import connect
 from bus_core.utils.progress import track
 
 
-def evaluate(uri: str, cohort: Cohort, experiment: str = "", out: Path | None = None, command: str = "") -> Report:
-    with model_folder(uri) as folder:
-        predictor = Predictor(folder)
-        seen = seen_before(load_file(folder / MEMORY), cohort)
+def evaluate(
+    uri: str | Path,
+    data: str | Path | Sequence[str | Path] | Cohort,
+    *,
+    experiment: str = "",
+    out: str | Path | None = None,
+    command: str = "",
+) -> Report:
+    """Score new data with a frozen model and threshold, record a run, and write its report to `out`."""
+    uri, out = str(uri), Path(out).expanduser() if out else None
+    if not isinstance(data, Cohort):
+        data = load_cohort([str(item) for item in ([data] if isinstance(data, str | Path) else data)])
+    predictor, cohort = load_model(uri), data
+    seen = seen_before(predictor.memory, cohort)
     tracker = connect(experiment, create=True)
     manifest = predictor.manifest
     if len(seen) == len(cohort.scans):

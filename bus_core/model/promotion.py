@@ -3,6 +3,7 @@
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from bus_core.errors import BusError
 from bus_core.model.assembly import assemble
@@ -23,7 +24,13 @@ class Promoted:
     summary: str
 
 
-def promote(request: Promotion) -> Promoted:
+def promote(name: str | Promotion = "", **options: Any) -> Promoted:
+    """Register a study's best model under `name`, and make it the champion if it passes the gates.
+
+    The options are those of `bus promote`: `experiment`, `run`, `encoder`, `head`, `sensitivity`, `minimum_auc`,
+    `allow_demo` and `force`. The result has the model's `uri`, for `load_model`.
+    """
+    request = name if isinstance(name, Promotion) else Promotion.checked({"name": name, **options}, "promote")
     tracker = connect(request.experiment, beside_run=request.run)
     recorded = read_comparison(tracker, request.run)
     comparison = recorded.comparison

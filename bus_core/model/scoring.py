@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from bus_core.data.io.images import read_image, read_mask
 from bus_core.errors import BusError
 from bus_core.model.predictor import Prediction, Predictor
 
@@ -18,9 +17,7 @@ def score_all(
     """Each scan comes with its masks, which are read only if the model needs them."""
     for image, masks in scans:
         try:
-            pixels = read_image(image)
-            mask = read_mask(masks, scan=image) if masks and predictor.manifest.encoder.needs_mask else None
-            yield predictor.predict(pixels, mask, explain)
+            yield predictor.predict(image, masks or None, explain=explain)
         except BusError as error:
             yield error
 

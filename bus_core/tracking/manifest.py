@@ -27,6 +27,29 @@ class Member(Strict):
         return f"fold-{self.fold}.safetensors"
 
 
+class Figure(Strict):
+    """A measured figure, with its 95% interval where it has one."""
+
+    name: str
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.value:.3f}" + ("" if self.low is None else f" ({self.low:.3f} to {self.high:.3f})")
+
+
+class Measured(Strict):
+    """What the model card reports."""
+
+    figures: list[Figure]
+    method: str
+    """The scans and the method behind the figures, in words."""
+    threshold: str
+    """How the threshold was set, in words."""
+    cautions: list[str]
+
+
 class Manifest(Strict):
     format: int = MODEL_FORMAT
     encoder: EncoderSpec
@@ -38,3 +61,5 @@ class Manifest(Strict):
     familiar_distance: float
     """A picture further than this from every training scan is flagged."""
     study: StudyMetadata
+    measured: Measured | None = None
+    """Absent in format 1."""

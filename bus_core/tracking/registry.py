@@ -134,7 +134,8 @@ def _save_pyfunc(path: Path, folder: Path, manifest: Manifest) -> None:
     code = shutil.copytree(PACKAGE, folder.parent / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     inputs = [ColSpec("binary", "image"), ColSpec("binary", "mask", required=manifest.encoder.needs_mask)]
     outputs = {"probability": "double", "decision": "string", "unfamiliar": "boolean"}
-    outputs |= {f"fold_{member.fold}": "double" for member in manifest.members} | {"error": "string"}
+    outputs |= {f"fold_{member.fold}": "double" for member in manifest.members}
+    outputs |= {"remarks": "string", "error": "string"}
     mlflow.pyfunc.save_model(
         path,
         python_model=str(code / "model" / "served.py"),

@@ -88,14 +88,12 @@ def predict(model_uri: str, /, *scans: Path, mask: list[Path] | None = None, pag
         raise BusError(f"--page takes the name of the page to write, such as page.html, not {page}.")
     files = scans_in(scans, mask or ())
 
-    from bus_core.model.predictor import Predictor
+    from bus_core.model.predictor import load_model
     from bus_core.model.scoring import score_all, to_table
-    from bus_core.tracking.registry import model_folder
     from bus_core.utils.progress import say, track
     from bus_core.utils.safe_csv import write_csv
 
-    with model_folder(model_uri) as folder:
-        predictor = Predictor(folder)
+    predictor = load_model(model_uri)
     results = list(score_all(predictor, track(files.items(), "Scoring"), explain=bool(page)))
     table = to_table(predictor, results)
     table.insert(0, "file", [str(file) for file in files])
@@ -144,4 +142,4 @@ def evaluate(
 
     from bus_core.model import evaluation
 
-    show(evaluation.evaluate(model_uri, cohort, experiment, out, command_line(sys.argv[1:])))
+    show(evaluation.evaluate(model_uri, cohort, experiment=experiment, out=out, command=command_line(sys.argv[1:])))

@@ -17,7 +17,7 @@ from bus_core.errors import BusError
 from bus_core.evaluation.calibration import calibrate
 from bus_core.model.candidate import choose
 from bus_core.model.evaluation import evaluate
-from bus_core.model.predictor import Predictor
+from bus_core.model.predictor import Predictor, load_model
 from bus_core.model.promotion import promote
 from bus_core.model.request import Promotion
 from bus_core.tracking.registry import Registry, model_folder
@@ -147,6 +147,7 @@ def test_predict_goes_past_a_bad_file_and_flags_strange_pictures(tracker, sheet,
     table = predict(folder, page=tmp_path / "page.html")
     assert len(table) == 5
     assert table["probability"].notna().sum() == 4
+    assert load_model(uri).version == "1"
     assert "Cannot read" in table["error"]["broken.png"]
     assert table["unfamiliar"][["<b>scan.png", "blank.png", "photograph.jpg"]].tolist() == [False, True, True]
     assert predict(scan)["probability"].item() == table["probability"]["<b>scan.png"]

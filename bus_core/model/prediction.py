@@ -1,0 +1,83 @@
+"""A model's answer for one scan, or for the views of one lesion."""
+
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+NO_LESION = "No lesion was found, so the score says little. If there is one, give a box around it."
+UNFAMILIAR = "The picture is unlike the training scans, so do not trust the score."
+
+
+@dataclass(frozen=True)
+class Prediction:
+    probability: float
+    """The score: the calibrated probability of the positive class."""
+    threshold: float
+    classes: tuple[str, str]
+    unfamiliar: bool
+    """The picture is blank, or far from every training scan."""
+    by_fold: dict[int, float] = field(default_factory=dict)
+    """Each fold's probability before calibration, which is what its study recorded."""
+    file: Path | None = None
+    views: int = 1
+    lesion_found: bool | None = None
+    """None from a model that does not look for the lesion."""
+    remarks: tuple[str, ...] = ()
+    """What the reader says of the file, such as which frame of a loop it took."""
+    lesion: np.ndarray | None = field(default=None, repr=False)
+    """The found lesion, as a boolean mask over the ultrasound region."""
+    origin: tuple[int, int] = field(default=(0, 0), repr=False)
+    """x and y of the ultrasound region in the file's picture. Not zero where a DICOM file is cropped."""
+    size: tuple[int, int] = field(default=(0, 0), repr=False)
+    """Width and height of the file's picture."""
+    focus: np.ndarray | None = field(default=None, repr=False)
+    """A grid over the region, high where the encoder looked, if it was asked for and the encoder has one."""
+    embeddings: list[Tensor] = field(default_factory=list, repr=False)
+    """Shape (1, width), for each fold."""
+
+    @property
+    def decision(self) -> str:
+        """The name of the positive class from the threshold upward, and of the negative class below it."""
+        return self.classes[self.probability >= self.threshold]
+
+    @property
+    def sentence(self) -> str:
+        """The answer in plain words.
+
+        >>> Prediction(0.264, 0.2, ("benign", "malignant"), False).sentence
+        "The score, 0.264, is above the model's threshold of 0.200, so the model calls the scan malignant."
+        """
+        side = "above" if self.probability > self.threshold else "below" if self.probability < self.threshold else "at"
+        digits = next((n for n in range(3, 9) if round(self.probability, n) != round(self.threshold, n)), 3)
+        score, subject = ("The score", "scan") if self.views == 1 else (f"The score of {self.views} views", "lesion")
+        answer = (
+            f"{score}, {self.probability:.{digits}f}, is {side} the model's threshold of {self.threshold:.{digits}f}, "
+            f"so the model calls the {subject} {self.decision}."
+        )
+        return " ".join([answer, *[NO_LESION] * (self.lesion_found is False), *[UNFAMILIAR] * self.unfamiliar])
+
+    def row(self) -> dict[str, object]:
+        """The cells of `Predictor.columns`."""
+        return {
+            "probability": self.probability,
+            "decision": self.decision,
+            "unfamiliar": self.unfamiliar,
+            **{f"fold_{fold}": value for fold, value in self.by_fold.items()},
+            "lesion_found": self.lesion_found,
+            "remarks": " ".join(self.remarks),
+        }
+
+    def __str__(self) -> str:
+        return " ".join([self.sentence, *self.remarks])
+
+    def _repr_html_(self) -> str:
+        cells = {"file": self.file, **self.row(), "threshold": self.threshold}
+        rows = "".join(
+            f"<tr><th>{name}</th><td>{f'{value:.3f}' if isinstance(value, float) else escape(str(value))}</td></tr>"
+            for name, value in cells.items()
+            if value not in (None, "") and not name.startswith("fold_")
+        )
+        return f"<p>{escape(self.sentence)}</p><table>{rows}</table>"
