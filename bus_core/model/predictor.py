@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-import yaml
 from safetensors import numpy as stored_arrays
 from safetensors.torch import load_file
 from scipy.special import expit
@@ -29,21 +28,24 @@ _LOCK = threading.Lock()
 
 def load_model(uri: str | os.PathLike[str]) -> "Predictor":
     """The model at `models:/NAME@champion`, `models:/NAME/3` or in a folder. Its stored code is not run."""
-    from bus_core.tracking.registry import model_folder
+    from bus_core.tracking.registry import model_folder, registered_as
 
-    with model_folder(str(uri)) as folder:
-        return Predictor(folder)
+    name, version = registered_as(str(uri))
+    # By its version, because the alias may move in between.
+    with model_folder(f"models:/{name}/{version}" if version else str(uri)) as folder:
+        return Predictor(folder, name, version)
 
 
 class Predictor:
     """The folds' models as an ensemble around one trunk. Threads may share it."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, name: str = "model", version: str = "") -> None:
         document = json.loads((folder / MANIFEST).read_bytes())
         if document["format"] > MODEL_FORMAT:
             raise BusError(f"The model is in format {document['format']}, which needs a newer bus-graph. Upgrade.")
         self.manifest = Manifest.model_validate(document)
-        self.name, self.version = _registered_as(folder.absolute().parent.parent)
+        self.name, self.version = name, version
+        """As registered. A model from a folder has the folder's name, and no version."""
         self.memory = stored_arrays.load((folder / MEMORY).read_bytes())
         """Signatures of the scans and patients that it has seen, for `data.overlap`."""
         states = [load_file(folder / member.file) for member in self.manifest.members]
@@ -128,7 +130,7 @@ class Predictor:
             by_fold=by_fold,
             file=file_of(scan),
             lesion_found=None if encoded.lesion is None else bool(encoded.lesion.any()),
-            remarks=tuple(getattr(frame, "remarks", ())),
+            remarks=tuple(remark.advice for remark in getattr(frame, "remarks", ())),
             lesion=encoded.lesion,
             origin=origin_of(frame),
             size=frame.picture.size,
@@ -191,11 +193,3 @@ class Predictor:
         return (
             f"<Model {title}: {self.manifest.encoder.name} with {self.manifest.head}, threshold {self.threshold:.3f}>"
         )
-
-
-def _registered_as(root: Path) -> tuple[str, str]:
-    """MLflow notes the name and version in a model that it takes from the registry."""
-    if not (note := root / "registered_model_meta").exists():
-        return root.name, ""
-    meta = yaml.safe_load(note.read_bytes())
-    return str(meta["model_name"]), str(meta["model_version"])

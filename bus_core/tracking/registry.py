@@ -11,13 +11,15 @@ from pathlib import Path
 import mlflow
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import ColSpec, Schema
 
 from bus_core.cache.keys import PACKAGE
-from bus_core.errors import BusError
+from bus_core.errors import BusError, Halt
 from bus_core.tracking.lifecycle import open_run
 from bus_core.tracking.manifest import MANIFEST, MODEL_FORMAT, Manifest
 from bus_core.tracking.tracker import Tracker, connect_server
+from bus_core.utils.text import series
 
 CHAMPION, CHALLENGER = "champion", "challenger"
 REQUIREMENTS = (
@@ -114,11 +116,29 @@ class Registry:
             raise
 
 
+def registered_as(uri: str) -> tuple[str, str]:
+    """The name and version that a `models:/` URI points to now. Any other has a name and no version."""
+    if not uri.startswith("models:/"):
+        return Path(uri).absolute().name, ""
+    tracker = connect_server()
+    try:
+        with tracker.explaining():
+            name, *version = get_model_name_and_version(tracker.client, uri)
+            return name, str(tracker.client.get_model_version(name, version[0]).version)
+    except Halt:
+        raise
+    except (BusError, IndexError):
+        models = tracker.client.search_registered_models()
+        known = [f"models:/{model.name}@{alias}" for model in models for alias in sorted(model.aliases)]
+        cure = f"Choose from: {series(known)}." if known else "Register one with `bus promote`."
+        raise BusError(f"There is no model {uri}. {cure}") from None
+
+
 @contextmanager
 def model_folder(uri: str) -> Iterator[Path]:
     """The files that `Predictor` reads. The code stored beside them is not run."""
     with tempfile.TemporaryDirectory(prefix="bus-", ignore_cleanup_errors=True) as scratch:
-        if not (root := Path(uri)).is_dir():
+        if not (root := Path(uri).expanduser()).is_dir():
             if not uri.startswith(("models:/", "runs:/")):
                 raise BusError(f"{uri!r} is not a model. Write models:/NAME@champion, models:/NAME/3 or a folder.")
             tracker = connect_server()
