@@ -1,0 +1,59 @@
+"""What a scan shows besides tissue: its size, its colour and its burnt-in marks."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.keys import code_digest
+from bus_core.data.io.frame import Frame
+from bus_core.data.io.images import decode
+from bus_core.data.marks import find_marks
+from bus_core.utils.progress import track
+
+MIN_CHROMA = 12
+"""A pixel is coloured from this difference between its channels. JPEG noise stays below it."""
+
+
+def measure_files(files: Sequence[Path]) -> pd.DataFrame:
+    """A row for each file, with the columns of `measure`. Each file is measured once, and then cached."""
+    code = code_digest("data/appearance.py", "data/marks.py", "data/io/*.py")
+
+    def cached(file: Path) -> dict[str, float]:
+        return dict(cached_json("appearance", (code, file_signature(file)), lambda: measure(decode(file))))
+
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    try:
+        return pd.DataFrame(track(pool.map(cached, files), "Looking for marks", len(files)), dtype=float)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def measure(frame: Frame) -> dict[str, float]:
+    """Measured on the part of the picture that encoders are given.
+
+    `colour` is the share of coloured pixels. `marks` is the area of text and calipers, in cells, and
+    `central marks` the part of it away from the edges, where a scanner's own text is not.
+    """
+    pixels = frame.pixels()
+    marks = find_marks(pixels)
+    rows, columns = (slice(length // 6, length - length // 6) for length in marks.shape)
+    return {
+        "width": pixels.shape[1],
+        "height": pixels.shape[0],
+        "colour": _coloured_share(frame),
+        "marks": int(marks.sum()),
+        "central marks": int(marks[rows, columns].sum()),
+    }
+
+
+def _coloured_share(frame: Frame) -> float:
+    if frame.picture.mode == "L":
+        return 0.0
+    sample = np.asarray(frame.picture)[frame.region][::3, ::3]
+    channels = np.ascontiguousarray(np.moveaxis(sample, -1, 0))
+    return float(f"{np.mean(np.ptp(channels, axis=0) >= MIN_CHROMA):.2g}")

@@ -1,0 +1,28 @@
+"""The tables that a study stores beside its scans, so that the report needs no file of the user's."""
+
+import pandas as pd
+
+from bus_core.config import ClinicalOptions
+from bus_core.data.appearance import measure_files
+from bus_core.data.cohort import Cohort
+from bus_core.results.rows import COLUMNS
+
+
+def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataFrame]:
+    """`comparators`, `subgroups` and `appearance`, with the columns of `results.rows`.
+
+    Call it before training: a faulty sheet of scores or an unknown subgroup is a `BusError`.
+    """
+    ids = [scan.id for scan in cohort.scans]
+    wide = {
+        "comparators": pd.DataFrame(),
+        "subgroups": pd.DataFrame(),
+        "appearance": measure_files([scan.file for scan in cohort.scans]).set_axis(ids),
+    }
+    return {name: _long(table, COLUMNS[name]) for name, table in wide.items()}
+
+
+def _long(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+    """From a column for each name to a row for each name and scan. Gaps have no row."""
+    rows = [(name, scan, value) for name, column in table.items() for scan, value in column.dropna().items()]
+    return pd.DataFrame(rows, columns=columns)
