@@ -1,68 +1,90 @@
 """All that needs a file's pixels, done in one decoding and remembered."""
 
 import base64
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.keys import code_digest
 from bus_core.data.duplicates.signature import LANDMARK, signature
-from bus_core.data.io.frame import Frame
-from bus_core.data.io.images import UnreadableImage, decode, fit_mask, pixel_digest, read_mask
-from bus_core.errors import BusError
+from bus_core.data.io.annotations import Box
+from bus_core.data.io.frame import Frame, Remark
+from bus_core.data.io.images import decode, pixel_digest
+from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
+from bus_core.data.io.masks import read_lesion
+from bus_core.data.io.silhouettes import looks_like_mask
+
+CODE = ("data/probe.py", "data/io/*.py", "data/duplicates/signature.py")
 
 
 @dataclass(frozen=True)
 class Probe:
     content: str
-    tones: int
-    """How many grey levels the scan has, counted up to three."""
+    """The digest of the pixels."""
+    blank: bool
+    looks_like_mask: bool
     patient: str
+    study: str
     device: str
     frames: int
-    uncropped: bool
-    mask_content: str
-    mask_problem: str
+    remarks: tuple[Remark, ...]
     encoded_signature: str
+    mask_content: str = ""
+    """The digest of the mask, if it is usable."""
+    mask_problem: str = ""
+    """A `MaskProblem`, if there is a mask and it is not usable."""
+    mask_is_box: bool = False
+
+    @property
+    def tones(self) -> int:
+        return 1 if self.blank else 2 if self.looks_like_mask else 3
+
+    @property
+    def uncropped(self) -> bool:
+        return Remark.NO_REGION in self.remarks
 
     def signature(self) -> np.ndarray:
         return np.frombuffer(base64.b64decode(self.encoded_signature), LANDMARK)
 
 
-def probe(file: Path, masks: tuple[Path, ...]) -> Probe:
-    key = [file_signature(path) for path in (file, *masks)]
-    return Probe(**cached_json("probes", key, lambda: asdict(_examine(file, masks))))
+def probe(file: Path, masks: tuple[Path | Box, ...]) -> Probe:
+    """Raises UnreadableImage for the scan, but never for a mask."""
+    key = [
+        code_digest(*CODE),
+        *(str(item) if isinstance(item, Box) else file_signature(item) for item in (file, *masks)),
+    ]
+    found = cached_json("probes", key, lambda: _examine(file, masks))
+    return Probe(**found | {"remarks": tuple(map(Remark, found["remarks"]))})
 
 
-def _examine(file: Path, masks: tuple[Path, ...]) -> Probe:
+def _examine(file: Path, masks: tuple[Path | Box, ...]) -> dict[str, Any]:
     frame = decode(file)
     pixels = frame.pixels()
-    mask_content, mask_problem = _examine_masks(masks, frame) if masks else ("", "")
-    return Probe(
-        content=pixel_digest(pixels),
-        tones=_tones(pixels),
-        patient=frame.patient,
-        device=frame.device,
-        frames=frame.frames,
-        uncropped=frame.uncropped,
-        mask_content=mask_content,
-        mask_problem=mask_problem,
-        encoded_signature=base64.b64encode(signature(pixels).tobytes()).decode(),
-    )
+    return {
+        "content": pixel_digest(pixels),
+        "blank": bool(pixels.min() == pixels.max()) and not frame.is_segmentation,
+        "looks_like_mask": frame.is_segmentation or looks_like_mask(pixels),
+        "patient": frame.patient,
+        "study": frame.study,
+        "device": frame.device,
+        "frames": frame.frames,
+        "remarks": frame.remarks,
+        "encoded_signature": base64.b64encode(signature(pixels).tobytes()).decode(),
+    } | (_examine_masks(masks, file, frame) if masks else {})
 
 
-def _tones(pixels: np.ndarray) -> int:
-    darkest, brightest = pixels.min(), pixels.max()
-    return 1 + int(darkest < brightest) + int(((darkest < pixels) & (pixels < brightest)).any())
+def _examine_masks(masks: tuple[Path | Box, ...], file: Path, frame: Frame) -> dict[str, Any]:
+    import cv2
 
-
-def _examine_masks(masks: tuple[Path, ...], frame: Frame) -> tuple[str, str]:
-    """The digest of a usable mask, or else what is wrong with it."""
     try:
-        mask = fit_mask(read_mask(masks), frame)
-    except UnreadableImage:
-        return "", "unreadable mask" if all(file_signature(mask)[1] >= 0 for mask in masks) else "missing mask"
-    except BusError:
-        return "", "mask of another size"
-    return (pixel_digest(mask), "") if mask.any() else ("", "empty mask")
+        mask, is_box = read_lesion(masks, file, frame)
+    except UnusableMask as error:
+        return {"mask_problem": error.problem}
+    if not (area := np.count_nonzero(mask)):
+        return {"mask_problem": MaskProblem.EMPTY}
+    _, _, width, height = cv2.boundingRect(mask.view(np.uint8))
+    rectangle = [Remark.RECTANGLE] if area == width * height and not is_box else []
+    return {"mask_content": pixel_digest(mask), "mask_is_box": is_box, "remarks": [*frame.remarks, *rectangle]}

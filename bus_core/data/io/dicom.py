@@ -3,68 +3,130 @@
 from typing import BinaryIO
 
 import numpy as np
-import pydicom
 from PIL import Image
-from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, pixel_array
+from pydicom import Dataset
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, apply_windowing
 
-from bus_core.data.io.frame import WHOLE, Frame, check_size, middle, to_8_bits
+from bus_core.data.io.colour import has_coloured_area
+from bus_core.data.io.dicom_file import DicomFile
+from bus_core.data.io.frame import WHOLE, Frame, Region, Remark, check_size, middle, to_8_bits
 
 TWO_DIMENSIONAL = TISSUE = 1
+COLOUR_FLOW = 2
+MAX_OVERSHOOT = 4
+"""In pixels. Some scanners give a region's end as the first pixel beyond it."""
+MIN_PANE = 0.25
+"""Of the largest pane's area. A smaller one is a preview."""
+SQUARE_ENOUGH = 0.02
+MAX_UNUSED_BITS = 3
 
 
 def decode_dicom(stream: BinaryIO) -> Frame:
-    header = pydicom.dcmread(stream, stop_before_pixels=True)
-    if "Rows" not in header:
-        raise ValueError("this DICOM file holds no picture")
-    frames = int(header.get("NumberOfFrames") or 1)
-    check_size(header.Columns, header.Rows, frames)
-    stream.seek(0)
-    # pydicom decodes one frame straight from the stream, unless the whole file is deflated.
-    source = pydicom.dcmread(stream) if header.file_meta.TransferSyntaxUID.is_deflated else stream
-    stored = pixel_array(source, index=middle(frames))  # YBR arrives as RGB
-    region = _ultrasound_region(header)
+    file = DicomFile(stream)
+    header = file.header
+    shown, remarks = displayed_frame(file.frame(middle(file.frames)), header)
+    picture = Image.fromarray(shown)
+    panes = _regions(header, TISSUE)
+    region, region_remarks = _ultrasound_region(panes, header)
+    # Some scanners set the flag on every palette or RGB frame.
+    if _regions(header, COLOUR_FLOW) or (
+        header.get("UltrasoundColorDataPresent") and has_coloured_area(picture, region)
+    ):
+        remarks.append(Remark.COLOUR_FLOW)
+    aspect = _aspect(header, panes)
+    check_size(round(header.Columns / min(aspect, 1)), round(header.Rows * max(aspect, 1)), file.frames)
     return Frame(
-        picture=Image.fromarray(_displayed(stored, header)),
+        picture=picture,
         region=region,
-        patient=str(header.get("PatientID") or "").strip(),
-        device=" ".join(str(header.get(tag) or "") for tag in ("Manufacturer", "ManufacturerModelName")).strip(),
-        frames=frames,
-        uncropped=region == WHOLE,
+        aspect=aspect,
+        frames=file.frames,
+        patient=_text(header, "PatientID"),
+        study=_text(header, "StudyInstanceUID"),
+        instance=_text(header, "SOPInstanceUID"),
+        device=_text(header, "Manufacturer", "ManufacturerModelName"),
+        is_segmentation=file.is_segmentation,
+        declared=(*remarks, *region_remarks),
     )
 
 
-def _displayed(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
+def _text(header: Dataset, *tags: str) -> str:
+    return " ".join(str(header.get(tag) or "") for tag in tags).strip()
+
+
+def displayed_frame(stored: np.ndarray, header: Dataset) -> tuple[np.ndarray, list[Remark]]:
     if header.PhotometricInterpretation == "PALETTE COLOR":
-        return to_8_bits(apply_color_lut(stored, header)[..., :3])
-    if stored.ndim == 3:
-        return to_8_bits(stored)
-    grey = _grey_levels(stored, header)
-    return 255 - grey if header.PhotometricInterpretation == "MONOCHROME1" else grey
+        return to_8_bits(apply_color_lut(stored, header)[..., :3]), []
+    remarks = []
+    if stored.ndim == 2 and header.get("VOILUTSequence"):
+        shown = to_8_bits(apply_voi(apply_modality_lut(stored, header).astype(int), header))
+    elif stored.ndim == 2 and header.get("WindowCenter") is not None and header.get("WindowWidth"):
+        shown = _windowed(apply_modality_lut(stored, header), header)
+    else:
+        bits = int(header.get("BitsStored") or 0)
+        span = int(stored.max()) - min(int(stored.min()), 0) if bits > 8 else 0
+        if span and bits - span.bit_length() > MAX_UNUSED_BITS:  # 8 or 12 bits that are declared as 16
+            bits, remarks = 0, [Remark.FEWER_BITS]
+        shown = to_8_bits(stored, bits)
+    return (255 - shown if header.PhotometricInterpretation == "MONOCHROME1" else shown), remarks
 
 
-def _grey_levels(stored: np.ndarray, header: pydicom.Dataset) -> np.ndarray:
-    if header.get("VOILUTSequence"):
-        return to_8_bits(apply_voi(apply_modality_lut(stored, header).astype(int), header))
-    if header.get("WindowCenter") is None or not header.get("WindowWidth"):
-        return to_8_bits(stored)
-    centre, width = (float(np.ravel(header[tag].value)[0]) for tag in ("WindowCenter", "WindowWidth"))
-    share = (apply_modality_lut(stored, header) - (centre - 0.5)) / max(width - 1, 1) + 0.5
-    return np.rint(share.clip(0, 1) * 255).astype(np.uint8)
+def _windowed(values: np.ndarray, header: Dataset) -> np.ndarray:
+    """pydicom maps the window onto the range of the dataset that it is given, so it gets one of 8 bits."""
+    screen = Dataset()
+    screen.PhotometricInterpretation, screen.BitsStored, screen.PixelRepresentation = "MONOCHROME2", 8, 0
+    screen.update({tag: header[tag] for tag in (0x00281050, 0x00281051)})  # centre and width
+    screen.VOILUTFunction = header.get("VOILUTFunction") or "LINEAR"
+    return np.rint(apply_windowing(values, screen)).astype(np.uint8)
 
 
-def _ultrasound_region(header: pydicom.Dataset) -> tuple[slice, slice]:
-    """The largest B-mode region that the scanner declares, or else the whole frame."""
-    rows, columns = range(header.Rows), range(header.Columns)
+def _regions(header: Dataset, data_type: int) -> list[Dataset]:
+    """The two-dimensional regions of one kind, the largest first."""
     regions = [
-        (
-            slice(region.RegionLocationMinY0, region.RegionLocationMaxY1 + 1),
-            slice(region.RegionLocationMinX0, region.RegionLocationMaxX1 + 1),
-        )
+        region
         for region in header.get("SequenceOfUltrasoundRegions") or []
-        if region.get("RegionSpatialFormat") == TWO_DIMENSIONAL and region.get("RegionDataType") == TISSUE
+        if region.get("RegionSpatialFormat") == TWO_DIMENSIONAL and region.get("RegionDataType") == data_type
     ]
+    return sorted((r for r in regions if _area(_corners(r))), key=lambda region: -_area(_corners(region)))
 
-    def area(region: tuple[slice, slice]) -> int:
-        return len(rows[region[0]]) * len(columns[region[1]])
 
-    return max(filter(area, regions), key=area, default=WHOLE)
+def _corners(region: Dataset) -> np.ndarray:
+    """[[top, left], [bottom, right]], the ends exclusive."""
+    top, left, bottom, right = (region.get(f"RegionLocation{end}") or 0 for end in ("MinY0", "MinX0", "MaxY1", "MaxX1"))
+    return np.array([[top, left], [bottom + 1, right + 1]], float)
+
+
+def _area(corners: np.ndarray) -> float:
+    sides = corners[1] - corners[0]
+    return float(sides.prod()) if sides.min() > 1 else 0
+
+
+def _ultrasound_region(regions: list[Dataset], header: Dataset) -> tuple[Region, list[Remark]]:
+    """The rectangle around the B-mode panes that the scanner declares, or else the whole frame."""
+    if not regions:
+        return WHOLE, [Remark.NO_REGION]
+    largest, *others = map(_corners, regions)
+
+    def is_pane(other: np.ndarray) -> bool:
+        shared = np.array([np.maximum(largest[0], other[0]), np.minimum(largest[1], other[1])])
+        return _area(other) - _area(shared) >= MIN_PANE * _area(largest)
+
+    panes = np.array([largest, *filter(is_pane, others)])
+    remarks = [Remark.SPLIT_SCREEN] if len(panes) > 1 else []
+    start, end = panes[:, 0].min(axis=0).astype(int), panes[:, 1].max(axis=0).astype(int)
+    below, beside = end - (header.Rows, header.Columns)
+    # A region that still ends at the right edge shows that the frame was cut short, and not resized.
+    cut_short = 0 <= beside <= MAX_OVERSHOOT and 0 < start[0] < header.Rows / 2 and start[1] > 0
+    if (max(below, beside) > MAX_OVERSHOOT and not cut_short) or (start >= (header.Rows, header.Columns)).any():
+        return WHOLE, [*remarks, Remark.REGION_IGNORED]
+    return (slice(int(start[0]), int(end[0])), slice(int(start[1]), int(end[1]))), remarks
+
+
+def _aspect(header: Dataset, regions: list[Dataset]) -> float:
+    """A pixel's height over its width, from the first of three places that says it is not square."""
+    deltas = [[region.get("PhysicalDeltaY"), region.get("PhysicalDeltaX")] for region in regions[:1]]
+    for pair in (*deltas, header.get("PixelAspectRatio"), header.get("PixelSpacing")):
+        if np.shape(pair) == (2,) and all(pair):
+            aspect = abs(float(pair[0]) / float(pair[1]))
+            if abs(aspect - 1) > SQUARE_ENOUGH:
+                return aspect
+    return 1

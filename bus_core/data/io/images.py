@@ -1,19 +1,23 @@
-"""The one reader of scans and masks, for training and for prediction."""
+"""The one reader of scans, for training and for prediction."""
 
 import hashlib
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bus_core.data.io.files import DICOM_HEAD, find_files, is_dicom, is_image
+from bus_core.data.io.files import find_files, is_image
+from bus_core.data.io.formats import DICOM_HEAD, is_dicom
 from bus_core.data.io.frame import MAX_PIXELS, Frame, check_size, middle, to_8_bits
 from bus_core.errors import BusError
 
-FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
+FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF")
+MAX_ANIMATION_PIXELS = 500_000_000
+"""A frame of an animation is drawn over all the earlier ones, so they count too."""
 
 
 class UnreadableImage(BusError):
@@ -31,26 +35,15 @@ def read_image(source: Path | bytes) -> np.ndarray:
     return decode(source).pixels()
 
 
-def read_mask(sources: Sequence[Path | bytes], scan: Path | bytes | None = None) -> np.ndarray:
-    """The union of the masks, as booleans. Given its scan, it is checked against it and cropped like it."""
-    masks = [_binarise(decode(source).picture) for source in sources]
-    if len({mask.shape for mask in masks}) != 1:
-        raise BusError("A scan needs one mask, or several of one size. Export them again.")
-    union = np.logical_or.reduce(masks)
-    return union if scan is None else fit_mask(union, decode(scan))
+def read_colours(source: Path | bytes) -> np.ndarray:
+    """RGB uint8 pixels, height by width by 3, cropped like those of `read_image`."""
+    return decode(source).colours()
 
 
-def fit_mask(mask: np.ndarray, frame: Frame) -> np.ndarray:
-    """A mask may be drawn on the whole DICOM frame or on its ultrasound region."""
-    width, height = frame.picture.size
-    if mask.shape == (height, width):
-        return mask[frame.region]
-    if mask.shape != frame.pixels().shape:
-        raise BusError(
-            f"The mask is {mask.shape[1]} x {mask.shape[0]} pixels and its scan {width} x {height}. "
-            "Export both at one size."
-        )
-    return mask
+def read_mask(sources: Sequence[Any], scan: Path | bytes | None = None) -> np.ndarray:
+    from bus_core.data.io import masks
+
+    return masks.read_mask(sources, scan)
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -62,36 +55,63 @@ def pixel_digest(pixels: np.ndarray) -> str:
 
 
 def decode(source: Path | bytes) -> Frame:
-    try:
-        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
-            head = stream.read(DICOM_HEAD)
-            stream.seek(0)
-            if not is_dicom(head):
-                return _decode_raster(stream)
+    """The picture with all that the file says about it. Raises UnreadableImage."""
+    with opened(source) as (stream, head):
+        if is_dicom(head):
             from bus_core.data.io.dicom import decode_dicom
 
             return decode_dicom(stream)
+        picture, frames = open_picture(stream)
+        picture.seek(middle(frames) if frames > 1 else 0)
+        return Frame(displayed(picture), frames=frames)
+
+
+@contextmanager
+def opened(source: Path | bytes) -> Iterator[tuple[BinaryIO, bytes]]:
+    """A stream and its first bytes. Whatever a decoder raises in the block becomes UnreadableImage."""
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as stream:
+            head = stream.read(DICOM_HEAD)
+            stream.seek(0)
+            yield stream, head
+    except BusError:
+        raise
     except Image.DecompressionBombError as error:
         raise UnreadableImage(source, f"it is over the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
-        raise UnreadableImage(source, "it is not a PNG, JPEG, BMP, TIFF or DICOM image") from error
+        raise UnreadableImage(source, "it is not a PNG, JPEG, BMP, TIFF, WebP, GIF or DICOM image") from error
     except Exception as error:  # decoders raise every kind on a damaged file
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise UnreadableImage(source, " ".join(reason.split()).rstrip(".")) from error
 
 
-def _decode_raster(stream: BinaryIO) -> Frame:
-    picture: Image.Image = Image.open(stream, formats=FORMATS)
-    frames = getattr(picture, "n_frames", 1) if picture.format == "TIFF" else 1
-    picture.seek(middle(frames))
+def open_picture(stream: BinaryIO) -> tuple[Image.Image, int]:
+    """A picture that is not decoded yet, and its number of frames."""
+    picture = Image.open(stream, formats=FORMATS)
+    # The further pictures in a camera's JPEG are previews.
+    frames = getattr(picture, "n_frames", 1) if picture.format != "MPO" else 1
     check_size(*picture.size, frames)
+    if picture.format != "TIFF" and picture.width * picture.height * frames > MAX_ANIMATION_PIXELS:
+        raise ValueError(f"its frames together are over the limit of {MAX_ANIMATION_PIXELS:,} pixels")
+    return picture, frames
+
+
+def upright(picture: Image.Image) -> Image.Image:
+    """Decode the current frame, and apply its orientation tag."""
+    check_size(*picture.size, 1)
     ImageOps.exif_transpose(picture, in_place=True)
+    picture.load()
+    return picture
+
+
+def displayed(picture: Image.Image) -> Image.Image:
+    """The current frame: upright, opaque, and in mode L or RGB."""
+    picture = upright(picture)
     if picture.mode.startswith(("I", "F")):
         picture = Image.fromarray(to_8_bits(np.asarray(picture)))
     elif picture.has_transparency_data:
         picture = _on_black(_in_mode(picture, "RGBA"))
-    picture.load()
-    return Frame(_in_mode(picture, "L" if picture.mode in ("1", "L") else "RGB"), frames=frames)
+    return _in_mode(picture, "L" if picture.mode in ("1", "L") else "RGB")
 
 
 def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
@@ -105,11 +125,3 @@ def _on_black(layer: Image.Image) -> Image.Image:
     picture = Image.new("RGB", layer.size)
     picture.paste(layer, mask=layer)
     return picture
-
-
-def _binarise(picture: Image.Image) -> np.ndarray:
-    """Any colour is lesion: in some datasets the colour is the label, and must not reach a model."""
-    levels = np.maximum.reduce([np.asarray(band) for band in picture.split()])
-    peak = levels.max()
-    # Small values number the lesions; beside large ones, they are JPEG noise.
-    return levels > (0 if peak < 32 else peak // 4)

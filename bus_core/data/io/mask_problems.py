@@ -1,0 +1,29 @@
+"""Why a mask cannot be used."""
+
+from bus_core.data.io.frame import Finding
+from bus_core.errors import BusError
+
+
+class MaskProblem(Finding):
+    MISSING = "missing mask", "Check its path."
+    UNREADABLE = "unreadable mask", "Export it again as a PNG, white on black."
+    EMPTY = "empty mask", "It marks no pixel."
+    OTHER_SIZE = "mask of another size", "Export the scan and its masks at one size."
+    OUTSIDE = "mask outside the scan", "It was drawn on another picture, or outside the ultrasound region."
+    WHOLE = "mask covers nearly the whole frame", "Export the lesion alone, white on black."
+    BACKGROUND = "mask with an unclear background", "Export the lesion white on black."
+    OVERLAY = "mask is an overlay or a picture", "Export the lesion alone, white on black, without the scan."
+    OPEN_OUTLINE = "mask is an open outline", "Close the outline, or fill it."
+    OTHER_FRAME = "mask of another frame", "Export the outlined frame and its mask as single pictures."
+    AXES = "mask with unclear axes", "Save it on the grid of its scan, or export it as a PNG."
+    NOT_LISTED = "scan not in the annotation file", "The file must name the scan's file exactly once."
+    NO_AREA = "annotation without an area", "Draw a polygon or a box; points and lines mark no area."
+
+
+class UnusableMask(BusError):
+    def __init__(self, problem: MaskProblem, detail: str = "") -> None:
+        super().__init__(f"Cannot use the mask: {problem}{f' ({detail})' if detail else ''}. {problem.advice}")
+        self.problem, self.detail = problem, detail
+
+    def __reduce__(self) -> tuple[type[BusError], tuple[MaskProblem, str]]:
+        return UnusableMask, (self.problem, self.detail)

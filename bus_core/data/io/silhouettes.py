@@ -1,0 +1,149 @@
+"""What a mask's pixels mean: which colour is the background, and what is noise, an outline or no mask at all."""
+
+import numpy as np
+
+from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
+
+MAX_LABELS = 8
+"""A picture with no more levels than this holds labels, without noise."""
+NOISE = 32
+"""The most by which JPEG moves the background's colour."""
+MAX_STROKE = 0.04
+"""Half the width of an outline's stroke, as a share of the outline's extent."""
+MIN_OUTLINE = 16
+
+
+def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
+    """The lesion as booleans. `values` is uint8, height by width, with or without a last axis of colours.
+
+    Every colour but the background's is lesion: in some datasets the colour is the label, and must not reach a
+    model. `lossy` says that the edges carry JPEG noise.
+
+    >>> lesion_in(np.array([[9, 9, 9, 9], [9, 0, 3, 9], [9, 9, 9, 9]], np.uint8))[1].tolist()
+    [False, True, True, False]
+    """
+    background = _background(values)
+    levels = _distance(values, background)
+    if not _is_flat(levels):
+        raise UnusableMask(MaskProblem.OVERLAY)
+    lesion = _threshold(levels, lossy)
+    if background.max() > NOISE:
+        if not lesion.any():
+            raise UnusableMask(MaskProblem.WHOLE if background.min() > 255 - NOISE else MaskProblem.EMPTY)
+        if lesion.mean() > 0.5:  # this may as well be a frame around a mask, or a lesion that fills the picture
+            raise UnusableMask(MaskProblem.BACKGROUND)
+    return fill_outlines(lesion)
+
+
+def looks_like_mask(pixels: np.ndarray) -> bool:
+    """Whether a grey picture is flat shapes on a flat background, also through JPEG noise."""
+    counts = np.sort(_histogram(pixels))
+    if counts[-MAX_LABELS:].sum() < 0.6 * pixels.size or counts[-1] == pixels.size:  # nearly every scan ends here
+        return False
+    return _is_flat(_distance(pixels, _background(pixels)))
+
+
+def fill_outlines(mask: np.ndarray) -> np.ndarray:
+    """Fill each closed thin line. The holes of a solid shape stay."""
+    import cv2
+
+    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
+    if max(width, height) < MIN_OUTLINE:
+        return mask
+    window = np.s_[top : top + height, left : left + width]
+    part = np.pad(mask[window], 1).view(np.uint8)
+    depth = cv2.distanceTransform(part, cv2.DIST_L2, 3)
+    filled, any_solid = part.copy(), False
+    for contour in cv2.findContours(part, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, across, down = cv2.boundingRect(contour)
+        if max(across, down) < MIN_OUTLINE:
+            continue
+        around = np.s_[y : y + down, x : x + across]
+        inside = cv2.drawContours(np.zeros((down, across), np.uint8), [contour], 0, 1, cv2.FILLED, offset=(-x, -y))
+        stroke = (depth[around] * inside).max()
+        is_ring = cv2.distanceTransform(np.pad(inside, 1), cv2.DIST_L2, 3).max() > 2.5 * stroke and (
+            (part[around] & inside).sum() < 0.6 * inside.sum()
+        )
+        if is_ring:
+            filled[around] |= inside
+        is_line = stroke <= max(MAX_STROKE * max(across, down), 1.5) and inside.mean() < 0.4
+        any_solid |= is_ring or not is_line
+        if not is_ring and is_line and (part[around] & inside).sum() > part.sum() / 2:
+            raise UnusableMask(MaskProblem.OPEN_OUTLINE)
+    if not any_solid and max(width, height) >= 4 * MIN_OUTLINE and depth.max() <= 2 and part.sum() >= 4 * MIN_OUTLINE:
+        raise UnusableMask(MaskProblem.OPEN_OUTLINE, "it is dashed")
+    result = mask.copy()
+    result[window] = filled[1:-1, 1:-1]
+    return result
+
+
+def _histogram(levels: np.ndarray) -> np.ndarray:
+    import cv2
+
+    return cv2.calcHist([levels], [0], None, [256], [0, 256]).ravel().astype(np.int64)
+
+
+def _background(values: np.ndarray) -> np.ndarray:
+    """The colour along the picture's border. Black needs only a quarter of it: a lesion may touch the border."""
+    border = np.concatenate([values[0], values[-1], values[:, 0], values[:, -1]]).reshape(-1, *values.shape[2:] or [1])
+    if (border.max(axis=1) == 0).mean() >= 0.25 and (border.max(axis=1) <= NOISE).mean() >= 0.4:
+        return np.zeros(border.shape[1], np.uint8)
+    return np.median(border, axis=0).astype(np.uint8)
+
+
+def _distance(values: np.ndarray, background: np.ndarray) -> np.ndarray:
+    """From the background, in the colour channel where it is largest."""
+    import cv2
+
+    planes = cv2.split(values)
+    if background.any():
+        planes = [
+            cv2.absdiff(plane, np.full_like(plane, level)) for plane, level in zip(planes, background, strict=True)
+        ]
+    return np.maximum.reduce(planes) if len(planes) > 1 else planes[0]
+
+
+def _is_flat(levels: np.ndarray) -> bool:
+    """Whether, away from the edges of shapes, the background is even and each shape has one level."""
+    import cv2
+
+    counts = _histogram(levels)
+    if np.count_nonzero(counts) <= MAX_LABELS:
+        return True
+    peak = int(np.flatnonzero(counts)[-1])
+    # Labels that touch, or that are faint beside others, are flat too.
+    even = cv2.morphologyEx(levels, cv2.MORPH_GRADIENT, _square(3)) == 0
+    if even[levels > 0].mean() >= 0.7:
+        return True
+    shapes = (levels > peak // 4).view(np.uint8)
+    far, near = cv2.dilate(shapes, _square(17)) == 0, cv2.dilate(shapes, _square(5)) == 0
+    if (levels[far] > 6).sum() > 0.01 * far.sum() or levels[near].sum() > near.sum() * peak / 32 or not near.any():
+        return False
+    core = cv2.erode(shapes, _square(5))
+    _, labels = cv2.connectedComponents(core)
+    labels, inside = labels[core > 0], levels[core > 0]
+    means = np.bincount(labels, inside) / np.bincount(labels).clip(1)
+    return bool((np.abs(inside - means[labels]) <= max(peak / 16, 2)).sum() >= 0.75 * len(inside))
+
+
+def _threshold(levels: np.ndarray, lossy: bool) -> np.ndarray:
+    import cv2
+
+    counts = _histogram(levels)
+    peak = int(np.flatnonzero(counts)[-1])
+    if peak < NOISE:  # small values number the lesions
+        return levels > 0
+    lesion = levels > peak // 4
+    if lossy:  # an edge lies halfway up to the level beside it, and ringing reaches a few pixels further
+        return lesion & (levels > cv2.dilate(levels, _square(9)) // 2)
+    # Beside large values, a small one is a label if it fills an area, and noise or a soft edge if it does not.
+    faint = np.flatnonzero(counts[1 : peak // 4 + 1]) + 1
+    for level in faint if len(faint) <= MAX_LABELS else ():
+        label = levels == level
+        if cv2.morphologyEx(label.view(np.uint8), cv2.MORPH_OPEN, _square(3)).sum() > 0.75 * counts[level]:
+            lesion |= label
+    return lesion
+
+
+def _square(side: int) -> np.ndarray:
+    return np.ones((side, side), np.uint8)
