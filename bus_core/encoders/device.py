@@ -1,15 +1,88 @@
-"""Where encoders run. Heads are small, and stay on the CPU."""
+"""Where encoders run, and in which precision. Heads are small, and stay on the CPU."""
 
-from functools import cache
+import os
+import platform
+import re
+import shutil
+import warnings
+from typing import TYPE_CHECKING
 
-import torch
+from bus_core.errors import BusError
+from bus_core.utils.progress import say
+
+if TYPE_CHECKING:
+    import torch
+
+_CURE = "Install a PyTorch build for this GPU and its driver (https://pytorch.org/get-started/locally/)"
+_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+"""NVIDIA, a GPU under WSL, and AMD, which PyTorch also calls cuda."""
+_chosen = ""
 
 
-@cache
-def device() -> torch.device:
-    """CUDA or an Apple GPU if there is one."""
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+def use_device(name: str = "") -> None:
+    """Run encoders on `cpu`, `cuda`, `cuda:N` or `mps` from now on.
+
+    Without a name, BUS_DEVICE decides. Without that, a GPU is used if one works, and otherwise the CPU.
+    """
+    global _chosen
+    name = (name or os.environ.get("BUS_DEVICE", "")).strip().lower()
+    if not re.fullmatch(r"(cpu|mps|cuda(:(0|[1-9]\d?))?)?", name):
+        raise BusError(f"There is no device {name!r}. Choose cpu, cuda, cuda:N or mps.", public=True)
+    gpu = _installed_gpu()
+    if name == "cpu":
+        if gpu:
+            say("This machine has a GPU, which is not used because the device is cpu.", public=True)
+    elif name:
+        if fault := _fault(name):
+            raise BusError(f"The device {name} cannot be used: {fault}. {_CURE}, or pass --device cpu.", public=True)
+    elif gpu and (fault := _fault(gpu)):
+        say(f"This machine's GPU cannot be used, so encoders run on the CPU: {fault}. {_CURE}.", public=True)
+    else:
+        name = gpu
+    _chosen = name or "cpu"
+    if _chosen.startswith("cuda"):
+        import torch.backends.python_native
+
+        # PyTorch would compile a Triton kernel for a batch of one scan, and many machines have no C compiler.
+        torch.backends.python_native.disable_operations("bmm")
 
 
-def mixed_precision() -> torch.autocast:
-    return torch.autocast("cuda" if device().type == "cuda" else "cpu", enabled=device().type == "cuda")
+def device() -> str:
+    """The device's name, as PyTorch takes it."""
+    if not _chosen:
+        use_device()
+    return _chosen
+
+
+def describe_device() -> str:
+    """The kind of device and its precision, such as `cpu, float32`. Cached results are kept apart by it."""
+    kind = device().partition(":")[0]
+    return f"{kind}, {'mixed float16' if kind == 'cuda' else 'float32'}"
+
+
+def mixed_precision() -> "torch.autocast":
+    import torch
+
+    is_cuda = device().startswith("cuda")
+    return torch.autocast("cuda" if is_cuda else "cpu", enabled=is_cuda)
+
+
+def _installed_gpu() -> str:
+    """The kind of GPU that the machine has, whether or not PyTorch can use it. Asking PyTorch would take seconds."""
+    if platform.system() == "Darwin" and platform.machine() == "arm64":
+        return "mps"
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    has_driver = shutil.which("nvidia-smi") or any(map(os.path.exists, _DRIVERS))
+    return "cuda" if has_driver and not is_hidden else ""
+
+
+def _fault(name: str) -> str:
+    """Why PyTorch cannot compute on this device; empty if it can."""
+    import torch
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.ones(2, device=name).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+    return ""

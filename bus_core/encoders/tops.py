@@ -80,7 +80,8 @@ class FineTuned(Frozen):
         optimiser = torch.optim.Adam(
             self.parameters(), lr=recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True
         )
-        return train(self, optimiser, batches, validate, track(range(recipe.epochs), "Fine-tuning"), recipe.patience)
+        epochs = track(range(recipe.epochs), "Fine-tuning")
+        return train(self, optimiser, batches, validate, epochs, recipe.patience, recipe.stop_on)
 
     def learned(self) -> dict[str, Tensor]:
         return self.state_dict()

@@ -43,7 +43,7 @@ class Trunk:
             say(f"Running the trunk of {self.part.backbone.architecture} on {len(missing)} scans.")
             views, encoder = self.views(self.part.view, missing), self.encoder.to(device())
             # On a CPU, small batches stay in its caches and are quicker.
-            size = 4 if device().type == "cpu" else 64
+            size = 4 if device() == "cpu" else 64
             for start in track(range(0, len(missing), size), "Trunk"):
                 keys = missing[start : start + size]
                 with torch.inference_mode(), mixed_precision():
