@@ -28,6 +28,8 @@ class Probe:
     looks_like_mask: bool
     patient: str
     study: str
+    date: str
+    """The DICOM StudyDate as it is written, such as 20240131."""
     device: str
     frames: int
     remarks: tuple[Remark, ...]
@@ -69,6 +71,7 @@ def _examine(file: Path, masks: tuple[Path | Box, ...]) -> dict[str, Any]:
         "looks_like_mask": frame.is_segmentation or looks_like_mask(pixels),
         "patient": frame.patient,
         "study": frame.study,
+        "date": frame.date,
         "device": frame.device,
         "frames": frame.frames,
         "remarks": frame.remarks,

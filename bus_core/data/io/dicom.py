@@ -42,6 +42,7 @@ def decode_dicom(stream: BinaryIO) -> Frame:
         frames=file.frames,
         patient=_text(header, "PatientID"),
         study=_text(header, "StudyInstanceUID"),
+        date=_text(header, "StudyDate"),
         instance=_text(header, "SOPInstanceUID"),
         device=_text(header, "Manufacturer", "ManufacturerModelName"),
         is_segmentation=file.is_segmentation,

@@ -62,6 +62,7 @@ class Frame:
     """How many the file holds."""
     patient: str = ""
     study: str = ""
+    date: str = ""
     instance: str = ""
     """The SOPInstanceUID, by which a DICOM SEG refers to its scan."""
     device: str = ""

@@ -111,9 +111,9 @@ def _is_flat(levels: np.ndarray) -> bool:
     if np.count_nonzero(counts) <= MAX_LABELS:
         return True
     peak = int(np.flatnonzero(counts)[-1])
-    # Labels that touch, or that are faint beside others, are flat too.
-    even = cv2.morphologyEx(levels, cv2.MORPH_GRADIENT, _square(3)) == 0
-    if even[levels > 0].mean() >= 0.7:
+    # Without noise, levels change only along thin edges, also between labels that touch.
+    changes = (cv2.morphologyEx(levels, cv2.MORPH_GRADIENT, _square(3)) > 0).view(np.uint8)
+    if changes.mean() < 0.2 and not cv2.erode(changes, _square(11)).any():
         return True
     shapes = (levels > peak // 4).view(np.uint8)
     far, near = cv2.dilate(shapes, _square(17)) == 0, cv2.dilate(shapes, _square(5)) == 0
