@@ -1,14 +1,47 @@
-"""The bus-graph library: from scans to a report and a model."""
+"""The bus-graph library: from scans to a report and a model.
+
+Its public names load on first use, so that importing it costs nothing.
+"""
 
 import os
 import warnings
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+__all__ = ["BusError", "StudyConfig", "evaluate", "load_cohort", "load_model", "promote", "run_study"]
+
+if TYPE_CHECKING:
+    from bus_core.config import StudyConfig
+    from bus_core.data.cohort import load_cohort
+    from bus_core.errors import BusError
+    from bus_core.model.evaluation import evaluate
+    from bus_core.model.predictor import load_model
+    from bus_core.model.promotion import promote
+    from bus_core.study.runner import run_study
+else:
+    _MODULES = {
+        "BusError": "errors",
+        "StudyConfig": "config",
+        "evaluate": "model.evaluation",
+        "load_cohort": "data.cohort",
+        "load_model": "model.predictor",
+        "promote": "model.promotion",
+        "run_study": "study.runner",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 # Each tool reads its switches on import, so they are set before anything else. The user's own values win.
 QUIET_TOOLS = {
     "DO_NOT_TRACK": "true",
-    "AWS_EC2_METADATA_DISABLED": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",

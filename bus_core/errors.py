@@ -56,6 +56,18 @@ def halting_on_full_disk() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def explaining_os_errors() -> Iterator[None]:
+    """Turn a full disk, or a path that cannot be used, into a BusError."""
+    try:
+        with halting_on_full_disk():
+            yield
+    except OSError as error:
+        if not error.filename:
+            raise
+        raise BusError(f"{error.filename}: {error.strerror}. Choose another path.") from error
+
+
 def without_password(uri: str) -> str:
     """An address that may stand in a message or a link."""
     credentials, at, _ = urlsplit(uri).netloc.rpartition("@")

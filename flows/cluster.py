@@ -5,28 +5,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from bus_core.errors import BusError, Halt
+from bus_core.errors import Halt
+from bus_core.utils.environment import Environment
 
 if TYPE_CHECKING:
     from prefect.task_runners import TaskRunner
 
 
 def check_cluster() -> None:
-    if not (address := os.environ.get("BUS_DASK_ADDRESS")):
+    if not (address := Environment().dask_address):
         return
-    if not (os.environ.get("BUS_SHARED_BUCKET") and os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http")):
-        raise BusError(
+    if not (Environment().shared_bucket and os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http")):
+        raise Halt(
             "Dask workers share only a tracking server and a bucket. Set MLFLOW_TRACKING_URI to the server, and "
             "BUS_SHARED_BUCKET to a bucket that may hold prepared scans."
         )
     is_local = address.split("://")[-1].startswith(("127.", "localhost:"))
     if not (is_local or os.environ.get("PREFECT_API_URL")):
-        raise BusError("Workers on other machines cannot reach the embedded Prefect server. Set PREFECT_API_URL.")
+        raise Halt("Workers on other machines cannot reach the embedded Prefect server. Set PREFECT_API_URL.")
 
 
 @contextmanager
 def open_cluster() -> Iterator["TaskRunner | None"]:
-    if not (address := os.environ.get("BUS_DASK_ADDRESS")):
+    if not (address := Environment().dask_address):
         yield None
         return
     try:

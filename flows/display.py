@@ -1,39 +1,55 @@
 """What a flow run shows in the Prefect UI, and what it must not."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.exceptions import MissingContextError
 
-from bus_core.errors import BusError, Halt
+from bus_core.errors import BusError
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.build import Report
 from bus_core.results.comparison import ENTRY
+from bus_core.study.study import JobsFailed
 from bus_core.tracking.lifecycle import reason
-from bus_core.utils.progress import say
+from bus_core.tracking.tracker import Tracker
+from bus_core.utils.progress import listening, say
 
 
-def show_results(report: Report, link: str) -> None:
+def show_results(report: Report, tracker: Tracker) -> None:
     scores = Scores(report.comparison)
     summary = scores.summary
     table = summary.loc[(summary["experiment"] == "") & ~summary["leaks"], [*ENTRY, *METRICS, "homophily"]]
     rows = table.round(3).astype(object).where(table.notna(), None).to_dict("records")
     simulated = " **Simulated data.**" if scores.simulated else ""
     create_table_artifact(rows, key="results", description=f"Test scans, mean over folds.{simulated}")
-    create_link_artifact(link, "Jobs, curves and the report in MLflow", key="mlflow")
+    create_link_artifact(tracker.link(report.run_id), "Jobs, curves and the report in MLflow", key="mlflow")
+    log(f"Report: {report.page}")
+
+
+def log(message: str) -> None:
+    with suppress(MissingContextError):  # Another thread of the program may run a study without Prefect.
+        get_run_logger().info(message)
+
+
+def for_prefect(error: Exception) -> BusError:
+    """The error without its causes, and without its text unless that is sure to name no scan."""
+    if isinstance(error, JobsFailed) or (isinstance(error, BusError) and error.public):
+        return BusError(str(error))
+    return BusError(
+        "The reason may name a scan, so it is only in the output of the process that ran this flow; for `bus ui`, "
+        "that is deployments.log. If the data is at fault, `bus inspect` shows it too."
+    )
 
 
 @contextmanager
-def keeping_names_local() -> Iterator[None]:
-    """An error about the data may name a scan's file, so Prefect is told only where to read it."""
+def showing_only_public() -> Iterator[None]:
+    """Send Prefect the public remarks and errors of a deployment's run. The others are only printed."""
     try:
-        yield
-    except Halt:
-        raise
+        with listening(log):
+            yield
     except Exception as error:
         say(f"Error: {reason(error)}")
-        raise BusError(
-            "The scans or weights could not be read. The reason may name a file, so it is only in the output of "
-            "the process that serves this deployment; `bus inspect` shows it too."
-        ) from None
+        raise for_prefect(error) from None

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -18,9 +18,50 @@ from bus_core.tracking.store import artifact_root
 from bus_core.tracking.tracker import connect_server
 from bus_core.utils.progress import say
 from flows.server import create_database
+from flows.shutdown import stop
 
 HOST = "127.0.0.1"
 START_SECONDS = 180
+
+
+class Children:
+    """Processes that end when this one does: flows/shutdown.py, itself one of them, sees to that."""
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.environment = environment
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.shutdown = self._open("shutdown", ["flows.shutdown"], subprocess.PIPE)
+
+    def start(self, name: str, command: list[str]) -> None:
+        assert self.shutdown.stdin
+        self.shutdown.stdin.write(b"%d\n" % self._open(name, command, subprocess.DEVNULL).pid)
+
+    def watch(self) -> None:
+        time.sleep(0.5)
+        for name, process in self.processes.items():
+            if process.poll() is not None:
+                raise BusError(f"The process for {name} ended by itself. See {_log(name)}.")
+
+    def close(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not leave the rest running.
+        self.shutdown.communicate()
+        stop([psutil.Process(process.pid) for process in self.processes.values() if process.poll() is None])
+
+    def _open(self, name: str, command: list[str], stdin: int) -> subprocess.Popen[bytes]:
+        _log(name).parent.mkdir(parents=True, exist_ok=True)
+        with _log(name).open("wb") as log:
+            self.processes[name] = subprocess.Popen(
+                [sys.executable, "-m", *command],
+                bufsize=0,
+                env=self.environment,
+                stdin=stdin,
+                stdout=log,
+                stderr=log,
+                # Ctrl-C must reach only us, so that the children end in order: on POSIX, and on Windows.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+            )
+        return self.processes[name]
 
 
 def run_services(mlflow_port: int, prefect_port: int) -> None:
@@ -44,24 +85,25 @@ def run_services(mlflow_port: int, prefect_port: int) -> None:
     if not os.environ.get("PREFECT_API_URL"):
         commands["prefect"] = ["prefect", "server", "start", *_address(prefect_port, "--prefect-port")]
         health.append(f"{prefect_api}/health")
-        create_database()
+        environment["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = create_database()
 
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
-        children = {name: _start(stack, name, command, environment) for name, command in commands.items()}
+    with closing(Children(environment)) as children, suppress(KeyboardInterrupt):
+        for name, command in commands.items():
+            children.start(name, command)
         deadline = time.monotonic() + START_SECONDS
         while not all(map(_answers, health)):
-            _watch(children)
+            children.watch()
             if time.monotonic() > deadline:
                 raise BusError(
                     f"The servers did not start in {START_SECONDS} seconds. See the logs in {_log('').parent}."
                 )
-        children["deployments"] = _start(stack, "deployments", ["ml_project", "serve"], environment)
+        children.start("deployments", ["ml_project", "serve"])
         say(
             f"MLflow:  {mlflow_ui}\nPrefect: {prefect_api.removesuffix('/api')}\n"
             f"Logs:    {_log('').parent}\nCtrl-C stops them."
         )
         while True:
-            _watch(children)
+            children.watch()
 
 
 def _address(port: int, option: str) -> list[str]:
@@ -76,43 +118,8 @@ def _log(name: str) -> Path:
     return cache_dir() / "logs" / f"{name}.log"
 
 
-def _start(stack: ExitStack, name: str, command: list[str], environment: dict[str, str]) -> psutil.Popen:
-    _log(name).parent.mkdir(parents=True, exist_ok=True)
-    with _log(name).open("wb") as log:
-        # In a session of its own, Ctrl-C reaches only us, and we end the children in order.
-        child = psutil.Popen(
-            [sys.executable, "-m", *command],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
-        )
-    stack.callback(_stop, child)
-    return child
-
-
-def _stop(child: psutil.Popen) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not leave the rest running.
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        family = [child, *child.children(recursive=True)]
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in family:
-            with suppress(psutil.NoSuchProcess):
-                end(process)
-        family = psutil.wait_procs(family, timeout=3)[1]
-
-
 def _answers(url: str) -> bool:
     try:
         return requests.get(url, timeout=2).ok
     except requests.RequestException:
         return False
-
-
-def _watch(children: dict[str, psutil.Popen]) -> None:
-    time.sleep(0.5)
-    for name, child in children.items():
-        if child.poll() is not None:
-            raise BusError(f"The process for {name} ended by itself. See {_log(name)}.")

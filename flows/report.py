@@ -6,10 +6,11 @@ from prefect import flow
 
 from bus_core.reporting.build import build_report
 from bus_core.tracking.tracker import connect
-from flows.display import show_results
+from flows.display import show_results, showing_only_public
 
 
 @flow(name="report")
+@showing_only_public()
 def report_flow(experiment: str = "", out: str = "") -> None:
     """Rebuild the report from the tracking server alone.
 
@@ -18,5 +19,4 @@ def report_flow(experiment: str = "", out: str = "") -> None:
         out: The report's folder; reports/EXPERIMENT if empty.
     """
     tracker = connect(experiment)
-    report = build_report(tracker, Path(out) if out else None)
-    show_results(report, tracker.link(report.run_id))
+    show_results(build_report(tracker, Path(out).expanduser() if out else None), tracker)

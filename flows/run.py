@@ -1,27 +1,27 @@
-"""Runs a study from Python or the command line."""
+"""Runs a study from Python or the command line, and shows it in Prefect."""
 
 from pathlib import Path
 
 from bus_core.config import StudyConfig
 from bus_core.reporting.build import Report
-from bus_core.study.plan import make_plan
-from bus_core.study.study import open_study
+from bus_core.study import runner
+from bus_core.utils.progress import listening
 from flows.cluster import check_cluster
 
 
-def run_study(config: StudyConfig, out: Path | None = None, command: str = "", launcher: str = "") -> Report:
-    """Do the jobs that are not done yet, and write the report. With none to do, Prefect is not even started."""
-    if out:
-        out.mkdir(parents=True, exist_ok=True)  # A folder that cannot be made should not cost a study.
+def run_study(
+    config: StudyConfig | str | Path, out: str | Path | None = None, command: str = "", launcher: str = ""
+) -> Report:
+    """Like `bus_core.run_study`, but as a Prefect flow run, and on the Dask cluster if one is named."""
+    remarks: list[str] = []
+
+    def executor(work: runner.Work) -> Report:
+        if not work.study.pending:  # Starting Prefect would take longer than all the rest.
+            return work.finish()
+        from flows.executor import in_new_flow
+
+        return in_new_flow(work, remarks.copy())
+
     check_cluster()
-    with open_study(make_plan(config), command, launcher) as study:
-        study.remember_scans()
-        if not study.pending:
-            return study.finish(out)
-
-        from flows.server import prefect_api
-
-        with prefect_api():
-            from flows.study import launch
-
-            return launch(study, out)
+    with listening(remarks.append):
+        return runner.run_study(config, out, executor=executor, command=command, launcher=launcher)

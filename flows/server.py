@@ -7,24 +7,28 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from pathlib import Path
+from uuid import UUID
 
 import httpx
 import uvicorn
-from filelock import FileLock
 from prefect import settings
 from prefect.client.orchestration import get_client
 from prefect.events.worker import EventsWorker
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, ObjectNotFound
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import get_current_settings, temporary_settings
+from prefect.states import Crashed
 
-from bus_core.cache.files import atomic_write
 from bus_core.errors import Halt, causes, without_password
+from bus_core.tracking.store import create_once, database_file, with_file
 
-PATIENCE_SECONDS = 6
+WAIT_SECONDS = 6
+_SQLITE = "sqlite+aiosqlite:///"
 
 
 @contextmanager
@@ -35,14 +39,16 @@ def prefect_api() -> Iterator[None]:
             yield
         except (Exception, Abort) as error:
             if any(isinstance(cause, httpx.TransportError) for cause in causes(error)):
-                raise _silence() from None
+                raise _unreachable() from None
             raise
         return
 
     from prefect.server.api.server import create_app
+    from prefect.server.database import provide_database_interface
 
-    with temporary_settings({settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False}):
-        create_database()
+    database = {settings.PREFECT_API_DATABASE_CONNECTION_URL: create_database()}
+    with temporary_settings(database | {settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False}):
+        provide_database_interface()  # It keeps the URL for the server's thread, which has the default settings.
         app = create_app(ephemeral=True)
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
@@ -56,46 +62,58 @@ def prefect_api() -> Iterator[None]:
         with temporary_settings({settings.PREFECT_API_URL: f"http://127.0.0.1:{listener.getsockname()[1]}/api"}):
             yield
     finally:
-        EventsWorker.drain_all(timeout=3)
-        APILogWorker.drain_all(timeout=3)
+        _outside_event_loop(lambda: (EventsWorker.drain_all(timeout=3), APILogWorker.drain_all(timeout=3)))
         server.should_exit = True
         thread.join(timeout=3)
 
 
-def create_database() -> None:
-    """Migrations survive neither a second process nor a kill, so a new SQLite database is made aside."""
+def create_database() -> str:
+    """Make Prefect's database if it is a missing SQLite file, and return its URL."""
     from prefect.server.database import provide_database_interface
     from prefect.server.database.configurations import AioSqliteConfiguration
     from prefect.server.database.dependencies import temporary_database_config
 
-    async def migrate() -> None:
-        database = provide_database_interface()
-        await database.create_db()
-        await (await database.engine()).dispose()
+    async def migrate(file: Path) -> None:
+        with temporary_database_config(AioSqliteConfiguration(with_file(url, file))):
+            database = provide_database_interface()
+            await database.create_db()
+            await (await database.engine()).dispose()
 
-    prefix, url = "sqlite+aiosqlite:///", settings.PREFECT_API_DATABASE_CONNECTION_URL.value()
-    file = Path(url.removeprefix(prefix))
-    if not url.startswith(prefix) or file.exists():
-        return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{file}.lock"):
-        if not file.exists():
-            with atomic_write(file) as scratch, temporary_database_config(AioSqliteConfiguration(f"{prefix}{scratch}")):
-                asyncio.run(migrate())
+    url, home = settings.PREFECT_API_DATABASE_CONNECTION_URL.value(), get_current_settings().home
+    if url == f"{_SQLITE}{home}/prefect.db":  # Prefect does not escape the path in its default.
+        url = with_file(_SQLITE, home / "prefect.db")
+    if url.startswith(_SQLITE) and not database_file(url).exists():
+        create_once(database_file(url), lambda file: _outside_event_loop(lambda: asyncio.run(migrate(file))))
+    return url
+
+
+def mark_crashed(flow_runs: list[str], message: str) -> None:
+    """End those of these flow runs that their dead process has left open."""
+    with get_client(sync_client=True) as client:
+        for flow_run in flow_runs:
+            with suppress(ObjectNotFound):
+                if (state := client.read_flow_run(UUID(flow_run)).state) and not state.is_final():
+                    client.set_flow_run_state(flow_run, Crashed(message=message), force=True)
 
 
 def await_api() -> None:
     if not get_current_settings().api.url:
         raise Halt("PREFECT_API_URL is not set. Set it to the server's, or run `bus ui` to start one here.")
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + WAIT_SECONDS
     with temporary_settings({settings.PREFECT_CLIENT_MAX_RETRIES: 0, settings.PREFECT_API_REQUEST_TIMEOUT: 3}):
         while time.monotonic() < deadline:
             if not get_client(sync_client=True).api_healthcheck():
                 return
             time.sleep(0.5)
-    raise _silence()
+    raise _unreachable()
 
 
-def _silence() -> Halt:
+def _unreachable() -> Halt:
     url = without_password(get_current_settings().api.url or "")
     return Halt(f"The Prefect server at {url} does not answer. Start it, or unset PREFECT_API_URL.")
+
+
+def _outside_event_loop(function: Callable[[], object]) -> None:
+    """In Jupyter a loop is running: `asyncio.run` then fails, and Prefect returns coroutines instead of waiting."""
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(copy_context().run, function).result()

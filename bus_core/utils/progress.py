@@ -1,6 +1,7 @@
 """Progress and remarks, all on standard error."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from rich.console import Console
@@ -9,16 +10,25 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 T = TypeVar("T")
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-listeners: list[Callable[[str], None]] = []
-"""Each also gets the public remarks. They may store them on a server, as Prefect's log does."""
+_listeners: list[Callable[[str], None]] = []
 
 
 def say(message: str, public: bool = False) -> None:
     """Print a remark. Mark it `public` only if it can hold no scan's file name, patient id, date or age."""
     console.print(message, soft_wrap=True)
     if public:
-        for listener in listeners:
+        for listener in set(_listeners):
             listener(message)
+
+
+@contextmanager
+def listening(listener: Callable[[str], None]) -> Iterator[None]:
+    """Also give the public remarks to `listener`, which may store them on a server."""
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
 
 
 def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

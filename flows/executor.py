@@ -1,0 +1,105 @@
+"""Executors for the library's runner: a Prefect task for each trunk, then one for each encoder and fold."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import httpx
+from prefect import flow, runtime, task
+from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.exceptions import Abort
+from prefect.futures import PrefectFuture, as_completed
+from prefect.states import State
+from prefect.task_runners import TaskRunner
+from prefect.utilities.annotations import quote
+
+from bus_core.reporting.build import Report
+from bus_core.study.runner import Task, Work
+from bus_core.study.study import JobsFailed
+from bus_core.utils.progress import listening
+from flows.cluster import open_cluster
+from flows.display import for_prefect, log, show_results
+from flows.server import mark_crashed, prefect_api
+
+SCANS_PER_TASK = 256
+"""On a cluster, workers share a trunk in pieces of this size."""
+
+
+def in_this_flow(work: Work) -> Report:
+    """Do the work as tasks of the flow run that calls it."""
+    study = work.study
+    study.tracker.log(study.run_id, tags={"bus.flow": str(runtime.flow_run.id)})
+    mark_crashed(study.orphaned_flows, "Its process was killed.")
+    if study.pending:
+        _run_tasks(work)
+    try:
+        report = work.finish()
+    except JobsFailed as failure:
+        show_results(failure.report, study.tracker)
+        raise
+    show_results(report, study.tracker)
+    return report
+
+
+def in_new_flow(work: Work, remarks: list[str]) -> Report:
+    """Start a flow run for the work. Its log begins with `remarks`, which were made before it."""
+    config = work.study.plan.config
+    tunes = any(head.search for job in work.study.pending for head in job.heads)
+    errors: list[Exception] = []
+
+    @flow(name="tune" if tunes else "study", flow_run_name=_literal(config.name), validate_parameters=False)
+    def launched(config: dict[str, Any]) -> quote:
+        for remark in remarks:
+            log(remark)
+        try:
+            with listening(log):
+                return quote(in_this_flow(work))
+        except httpx.TransportError as error:
+            # Prefect would try at length to report any other exception to the server that has just gone.
+            raise Abort from error
+        except Exception as error:
+            errors.append(error)
+            raise for_prefect(error) from None
+
+    with prefect_api():
+        state = launched(config.model_dump(mode="json", exclude_defaults=True), return_state=True)
+        if errors:
+            raise errors[0]
+        return state.result().unwrap()
+
+
+@task(cache_policy=NO_CACHE)
+def _call(run: Callable[[], object]) -> None:
+    with listening(log):  # A Dask worker has no listener yet.
+        run()
+
+
+def _run_tasks(work: Work) -> None:
+    with open_cluster() as cluster:
+        stages = {"trunk": work.trunks(SCANS_PER_TASK if cluster else None), "job": work.jobs()}
+        total = sum(map(len, stages.values()))
+        bar: Any = create_progress_artifact(0, description="Trunks and jobs")
+        states = (state for kind, tasks in stages.items() for state in _states(kind, tasks, cluster))
+        for done, state in enumerate(states, start=1):
+            if not state.is_completed():
+                work.failed(state.result(raise_on_failure=False))
+            update_progress_artifact(bar, 100 * done / total)
+
+
+def _states(kind: str, tasks: list[Task], cluster: TaskRunner | None) -> Iterator[State]:
+    """Without a cluster, tasks run in the main thread, where Ctrl-C reaches them at once."""
+    futures: list[PrefectFuture] = []
+    for name, run in tasks:
+        named = _call.with_options(name=kind, task_run_name=_literal(name))
+        if cluster:
+            futures.append(cluster.submit(named, {"run": run}))
+        else:
+            yield named(run, return_state=True)
+    for future in as_completed(futures):
+        future.wait()
+        yield future.state
+
+
+def _literal(name: str) -> str:
+    """Prefect reads the name of a run as a format string."""
+    return name.replace("{", "{{").replace("}", "}}")

@@ -1,0 +1,48 @@
+"""Lets a schedule or a single run change some of a deployment's settings and keep the others.
+
+Prefect itself replaces a parameter whole, and all the settings of a study are one parameter.
+"""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from prefect import runtime
+from prefect.client.orchestration import get_client
+from pydantic import BaseModel
+
+from bus_core.errors import public_errors
+from bus_core.utils.strict import Strict
+
+Settings = TypeVar("Settings", bound=Strict)
+
+
+@public_errors()
+def with_saved(name: str, given: Settings | Mapping[str, Any], kind: type[Settings]) -> Settings:
+    """The flow run's parameter `name`, completed from its deployment. The run's page then shows the whole."""
+    if not (isinstance(given, Mapping) and runtime.deployment.id):
+        return kind.checked(given, name)
+    with get_client(sync_client=True) as client:
+        values = merged(client.read_deployment(runtime.deployment.id).parameters.get(name) or {}, given, kind)
+        parameters = client.read_flow_run(runtime.flow_run.id).parameters
+        client.update_flow_run(runtime.flow_run.id, parameters=parameters | {name: values})
+    return kind.checked(values, name)
+
+
+def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
+    """Groups of settings are merged one setting at a time. A list or a mapping is one setting.
+
+    Null changes nothing: the dialog for schedules sends it for fields that the user has not touched.
+
+    >>> from bus_core.config import StudyConfig
+    >>> saved = {"k": 5, "fine_tuning": {"epochs": 9, "patience": 3}}
+    >>> merged(saved, {"k": None, "fine_tuning": {"epochs": 2}}, StudyConfig)
+    {'k': 5, 'fine_tuning': {'epochs': 2, 'patience': 3}}
+    """
+    values = dict(saved)
+    for name, value in changes.items():
+        default = kind.model_fields[name].default if name in kind.model_fields else None
+        if isinstance(default, BaseModel) and isinstance(value, Mapping):
+            values[name] = merged(saved.get(name) or {}, value, type(default))
+        elif value is not None:
+            values[name] = value
+    return values
