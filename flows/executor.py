@@ -1,6 +1,7 @@
 """Executors for the library's runner: a Prefect task for each trunk, then one for each encoder and fold."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import httpx
@@ -13,6 +14,7 @@ from prefect.states import State
 from prefect.task_runners import TaskRunner
 from prefect.utilities.annotations import quote
 
+from bus_core.errors import BusError
 from bus_core.reporting.build import Report
 from bus_core.study.runner import Task, Work
 from bus_core.study.study import JobsFailed
@@ -58,14 +60,12 @@ def in_new_flow(work: Work, remarks: list[str]) -> Report:
             # Prefect would try at length to report any other exception to the server that has just gone.
             raise Abort from error
         except Exception as error:
-            errors.append(error)
+            errors.append(error)  # The caller gets the whole error.
             raise for_prefect(error) from None
 
-    with prefect_api():
-        state = launched(config.model_dump(mode="json", exclude_defaults=True), return_state=True)
-        if errors:
-            raise errors[0]
-        return state.result().unwrap()
+    with prefect_api(), suppress(BusError):
+        return launched(config.model_dump(mode="json", exclude_defaults=True)).unwrap()
+    raise errors[0]
 
 
 @task(cache_policy=NO_CACHE)

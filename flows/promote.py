@@ -16,6 +16,6 @@ def promote_flow(request: Promotion) -> None:
     from bus_core.model.promotion import promote
 
     with public_errors():  # Promotion reads MLflow alone, which holds no names.
-        promoted = promote(with_saved("request", request, Promotion))
+        promoted = promote(**with_saved("request", request, Promotion).model_dump())
     row = {"model": promoted.uri, "version": promoted.version, "why not champion": promoted.objection}
     create_table_artifact([row], key="promotion")

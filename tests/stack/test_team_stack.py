@@ -15,7 +15,6 @@ from safetensors.numpy import load
 
 from bus_core.data.demo import write_cohort
 from bus_core.model.promotion import promote
-from bus_core.model.request import Promotion
 from bus_core.tracking.tracker import connect
 from ml_project.commands import models, studies
 from tests.stack.services import compose_services, team_stack
@@ -86,7 +85,7 @@ def test_from_a_deployment_to_a_served_model(team, tiny_vit, tmp_path, capsys):
     studies.report(out=tmp_path / "b")
     assert (tmp_path / "a/results.csv").read_text() == (tmp_path / "b/results.csv").read_text()
 
-    uri = promote(Promotion(name="demo", head="gcn-tuned", allow_demo=True, minimum_auc=0)).uri
+    uri = promote(name="demo", head="gcn-tuned", force=True).uri
     assert uri == "models:/demo@champion"
     keys, read = objects(team, "mlflow")
     for ending, array in [
