@@ -1,0 +1,72 @@
+"""The clinical questions about a comparison, each computed once."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bus_core.evaluation.analysis import Analysis
+from bus_core.evaluation.clinical import birads
+from bus_core.evaluation.clinical.added_value import added_value
+from bus_core.evaluation.clinical.comparators import comparators, compare
+from bus_core.evaluation.clinical.shortcuts import Fold, Shortcuts, grouped_folds
+from bus_core.evaluation.clinical.units import by_unit
+from bus_core.evaluation.clinical.utility import decision_curve, utility
+
+
+class ClinicalAnalysis:
+    """`entry` is the number of the ranked entry that is compared with readers and put to clinical use."""
+
+    def __init__(self, analysis: Analysis, entry: int) -> None:
+        self.analysis, self.entry = analysis, entry
+        self.rivals = comparators(analysis.comparison)
+        unrated = np.full(len(analysis.comparison.scans), np.nan)
+        self.ratings = self.rivals[birads.NAME].scores if birads.NAME in self.rivals else unrated
+
+    @cached_property
+    def units(self) -> pd.DataFrame:
+        return by_unit(self.analysis)
+
+    @cached_property
+    def comparators(self) -> pd.DataFrame:
+        return compare(self.analysis, self.entry, list(self.rivals.values()))
+
+    @cached_property
+    def added_value(self) -> pd.DataFrame:
+        return added_value(self.analysis, self.entry, self.ratings)
+
+    @cached_property
+    def utility(self) -> pd.DataFrame:
+        return utility(self.analysis, self.entry, self.ratings)
+
+    @cached_property
+    def decision_curve(self) -> pd.DataFrame:
+        return decision_curve(self.analysis, self.entry, self.ratings)
+
+    @cached_property
+    def shortcuts(self) -> pd.DataFrame:
+        """`Shortcuts.table`. A significant one has the leader's `Shortcuts.auc_within`, as `leader_auc` and so on."""
+        comparison, folds = self.analysis.comparison, self._folds()
+        appearance = comparison.appearance.pivot_table("value", "scan", "name").reindex(comparison.scans["scan"])
+        shortcuts = Shortcuts(comparison.scans, appearance, folds, comparison.facts.seed)
+        table, leader = shortcuts.table(), self.analysis.scores.pooled(self.analysis.ranked.index[0])
+        # A scan may be tested in several folds. An evaluation has one, which stands for all of its own folds.
+        by_fold = np.full((len(folds), len(comparison.scans)), np.nan)
+        by_fold[slice(None) if self._external else leader.folds, leader.scans] = leader.probabilities
+        within = {row: shortcuts.auc_within(name, by_fold) for row, name in table["name"][table["significant"]].items()}
+        return table.join(pd.DataFrame.from_dict(within, orient="index").add_prefix("leader_"))
+
+    @property
+    def _external(self) -> bool:
+        return self.analysis.facts.protocol == "external"
+
+    def _folds(self) -> list[Fold]:
+        scans, stored = self.analysis.comparison.scans, self.analysis.comparison.folds
+        if self._external:
+            return grouped_folds(scans, self.analysis.facts.seed)
+        folds = []
+        for number, test in enumerate(self.analysis.scores.test, start=1):
+            # A run from before folds were stored trained on every scan that it did not test.
+            used = stored.empty | scans["scan"].isin(stored["scan"][stored["fold"] == number])
+            folds.append((np.setdiff1d(np.flatnonzero(used), test.scans), test.scans))
+        return folds

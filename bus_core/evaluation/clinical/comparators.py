@@ -1,0 +1,105 @@
+"""An entry against BI-RADS, readers and outside models, on the test scans that both have scored."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bus_core.evaluation.analysis import Analysis
+from bus_core.evaluation.bootstrap import Estimate, weighted_auc, weighted_confusion
+from bus_core.evaluation.clinical import birads
+from bus_core.evaluation.metrics import ratio
+from bus_core.evaluation.paired import differences
+from bus_core.evaluation.scores import Pooled
+from bus_core.results.comparison import Comparison
+
+MEASURES = ["auc", "sensitivity", "specificity", "model_auc", "model_sensitivity"]
+
+
+class Comparator(NamedTuple):
+    name: str
+    scores: np.ndarray
+    """One for each row of `Comparison.scans`; NaN where there is none."""
+
+    @property
+    def is_call(self) -> bool:
+        """It says yes (1) or no (0), and so has one point in place of a ROC curve."""
+        return bool(np.isin(self.scores[~np.isnan(self.scores)], [0, 1]).all())
+
+    @property
+    def threshold(self) -> float:
+        """From which score it says yes: 0.5 for calls and probabilities, 4 for ratings from 1 to 5, else NaN."""
+        low, high = np.nanmin(self.scores), np.nanmax(self.scores)
+        if self.name != birads.NAME and low >= 0 and high <= 1:
+            return 0.5
+        return birads.BIOPSY if low >= 1 and high <= 5 else np.nan
+
+
+def comparators(comparison: Comparison) -> dict[str, Comparator]:
+    """BI-RADS where any scan has a rating, then the stored comparators."""
+    scans = comparison.scans
+    columns = {birads.NAME: scans["birads"].astype(str).map(birads.SCORES)}
+    for name, rows in comparison.comparators.groupby("name", sort=False):
+        columns[str(name)] = scans["scan"].map(rows.set_index("scan")["score"])
+    return {name: Comparator(name, own.to_numpy(dtype=float)) for name, own in columns.items() if own.notna().any()}
+
+
+def sensitivity_at(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """For each column of weights, the height of the ROC curve at `allowed` false positives.
+
+    Tied scores make a sloping part of the curve, which is interpolated.
+
+    >>> sensitivity_at(np.array([1, 0, 1, 0]), np.array([0.9, 0.7, 0.7, 0.2]), np.ones((4, 1)), np.array([0.5]))
+    array([0.75])
+    """
+    _, step = np.unique(-scores, return_inverse=True)
+    false, true = (
+        sparse.csr_array(((labels == label).astype(weights.dtype), (step, np.arange(len(step))))) @ weights
+        for label in (0, 1)
+    )
+    left = allowed - (false.cumsum(axis=0) - false)
+    reached = np.where(false > 0, np.clip(ratio(left, false), 0, 1), left >= 0)
+    return ratio((true * reached).sum(axis=0), true.sum(axis=0))
+
+
+def compare(analysis: Analysis, entry: int, rivals: list[Comparator]) -> pd.DataFrame:
+    """A row for each rival that has scored test scans of both classes. The folds are pooled.
+
+    `auc`, `sensitivity` and `specificity` are the rival's. `model_auc` is the entry's on the same scans, and
+    `model_sensitivity` the entry's at the rival's specificity. The columns of `paired.differences` give the entry
+    minus the rival in `measure`: sensitivity for a yes-or-no call, whose AUC is unfairly low, and else AUC.
+    """
+    test = analysis.scores.pooled(entry)
+    rivals = [rival for rival in rivals if len(set(test.labels[~np.isnan(rival.scores[test.scans])])) == 2]
+    if not rivals:
+        return pd.DataFrame()
+
+    def statistic(weights: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(MEASURES, np.stack([_measure(test, rival, weights) for rival in rivals], axis=1), strict=True))
+
+    estimates = analysis.bootstrap.run(statistic)
+    table = pd.DataFrame(
+        {
+            "name": [rival.name for rival in rivals],
+            "scans": [np.sum(~np.isnan(rival.scores[analysis.scores.tested])) for rival in rivals],
+            **{column: values for name in MEASURES for column, values in estimates[name].columns(name).items()},
+            "measure": ["sensitivity" if rival.is_call else "auc" for rival in rivals],
+        }
+    )
+    sides = [estimates[side + name][row] for row, name in enumerate(table["measure"]) for side in ("model_", "")]
+    both = Estimate(np.array([side.value for side in sides]), np.array([side.replicates for side in sides]))
+    model = np.arange(0, len(sides), 2)
+    return table.join(differences(both, model, model + 1, analysis.bootstrap.groups))
+
+
+def _measure(test: Pooled, rival: Comparator, weights: np.ndarray) -> np.ndarray:
+    """MEASURES by draws."""
+    shared = ~np.isnan(rival.scores[test.scans])
+    scans, labels, own = test.scans[shared], test.labels[shared], test.probabilities[shared]
+    drawn, theirs = weights[scans], rival.scores[scans]
+    confusion = weighted_confusion(labels, theirs, drawn, rival.threshold)
+    sensitivity, specificity = map(confusion.rates().__getitem__, ("sensitivity", "specificity"))
+    matched = np.where(np.isnan(specificity), np.nan, sensitivity_at(labels, own, drawn, confusion.fp))
+    aucs = [weighted_auc(labels, scores, drawn) for scores in (theirs, own)]
+    return np.array([aucs[0], sensitivity, specificity, aucs[1], matched])

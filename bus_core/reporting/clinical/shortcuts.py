@@ -1,0 +1,88 @@
+"""Whether something that is not tissue predicts the label."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from bus_core.evaluation.clinical.shortcuts import FOLDS, MARKS
+from bus_core.reporting import tables
+from bus_core.reporting.context import Block, ReportContext
+from bus_core.reporting.tables import Cell, Column, Table
+from bus_core.reporting.wording import Row, entry_name, number, p_value, with_interval
+from bus_core.utils.text import series
+
+
+def blocks(context: ReportContext) -> Iterator[Block]:
+    frame, (negative, positive) = context.clinical.shortcuts, context.classes
+    if frame.empty:
+        return
+    columns = [
+        tables.text("Shortcut", "name"),
+        tables.text(negative.capitalize(), "negative"),
+        tables.text(positive.capitalize(), "positive"),
+        tables.number("AUC alone", "auc"),
+        Column("p, Holm", lambda row: Cell(p_value(row["p_holm"])), numeric=True),
+    ]
+    caption = (
+        "How well each predicts the label of test scans, with 95% intervals; 0.5 is chance. The classes are "
+        "described by their medians, or by the share of scans in which it was found."
+    )
+    if frame["significant"].any():
+        columns.append(Column("Leader's AUC among alike scans", _leader_cell, numeric=True))
+        caption += (
+            f" The last column is for {entry_name(context.analysis.ranked.iloc[0])}, and counts only pairs of scans "
+            "that the shortcut does not tell apart."
+        )
+    yield Table("shortcuts", "What is not tissue", caption, frame, columns)
+
+
+def _leader_cell(row: Row) -> Cell:
+    if pd.isna(row["leader_auc"]):
+        return Cell("too few scans" if row["significant"] else "")
+    return tables.number("", "leader_auc").cell(row)
+
+
+def answers(context: ReportContext) -> dict[str, str]:
+    frame = context.clinical.shortcuts
+    if frame.empty:
+        return {}
+    found = frame[frame["significant"]].to_dict("records")
+    text = _warning(context, found) if found else f"None found. Checked: {series(sorted(frame['name'], reverse=True))}."
+    return {"Is there a shortcut?": text}
+
+
+def _warning(context: ReportContext, found: list[Row]) -> str:
+    (first, *others), (negative, positive) = found, context.classes
+    leader = context.analysis.ranked.iloc[0]
+    subject = (
+        "Burnt-in text or calipers alone predict" if first["name"] == MARKS else f"The {first['name']} alone predicts"
+    )
+    text = f"Yes. {subject} the label, with an AUC of {with_interval(first, 'auc')}. "
+    if pd.isna(first["leader_auc"]):
+        text += (
+            f"This shortcut tells nearly all scans apart, so the AUC of {entry_name(leader)} cannot be separated "
+            "from it, and may owe nothing to the tissue."
+        )
+    else:
+        text += (
+            f"Among the {first['leader_negative']:,.0f} {negative} and {first['leader_positive']:,.0f} {positive} "
+            f"scans that this shortcut does not tell apart, {entry_name(leader)} has an AUC of "
+            f"{with_interval(first, 'leader_auc')}, against {number(leader['auc'])} on all."
+        )
+        if first["name"] == MARKS:
+            text += " Those scans may still have marks that are too faint to be found."
+    if others:
+        text += " Also significant: " + series(f"{row['name']} (AUC {number(row['auc'])})" for row in others) + "."
+    return text
+
+
+def methods(context: ReportContext) -> str:
+    frame = context.clinical.shortcuts
+    if frame.empty:
+        return ""
+    external = context.facts.protocol == "external"
+    folds = f"by {FOLDS}-fold grouped cross-validation" if external else "on the same folds as the model"
+    return (
+        f"To find shortcuts, the label was predicted from each of {series(sorted(frame['name'], reverse=True))} alone, {folds}. "
+        "Each AUC was tested against 0.5 by a rank test over groups, with Holm's correction."
+    )
