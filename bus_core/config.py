@@ -1,11 +1,12 @@
 """A study's settings: the same typed model behind the command line, a YAML file and the Prefect form."""
 
+import re
 from datetime import date
 from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from bus_core.errors import BusError
 from bus_core.utils.strict import Strict
@@ -90,6 +91,14 @@ class DataOptions(Strict):
     patient_folders: bool = False
     """The folder that holds a scan is its patient, as in benign/PATIENT/scan.png."""
 
+    @field_validator("classes")
+    @classmethod
+    def _two_names(cls, names: tuple[str, str]) -> tuple[str, str]:
+        negative, positive = (name.strip() for name in names)
+        if not (negative and positive) or negative.casefold() == positive.casefold():
+            raise ValueError("the two classes need different names")
+        return negative, positive
+
 
 class ClinicalOptions(Strict):
     """What a report compares the model with, and how it describes its clinical use."""
@@ -131,6 +140,13 @@ class StudyConfig(ClinicalOptions, DataOptions):
     checkpoints: dict[str, Checkpoint] = Field({})
     """Your own weights, under the names by which `encoders` lists them."""
 
+    @field_validator("test_from", mode="before")
+    @classmethod
+    def _year_first(cls, day: Any) -> Any:
+        if isinstance(day, int) or (isinstance(day, str) and not re.match(r"\d{4}-\d\d-\d\d", day)):
+            raise ValueError("write the day as year-month-day, such as 2024-03-01")
+        return day
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -153,7 +169,7 @@ def read_study(file: Path) -> StudyConfig:
         raise BusError(f"{file.name} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise BusError(f"{file.name} holds no settings. Write one on each line, such as `encoders: [mae]`.")
-    for key in ("data", "encoders", "heads"):
+    for key in ("data", "encoders", "heads", "classes", "subgroups"):
         if isinstance(values.get(key), str):
             values[key] = [item.strip() for item in values[key].split(",")]
     config = StudyConfig.checked({"name": file.stem, **values}, file.name)
@@ -162,4 +178,5 @@ def read_study(file: Path) -> StudyConfig:
         return str(file.parent / item) if (file.parent / item).exists() else item
 
     checkpoints = {name: own.model_copy(update={"file": beside(own.file)}) for name, own in config.checkpoints.items()}
-    return config.model_copy(update={"data": [beside(item) for item in config.data], "checkpoints": checkpoints})
+    changes = {"data": [beside(item) for item in config.data], "scores": config.scores and beside(config.scores)}
+    return config.model_copy(update=changes | {"checkpoints": checkpoints})

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -20,6 +21,7 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False, consume_multiple=False),
     result_action="return_value",
 )
+FLAGS = ("--frozen", "--shuffle-labels", "--patient-folders")
 COMMANDS: list[Callable[..., None]] = [
     *(studies.run, studies.tune, studies.report),
     *(data.inspect, data.fetch, data.features),
@@ -53,10 +55,10 @@ def _as_flags(words: list[str]) -> list[str]:
     """`mlflow run -P shuffle_labels=true` arrives as `--shuffle_labels true`; a flag wants `--shuffle-labels=true`."""
     joined: list[str] = []
     for word in words:
-        if joined and joined[-1] in ("--frozen", "--shuffle-labels") and word.lower() in ("true", "false"):
+        if joined and joined[-1] in FLAGS and word.lower() in ("true", "false"):
             joined[-1] += f"={word}"
         else:
-            joined.append("--shuffle-labels" if word == "--shuffle_labels" else word)
+            joined.append(word.replace("_", "-") if re.fullmatch(r"--\w+", word) else word)
     return joined
 
 

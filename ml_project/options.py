@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from bus_core.errors import BusError
 
 if TYPE_CHECKING:
-    from bus_core.config import StudyConfig
+    from bus_core.config import DataOptions, StudyConfig
 
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "studies").glob("*.yaml"))}
 
@@ -32,6 +32,25 @@ class SheetOptions:
     """OURS=YOURS: the header of one of your sheet's columns, such as label=Befund."""
     label: list[str] = field(default_factory=list)
     """YOURS=OURS: what one of your labels means, such as 2=malignant."""
+    classes: str = ""
+    """NEGATIVE,POSITIVE: the names of the two classes; benign,malignant by default."""
+    organ: str = ""
+    """What the scans show, for the text of reports; breast by default."""
+    patient_folders: bool | None = None
+    """The folder that holds a scan is its patient, as in benign/PATIENT/scan.png."""
+
+    def given(self) -> dict[str, Any]:
+        """The fields of `DataOptions` that the user set."""
+        classes = [name.strip() for name in self.classes.split(",")] if self.classes else None
+        if classes and len(classes) != 2:
+            raise BusError(f"--classes takes two names, as in benign,malignant, not {self.classes!r}.")
+        values = {"columns": self.columns, "labels": self.labels, "classes": classes, "organ": self.organ}
+        return _set(values | {"patient_folders": self.patient_folders})
+
+    def checked(self) -> "DataOptions":
+        from bus_core.config import DataOptions
+
+        return DataOptions.checked(self.given(), "The options")
 
     @property
     def columns(self) -> dict[str, str]:
@@ -44,15 +63,36 @@ class SheetOptions:
 
 @Parameter(name="*")
 @dataclass(kw_only=True)
+class ComparisonOptions:
+    scores: str = ""
+    """A sheet with `file` and a column for each reader or outside model, to compare with."""
+    subgroup: list[str] = field(default_factory=list)
+    """A column of the sheet, such as age, by which results are also given. Repeat it, or use commas."""
+    sensitivity: float | None = None
+    """The sensitivity for which thresholds are chosen on validation scans; 0.9 by default."""
+    prevalence: float | None = None
+    """Also give predictive values at this share of positive cases, such as 0.05."""
+
+    def given(self) -> dict[str, Any]:
+        """The fields of `ClinicalOptions` that the user set."""
+        values = {"scores": self.scores, "subgroups": listed(self.subgroup)}
+        return _set(values | {"sensitivity": self.sensitivity, "prevalence": self.prevalence})
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
 class StudyOptions:
     data: list[str] = field(default_factory=list)
     """demo (the default), a dataset's name, a folder or a label sheet. Repeat it, or use commas."""
     encoder: list[str] = field(default_factory=list)
-    """mae (the default), dinov2, dino, ijepa, resnet18, cnn, clinical, hog, timm:NAME or a checkpoint."""
+    """mae (the default), dinov2, dino, ijepa, resnet18, cnn, clinical, hog, timm:NAME, a checkpoint,
+    table:FILE, column:NAME or package.module:Class. Join several with +."""
     head: list[str] = field(default_factory=list)
-    """gcn, linear, mlp, knn (the default four), ffn-gnn or gated-gnn."""
-    protocol: Literal["cv", "holdout", "leave-source-out"] | None = None
-    """How scans are split; cv by default."""
+    """gcn, linear, mlp, knn (the default four), ffn-gnn, gated-gnn, or your own package.module:Class."""
+    protocol: Literal["cv", "holdout", "leave-source-out", "given"] | None = None
+    """How scans are split: given if the sheet has a split or fold column, and cv otherwise."""
+    test_from: str | None = None
+    """Test on the scans from this day on, written as 2024-03-01. Needs a date column."""
     folds: int | None = None
     """The number of folds; 3 by default."""
     k: Annotated[int | None, Parameter(name="--k")] = None
@@ -62,25 +102,25 @@ class StudyOptions:
     frozen: bool | None = None
     """Use the encoders as pretrained, without fine-tuning."""
     shuffle_labels: bool | None = None
-    """A control: with labels dealt at random, every AUC should be near 0.5."""
+    """A control: with randomly permuted labels, every AUC should be near 0.5."""
     study: str = ""
     """A YAML file, or encoder-homophily, clinical-features, best or best-with-masks. Other options override it."""
     experiment: str | None = None
     """The MLflow experiment."""
+    device: str | None = None
+    """cpu, cuda, cuda:1 or mps; BUS_DEVICE, or else a GPU if there is one, by default."""
     out: Path | None = None
     """The report's folder; reports/EXPERIMENT by default."""
 
-    def config(self, sheet: SheetOptions) -> "StudyConfig":
+    def config(self, sheet: SheetOptions, comparison: ComparisonOptions) -> "StudyConfig":
         from bus_core.config import StudyConfig, read_study
 
         base = read_study(self._study_file()) if self.study else StudyConfig()
-        given: dict[str, Any] = {
-            name: value
-            for name in ("protocol", "folds", "k", "seed", "frozen", "shuffle_labels", "experiment")
-            if (value := getattr(self, name)) is not None
-        }
+        own = ("protocol", "test_from", "folds", "k", "seed", "frozen", "shuffle_labels", "experiment", "device")
+        given = {name: value for name in own if (value := getattr(self, name)) is not None}
         lists = {"data": self.data, "encoders": self.encoder, "heads": self.head}
         given |= {name: listed(values) for name, values in lists.items() if values}
+        given |= sheet.given() | comparison.given()
         given |= {"columns": base.columns | sheet.columns, "labels": base.labels | sheet.labels}
         return StudyConfig.checked(base.model_dump() | given, "The options")
 
@@ -99,6 +139,10 @@ def command_line(words: list[str]) -> str:
         if word.split("=")[0] != "--out" and before != "--out"
     ]
     return shlex.join(["bus", *kept])
+
+
+def _set(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value not in (None, "", [], {})}
 
 
 def _pairs(option: str, values: list[str]) -> dict[str, str]:

@@ -9,13 +9,16 @@ from bus_core.errors import BusError
 
 SECTIONS = {
     "trunks": "the frozen trunk's output for each scan",
-    "embeddings": "each fold's embeddings and fine-tuned weights",
+    "embeddings": "each fold's embeddings, fine-tuned weights and found lesions",
     "views": "prepared scans and measured features",
     "searches": "Optuna's trials",
     "weights": "weights received through the bucket",
     "files": "what was read from your files: paths, sheets, patient ids, thumbnails",
 }
-FOLDERS = {"files": ("locations", "workbooks", "probes", "duplicates", "thumbnails")}
+FOLDERS = {
+    "embeddings": ("embeddings", "outlines"),
+    "files": ("locations", "workbooks", "probes", "duplicates", "thumbnails"),
+}
 """Every other section is one folder of its own name."""
 OURS = re.compile(r"(\w+-)?([0-9a-f]{24}|[0-9a-f]{64})(\.\w+)?|\.[0-9a-f]{32}\.partial")
 

@@ -4,6 +4,7 @@ import ast
 import hashlib
 import shutil
 import subprocess
+import time
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -13,6 +14,7 @@ from bus_core.cache.files import atomic_write, cache_dir, digest
 
 PACKAGE = Path(__file__).parents[1]
 NUMERIC_LIBRARIES = ("torch", "timm", "torch-geometric", "scikit-learn", "scikit-image", "optuna")
+_IMPORTED = time.time()
 
 
 @cache
@@ -47,6 +49,16 @@ def file_digest(file: Path) -> str:
 @cache
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in NUMERIC_LIBRARIES}
+
+
+def software_key() -> str:
+    """A key for all of our code, and the libraries that compute results."""
+    return digest(code_digest("**/*.py"), library_versions())
+
+
+def changed_since_import() -> bool:
+    """Whether the code on disk, from which keys are made, may differ from the code that runs."""
+    return any(file.stat().st_ctime > _IMPORTED for file in PACKAGE.glob("**/*.py"))
 
 
 @cache

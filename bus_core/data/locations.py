@@ -1,33 +1,63 @@
-"""Where scans lie on this machine, by their opaque ids. The index never leaves the cache."""
+"""Where scans lie on this machine and whose they are, by their opaque ids. This never leaves the cache."""
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from bus_core.cache.files import atomic_write, cache_dir, digest, lock
+from bus_core.data.probe import probe
+from bus_core.errors import BusError
+
+
+class LocalScan(NamedTuple):
+    file: Path
+    masks: tuple[Any, ...] = ()
+    patient: str = ""
+    lesion: str = ""
+
+
+def known_scans(ids: Iterable[str]) -> dict[str, LocalScan]:
+    """Those of the scans that were loaded here, and whose files still hold the same pixels."""
+    files, details = _read("index"), _read("details")
+    scans = {}
+    for scan in ids:
+        with suppress(KeyError, BusError):
+            masks, patient, lesion = details.get(scan, ([], "", ""))
+            local = LocalScan(Path(files[scan]), tuple(map(Path, masks)), patient, lesion)
+            if probe(local.file, local.masks).content.startswith(scan.removeprefix("s")):
+                scans[scan] = local
+    return scans
 
 
 def known_files(ids: Iterable[str]) -> dict[str, Path]:
-    """The files of those scans that were loaded here and are still in their place."""
-    index = _read_index()
-    return {scan: file for scan in ids if scan in index and (file := Path(index[scan])).is_file()}
+    return {scan: local.file for scan, local in known_scans(ids).items()}
+
+
+def record_scans(scans: Mapping[str, LocalScan]) -> None:
+    with lock("locations"):
+        _update("index", {scan: str(local.file) for scan, local in scans.items()})
+        _update("details", {scan: [list(map(str, s.masks)), s.patient, s.lesion] for scan, s in scans.items()})
 
 
 def record_files(files: Mapping[str, Path]) -> None:
-    news = {scan: str(file) for scan, file in files.items()}
-    with lock("locations"):
-        index = _read_index()
-        if not news.items() <= index.items():
-            with atomic_write(_index()) as scratch:
-                scratch.write_text(json.dumps(index | news))
+    record_scans({scan: LocalScan(file) for scan, file in files.items()})
 
 
-def _index() -> Path:
-    return cache_dir() / "locations" / digest("index")  # Clearing the cache deletes only names of this form.
+def _update(name: str, news: dict[str, Any]) -> None:
+    known = _read(name)
+    if (updated := known | news) != known:
+        with atomic_write(_path(name)) as scratch:
+            scratch.write_text(json.dumps(updated))
 
 
-def _read_index() -> dict[str, str]:
+def _path(name: str) -> Path:
+    return cache_dir() / "locations" / digest(name)  # Clearing the cache deletes only names of this form.
+
+
+def _read(name: str) -> dict[str, Any]:
     try:
-        return json.loads(_index().read_bytes())
-    except (FileNotFoundError, ValueError):  # a damaged index fills again as cohorts are loaded
+        return json.loads(_path(name).read_bytes())
+    except (FileNotFoundError, ValueError):  # A damaged file fills again as cohorts are loaded.
         return {}

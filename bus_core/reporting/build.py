@@ -2,32 +2,70 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
+from html import escape
 from pathlib import Path
+
+import pandas as pd
 
 from bus_core.cache.files import digest, lock
 from bus_core.cache.keys import PACKAGE, code_digest
 from bus_core.data.locations import known_files
 from bus_core.errors import BusError
-from bus_core.results.comparison import Comparison
+from bus_core.evaluation.metrics import METRICS
+from bus_core.evaluation.scores import Scores
+from bus_core.results.comparison import ENTRY, Comparison
+from bus_core.results.rows import STUDY_TABLES
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.tracker import Tracker
 from bus_core.tracking.writing import record_report
 from bus_core.utils.outputs import written_files
+from bus_core.utils.progress import say
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
+    """What `run_study` and `evaluate` return. Jupyter shows it as a table."""
+
     comparison: Comparison
+    """The tables that the report is made from."""
     page: Path
     run_id: str
     """The study whose scans and folds it is about."""
+    job_runs: list[str]
+    """The runs that hold its results; some may be those of earlier studies."""
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        """The rows of results.csv: one for each encoder, head, context and fold."""
+        from bus_core.reporting import records
+
+        return records.results(Scores(self.comparison))
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """The rows of predictions.csv: one for each encoder, head, context and test scan, with its file and label."""
+        from bus_core.reporting import records
+
+        return records.predictions(Scores(self.comparison), known_files(self.comparison.scans["scan"]))
+
+    def __repr__(self) -> str:
+        return f"{self._means().to_string()}\nReport: {self.page}"
+
+    def _repr_html_(self) -> str:
+        simulated = " Simulated data." if self.comparison.facts.cohort.simulated else ""
+        return f"{self._means().to_html()}<p>Test scans, mean over folds.{simulated} {escape(str(self.page))}</p>"
+
+    def _means(self) -> pd.DataFrame:
+        summary = Scores(self.comparison).summary
+        return summary[summary["ranked"]].set_index(ENTRY)[METRICS].round(3)
 
 
 def default_folder(name: str) -> Path:
     return Path("reports") / (re.sub(r"[^\w-]+", "-", name).strip("-").lower() or digest(name))
 
 
-def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "", upload: bool = False) -> Report:
+def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = "", upload: bool = False) -> Report:
     """A folder that already holds this very report is left as it is. `upload` also stores it in the run."""
     recorded = read_comparison(tracker, run_id)
     comparison = recorded.comparison
@@ -35,14 +73,16 @@ def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "", up
         job = comparison.failures.iloc[0]
         raise BusError(f"No job has finished. {job['encoder']} fold {job['fold']}: {job['reason']}")
 
-    out = (out or default_folder(tracker.experiment)).absolute()
+    out = Path(out or default_folder(tracker.experiment)).expanduser().absolute()
+    if comparison.facts.cohort.simulated and _holds_real_results(out):
+        say(f"{out} holds a report on real scans, which a demo does not replace.")
+        out /= "demo"
     files = known_files(comparison.scans["scan"])
     inputs = digest(
-        [(share.encoder, share.heads) for share in recorded.shares],
+        [(attempt.encoder, attempt.head) for attempt in recorded.attempts],
         sorted(recorded.results),
         comparison.facts.model_dump(),
-        comparison.failures.to_dict("list"),
-        comparison.scans.to_dict("list"),
+        [getattr(comparison, name).to_dict("list") for name in ("failures", *STUDY_TABLES)],
         {scan: str(file) for scan, file in files.items()},
         code_digest("**/*.py"),
         [file.read_text(encoding="utf-8") for file in sorted(PACKAGE.glob("*/templates/*"))],
@@ -56,7 +96,12 @@ def build_report(tracker: Tracker, out: Path | None = None, run_id: str = "", up
             stamp.write_bytes(_stamp(inputs, out))
         if upload:
             record_report(tracker, run_id, out)
-    return Report(comparison, out / "index.html", recorded.anchor.info.run_id)
+    return Report(comparison, out / "index.html", recorded.anchor.info.run_id, list(recorded.results))
+
+
+def _holds_real_results(out: Path) -> bool:
+    file = out / "results.csv"
+    return file in written_files(out, "report") and not pd.read_csv(file)["simulated"].any()
 
 
 def _stamp(inputs: str, out: Path) -> bytes:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import digest
+from bus_core.cache.keys import code_digest
 from bus_core.config import FineTuning, StudyConfig
 from bus_core.data.cohort import Cohort, load_cohort, with_masks
 from bus_core.data.folds import Fold, make_folds
@@ -31,7 +32,17 @@ class Job:
     embedding_keys: list[str]
     """One for each part of the encoder."""
     key: str
-    """Equal keys mean equal results."""
+    """Stands for all that the results depend on, except the heads."""
+
+    @property
+    def result_keys(self) -> dict[str, str]:
+        """For each head's name. Equal keys mean equal results."""
+        return {head.name: digest(self.key, head.key) for head in self.heads}
+
+    def without(self, finished: set[str]) -> "Job":
+        """The job with only the heads that have no result yet."""
+        keys = self.result_keys
+        return replace(self, heads=[head for head in self.heads if keys[head.name] not in finished])
 
     @property
     def name(self) -> str:
@@ -48,6 +59,8 @@ class Plan:
     comparison: str
     """Studies share this key if they share their scans, labels and folds."""
     notes: list[str]
+    tables: dict[str, pd.DataFrame]
+    """Comparators, subgroups and the measurements of what is not tissue."""
 
 
 def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) -> Plan:
@@ -71,10 +84,9 @@ def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) ->
     for encoder, its_heads in encoders.items():
         for fold in folds:
             keys = [embedding_key(part, scans, fold, config.fine_tuning, config.seed) for part in encoder.parts]
-            asked = [head.key for head in its_heads]
-            key = digest(comparison, encoder.name, fold.number, keys, asked)
+            key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py"))
             jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
-    return Plan(config, cohort, protocol, folds, jobs, comparison, list(_notes(config, cohort, encoders)))
+    return Plan(config, cohort, protocol, folds, jobs, comparison, list(_notes(config, cohort, encoders)), {})
 
 
 def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
@@ -99,7 +111,7 @@ def _check_supervision(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) 
 
 def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec]) -> Iterator[str]:
     if config.shuffle_labels:
-        yield "The labels were shuffled as a control: every AUC should be near 0.5."
+        yield "The labels were randomly permuted as a control: every AUC should be near 0.5."
     masks = sum(bool(scan.masks) for scan in cohort.scans)
     for encoder in encoders:
         if encoder.learns_from_masks and masks < len(cohort.scans):

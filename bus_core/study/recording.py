@@ -1,15 +1,21 @@
 """Writes a plan into its runs."""
 
-from typing import Any
+from collections.abc import Iterable
 
+import pandas as pd
 import yaml
 
 from bus_core.cache.files import digest
+from bus_core.data.cohort import Cohort
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import slug
+from bus_core.results.rows import FoldRow
+from bus_core.results.study import EncoderRecord, StudyRecord
 from bus_core.study.plan import Job, Plan
 from bus_core.tracking.tracker import Tracker
-from bus_core.tracking.writing import publish, versions
+from bus_core.tracking.writing import record_parent, versions
+
+SPLITS = ("train", "validation", "test")
 
 
 def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> None:
@@ -31,13 +37,10 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         versions=versions(),
         encoders={name: encoder.describe() for name, encoder in encoders.items()},
         notes=notes,
+        sensitivity=config.sensitivity,
+        prevalence=config.prevalence,
+        test_from=str(config.test_from or ""),
     )
-    entries: dict[str, dict[str, Any]] = {}
-    for job in plan.jobs:
-        entry = entries.setdefault(job.encoder.name, {"heads": [head.name for head in job.heads], "jobs": []})
-        entry["jobs"].append(job.key)
-        entry["spec"] = job.encoder.model_dump()
-        entry["embeddings"] = digest(entry.get("embeddings"), job.embedding_keys)
     params = {
         "study.encoders": ", ".join(encoders),
         "study.sources": ", ".join(sorted(sources)),
@@ -50,7 +53,40 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         settings = config.model_dump(mode="json", exclude_defaults=True)
         (folder / "study.yaml").write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
     tracker.log(run_id, params)
-    publish(tracker, run_id, plan.comparison, facts, plan.cohort, entries, shuffled=config.shuffle_labels)
+    record = StudyRecord(
+        facts=facts,
+        encoders={
+            name: _encoder([job for job in plan.jobs if job.encoder.name == name], plan.cohort) for name in encoders
+        },
+        shuffled=config.shuffle_labels,
+        inputs=_inputs(plan.cohort, True, ()),
+    )
+    record_parent(tracker, run_id, plan.comparison, record, plan.cohort, {"folds": _folds(plan), **plan.tables})
+
+
+def _encoder(jobs: list[Job], cohort: Cohort) -> EncoderRecord:
+    spec, keys = jobs[0].encoder, [job.result_keys for job in jobs]
+    return EncoderRecord(
+        results={head: [fold[head] for fold in keys] for head in keys[0]},
+        embeddings=digest([job.embedding_keys for job in jobs]),
+        spec=spec.model_dump(),
+        needs_mask=spec.needs_mask,
+        inputs=_inputs(cohort, spec.needs_mask or spec.learns_from_masks, spec.columns),
+    )
+
+
+def _inputs(cohort: Cohort, masks: bool, columns: Iterable[str]) -> list[str]:
+    values = [[scan.mask_content for scan in cohort.scans]] if masks else []
+    return [digest(column) for column in values]
+
+
+def _folds(plan: Plan) -> pd.DataFrame:
+    return pd.DataFrame(
+        FoldRow(fold.number, plan.cohort.scans[row].id, split)
+        for fold in plan.folds
+        for split in SPLITS
+        for row in getattr(fold, split)
+    )
 
 
 def job_params(job: Job) -> dict[str, object]:
@@ -58,7 +94,7 @@ def job_params(job: Job) -> dict[str, object]:
         "encoder": job.encoder.name,
         "fold": job.fold.number,
         "seed": job.seed,
-        **{f"scans.{split}": len(getattr(job.fold, split)) for split in ("train", "validation", "test")},
+        **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
     if any(part.mode == "tuned" for part in job.encoder.parts):
         params |= {f"fine_tuning.{name}": value for name, value in job.recipe.model_dump().items()}

@@ -41,7 +41,7 @@ class Study:
     tracker: Tracker
     run_id: str
     pending: list[Job]
-    """The jobs that no earlier study has finished."""
+    """The jobs, each with the heads that no earlier study has finished."""
     orphaned_flows: list[str]
     """Flow runs of studies that were killed."""
 
@@ -72,15 +72,15 @@ class Study:
         if bucket:
             for part in parts:
                 share_weights(part.backbone, part.weights, bucket)
-        return Worker(self.tracker, self.run_id, plan.comparison, writing.data_tags(plan.cohort), bucket)
+        return Worker(self.tracker, self.run_id, plan.comparison, plan.cohort.facts, bucket)
 
     def finish(self, out: Path | None) -> Report:
         """Write the report, and raise JobsFailed if it lacks any job of this study."""
         close_children(self.tracker, self.run_id)
         self.tracker.log(self.run_id, tags={"bus.ended": "true"})
         report = build_report(self.tracker, out, self.run_id, upload=True)
-        finished = writing.finished_jobs(self.tracker, self.plan.comparison) if self.pending else set()
-        if failed := [job for job in self.pending if job.key not in finished]:
+        finished = writing.finished_results(self.tracker, self.plan.comparison) if self.pending else set()
+        if failed := [job for job in self.pending if job.without(finished).heads]:
             raise JobsFailed(failed, report)
         return report
 
@@ -94,8 +94,8 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
         if launcher and tracker.client.get_run(launcher).info.experiment_id != tracker.experiment_id:
             launcher = ""
         abandoned = close_abandoned(tracker, launcher)
-        finished = writing.finished_jobs(tracker, plan.comparison)
-    pending = [job for job in plan.jobs if job.key not in finished]
+        finished = writing.finished_results(tracker, plan.comparison)
+    pending = [rest for job in plan.jobs if (rest := job.without(finished)).heads]
     encoders = ", ".join(dict.fromkeys(job.encoder.name for job in plan.jobs))
     simulated = " simulated" if plan.cohort.facts.simulated else ""
     say(f"{len(plan.cohort.scans)}{simulated} scans, {len(plan.jobs)} jobs, {len(pending)} of them still to do.")

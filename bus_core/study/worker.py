@@ -1,15 +1,18 @@
 """The two kinds of work in a study. They run here or on a Dask worker, and see ids, never files."""
 
 import threading
-from dataclasses import dataclass
+import uuid
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
+from bus_core.cache.keys import changed_since_import, software_key
+from bus_core.data.metadata import CohortMetadata
 from bus_core.encoders.spec import Part
 from bus_core.encoders.trunks import Trunk
-from bus_core.errors import halting_on_full_disk
+from bus_core.errors import Halt, halting_on_full_disk
 from bus_core.study.job import compute
 from bus_core.study.plan import Job
 from bus_core.study.recording import job_params
@@ -20,6 +23,7 @@ from bus_core.utils.progress import say
 
 # PyTorch has one random generator and one thread pool for each process.
 _one_at_a_time = threading.Lock()
+_PROCESS = uuid.uuid4().hex
 
 
 @dataclass(frozen=True)
@@ -27,21 +31,34 @@ class Worker:
     tracker: Tracker
     parent: str
     comparison: str
-    data_tags: dict[str, str]
+    cohort: CohortMetadata
     bucket: Bucket | None
+    software: str = field(default_factory=software_key)
+    process: str = _PROCESS
+    """Those of the process that planned the study, and so made its keys."""
 
     def fill_trunk(self, part: Part, scans: pd.DataFrame) -> int:
         with _one_at_a_time, halting_on_full_disk():
+            self._check_software()
             return Trunk(part, scans, self.bucket).fill()
 
     def run_job(self, job: Job) -> None:
         tracker = self.tracker
         with _one_at_a_time, tracker.explaining(), lock(tracker.uri, tracker.experiment_id, job.key):
-            if any(run.info.status == "FINISHED" for run in tracker.search(key=job.key)):
-                return  # Another study got there first.
+            self._check_software()
+            job = job.without(writing.finished_results(tracker, self.comparison))
+            if not job.heads:
+                return  # Another study has finished them meanwhile.
             say(f"Training {job.name}.")
-            tags = {"kind": "job", "key": job.key, "comparison": self.comparison}
+            tags = {"kind": "job", "key": " ".join(job.result_keys.values()), "comparison": self.comparison}
             with open_run(tracker, job.name, tags, self.parent) as run_id:
-                tracker.log(run_id, job_params(job), tags=self.data_tags)
-                outcome = compute(job, self.bucket)
-                writing.record_outcome(tracker, run_id, outcome, job.scans)
+                tracker.log(run_id, job_params(job), tags=writing.data_tags(self.cohort))
+                writing.record_outcome(tracker, run_id, compute(job, self.bucket), job.scans, self.cohort.classes)
+
+    def _check_software(self) -> None:
+        """Another process would store its results under keys that stand for the planner's code."""
+        if self.process != _PROCESS and (changed_since_import() or software_key() != self.software):
+            raise Halt(
+                "A worker runs other code or other library versions than this study. "
+                "Install the same versions on every machine, and restart the workers."
+            )

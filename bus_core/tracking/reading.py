@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import pandas as pd
@@ -9,24 +10,13 @@ from mlflow.entities import Run
 
 from bus_core.errors import BusError
 from bus_core.results.comparison import Comparison, StudyMetadata
-from bus_core.results.rows import COLUMNS, JOB_TABLES, HeadRow
+from bus_core.results.rows import COLUMNS, JOB_TABLES, STUDY_TABLES, FailureRow, HeadRow, OriginRow
+from bus_core.results.study import StudyRecord
+from bus_core.tracking.joining import Attempt, Joined, is_finished, join
 from bus_core.tracking.tracker import Tracker
 from bus_core.tracking.writing import RESULTS, SCANS, STUDY
 
-
-@dataclass(frozen=True)
-class EncoderResults:
-    """The heads of one encoder that a comparison takes from one study."""
-
-    encoder: str
-    heads: list[str]
-    jobs: list[Run | None]
-    """For each fold its finished run, or else the last attempt, if there was one."""
-    study: dict[str, Any]
-
-    @property
-    def is_whole(self) -> bool:
-        return all(run and is_finished(run) for run in self.jobs)
+Columns = dict[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -43,65 +33,53 @@ class TrainedHead:
 class Recorded:
     comparison: Comparison
     anchor: Run
-    shares: list[EncoderResults]
-    results: dict[str, dict[str, Any]]
-    """The document of each finished job, by run id."""
+    """The study whose scans and folds these are."""
+    shuffled: bool
+    """Whether the labels were randomly permuted."""
+    attempts: list[Attempt]
+    results: dict[str, dict[str, Columns]]
+    """The tables of each finished job, by run id."""
 
-    @property
-    def shuffled(self) -> bool:
-        """Whether the labels were randomly permuted."""
-        return self.shares[0].study["shuffled"]
-
-    def trained(self, encoder: str, head: str) -> "TrainedHead":
+    def trained(self, encoder: str, head: str) -> TrainedHead:
         """Where the models of a head that has finished every fold are stored."""
-        share = next(s for s in self.shares if s.is_whole and s.encoder == encoder and head in s.heads)
-        runs = [run for run in share.jobs if run]
-        tables = [self.results[run.info.run_id]["tables"]["heads"] for run in runs]
+        attempt = next(attempt for attempt in self.attempts if (attempt.encoder, attempt.head) == (encoder, head))
+        runs = list(attempt.finished.values())
+        tables = [self.results[run.info.run_id]["heads"] for run in runs]
         rows = [HeadRow(**{name: values[t["head"].index(head)] for name, values in t.items()}) for t in tables]
-        return TrainedHead(runs, rows, share.study["encoders"][encoder]["spec"], StudyMetadata(**share.study["facts"]))
+        return TrainedHead(runs, rows, attempt.record.spec, attempt.study.facts)
 
 
 def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
-    """The study `run_id`, or the latest one, joined by all others on the same scans and folds.
-
-    Where studies disagree on an encoder or a head, the later one counts, so no job counts twice.
-    """
+    """The study `run_id`, or the latest one, joined by all others on the same scans and folds."""
     with tracker.explaining(), ThreadPoolExecutor(4) as pool:
         parents = [run for run in tracker.search(kind="study") if "bus.comparison" in run.data.tags]
         anchor = _anchor(tracker, parents, run_id)
         key = anchor.data.tags["bus.comparison"]
         others = [run for run in parents if run.info.run_id != anchor.info.run_id]
-        # A study that was cut short does not displace one that ended.
-        kin = sorted((run for run in others if run.data.tags["bus.comparison"] == key), key=_was_cut_short)
-        studies = list(pool.map(lambda run: tracker.document(run, STUDY), [anchor, *kin]))
-        shares = _shares(studies, tracker.search(kind="job", comparison=key))
-        finished = {run.info.run_id: run for share in shares for run in share.jobs if run and is_finished(run)}
-        documents = pool.map(lambda run: tracker.document(run, RESULTS), finished.values())
-        results = dict(zip(finished, documents, strict=True))
-        scans = pd.DataFrame(tracker.document(anchor, SCANS)["scans"])
+        related = sorted((run for run in others if run.data.tags["bus.comparison"] == key), key=_preference)
+        studies = list(pool.map(lambda run: StudyRecord.read(tracker.document(run, STUDY)), [anchor, *related]))
+        joined = join(studies, tracker.search(kind="job", comparison=key))
+        runs = {run.info.run_id: run for attempt in joined.shown for run in attempt.finished.values()}
+        documents = pool.map(lambda run: tracker.document(run, RESULTS)["tables"], runs.values())
+        results = dict(zip(runs, documents, strict=True))
+        stored = tracker.document(anchor, SCANS)
 
-    facts = _facts(shares, left_out=len(others) - len(kin))
-    failures = [
-        (share.encoder, fold, run.data.tags.get("bus.reason", "it did not finish") if run else "it did not start")
-        for share in shares
-        for fold, run in enumerate(share.jobs, start=1)
-        if not (run and is_finished(run))
-    ]
+    tables = {name: pd.DataFrame(_with_defaults(stored.get(name, {}), row)) for name, row in STUDY_TABLES.items()}
+    tables |= _job_tables(joined.shown, results)
+    if tables["folds"].empty:
+        tables["folds"] = _folds_of_predictions(tables["predictions"], tables["scans"])
     comparison = Comparison(
-        facts=facts,
-        scans=scans,
-        failures=pd.DataFrame(failures, columns=["encoder", "fold", "reason"]).drop_duplicates(["encoder", "fold"]),
-        **_tables(shares, results),
+        facts=_metadata(anchor, studies[0].facts, joined, unrelated=len(others) - len(related)),
+        origins=pd.DataFrame(map(_origin, joined.shown), columns=COLUMNS["origins"]),
+        failures=_failures(joined.failed),
+        **tables,
     )
-    return Recorded(comparison, anchor, shares, results)
+    return Recorded(comparison, anchor, studies[0].shuffled, joined.shown, results)
 
 
-def is_finished(run: Run) -> bool:
-    return run.info.status == "FINISHED"
-
-
-def _was_cut_short(run: Run) -> bool:
-    return "bus.ended" not in run.data.tags
+def _preference(run: Run) -> tuple[bool, bool]:
+    """A demo does not displace a real study, nor a study that was cut short one that ended."""
+    return "bus.ended" not in run.data.tags, run.data.tags["bus.simulated"] == "true"
 
 
 def _anchor(tracker: Tracker, parents: list[Run], run_id: str) -> Run:
@@ -112,66 +90,82 @@ def _anchor(tracker: Tracker, parents: list[Run], run_id: str) -> Run:
         if run.info.experiment_id != tracker.experiment_id:
             raise BusError(f"Run {run_id} is not in the experiment {tracker.experiment!r}. Leave out --experiment.")
         return run
-    candidates = sorted(parents, key=_was_cut_short) or list(filter(is_finished, tracker.search(kind="evaluation")))
+    candidates = sorted(parents, key=_preference) or list(filter(is_finished, tracker.search(kind="evaluation")))
     if not candidates:
         raise BusError(f"The experiment {tracker.experiment!r} holds no study. Start one with `bus run`.")
     return candidates[0]
 
 
-def _shares(studies: list[dict[str, Any]], jobs: list[Run]) -> list[EncoderResults]:
-    # The last entry for a key wins: its newest finished run if it has one.
-    ordered = sorted(jobs, key=lambda run: (is_finished(run), run.info.start_time))
-    by_key = {run.data.tags["bus.key"]: run for run in ordered}
-    embeddings: dict[str, str] = {}
-    taken: set[tuple[str, str]] = set()
-    shares = []
-    for study in studies:
-        for encoder, entry in study["encoders"].items():
-            runs = [by_key.get(key) for key in entry["jobs"]]
-            statuses = {run.info.status for run in runs if run}
-            heads = [head for head in entry["heads"] if (encoder, head) not in taken]
-            if not heads or embeddings.get(encoder, entry["embeddings"]) != entry["embeddings"]:
-                continue
-            if "FINISHED" in statuses:  # Only results displace results.
-                embeddings[encoder] = entry["embeddings"]
-                taken |= {(encoder, head) for head in heads}
-            if study is studies[0] or statuses & {"FINISHED", "FAILED"}:
-                shares.append(EncoderResults(encoder, heads, runs, study))
-    return shares
-
-
-def _facts(shares: list[EncoderResults], left_out: int) -> StudyMetadata:
-    studies = [StudyMetadata(**share.study["facts"]) for share in shares]
-    notes = list(dict.fromkeys(note for facts in studies for note in facts.notes))
-    if left_out and studies[0].protocol != "external":
-        notes.append(f"Studies on other scans or folds are not part of this report ({left_out} in the experiment).")
-    return studies[0].model_copy(
+def _metadata(anchor: Run, own: StudyMetadata, joined: Joined, unrelated: int) -> StudyMetadata:
+    attempts = joined.shown + joined.failed
+    studies = [own, *(attempt.study.facts for attempt in attempts)]
+    notes = [*dict.fromkeys(note for facts in studies for note in facts.notes), *joined.notes]
+    if unrelated and own.protocol != "external":
+        notes.append(f"Studies on other scans or folds are not part of this report ({unrelated} in the experiment).")
+    descriptions: dict[str, str] = {}
+    for attempt in attempts:
+        descriptions.setdefault(attempt.encoder, attempt.study.facts.encoders[attempt.encoder])
+    return own.model_copy(
         update={
-            "encoders": {
-                share.encoder: facts.encoders[share.encoder] for share, facts in zip(shares, studies, strict=True)
-            },
+            "encoders": descriptions,
             "command": "\n".join(dict.fromkeys(facts.command for facts in reversed(studies))),
             "notes": notes,
+            "run_id": anchor.info.run_id,
+            "date": datetime.fromtimestamp(anchor.info.start_time / 1000, UTC).date().isoformat(),
         }
     )
 
 
-def _tables(shares: list[EncoderResults], results: dict[str, dict[str, Any]]) -> dict[str, pd.DataFrame]:
+def _origin(attempt: Attempt) -> OriginRow:
+    runs = list(attempt.finished.values())
+    code = ", ".join(dict.fromkeys(run.data.tags["bus.code"] for run in runs))
+    params = sorted(runs[0].data.params.items())
+    recipe = [f"{name.partition('.')[2]} = {value}" for name, value in params if name.startswith("fine_tuning.")]
+    return OriginRow(attempt.encoder, attempt.head, code, ", ".join(recipe), attempt.record.needs_mask)
+
+
+def _failures(attempts: list[Attempt]) -> pd.DataFrame:
+    rows = [
+        FailureRow(a.encoder, fold, run.data.tags.get("bus.reason", "it did not finish") if run else "it did not start")
+        for a in attempts
+        for fold, run in enumerate(a.runs, start=1)
+        if not (run and is_finished(run))
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS["failures"]).drop_duplicates(["encoder", "fold"])
+
+
+def _with_defaults(table: Columns, row: Any) -> Columns:
+    count = len(table.get(row._fields[0], []))
+    return {name: table.get(name) or [row._field_defaults.get(name)] * count for name in row._fields}
+
+
+def _job_tables(attempts: list[Attempt], results: dict[str, dict[str, Columns]]) -> dict[str, pd.DataFrame]:
+    wanted: dict[tuple[str, int, str], set[str]] = {}
+    for attempt in attempts:
+        for fold, run in attempt.finished.items():
+            wanted.setdefault((attempt.encoder, fold, run.info.run_id), {"encoder"}).add(attempt.head)
     tables = {}
-    for name, kind in JOB_TABLES.items():
-        columns: dict[str, list[Any]] = {column: [] for column in COLUMNS[name]}
-        for share in shares:
-            for fold, run in enumerate(share.jobs, start=1):
-                if table := run and results.get(run.info.run_id, {}).get("tables", {}).get(name):
-                    count = len(next(iter(table.values())))
-                    defaults = {column: [value] * count for column, value in kind._field_defaults.items()}
-                    table = defaults | table | {"encoder": [share.encoder] * count, "fold": [fold] * count}
-                    wanted = {*share.heads, "encoder"}
-                    rows = [row for row, head in enumerate(table.get("head", ["encoder"] * count)) if head in wanted]
-                    for column, values in columns.items():
-                        values += table[column] if len(rows) == count else [table[column][row] for row in rows]
+    for name, row in JOB_TABLES.items():
+        columns: Columns = {column: [] for column in COLUMNS[name]}
+        for (encoder, fold, run_id), heads in wanted.items():
+            table = _with_defaults(results[run_id].get(name, {}), row)
+            count = len(table[row._fields[0]])
+            table |= {"encoder": [encoder] * count, "fold": [fold] * count}
+            kept = [place for place, head in enumerate(table.get("head", ["encoder"] * count)) if head in heads]
+            for column, values in columns.items():
+                values += table[column] if len(kept) == count else [table[column][place] for place in kept]
         tables[name] = pd.DataFrame(columns)
-    # Every fold repeats its heads, and every share of an encoder its curve and map.
-    for name, keys in {"heads": "head", "curves": "head context fold epoch", "maps": "scan"}.items():
+    # Every fold repeats its heads, and every job of an encoder and fold repeats what is known of the encoder.
+    for name, keys in {"heads": "head", "curves": "head context fold epoch", "maps": "scan", "dice": "scan"}.items():
         tables[name] = tables[name].drop_duplicates(["encoder", *keys.split()], ignore_index=True)
     return tables
+
+
+def _folds_of_predictions(predictions: pd.DataFrame, scans: pd.DataFrame) -> pd.DataFrame:
+    """Evaluations and format 1 store no folds. A fold trained on every group that it did not score."""
+    scored = predictions[COLUMNS["folds"]].drop_duplicates()
+    tables = [scored]
+    for fold, rows in scored.groupby("fold"):
+        groups = scans["group"][scans["scan"].isin(rows["scan"])]
+        tables.append(scans.loc[~scans["group"].isin(groups), ["scan"]].assign(fold=fold, split="train"))
+    return pd.concat(tables, ignore_index=True)

@@ -9,49 +9,63 @@ from typing import Any
 import pandas as pd
 from safetensors.numpy import save
 
-from bus_core.cache.arrays import Arrays
+from bus_core.cache.arrays import ArrayCache, Arrays
+from bus_core.cache.files import digest
 from bus_core.cache.keys import code_version, library_versions
 from bus_core.config import CLASSES
 from bus_core.data.cohort import Cohort
+from bus_core.data.metadata import CohortMetadata
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import JOB_TABLES, CurveRow, HeadRow, TrialRow
+from bus_core.results.study import StudyRecord
 from bus_core.tracking.tracker import Tracker, write_document
 from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
 STUDY, SCANS, RESULTS, MEMORY = "study.json", "scans.json", "results.json", "memory.safetensors"
-_CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy")
+LOCAL_FILES = ("predictions.csv", "folds.csv", "errors.html")
+_CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy", "validation_auc")
 
 
 def versions() -> dict[str, str]:
     return {"bus-graph": code_version(), **library_versions(), "mlflow": version("mlflow")}
 
 
-def finished_jobs(tracker: Tracker, comparison: str) -> set[str]:
+def finished_results(tracker: Tracker, comparison: str) -> set[str]:
+    """The keys of the heads and folds that need not be trained again."""
     runs = tracker.search(kind="job", comparison=comparison)
-    return {run.data.tags["bus.key"] for run in runs if run.info.status == "FINISHED"}
+    return {key for run in runs if run.info.status == "FINISHED" for key in run.data.tags["bus.key"].split()}
 
 
-def publish(
+def record_parent(
     tracker: Tracker,
     run_id: str,
     comparison: str,
-    facts: StudyMetadata,
+    record: StudyRecord,
     cohort: Cohort,
-    entries: Mapping[str, Any],
-    shuffled: bool = False,
+    tables: Mapping[str, pd.DataFrame],
 ) -> None:
-    """Store a parent run's documents, and only then the tag by which reports find it."""
+    """Store a study's or an evaluation's documents, and only then the tag by which reports find it.
+
+    `tables` are those of `results.rows.STUDY_TABLES`, except the scans.
+    """
+    tables = {"scans": cohort.table(), **tables}
     with tracker.uploading(run_id) as folder:
-        write_document(folder / STUDY, {"facts": facts.model_dump(), "encoders": entries, "shuffled": shuffled})
-        write_document(folder / SCANS, {"scans": cohort.table().to_dict("list")})
-    tracker.log(run_id, tags={"bus.comparison": comparison, **data_tags(cohort)})
+        write_document(folder / STUDY, record.model_dump())
+        write_document(folder / SCANS, {name: table.to_dict("list") for name, table in tables.items()})
+    tracker.log(run_id, tags={"bus.comparison": comparison, **data_tags(cohort.facts)})
 
 
-def data_tags(cohort: Cohort) -> dict[str, str]:
-    simulated = cohort.facts.simulated
-    return {"bus.data": cohort.facts.fingerprint, "bus.simulated": str(simulated).lower()}
+def publish(
+    tracker: Tracker, run_id: str, comparison: str, facts: StudyMetadata, cohort: Cohort, entries: Mapping[str, Any]
+) -> None:
+    record = StudyRecord.read({"facts": facts, "encoders": entries})
+    record_parent(tracker, run_id, comparison, record, cohort, {})
+
+
+def data_tags(cohort: CohortMetadata) -> dict[str, str]:
+    return {"bus.data": cohort.fingerprint, "bus.simulated": str(cohort.simulated).lower()}
 
 
 def record_memory(tracker: Tracker, run_id: str, memory: Arrays, patients: str) -> None:
@@ -61,20 +75,22 @@ def record_memory(tracker: Tracker, run_id: str, memory: Arrays, patients: str) 
 
 
 def record_report(tracker: Tracker, run_id: str, out: Path) -> None:
-    """Not predictions.csv, which names files."""
+    """Without the files that name or show scans."""
     with tracker.uploading(run_id) as folder:
         for file in written_files(out, "report"):
-            if file.name != "predictions.csv":
+            if file.relative_to(out).as_posix() not in LOCAL_FILES:
                 copy = folder / "report" / file.relative_to(out)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
 
 
-def record_outcome(tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.DataFrame) -> None:
+def record_outcome(
+    tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.DataFrame, classes: tuple[str, str] = CLASSES
+) -> None:
     tables = {name: pd.DataFrame(rows) for name, kind in JOB_TABLES.items() if (rows := outcome.of(kind))}
     with tracker.uploading(run_id) as folder:
         write_document(folder / RESULTS, {"tables": {name: t.to_dict("list") for name, t in tables.items()}})
-        labels = scans.set_index("scan")["label"].map(CLASSES.__getitem__)
+        labels = scans.set_index("scan")["label"].map(classes.__getitem__)
         write_csv(tables["predictions"].join(labels, on="scan"), folder / "predictions.csv")
         if "trials" in tables:
             write_csv(tables["trials"], folder / "trials.csv")
@@ -83,7 +99,15 @@ def record_outcome(tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.Da
                 file = folder / f"{name}.safetensors"
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(save({key: value.copy(order="C") for key, value in arrays.items()}))
+    if outcome.found:
+        ArrayCache("outlines").write(digest(run_id), outcome.found)
     tracker.log(run_id, metrics=outcome.metrics | _series(outcome))
+
+
+def found_lesions(run_id: str) -> Arrays:
+    """The lesions that a job found in its test scans, if it ran on this machine."""
+    store, key = ArrayCache("outlines"), digest(run_id)
+    return {} if store.gather([key]) else store.read(key)
 
 
 def _series(outcome: Outcome) -> dict[str, Any]:

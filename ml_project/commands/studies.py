@@ -3,20 +3,31 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ml_project.options import SheetOptions, StudyOptions, command_line
+from ml_project.options import ComparisonOptions, SheetOptions, StudyOptions, command_line
 
 if TYPE_CHECKING:
     from bus_core.config import StudyConfig
     from bus_core.reporting.build import Report
 
 
-def run(*, options: StudyOptions | None = None, sheet: SheetOptions | None = None) -> None:
+def run(
+    *,
+    options: StudyOptions | None = None,
+    sheet: SheetOptions | None = None,
+    comparison: ComparisonOptions | None = None,
+) -> None:
     """Run a study, print its table and write its report."""
     options = options or StudyOptions()
-    _conduct(options.config(sheet or SheetOptions()), options.out)
+    _conduct(options.config(sheet or SheetOptions(), comparison or ComparisonOptions()), options.out)
 
 
-def tune(*, options: StudyOptions | None = None, trials: int = 50, sheet: SheetOptions | None = None) -> None:
+def tune(
+    *,
+    options: StudyOptions | None = None,
+    trials: int = 50,
+    sheet: SheetOptions | None = None,
+    comparison: ComparisonOptions | None = None,
+) -> None:
     """Run a study with an Optuna search of each graph head's settings.
 
     Parameters
@@ -27,7 +38,9 @@ def tune(*, options: StudyOptions | None = None, trials: int = 50, sheet: SheetO
     from bus_core.heads.spec import with_search
 
     options = options or StudyOptions()
-    _conduct(with_search(options.config(sheet or SheetOptions()), trials), options.out)
+    _conduct(
+        with_search(options.config(sheet or SheetOptions(), comparison or ComparisonOptions()), trials), options.out
+    )
 
 
 def report(*, experiment: str = "", run: str = "", out: Path | None = None) -> None:

@@ -46,7 +46,7 @@ def test_the_order_of_a_sheets_rows_alters_no_prediction(sheet):
     reordered = Path(sheet).with_name("sorted-by-class.csv")
     pd.read_csv(sheet).sort_values("label", ascending=False).to_csv(reordered, index=False)
     one, other = (first_job(config(str(data), heads=HEADS[:-1])) for data in (sheet, reordered))
-    assert one.key == other.key
+    assert one.result_keys == other.result_keys
     pd.testing.assert_frame_equal(predictions(one), predictions(other))
 
 
@@ -73,7 +73,7 @@ def test_fine_tuning_moves_the_last_block_and_differs_between_folds(sheet, tiny_
 )
 def test_a_job_depends_on_its_settings(sheet, tiny_vit, change, same_embeddings):
     one, other = (make_plan(config(sheet, encoders=[tiny_vit], **extra)).jobs[0] for extra in ({}, change))
-    assert one.key != other.key
+    assert one.result_keys != other.result_keys
     assert (one.embedding_keys == other.embedding_keys) == same_embeddings
 
 

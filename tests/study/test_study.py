@@ -4,20 +4,25 @@ import io
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from PIL import Image, ImageFilter
 from prefect.client.orchestration import get_client
 from sklearn.metrics import roc_auc_score
 
 from bus_core.cache.files import cache_dir
+from bus_core.cache.keys import code_version
 from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError, Halt
 from bus_core.model.promotion import promote
 from bus_core.model.request import Promotion
 from bus_core.reporting.build import build_report
-from bus_core.study.study import JobsFailed
+from bus_core.study import worker
+from bus_core.study.plan import make_plan
+from bus_core.study.study import JobsFailed, open_study
 from bus_core.tracking.reading import read_comparison
 from flows.run import run_study
 from flows.study import study_flow
@@ -94,6 +99,65 @@ def test_a_study_that_fails_hides_no_earlier_result(tracker, sheet):
     assert "clinical with linear" in promote(Promotion(name=tracker.experiment)).summary
 
 
+def test_an_added_head_is_trained_alone_and_its_failure_hides_nothing(tracker, sheet, monkeypatch):
+    run_study(config(sheet))
+    compute = worker.compute
+    monkeypatch.setattr(worker, "compute", lambda job, *rest: compute(job, *rest) if job.fold.number == 1 else 1 / 0)
+    with pytest.raises(JobsFailed) as failure:
+        run_study(config(sheet, heads=[*QUICK_HEADS, "knn"], k=3))
+    report = failure.value.report
+    assert report.results.groupby("head")["fold"].nunique().to_dict() == {"gcn": 2, "linear": 2, "knn": 1}
+    assert report.comparison.heads.set_index("head")["settings"]["gcn"]["k"] == 7
+    assert "did not finish clinical with gcn" in " ".join(report.comparison.facts.notes)
+
+    monkeypatch.setattr(worker, "compute", compute)
+    report = run_study(config(sheet, heads=[*QUICK_HEADS, "mlp"]))
+    assert set(report.results["head"]) == {"gcn", "linear", "knn", "mlp"}
+    for run in tracker.search(kind="job")[:2]:
+        assert tracker.document(run, "results.json")["tables"]["heads"]["head"] == ["mlp"]
+
+
+def test_results_of_masks_that_were_drawn_again_are_withdrawn(tracker, sheet, tmp_path):
+    own = shutil.copytree(Path(sheet).parent, tmp_path / "clinic") / "labels.csv"
+    first = run_study(config(str(own), heads=["linear"]))
+    assert set(run_study(config(str(own), encoders=["hog"], heads=["linear"])).results["encoder"]) == {
+        "clinical",
+        "hog",
+    }
+    mask = next(own.parent.glob("masks/*"))
+    Image.open(mask).convert("L").filter(ImageFilter.MaxFilter(5)).save(mask)
+    report = run_study(config(str(own), encoders=["hog"], heads=["linear"]))
+    assert set(report.results["encoder"]) == {"hog"}
+    assert "Earlier results of clinical are left out" in report.page.read_text()
+    assert "hog with linear" in promote(name=tracker.experiment).summary
+    assert "clinical" in set(read_comparison(tracker, first.run_id).comparison.heads["encoder"])
+
+
+def test_each_entry_has_its_own_code_and_recipe(tracker, sheet, tiny_vit):
+    first = run_study(config(sheet, encoders=[tiny_vit], heads=["linear"]))
+    for run_id in first.job_runs:
+        tracker.client.set_tag(run_id, "bus.code", "0.0.1")
+    origins = run_study(config(sheet, heads=["linear"], fine_tuning={"epochs": 3})).comparison.origins
+    clinical, tuned = origins.sort_values("needs_mask", ascending=False).itertuples()
+    assert (clinical.code, clinical.recipe, tuned.code) == (code_version(), "", "0.0.1")
+    assert "epochs = 2" in tuned.recipe
+
+
+def test_a_demo_replaces_no_real_report(tracker, sheet, tmp_path):
+    real = run_study(config(sheet, heads=["linear"]), tmp_path / "out")
+    page = real.page.read_bytes()
+    demo = run_study(config("demo", heads=["linear"]), tmp_path / "out")
+    assert (real.page.read_bytes(), demo.page) == (page, tmp_path / "out/demo/index.html")
+    assert read_comparison(tracker).anchor.info.run_id == real.run_id
+
+
+def test_a_worker_with_other_code_refuses_its_job(tracker, sheet):
+    with open_study(make_plan(config(sheet))) as study:
+        elsewhere = replace(study.prepare(), process="another", software="older")
+        with pytest.raises(Halt, match="other code"):
+            elsewhere.run_job(study.pending[0])
+
+
 def test_missing_patient_ids_and_masks_are_said_first(tracker, sheet, tiny_vit, tmp_path, capsys):
     table = pd.read_csv(sheet).drop(columns="patient")
     table.loc[:9, "mask"] = "gone.png"
@@ -120,8 +184,8 @@ def test_a_study_that_cannot_fit_is_refused_before_it_starts(tracker, sheet, tin
 def test_runs_of_a_newer_format_are_refused(tracker, sheet):
     report = run_study(config(sheet))
     document = json.loads(tracker.download(tracker.client.get_run(report.run_id), "study.json"))
-    tracker.client.log_dict(report.run_id, document | {"format": 2}, "study.json")
-    with pytest.raises(BusError, match="format 2"):
+    tracker.client.log_dict(report.run_id, document | {"format": 99}, "study.json")
+    with pytest.raises(BusError, match="format 99"):
         read_comparison(tracker)
 
 
