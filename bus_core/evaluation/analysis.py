@@ -48,12 +48,12 @@ class Analysis:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """`Scores.summary` with each metric's `_low` and `_high`, and the mean `validation_score`."""
+        """`Scores.summary` with each metric's `_low` and `_high`, the mean `validation_score`, and the `entry`."""
         table = self.scores.summary.copy()
         if not table.empty:
             for metric in MEASURES:
                 table = table.assign(**self.estimates[metric][table.index].columns(metric))
-        return table.assign(validation_score=defined_mean(self.selection.merit[table.index], axis=1))
+        return table.assign(validation_score=defined_mean(self.selection.merit[table.index], axis=1), entry=table.index)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:

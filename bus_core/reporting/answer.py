@@ -1,16 +1,16 @@
 """The report's first lines: each question with its answer, in sentences computed from the results."""
 
 from collections.abc import Callable
-from math import comb
 
 from bus_core.reporting.context import ReportContext
-from bus_core.reporting.wording import Row, bounds, entry_name, number, p_value, with_interval
+from bus_core.reporting.wording import Row, bounds, entry_name, number, p_value, percent, with_interval
 from bus_core.utils.text import count, series
 
 NEEDS_A_BATCH = " Its scores depend on the other test scans, so it cannot score one new scan."
 
 
 def answer(context: ReportContext) -> dict[str, str]:
+    """Each question that this study can answer, and its answer."""
     if context.analysis.ranked.empty:
         return {"Which entry leads?": "None: no entry that may be ranked has a result in every fold."}
     if len(context.analysis.ranked) == 1:
@@ -18,6 +18,7 @@ def answer(context: ReportContext) -> dict[str, str]:
     else:
         questions = {"Which entry leads?": _leader, "What should one expect?": _choice}
     questions |= {
+        "How often is it right?": _rates,
         "Which encoder is best?": _encoder,
         "Does the graph help?": _graph,
         "Will it hold elsewhere?": _elsewhere,
@@ -31,48 +32,67 @@ def _margin(pair: Row) -> str:
     return f"{number(pair['difference'], '+.3f')} ({bounds(pair, 'difference', '+.3f')}; {corrected})"
 
 
+def _figure(context: ReportContext, row: Row, measure: str) -> str:
+    """With its interval; for an entry that is given masks, on each source."""
+    if not row["by_source"]:
+        return with_interval(row, measure)
+    sources = context.by_source(row["entry"]).to_dict("records")
+    return series((f"{with_interval(own, measure)} on {own['level']}" for own in sources), most=8)
+
+
 def _headline(context: ReportContext, row: Row) -> str:
-    return with_interval(row, context.metric).replace("(", "(95% interval ")
+    figure = _figure(context, row, context.metric).replace(" (0", " (95% interval 0", 1)
+    return f"a test {context.metric_name} of {figure}"
 
 
 def _only_entry(context: ReportContext) -> str:
-    row = context.analysis.ranked.iloc[0]
-    frozen = "frozen " if context.facts.protocol == "external" else ""
-    return (
-        f"{entry_name(row)} has a test {context.metric_name} of {_headline(context, row)}. At the "
-        f"{frozen}threshold of {context.facts.threshold:.3g}, sensitivity is "
-        f"{with_interval(row, 'sensitivity')} and specificity {with_interval(row, 'specificity')}."
-    )
+    return f"{entry_name(context.chosen)} has {_headline(context, context.chosen)}."
 
 
 def _leader(context: ReportContext) -> str:
     ranked, leads = context.analysis.ranked, context.analysis.leads
     first, second, lead = ranked.iloc[0], ranked.iloc[1], leads.iloc[0]
     text = (
-        f"{entry_name(first)}, with a test {context.metric_name} of {_headline(context, first)}. Its lead "
-        f"over {entry_name(second)} is {_margin(lead)}, {'more than' if lead['significant'] else 'within'} noise."
+        f"{entry_name(first)}, with {_headline(context, first)}. Its lead over {entry_name(second)} is "
+        f"{_margin(lead)}, which is {'' if lead['significant'] else 'not '}significant."
     )
     if len(leads) > 1:
-        text += f" It is clearly ahead of {leads['significant'].sum() or 'none'} of the other {len(leads):,} entries."
+        text += (
+            f" It is significantly ahead of {leads['significant'].sum() or 'none'} of the other {len(leads):,} entries."
+        )
     return text + ("" if first["context"] == "single" else NEEDS_A_BATCH)
 
 
 def _choice(context: ReportContext) -> str:
-    analysis = context.analysis
-    entries = len(analysis.ranked)
-    text = f"The best of {entries:,} test scores tends to flatter"
-    text += f", so the p above is corrected for all {comb(entries, 2):,} pairs." if entries > 2 else "."
+    analysis, chosen = context.analysis, context.chosen
+    text = f"The highest of {len(analysis.ranked):,} test scores is optimistically biased."
     if not analysis.selection.possible:
-        return f"{text} There are no validation scans to make a fair choice on."
-    pick = analysis.favourites.iloc[0]
-    if pick.name == analysis.ranked.index[0]:
-        text += " Validation picks the same entry."
+        return f"{text} There are no validation scans for an unbiased choice."
+    if chosen.name == analysis.ranked.index[0]:
+        text += " The validation scans choose the same entry."
     else:
-        score = with_interval(pick, context.metric)
-        text += f" Validation would pick {entry_name(pick)}, with a test {context.metric_name} of {score}."
+        figure = _figure(context, chosen, context.metric)
+        text += f" The validation scans choose {entry_name(chosen)}, with a test {context.metric_name} of {figure}."
+    if context.folds > 1 and not analysis.ranked["by_source"].any():
+        text += f" If each fold chooses on its own validation scans, the test {context.metric_name} is "
+        text += f"{with_interval(analysis.expected, 'score')}."
+    return text
+
+
+def _rates(context: ReportContext) -> str:
+    def rates(suffix: str = "") -> str:
+        sensitivity, specificity = (
+            _figure(context, context.chosen, name + suffix) for name in ("sensitivity", "specificity")
+        )
+        return f"sensitivity is {sensitivity} and specificity is {specificity}"
+
+    frozen = "frozen " if context.facts.protocol == "external" else ""
+    fixed = f"At the {frozen}threshold of {context.facts.threshold:.3g}, {rates()}."
+    if not context.analysis.scores.has_validation_thresholds:
+        return fixed
     return (
-        f"{text} Letting each fold choose on its own validation scans, which no test label can sway, gives "
-        f"{with_interval(analysis.expected, 'score')}."
+        f"The threshold of {entry_name(context.chosen)} was set for {percent(context.facts.sensitivity)} sensitivity "
+        f"on validation scans. On the test scans, {rates('_at_threshold')}. {fixed}"
     )
 
 
@@ -81,17 +101,15 @@ def _encoder(context: ReportContext) -> str:
     if pairs.empty:
         return ""
     top = pairs.iloc[0]
-    rivals = pairs[pairs["first"] == top["first"]]
-    close = rivals.loc[~rivals["significant"], "second"]
+    others = pairs[pairs["first"] == top["first"]]
+    close = others.loc[~others["significant"], "second"]
     verdict = (
-        f"{top['first']}, by more than noise."
+        f"{top['first']}, by a significant margin."
         if close.empty
-        else f"No clear winner: {top['first']} cannot be told from {series(close, most=4)}."
+        else f"Undecided: {top['first']} is not significantly better than {series(close, most=4)}."
     )
-    return (
-        f"{verdict} With heads chosen on validation, {top['first']} has {context.metric_name} "
-        f"{number(top['first_score'])}, {_margin(top)} over {top['second']}."
-    )
+    lead = f"its lead in {context.metric_name} over {top['second']} is {_margin(top)}"
+    return f"{verdict} With heads chosen on validation, {lead}."
 
 
 def _graph(context: ReportContext) -> str:
@@ -107,30 +125,34 @@ def _graph(context: ReportContext) -> str:
     best = gains.loc[gains["difference"].idxmax()]
     return (
         f"{verdict} In {count(len(gains), 'comparison')} with the best head without a graph on the same "
-        f"embeddings, the graph is clearly better in {better or 'none'} and clearly worse in "
+        f"embeddings, the graph is significantly better in {better or 'none'} and significantly worse in "
         f"{worse or 'none'}. Its best case is {best['encoder']} with {best['head']}/{best['context']}: "
         f"{context.metric_name} {_margin(best)}."
     )
 
 
 def _span_of_sources(context: ReportContext) -> str:
-    pick, rows, metric = context.shortlist.iloc[0], context.subgroups, context.metric
-    sources = rows[(rows["entry"] == pick.name) & (rows["factor"] == "source")].dropna(subset=metric)
-    if len(sources) < 2:
+    chosen, metric = context.chosen, context.metric
+    sources = context.by_source(chosen["entry"]).dropna(subset=metric)
+    if len(sources) < 2 or chosen["by_source"]:
         return ""
     low, high = (sources.sort_values(metric).iloc[end] for end in (0, -1))
     return (
-        f"For {entry_name(pick)}, {context.metric_name} runs from {with_interval(low, metric)} on "
+        f"For {entry_name(chosen)}, {context.metric_name} ranges from {with_interval(low, metric)} on "
         f"{low['level']} to {with_interval(high, metric)} on {high['level']}."
     )
 
 
 def _elsewhere(context: ReportContext) -> str:
+    sources, folds = context.comparison.scans.set_index("scan")["source"], context.comparison.folds
+    tested = folds["split"] == "test"
+    # A given split may hold out whole sources too.
+    shared = tested.groupby([folds["fold"], folds["scan"].map(sources)]).nunique() > 1
     if context.facts.protocol == "external":
         verdict = ""
-    elif context.facts.protocol == "leave-source-out":
+    elif context.facts.protocol == "leave-source-out" or (tested.any() and not shared.any()):
         verdict = "Every figure here is from a source left out of training."
-    elif context.comparison.scans["source"].nunique() == 1:
+    elif sources.nunique() == 1:
         verdict = "Not tested: all scans come from one source. Add another, or use bus evaluate on new data."
     else:
         verdict = "Not tested: training and test scans share their sources (see --protocol leave-source-out)."

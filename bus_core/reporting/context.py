@@ -1,4 +1,4 @@
-"""What the sections of a report share: the analysis, the colours, and which entries get a close look."""
+"""What the sections of a report share: the analysis, the colours, and the entries that are shown in detail."""
 
 from functools import cached_property
 
@@ -31,8 +31,8 @@ class ReportContext:
 
     @cached_property
     def shortlist(self) -> pd.DataFrame:
-        """The few entries whose failures the page shows: validation's favourites, one for each of the leading
-        encoders, and its favourite graph head."""
+        """The few entries that the page shows in detail, chosen on validation: the best of each of the leading
+        encoders, and the best graph head."""
         favourites = self.analysis.favourites
         leading = favourites.drop_duplicates("encoder").index[: SHORTLIST - 1]
         graph = favourites.index[favourites["uses_graph"]][:1]
@@ -48,14 +48,19 @@ class ReportContext:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        """Of the shortlist first, then for the files: each encoder's favourite and the best of the rest."""
+        """Of the shortlist first, then for the files: each encoder's best on validation, the best of the rest,
+        and all that are shown by source."""
         favourites = self.analysis.favourites
         further = [*favourites.drop_duplicates("encoder").index, *favourites.index[:MIN_DETAILED]]
+        further += self.analysis.summary.query("by_source and ranked").index.tolist()
         return Breakdown(self.analysis, list(dict.fromkeys([*self.shortlist.index, *further])))
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
         return self.breakdown.subgroups()
+
+    def by_source(self, entry: int) -> pd.DataFrame:
+        return self.subgroups[(self.subgroups["entry"] == entry) & (self.subgroups["factor"] == "source")]
 
     def in_encoder_order(self, table: pd.DataFrame) -> pd.DataFrame:
         places = {encoder: place for place, encoder in enumerate(self.encoders)}

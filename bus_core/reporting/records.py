@@ -1,4 +1,4 @@
-"""The two files that every other number can be recomputed from. Only here may a file be named."""
+"""The tables from which every other number can be recomputed. Only here may a file be named."""
 
 import re
 from collections.abc import Mapping
@@ -23,15 +23,24 @@ def results(scores: Scores) -> pd.DataFrame:
 
 def predictions(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
     """A row for each entry and test scan."""
-    comparison = scores.comparison
-    scans = comparison.scans.assign(
-        file=[str(files.get(scan, scan)) for scan in comparison.scans["scan"]],
-        label=comparison.scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
-    )
     heads = scores.entries[[*ENTRY, "leaks"]]
-    table = comparison.predictions.query("split == 'test'").merge(scans, on="scan").merge(heads, on=ENTRY)
-    columns = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
-    return table[columns].assign(simulated=scores.simulated)
+    table = scores.comparison.predictions.query("split == 'test'").merge(_scans(scores, files)).merge(heads)
+    first = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
+    return table.assign(simulated=scores.simulated)[[*first, "simulated", "patient", "lesion"]]
+
+
+def folds(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
+    """A row for each fold and each scan that takes part in it."""
+    table = scores.comparison.folds.merge(_scans(scores, files))[["file", "fold", "split"]]
+    return table.sort_values(["fold", "file"], ignore_index=True).assign(simulated=scores.simulated)
+
+
+def _scans(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
+    scans = scores.comparison.scans
+    return scans.assign(
+        file=[str(files.get(scan, scan)) for scan in scans["scan"]],
+        label=scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
+    )
 
 
 def without_file_names(comparison: Comparison, files: Mapping[str, Path]) -> Comparison:

@@ -9,8 +9,10 @@ from bus_core.reporting import records
 from bus_core.reporting.answer import answer
 from bus_core.reporting.cautions import alerts, limits
 from bus_core.reporting.charts import FORMATS, Chart, house_style
+from bus_core.reporting.checklist import checklist
 from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.manuscript import markdown_text, to_latex, to_markdown
+from bus_core.reporting.latex import to_latex
+from bus_core.reporting.markdown import markdown_text, to_markdown
 from bus_core.reporting.sections import (
     contrasts,
     experiments,
@@ -18,11 +20,12 @@ from bus_core.reporting.sections import (
     methods,
     reference,
     results,
+    study,
     training,
     tuning,
     weaknesses,
 )
-from bus_core.reporting.tables import Table
+from bus_core.reporting.tables import CLASS_COLUMNS, CONTEXT, Table
 from bus_core.reporting.wording import SIMULATED
 from bus_core.results.comparison import Comparison
 from bus_core.utils.outputs import replacing
@@ -38,7 +41,8 @@ SECTIONS = {
     "Training": training.blocks,
     "Tuning": tuning.blocks,
     "Side experiments": experiments.blocks,
-    "Methods": methods.blocks,
+    "Data": study.data_blocks,
+    "Methods": study.method_blocks,
     "Published figures": reference.blocks,
 }
 """A section that yields nothing is left out."""
@@ -51,30 +55,35 @@ def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -
     with replacing(out, "report") as draft, house_style():
         write_csv(records.results(scores), draft / "results.csv")
         write_csv(records.predictions(scores, files), draft / "predictions.csv")
+        if not comparison.folds.empty:
+            write_csv(records.folds(scores, files), draft / "folds.csv")
         sections = {
-            title: [_publish(block, draft, scores.simulated) for block in blocks(context)]
-            for title, blocks in SECTIONS.items()
+            title: [_publish(block, context, draft) for block in blocks(context)] for title, blocks in SECTIONS.items()
         }
-        paragraphs = "\n\n".join(markdown_text(paragraph) for paragraph in methods.paragraphs(context))
-        (draft / "methods.md").write_text(paragraphs + "\n", encoding="utf-8")
+        answers, paragraphs = answer(context), methods.paragraphs(context)
+        text = "".join(f"\n## {topic}\n\n{markdown_text(text)}\n" for topic, text in paragraphs.items())
+        (draft / "methods.md").write_text(f"# Methods\n{text}", encoding="utf-8")
+        tables = sorted(file.stem for file in draft.glob("tables/*.csv"))
+        (draft / "checklist.md").write_text(checklist(context, answers, tables), encoding="utf-8")
         render(
             "report.html",
             draft / "index.html",
             facts=context.facts,
             outline=methods.outline(context),
-            cautions=[*alerts(scores), *limits(scores)],
-            answer=answer(context),
+            alerts=alerts(scores),
+            answer=answers,
+            limits=limits(scores),
             sections={title: blocks for title, blocks in sections.items() if blocks},
             formats=FORMATS,
         )
 
 
-def _publish(block: Block, folder: Path, simulated: bool) -> dict[str, object]:
+def _publish(block: Block, context: ReportContext, folder: Path) -> dict[str, object]:
     """Write a block's files, and return what the page needs of it."""
     if isinstance(block, Table):
-        return {"table": _publish_table(block, folder / "tables", simulated and not block.published)}
+        return {"table": _publish_table(block, context, folder / "tables")}
     if isinstance(block, Chart):
-        if simulated:
+        if context.facts.cohort.simulated:
             block.stamp(SIMULATED)
         block.save(folder / "figures")
         block.figure.clear()
@@ -83,10 +92,15 @@ def _publish(block: Block, folder: Path, simulated: bool) -> dict[str, object]:
     return {"paragraph": block}
 
 
-def _publish_table(table: Table, folder: Path, simulated: bool) -> Table:
-    if simulated:
+def _publish_table(table: Table, context: ReportContext, folder: Path) -> Table:
+    if simulated := context.facts.cohort.simulated and not table.published:
         table = replace(table, caption=f"Simulated data. {table.caption}")
+    entries = context.analysis.scores.entries
+    if (entries["context"] == "single").all():
+        table = replace(table, columns=[column for column in table.columns if column is not CONTEXT])
     frame = table.frame.drop(columns="entry", errors="ignore").assign(simulated=simulated)
+    if not set(context.classes) & set(frame.columns):
+        frame = frame.rename(columns=dict(zip(CLASS_COLUMNS, context.classes, strict=True)))
     write_csv(frame, folder / f"{table.name}.csv")
     (folder / f"{table.name}.md").write_text(to_markdown(table), encoding="utf-8")
     (folder / f"{table.name}.tex").write_text(to_latex(table), encoding="utf-8")

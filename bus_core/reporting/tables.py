@@ -35,29 +35,35 @@ class Table:
     """How many rows the page, the Markdown and the LaTeX show. The CSV has all."""
     published: bool = False
     """The figures are a paper's, not this study's."""
+    shown: pd.DataFrame | None = None
+    """The rows that people see, where they are not those of the CSV."""
+    on_page: bool = True
+    """If not, the page only links to its files."""
+
+    @property
+    def records(self) -> list[Row]:
+        return (self.frame if self.shown is None else self.shown).head(self.most).to_dict("records")
 
     @property
     def rows(self) -> list[list[Cell]]:
-        shown = self.frame.head(self.most).to_dict("records")
-        return [[column.cell(row) for column in self.columns] for row in shown]
+        return [[column.cell(row) for column in self.columns] for row in self.records]
 
     @property
     def legend(self) -> str:
-        if len(self.frame) <= self.most:
-            return self.caption
-        return f"{self.caption} The first {self.most} of {len(self.frame):,} rows; the CSV has all."
+        rows = len(self.frame if self.shown is None else self.shown)
+        return self.caption + (f" The first {self.most} of {rows:,} rows; the CSV has all." if rows > self.most else "")
 
 
 def text(title: str, name: str, aside: str = "") -> Column:
     return Column(title, lambda row: Cell(str(row[name]), str(row[aside]) if aside else ""))
 
 
-def number(title: str, name: str, spec: str = ".3f") -> Column:
+def number(title: str, name: str, spec: str = ".3f", sd: bool = True) -> Column:
     """With `± name_sd` and the interval `name_low` to `name_high`, where the table has them."""
 
     def cell(row: Row) -> Cell:
-        sd = row.get(f"{name}_sd", float("nan"))
-        spread = "" if pd.isna(sd) else f" ± {wording.number(sd, spec)}"
+        deviation = row.get(f"{name}_sd", float("nan"))
+        spread = f" ± {wording.number(deviation, spec)}" if sd and pd.notna(deviation) else ""
         return Cell(wording.number(row[name], spec) + spread, wording.bounds(row, name, spec))
 
     return Column(title, cell, numeric=True)
@@ -76,11 +82,14 @@ def _head(row: Row) -> Cell:
 
 ENCODER = text("Encoder", "encoder")
 HEAD = Column("Head", _head)
-ENTRY_COLUMNS = [ENCODER, HEAD, text("Context", "context")]
+CONTEXT = text("Context", "context")
+"""The report leaves it out where all entries have the same."""
+ENTRY_COLUMNS = [ENCODER, HEAD, CONTEXT]
+CLASS_COLUMNS = ["negative", "positive"]
+"""In a CSV, columns of these names take the names of the two classes."""
 METRIC_COLUMNS = [number(title, name) for name, title in wording.METRIC_TITLES.items()]
 DIFFERENCE_COLUMNS = [
-    Column("Difference", lambda row: Cell(wording.number(row["difference"], "+.3f")), numeric=True),
-    Column("95% interval", lambda row: Cell(wording.bounds(row, "difference", "+.3f")), numeric=True),
+    number("Difference", "difference", "+.3f"),
     Column("p, Holm", lambda row: Cell(wording.p_value(row["p_holm"])), numeric=True),
-    Column("Clear", lambda row: Cell("yes" if row["significant"] else "no"), numeric=True),
+    Column("Significant", lambda row: Cell("yes" if row["significant"] else "no"), numeric=True),
 ]

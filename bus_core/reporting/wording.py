@@ -18,6 +18,22 @@ METRIC_TITLES = {
     "specificity": "Specificity",
     "f1": "F1",
 }
+CONTEXTS = {
+    "single": (
+        "In the single context (inductive), a test scan is linked to training scans only, as it would be in use."
+    ),
+    "split": "In the split context, the test scans form their own graph, so a score depends on the other test scans.",
+    "joint": "In the joint context (transductive), one graph holds all scans, and only the training labels are used.",
+}
+
+
+def heading(name: str) -> str:
+    """With a capital first letter, and the others as they are."""
+    return name[:1].upper() + name[1:]
+
+
+def factor_title(factor: str) -> str:
+    return "BI-RADS category" if factor == "birads" else heading(factor)
 
 
 def metric_name(metric: str) -> str:

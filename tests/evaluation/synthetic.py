@@ -176,6 +176,18 @@ def build(
     )
 
 
+def with_everything(comparison):
+    """With a subgroup of the user's and the Dice of found lesions."""
+    rng, ids = np.random.default_rng(0), comparison.scans["scan"]
+    ages = [("Age (years)", scan, rng.choice(["9 to 50", "≥ 50", "under 9"])) for scan in ids[20:]]
+    tested = comparison.predictions.query("split == 'test'")[["encoder", "fold", "scan"]].drop_duplicates()
+    return replace(
+        comparison,
+        subgroups=pd.DataFrame(ages, columns=COLUMNS["subgroups"]),
+        dice=tested.assign(dice=rng.beta(5, 2, len(tested))),
+    )
+
+
 def rescored(comparison, where, probability):
     """With the predictions that match the query `where` replaced by `probability(label)`."""
     rows = comparison.predictions.merge(comparison.scans[["scan", "label"]], how="left")

@@ -92,7 +92,7 @@ def test_subgroups_match_scikit_learn():
     for source, own in rows.groupby("source"):
         assert table.loc[("source", source), "auc"] == pytest.approx(roc_auc_score(own["label"], own["probability"]))
     assert set(table.index.get_level_values("factor")) == {"source", "birads"}
-    assert table.loc["birads", ["benign", "malignant"]].sum(axis=None) == len(rows)
+    assert table.loc["birads", ["negative", "positive"]].sum(axis=None) == len(rows)
 
 
 def test_a_subgroup_with_one_malignant_scan_gets_no_interval_for_its_auc():

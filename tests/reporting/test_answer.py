@@ -1,4 +1,7 @@
+import re
+
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting.answer import answer
@@ -16,11 +19,33 @@ def test_whether_the_graph_helps(loss, verdict):
     assert answer(context({"a": 1.5}, heads, seed=1))["Does the graph help?"].startswith(verdict)
 
 
-@pytest.mark.parametrize(("rival", "verdict", "noise"), [(0.5, "a, by more", "more than"), (2, "No clear", "within")])
-def test_whether_a_lead_is_more_than_noise(rival, verdict, noise):
-    replies = answer(context({"a": 2, "b": rival}, [head("linear")]))
+@pytest.mark.parametrize(("other", "verdict", "word"), [(0.5, "a, by a", "is"), (2, "Undecided", "not")])
+def test_whether_a_lead_is_significant(other, verdict, word):
+    replies = answer(context({"a": 2, "b": other}, [head("linear")]))
     assert replies["Which encoder is best?"].startswith(verdict)
-    assert replies["Which entry leads?"].endswith(f"{noise} noise.")
+    assert replies["Which entry leads?"].endswith(f"{word} significant.")
+
+
+def test_a_target_sensitivity_stands_beside_the_one_reached():
+    study = context(heads=[head("linear")], protocol="given", folds=1, sensitivity=0.975)
+    rows = study.comparison.predictions.merge(study.comparison.scans).query("label == 1")
+    threshold = rows.query("split == 'validation'")["probability"].min()
+    reached = (rows.query("split == 'test'")["probability"] >= threshold).mean()
+    reply = answer(study)["How often is it right?"]
+    assert f"set for 97.5% sensitivity on validation scans. On the test scans, sensitivity is {reached:.3f}" in reply
+
+
+def test_an_entry_that_is_given_masks_has_no_pooled_headline():
+    study = context({"outlined": 3, "plain": 1}, [head("linear")], needs_mask=["outlined"])
+    text = " ".join(answer(study).values())
+    for source, rows in (
+        study.comparison.predictions.query("split == 'test'")
+        .merge(study.comparison.scans)
+        .query("encoder == 'outlined'")
+        .groupby("source")
+    ):
+        assert re.search(rf"{roc_auc_score(rows['label'], rows['probability']):.3f} \([^)]*\) on {source}", text)
+    assert f"{study.chosen['auc']:.3f} (" not in text
 
 
 def test_a_leader_that_needs_other_test_scans_is_pointed_out():
@@ -31,3 +56,6 @@ def test_a_leader_that_needs_other_test_scans_is_pointed_out():
 def test_only_a_left_out_source_speaks_for_another_hospital():
     assert answer(context())["Will it hold elsewhere?"].startswith("Not tested")
     assert "left out of training" in answer(context(protocol="leave-source-out"))["Will it hold elsewhere?"]
+    given = build(protocol="leave-source-out")
+    given.facts.protocol = "given"
+    assert "left out of training" in answer(ReportContext(Analysis(given)))["Will it hold elsewhere?"]

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from bus_core.reporting.charts import COLOURS, Chart
 from bus_core.reporting.report import write_report
 from bus_core.results.comparison import ENTRY
-from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, with_everything
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -89,9 +89,9 @@ def test_names_stay_text_in_every_format(awkward):
     assert "&lt;b&gt;x" in (awkward / "methods.md").read_text(encoding="utf-8")
 
 
-def test_only_predictions_name_a_file(awkward):
+def test_only_predictions_and_folds_name_a_file(awkward):
     naming = [path.name for path in awkward.rglob("*.*") if b"Jane Doe" in path.read_bytes()]
-    assert naming == ["predictions.csv"]
+    assert sorted(naming) == ["folds.csv", "predictions.csv"]
     assert "Failed: broken, fold 2: cannot read scan s000000" in words_of(awkward)
 
 
@@ -119,8 +119,11 @@ def test_the_fit_stands_beside_that_of_the_probe(awkward):
 
 
 def test_the_experiments_of_the_clinical_study(report, tmp_path):
-    text = report({"clinical": 2, "hog": 1}, EXPERIMENT_HEADS)
-    for title in ("Threshold sweep", "Ablation", "Bayesian optimisation", "HOG against", "Spearman graph"):
+    text = report(
+        {"clinical": 2, "hog": 1},
+        [one | {"experiment": one["experiment"].replace("edge", "my")} for one in EXPERIMENT_HEADS],
+    )
+    for title in ("Threshold sweep", "Ablation", "Bayesian optimisation", "Edge filter", "Spearman graph"):
         assert title in text
     sweep = pd.read_csv(tmp_path / "tables/threshold_sweep.csv").query("encoder == 'hog'")
     assert sweep["value"].tolist() == ["none", "0.7", "0.8", "0.9", "0.95"]
@@ -140,7 +143,7 @@ def test_the_experiments_of_the_clinical_study(report, tmp_path):
 def test_a_smaller_report_leaves_nothing_of_a_larger_one(report, tmp_path):
     report({"a": 1, "b": 2}, protocol="leave-source-out")
     assert {"auc on north", "auc on south"} < set(pd.read_csv(tmp_path / "tables/leave_source_out.csv"))
-    assert "Too few points" in report()
+    assert "Accuracy against homophily" not in report()
     assert not [*tmp_path.glob("tables/leave_source_out.*"), *tmp_path.glob("tables/homophily_fits.*")]
 
 
@@ -159,6 +162,85 @@ def test_external_validation_uses_the_frozen_threshold(report, tmp_path):
     assert text.index(note) < text.index("How well does it do?")
 
 
+def test_rates_at_the_validation_threshold_can_be_recomputed(awkward):
+    results, predictions = (pd.read_csv(awkward / name) for name in ("results.csv", "predictions.csv"))
+    rows = predictions.merge(results[[*ENTRY, "fold", "threshold"]])
+    called = (rows["probability"] >= rows["threshold"]).groupby([rows[key] for key in ["label", *ENTRY, "fold"]]).mean()
+    results = results.set_index([*ENTRY, "fold"])
+    assert results["sensitivity_at_threshold"].to_dict() == pytest.approx(called["malignant"].to_dict())
+    assert results["specificity_at_threshold"].to_dict() == pytest.approx((1 - called["benign"]).to_dict())
+
+
+def test_a_named_task_has_its_own_words_in_every_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("bus_core.reporting.charts.FORMATS", ["png", "svg"])
+    heads = [head("gcn", graph=True), head("ffn-gnn", graph=True), head("linear")]
+    write_report(with_everything(build(heads=heads, classes=("cystic", "solid"), organ="thyroid")), tmp_path, {})
+    for path in tmp_path.rglob("*.*"):
+        if path.suffix != ".png" and path.name != "results.csv":
+            text = re.sub('base64,[^"]*', "", path.read_text(encoding="utf-8"))
+            assert not re.search("benign|malignan|breast|cancer", text, re.IGNORECASE), path
+    assert "240 thyroid ultrasound scans" in (tmp_path / "methods.md").read_text(encoding="utf-8")
+    assert {"cystic", "solid"} < set(pd.read_csv(tmp_path / "tables/by_source.csv"))
+    assert set(pd.read_csv(tmp_path / "predictions.csv")["label"]) == {"cystic", "solid"}
+
+
+def test_a_locked_test_set_is_no_mean_over_folds(report, tmp_path):
+    text = report({"a": 1, "b": 2}, protocol="given", folds=1, run_id="abc123", date="2026-03-01")
+    assert "a locked test set" in text
+    assert "2026-03-01 · run abc123" in text
+    assert not re.search(r"\bfolds?\b|±", text.partition("Other data")[0])
+    folds, predictions = (pd.read_csv(tmp_path / name) for name in ("folds.csv", "predictions.csv"))
+    assert set(folds.query("split == 'test'")["file"]) == set(predictions["file"])
+    assert "scans from 2024-05-01 on were tested" in report(protocol="given", folds=1, test_from="2024-05-01")
+
+
+def test_without_a_graph_head_nothing_speaks_of_graphs(report):
+    heads = [head("linear"), head("my_heads:Forest", trees=[1, 2])]
+    text = report({"table:mine.csv": 1, "dinov2+column:age": 2}, heads)
+    assert "Head my_heads:Forest: The my_heads:Forest head. Its settings: trees = [1, 2]." in text
+    assert not re.search(r"(?<!bus-)graph|homophily|context", text, re.IGNORECASE)
+
+
+def test_a_run_without_the_newer_tables_has_a_report(tmp_path, report):
+    comparison = build()
+    write_report(replace(comparison, folds=comparison.folds[:0], origins=comparison.origins[:0]), tmp_path, {})
+    assert list(pd.read_csv(tmp_path / "tables/table1.csv"))[2:4] == ["all, benign", "all, malignant"]
+    assert not (tmp_path / "folds.csv").exists()
+
+
+def test_subgroups_dice_and_table_1_agree_with_pandas(tmp_path, report):
+    comparison = with_everything(build(heads=[head("linear")], scans=600, protocol="given", folds=1))
+    write_report(comparison, tmp_path, {})
+    scans = comparison.scans.merge(comparison.folds).merge(comparison.subgroups, how="left")
+    tested = scans.merge(comparison.predictions.query("split == 'test'"))
+
+    by_age = pd.read_csv(tmp_path / "tables/by_age_years.csv").set_index("level")
+    assert list(by_age.index) == ["under 9", "9 to 50", "≥ 50", "not recorded"]
+    for level, rows in tested.groupby("level"):
+        assert by_age.loc[level, "auc"] == pytest.approx(roc_auc_score(rows["label"], rows["probability"]))
+
+    dice = pd.read_csv(tmp_path / "tables/dice.csv").set_index("source")
+    assert dice["dice"].to_dict() == pytest.approx(
+        tested.merge(comparison.dice).groupby("source")["dice"].mean().to_dict()
+    )
+    assert dice.eval("dice_low < dice < dice_high").all()
+
+    table1 = pd.read_csv(tmp_path / "tables/table1.csv", keep_default_na=False).set_index(["characteristic", "level"])
+    own = scans.query("split == 'train' and label == 1")
+    assert table1.loc[("Patients", ""), "training, malignant"] == own["patient"].nunique()
+    assert table1.loc[("Age (years)", "9 to 50"), "training, malignant"] == (own["level"] == "9 to 50").sum()
+    assert table1.loc[("Scans", "")].drop("simulated").sum() == 600
+
+
+def test_the_checklist_marks_what_only_the_authors_know(awkward):
+    text = (awkward / "checklist.md").read_text(encoding="utf-8")
+    assert re.search(r"### Reference standard\n\n- \[ \] \*\*Authors", text)
+    assert re.search(r"### Partitions\n\n- \[x\] \*\*Known:\*\* We used 3-fold", text)
+    named = re.findall(r"(?:tables|figures)/\S+\.(?:csv|pdf)", text.replace("\\", ""))
+    assert named
+    assert all((awkward / name).exists() for name in named)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -169,7 +251,7 @@ def test_external_validation_uses_the_frozen_threshold(report, tmp_path):
         ({"failed": [("mae", 2)]}, "Only 2 of 3 folds finished"),
         ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None: no entry"),
         ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None: no entry"),
-        ({"encoders": {"perfect": 40, "flawless": 40}}, "No clear winner"),
+        ({"encoders": {"perfect": 40, "flawless": 40}}, "Undecided"),
     ],
 )
 def test_it_holds_at_the_edges(report, options, words):

@@ -15,7 +15,14 @@ MAX_GAINS = 12
 
 
 def _family(pairs: pd.DataFrame) -> str:
-    return f"Differences are paired; one is clear if p < 0.05 after Holm's correction for {count(len(pairs), 'test')}."
+    return (
+        "Differences are paired, with 95% intervals; one is significant if p < 0.05 after Holm's correction for "
+        f"{count(len(pairs), 'test')}."
+    )
+
+
+def _counted(context: ReportContext) -> str:
+    return "; each fold chooses its own, and they are counted if they differ" if context.folds > 1 else ""
 
 
 def encoder_blocks(context: ReportContext) -> Iterator[Block]:
@@ -30,31 +37,26 @@ def encoder_blocks(context: ReportContext) -> Iterator[Block]:
         *tables.DIFFERENCE_COLUMNS,
     ]
     caption = (
-        "In each fold an encoder uses the head that did best on that fold's validation scans; the small "
-        f"print says which, and in how many folds. {_family(pairs)}"
+        f"Each encoder uses its best head on the validation scans, which is named under it{_counted(context)}. "
+        + _family(pairs)
     )
-    yield Table("encoder_differences", "Encoders, each at its best", caption, pairs, columns, most=10)
+    yield Table("encoder_differences", "Encoders, each with its best head", caption, pairs, columns, most=10)
 
     pairs = context.analysis.same_head_pairs
     if not pairs.empty:
-        first_head = (pairs[["head", "context"]] == pairs[["head", "context"]].iloc[0]).all(axis=1).sum()
-        title = "Encoders under the same head"
-        yield same_head_table(context, pairs, "same_head_differences", title, most=min(max(first_head, 6), 10))
-
-
-def same_head_table(context: ReportContext, pairs: pd.DataFrame, name: str, title: str, most: int = 10) -> Table:
-    """Rows of `Analysis.same_head_pairs`."""
-    metric = METRIC_TITLES[context.metric]
-    columns = [
-        tables.HEAD,
-        tables.text("Context", "context"),
-        tables.text("Encoder", "first"),
-        tables.number(metric, "first_score"),
-        tables.text("Against", "second"),
-        tables.number(metric, "second_score"),
-        *tables.DIFFERENCE_COLUMNS,
-    ]
-    return Table(name, title, _family(context.analysis.same_head_pairs), pairs, columns, most)
+        columns = [
+            tables.HEAD,
+            tables.CONTEXT,
+            tables.text("Encoder", "first"),
+            tables.number(metric, "first_score"),
+            tables.text("Against", "second"),
+            tables.number(metric, "second_score"),
+            *tables.DIFFERENCE_COLUMNS,
+        ]
+        heads = pairs.groupby(["head", "context"], sort=False).size()
+        title, most = "Encoders under the same head", min(max(heads.iloc[0], 6), 10)
+        # With one head, it would repeat the table above.
+        yield Table("same_head_differences", title, _family(pairs), pairs, columns, most, on_page=len(heads) > 1)
 
 
 def graph_blocks(context: ReportContext) -> Iterator[Block]:
@@ -69,11 +71,11 @@ def graph_blocks(context: ReportContext) -> Iterator[Block]:
         *tables.DIFFERENCE_COLUMNS,
     ]
     caption = (
-        "The baseline is the head without a graph, on the same embeddings, that did best on each fold's "
-        f"validation scans; where folds chose differently, they are counted. {_family(gains)}"
+        "The baseline is the head without a graph, on the same embeddings, that is best on the validation "
+        f"scans{_counted(context)}. {_family(gains)}"
     )
     yield Table("graph_gains", "Graph heads against their baselines", caption, gains, columns, MAX_GAINS)
-    if len(gains) > 2:
+    if len(gains) > 4:
         yield _forest(context, gains.head(MAX_GAINS))
 
 
@@ -88,5 +90,5 @@ def _forest(context: ReportContext, gains: pd.DataFrame) -> Chart:
     names = [wrapped(f"{row['encoder']} with {row['head']}/{row['context']}", 44) for row in rows]
     axes.set_yticks(range(len(rows)), names)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {context.metric_name}, graph head minus baseline")
-    caption = "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a clear difference."
+    caption = "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a significant difference."
     return Chart("graph_gains", "What the graph adds", caption, figure)

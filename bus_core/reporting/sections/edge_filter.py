@@ -11,7 +11,6 @@ from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import LEAKS, setting
 from bus_core.results.comparison import ENTRY
 
-EDGE_FILTER = "edge filter"
 FILTERS = {"none": "no filter", "train": "by training labels", "leak": "as published"}
 LOOKS: dict[str, Look] = {
     "none": {"linestyle": "-", "marker": "o"},
@@ -21,13 +20,20 @@ LOOKS: dict[str, Look] = {
 MAX_ROWS = 36
 
 
+def varies_edge_filter(entries: pd.DataFrame) -> pd.Series:
+    """Which rows of `Analysis.summary` belong to a side experiment in which some head filters its edges."""
+    filters = entries["settings"].map(lambda own: str(own.get("edge_filter")))
+    experiments = entries.loc[filters.isin(["train", "leak"]), "experiment"]
+    return entries["experiment"].isin(experiments) & filters.isin(list(FILTERS))
+
+
 def edge_filter(context: ReportContext, entries: pd.DataFrame) -> Iterator[Block]:
     """`entries` are rows of `Analysis.summary`."""
     thresholds = [one.get("threshold") for one in entries["settings"]]
     frame = entries.assign(
         order=[-float("inf") if threshold is None else threshold for threshold in thresholds],
         threshold=[setting(threshold) for threshold in thresholds],
-        edge_filter=[one.get("edge_filter", "none") for one in entries["settings"]],
+        edge_filter=[one["edge_filter"] for one in entries["settings"]],
         edges=context.analysis.scores.results.groupby("entry")["edges"].mean(),
     )
     frame = context.in_encoder_order(frame.sort_values(["context", "order", "leaks", "edge_filter"]))
@@ -43,9 +49,9 @@ def edge_filter(context: ReportContext, entries: pd.DataFrame) -> Iterator[Block
         tables.number("AUC", "auc"),
     ]
     caption = (
-        "Test scans, mean over folds with its 95% interval; not ranked. The filter drops strong edges across "
+        "Test scores with 95% intervals; not ranked. The filter drops strong edges across "
         "classes and weak ones within a class. As published it reads the labels of test scans, so its scores "
-        "cannot be had on a new scan."
+        "cannot be reached on a new scan."
     )
     yield Table("edge_filter", "Edge filter", caption, frame, columns, MAX_ROWS)
     yield _chart(context, frame)
@@ -66,4 +72,4 @@ def _chart(context: ReportContext, frame: pd.DataFrame) -> Chart:
         axes.set_xticks(range(len(steps)), steps)
         axes.set(xlabel="Threshold", ylabel=title, title=wrapped(f"{encoder}, {graph_context} context", 40))
     key(figure, looks, columns=3)
-    return Chart("edge_filter", "What the edge filter and its leak are worth", "Means over folds.", figure)
+    return Chart("edge_filter", "The effect of the edge filter and of its leak", "On the test scans.", figure)

@@ -11,9 +11,8 @@ ARROW = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.6, "shrinkA": 0, "shr
 STAGES_X, LOSSES_X = 0.22, 0.44
 
 
-def tally(scans: pd.DataFrame) -> str:
-    malignant = int(scans["label"].sum())
-    return f"{len(scans) - malignant:,} benign, {malignant:,} malignant"
+def tally(context: ReportContext, scans: pd.DataFrame) -> str:
+    return ", ".join(f"{(scans['label'] == label).sum():,} {name}" for label, name in enumerate(context.classes))
 
 
 def exclusions(context: ReportContext) -> dict[str, int]:
@@ -27,13 +26,13 @@ def flow_chart(context: ReportContext) -> Chart:
     tested = scans.iloc[context.analysis.tested]
     stages = [
         f"{count(context.facts.cohort.found, 'image')} found",
-        f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{tally(scans)}",
-        f"{count(len(tested), 'scan')} tested\n{tally(tested)}",
+        f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{tally(context, scans)}",
+        f"{count(len(tested), 'scan')} tested\n{tally(context, tested)}",
     ]
     reasons = [wrapped(f"{reason}: {n:,}", 48) for reason, n in excluded.items()]
     losses = [
         "\n".join([f"{sum(excluded.values()):,} left out", *reasons]) if excluded else "",
-        f"{len(scans) - len(tested):,} never tested" if len(tested) < len(scans) else "",
+        f"{len(scans) - len(tested):,} not tested" if len(tested) < len(scans) else "",
     ]
     # The y axis counts lines of text, downward.
     gaps = [max(4.2, loss.count("\n") + 3.5) for loss in losses]
@@ -49,4 +48,4 @@ def flow_chart(context: ReportContext) -> Chart:
             middle = (top + bottom) / 2 - 0.3
             axes.annotate("", (LOSSES_X, middle), (STAGES_X, middle), arrowprops=ARROW)
             axes.text(LOSSES_X + 0.01, middle, loss, va="center", bbox=BOX)
-    return Chart("flow", "Flow of scans", "From the images found to the scans behind the figures.", figure)
+    return Chart("flow", "Flow of scans", "From the images found to the scans that were tested.", figure)

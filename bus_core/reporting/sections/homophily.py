@@ -1,4 +1,4 @@
-"""How pure the graphs are, and whether that explains accuracy."""
+"""The homophily of the graphs, and whether that explains accuracy."""
 
 from collections.abc import Iterator
 
@@ -6,25 +6,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bus_core.evaluation.homophily_fit import MIN_ENCODERS, MIN_POINTS, fit, fold_points
+from bus_core.evaluation.homophily_fit import MIN_ENCODERS, MIN_POINTS, Line, fit, fold_points
 from bus_core.reporting import tables
 from bus_core.reporting.charts import GREY, INK, PALE, Chart, Look, key, panels, wrapped
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.sections.spearman import spearman_graph
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import number
+from bus_core.reporting.wording import heading, number
 from bus_core.results.comparison import ENTRY
-from bus_core.utils.text import count
 
-MEASURES = {
-    "homophily": "Homophily",
-    "chance": "Chance",
-    "adjusted": "Adjusted",
-    "benign": "Benign",
-    "malignant": "Malignant",
-    "between_groups": "Between groups",
-    "within_source": "Within source",
-}
 OUTCOMES = {"accuracy": "graph head", "probe": "linear probe", "gain": "graph head minus probe"}
 
 
@@ -34,8 +24,9 @@ def blocks(context: ReportContext) -> Iterator[Block]:
         yield measures
     if sets := fold_points(context.analysis.scores):
         (head, graph_context), points = next(iter(sets.items()))
-        yield _verdict(f"{head}/{graph_context}", points)
-        if len(points) > 1:
+        if line := fit(points, "accuracy"):
+            yield _verdict(f"{head}/{graph_context}", points, line)
+        if points["encoder"].nunique() >= MIN_ENCODERS and len(points) > 2:
             yield _scatter(context, f"{head}/{graph_context}", points)
         if not (fits := _fits(sets)).frame.empty:
             yield fits
@@ -43,37 +34,40 @@ def blocks(context: ReportContext) -> Iterator[Block]:
 
 
 def _measures(context: ReportContext) -> Table:
-    summary = context.analysis.summary
-    means = context.analysis.scores.results.groupby("entry")[["edges", *MEASURES]].mean().dropna(subset="edges")
+    titles = {
+        "homophily": "Homophily",
+        "chance": "Chance",
+        "adjusted": "Adjusted",
+        **dict(zip(tables.CLASS_COLUMNS, map(heading, context.classes), strict=True)),
+        "between_groups": "Between groups",
+        "within_source": "Within source",
+    }
+    summary, results = context.analysis.summary, context.analysis.scores.results
+    results = results.rename(columns={"benign": "negative", "malignant": "positive"})
+    means = results.groupby("entry")[["edges", *titles]].mean().dropna(subset="edges")
     entries = summary.loc[summary["experiment"] == "", [*ENTRY, "leaks", "folds", "complete"]]
     frame = context.in_encoder_order(entries.sort_index().join(means, how="inner"))
     columns = [
         *tables.ENTRY_COLUMNS,
         tables.whole("Edges", "edges"),
-        *(tables.number(title, name) for name, title in MEASURES.items()),
+        *(tables.number(title, name) for name, title in titles.items()),
     ]
     caption = (
-        "Means over folds, of the edges that touch a test scan. Homophily is the share of edges whose ends "
-        "have the same label. Chance is what random edges would give, and adjusted homophily puts chance at "
-        "0 and a pure graph at 1. Benign and malignant are the homophily of each class. Between groups "
-        "leaves out edges inside a patient or a set of duplicates. Within source is the share of edges that "
+        f"Of the edges that touch a test scan{', mean over folds' * (context.folds > 1)}. Homophily is the share of "
+        "edges whose ends have the same label. Chance is what random edges would give. Adjusted homophily is 0 at "
+        "chance and 1 if no edge joins the classes. The next two columns are the homophily of each class. Between "
+        "groups leaves out edges inside a patient or a set of duplicates. Within source is the share of edges that "
         "stay in one source."
     )
     return Table("homophily", "The test graphs", caption, frame, columns)
 
 
-def _verdict(name: str, points: pd.DataFrame) -> str:
-    graph, probe, gain = (fit(points, outcome) for outcome in OUTCOMES)
-    if graph is None:
-        return (
-            f"Too few points to relate accuracy to homophily, so no line is drawn: {name} has "
-            f"{count(len(points), 'point')} from {count(points['encoder'].nunique(), 'encoder')}, and a fit "
-            f"needs {MIN_POINTS} that differ in homophily, from {MIN_ENCODERS} encoders or more."
-        )
-    text = f"Over {len(graph.x):,} folds of {points['encoder'].nunique()} encoders, the accuracy of {name} "
+def _verdict(name: str, points: pd.DataFrame, graph: Line) -> str:
+    probe, gain = fit(points, "probe"), fit(points, "gain")
+    text = f"Over {len(graph.x):,} test sets of {points['encoder'].nunique()} encoders, the accuracy of {name} "
     text += f"{_trend(graph.slope_interval)} homophily (R² = {number(graph.r_squared, '.2f')})."
     if probe is None or gain is None:
-        return f"{text} Without a linear probe on each encoder, the graph's part cannot be told from the encoder's."
+        return f"{text} Without a linear probe on each encoder, the effects of graph and encoder cannot be separated."
     text += (
         f" That of the linear probe, which never sees the graph, {_trend(probe.slope_interval)} it "
         f"(R² = {number(probe.r_squared, '.2f')}). The graph head's margin over the probe "
@@ -81,15 +75,15 @@ def _verdict(name: str, points: pd.DataFrame) -> str:
     )
     if gain.slope_interval[0] > 0:
         margin = number(points["gain"].mean(), "+.3f")
-        return f"{text}, so a purer graph does matter to the graph head. That margin is {margin} on average."
+        return f"{text}, so higher homophily does matter to the graph head. That margin is {margin} on average."
     if probe.slope_interval[0] > 0:
-        return f"{text}, so here homophily marks a good encoder and is no evidence that the graph helps."
+        return f"{text}, so here homophily indicates a good encoder and is no evidence that the graph helps."
     return f"{text}."
 
 
 def _trend(slope_interval: tuple[float, float]) -> str:
     low, high = slope_interval
-    return "rises with" if low > 0 else "falls with" if high < 0 else "shows no clear link to"
+    return "rises with" if low > 0 else "falls with" if high < 0 else "shows no significant link to"
 
 
 def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
@@ -128,9 +122,13 @@ def _scatter(context: ReportContext, name: str, points: pd.DataFrame) -> Chart:
         for encoder in present
     }
     key(figure, looks, columns=2 * len(titles))
-    caption = "Small markers are folds; large ones are each encoder's mean."
+    caption = (
+        "Small markers are folds; large ones are each encoder's mean." if context.folds > 1 else "On the test scans."
+    )
     if fit(points, "accuracy"):
         caption += " The line and its 95% band are fitted to the folds alone."
+    else:
+        caption += f" No line is fitted: that needs {MIN_POINTS} points that differ in homophily."
     return Chart("homophily", "Accuracy against homophily", caption, figure)
 
 

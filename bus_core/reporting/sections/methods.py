@@ -1,69 +1,91 @@
-"""How the study was made, written from its recorded facts."""
-
-from collections.abc import Iterator
-
-import pandas as pd
+"""How the study was made, in paragraphs written from its recorded facts."""
 
 from bus_core.evaluation.bootstrap import REPLICATES
-from bus_core.reporting import tables
-from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.sections.flow import exclusions, flow_chart, tally
-from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import settings
+from bus_core.reporting.context import ReportContext
+from bus_core.reporting.sections.flow import exclusions, tally
+from bus_core.reporting.wording import CONTEXTS, percent, settings
 from bus_core.utils.text import count, series
 
-PROTOCOLS = {
-    "cv": "{folds}-fold cross-validation",
-    "holdout": "{folds} disjoint hold-out splits",
-    "leave-source-out": "leave-source-out validation over {folds} sources",
-    "external": "external validation of a frozen model",
-}
-DESIGNS = {
-    "cv": "Each scan was tested once, and each fold took its validation scans from the rest.",
-    "holdout": "No scan was tested twice, and not every scan was tested.",
-    "leave-source-out": "Each source was tested by models that were trained and validated on the others.",
-    "external": "Nothing was trained or chosen on these scans.",
-}
 MAX_DESCRIBED = 10
 
 
-def _protocol(context: ReportContext) -> str:
-    return PROTOCOLS[context.facts.protocol].format(folds=context.folds)
-
-
-def _sentence(text: str) -> str:
-    return text.strip().removesuffix(".") + "."
+def design(context: ReportContext) -> tuple[str, str]:
+    """The protocol's name, and a sentence that explains it."""
+    facts, folds = context.facts, context.folds
+    if facts.test_from:
+        return "a split by date", f"The scans from {facts.test_from} on were tested, and earlier ones were trained on."
+    if facts.protocol == "given" and folds == 1:
+        return "a locked test set", "The test scans were given with the data, and no training or choice used them."
+    return {
+        "cv": (
+            f"{folds}-fold cross-validation",
+            "Each scan was tested once, and each fold took its validation scans from the rest.",
+        ),
+        "given": (f"cross-validation on {folds} given folds", "The folds were given with the data."),
+        "holdout": (
+            "one hold-out split" if folds == 1 else f"{folds} disjoint hold-out splits",
+            "No scan was tested twice, and not every scan was tested.",
+        ),
+        "leave-source-out": (
+            f"leave-source-out validation over {folds} sources",
+            "Each source was tested by models that were trained and validated on the others.",
+        ),
+        "external": ("external validation of a frozen model", "Nothing was trained or chosen on these scans."),
+    }[facts.protocol]
 
 
 def outline(context: ReportContext) -> str:
     """The line under the title."""
     scans = context.comparison.scans
     sources = series(sorted(scans["source"].unique()), most=4)
-    parts = [f"{count(len(scans), 'scan')} ({tally(scans)}) from {sources}", _protocol(context)]
+    parts = [f"{count(len(scans), 'scan')} ({tally(context, scans)}) from {sources}", design(context)[0]]
     if (entries := len(context.analysis.ranked)) > 1:
         parts.append(f"{entries:,} ranked entries, each an encoder with a head")
     return " · ".join(parts)
 
 
+def paragraphs(context: ReportContext) -> dict[str, str]:
+    """The methods by topic. A topic on which nothing is known is left out."""
+    parts = {
+        "Data": _data(context),
+        "Partitions": _partitions(context),
+        "Encoders": _encoders(context),
+        "Heads": _heads(context),
+        "Thresholds": _thresholds(context),
+        "Statistics": _statistics(context),
+        "Software": _software(context),
+    }
+    return {topic: text for topic, text in parts.items() if text}
+
+
+def _sentence(text: str) -> str:
+    return text.strip().removesuffix(".") + "."
+
+
 def _data(context: ReportContext) -> str:
     cohort, scans = context.facts.cohort, context.comparison.scans
-    text = f"We used {count(len(scans), 'breast ultrasound scan')} ({tally(scans)}) from "
+    text = f"We used {count(len(scans), f'{cohort.organ} ultrasound scan')} ({tally(context, scans)}) from "
     text += series((source.name + " (simulated)" * source.simulated for source in cohort.sources), most=20) + "."
     if excluded := exclusions(context):
         reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
         text += f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
     text += (
-        f" Scans of one patient and near-duplicates ({count(cohort.duplicate_groups, 'set')}) were joined "
-        f"into {count(scans['group'].nunique(), 'group')}."
+        f" The scans of one patient, and near-duplicate images ({count(cohort.duplicate_groups, 'set')}), form "
+        f"a group; there were {count(scans['group'].nunique(), 'group')}."
     )
     if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
-        text += (
-            f" Patients are not identified in {series(anonymous)}, so one patient's scans may lie in several groups."
-        )
-    text += f" The protocol was {_protocol(context)}"
+        text += f" Patients are not identified in {series(anonymous)}, so one patient may be in several groups."
+    return text
+
+
+def _partitions(context: ReportContext) -> str:
+    name, explanation = design(context)
+    text, folds = f"We used {name}. {explanation}", context.comparison.folds
     if context.facts.protocol != "external":
-        text += f", with seed {context.facts.seed}, and no group lay on both sides of a split"
-    text += f". {DESIGNS[context.facts.protocol]}"
+        if context.folds == 1 and not folds.empty:
+            sizes = folds["split"].value_counts().reindex(["train", "validation", "test"], fill_value=0)
+            text += " There were {:,} training, {:,} validation and {:,} test scans.".format(*sizes)
+        text += f" In a split, all scans of a group were on the same side. The random seed was {context.facts.seed}."
     if failed := len(context.comparison.failures):
         text += f" Results are missing for {count(failed, 'job')} (one encoder on one fold) that failed."
     return text
@@ -71,71 +93,67 @@ def _data(context: ReportContext) -> str:
 
 def _encoders(context: ReportContext) -> str:
     described = [name for name in context.encoders if name in context.facts.encoders]
-    parts = [f"Encoder {name}: {_sentence(context.facts.encoders[name])}" for name in described[:MAX_DESCRIBED]]
+    parts = ["An encoder turns a scan into a vector of numbers, its embedding."] if described else []
+    for name in described[:MAX_DESCRIBED]:
+        own = context.analysis.summary[context.analysis.summary["encoder"] == name]
+        parts.append(f"Encoder {name}: {_sentence(context.facts.encoders[name])}")
+        parts += [f"Its training: {_sentence(recipe)}" for recipe in own["recipe"].unique() if recipe]
+        if own["needs_mask"].any():
+            parts.append("It was given the mask of every scan, also of the test scans.")
     if len(described) > MAX_DESCRIBED:
         parts.append(f"The other {len(described) - MAX_DESCRIBED} encoders are in tables/models.csv.")
     return " ".join(parts)
 
 
 def _heads(context: ReportContext) -> str:
-    heads = context.comparison.heads.query("experiment == '' and not leaks").drop_duplicates("head")
-    return " ".join(f"Head {head.head}: {_sentence(head.description)}" for head in heads.itertuples())
+    entries = context.analysis.scores.entries.query("listed")
+    parts = (
+        [] if entries.empty else [f"A head turns embeddings into the probability of the class {context.classes[1]}."]
+    )
+    for head, own in entries.groupby("head", sort=False):
+        parts.append(f"Head {head}: {_sentence(own['description'].iloc[0])}")
+        if any(words := set(map(settings, own["settings"]))):
+            parts.append(f"Its settings: {words.pop() if len(words) == 1 else 'see tables/models.csv'}.")
+    trials = context.comparison.trials
+    if tuned := [head for head in trials["head"].unique() if head in set(entries["head"])]:
+        parts.append(f"Further settings of {series(tuned)} were tuned on each fold's validation scans.")
+    used = set(entries.loc[entries["uses_graph"], "context"])
+    return " ".join([*parts, *(meaning for name, meaning in CONTEXTS.items() if name in used)])
+
+
+def _thresholds(context: ReportContext) -> str:
+    facts, positive = context.facts, context.classes[1]
+    text = f"The positive class is {positive}. A scan was called {positive} from a probability of {facts.threshold:.3g}"
+    if facts.protocol == "external":
+        return f"{text}, the model's own threshold, which was fixed before it saw these scans."
+    if not context.analysis.scores.has_validation_thresholds:
+        return f"{text}."
+    return (
+        f"{text}, and also from a validation threshold: the highest threshold that gave a sensitivity of at least "
+        f"{percent(facts.sensitivity)} on the validation scans{' of its fold' * (context.folds > 1)}. We report the "
+        "sensitivity that this reached on the test scans, which can be lower."
+    )
 
 
 def _statistics(context: ReportContext) -> str:
-    text = f"Malignant is the positive class, called from a probability of {context.facts.threshold:.3g}. "
-    if context.folds > 1:
-        text += "Headline figures are means over the test folds. "
+    text = "The main figures are means over the test folds. " if context.folds > 1 else ""
     text += (
-        f"Intervals are 95% percentile intervals from {REPLICATES:,} bootstrap draws of the "
-        f"{count(context.analysis.bootstrap.groups, 'tested group')}. They cover the sampling of test scans, "
-        "not the variation from training again."
+        f"Confidence intervals are 95% percentile intervals from {REPLICATES:,} bootstrap samples of the "
+        f"{count(context.analysis.bootstrap.groups, 'test group')}. They cover the sampling of test scans, "
+        "and not the variation from training again."
     )
     if len(context.analysis.ranked) > 1:
         text += (
-            f" Differences in {context.metric_name} were paired on the same scans and draws, tested two-sided against "
-            "their bootstrap standard error, and corrected by Holm's method within each family of comparisons. The "
-            "best baseline, an encoder's best head and the threshold for a target sensitivity were chosen on each "
-            "fold's own validation scans."
+            f" Differences in {context.metric_name} were paired on the same scans and bootstrap samples, and tested "
+            "with a two-sided t-test on their bootstrap standard error. A difference is significant if p < 0.05 "
+            "after Holm's correction within its family of comparisons. Where the best of several heads was "
+            "compared, it was chosen on validation scans."
         )
     return text
 
 
-def paragraphs(context: ReportContext) -> list[str]:
-    software = ", ".join(f"{name} {version}" for name, version in context.facts.versions.items())
-    parts = [_data(context), _encoders(context), _heads(context), _statistics(context)]
-    return [part for part in [*parts, software and f"Software: {software}."] if part]
-
-
-def blocks(context: ReportContext) -> Iterator[Block]:
-    yield from paragraphs(context)
-    yield flow_chart(context)
-    yield _sources(context)
-    if not context.comparison.heads.empty:
-        yield _models(context)
-
-
-def _sources(context: ReportContext) -> Table:
-    counts = context.comparison.scans.groupby("source").agg(
-        scans=("label", "size"), malignant=("label", "sum"), groups=("group", "nunique")
-    )
-    facts = [source.model_dump(exclude={"simulated"}) for source in context.facts.cohort.sources]
-    frame = pd.DataFrame(facts).rename(columns={"name": "source"}).join(counts, on="source")
-    frame["licence"] = frame["licence"].replace("", "not recorded")
-    columns = [
-        tables.text("Source", "source", aside="citation"),
-        tables.text("Licence", "licence"),
-        *(tables.whole(name.capitalize(), name) for name in counts),
-    ]
-    caption = f"The fingerprint of the data is {context.facts.cohort.fingerprint}."
-    return Table("sources", "Sources", caption, frame, columns, most=20)
-
-
-def _models(context: ReportContext) -> Table:
-    heads = context.in_encoder_order(context.comparison.heads).sort_values("experiment", kind="stable")
-    frame = heads[["encoder", "head", "kind", "description", "uses_graph", "experiment", "leaks"]].assign(
-        settings=heads["settings"].map(settings), encoder_description=heads["encoder"].map(context.facts.encoders)
-    )
-    most = max(1, ((frame["encoder"] == frame["encoder"].iloc[0]) & (frame["experiment"] == "")).sum())
-    columns = [tables.ENCODER, tables.HEAD, tables.text("Settings", "settings")]
-    return Table("models", "Settings of the heads", "As configured, before any tuning.", frame, columns, most)
+def _software(context: ReportContext) -> str:
+    text = ", ".join(f"{name} {version}" for name, version in context.facts.versions.items())
+    codes = sorted(set(context.analysis.summary["code"]) - {""})
+    mixed = f" The entries come from bus-graph {series(codes)}; see tables/origins.csv." if len(codes) > 1 else ""
+    return text and f"We used {text}.{mixed}"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bus_core.config import CLASSES, ORGAN
 from bus_core.reporting import tables
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
@@ -29,7 +30,9 @@ CLINICAL_PAPER = pd.DataFrame(
 
 
 def blocks(context: ReportContext) -> Iterator[Block]:
-    kinds = set() if context.facts.protocol == "external" else set(context.comparison.heads["kind"])
+    if context.facts.protocol == "external" or (context.classes, context.facts.cohort.organ) != (CLASSES, ORGAN):
+        return
+    kinds = set(context.comparison.heads["kind"])
     if "gcn" in kinds:
         caption = (
             "For reference, not for comparison: Table 3 of “Analyzing Image Encoder Choices and Graph "

@@ -1,39 +1,34 @@
 """Every entry's test scores, and the pooled ROC curves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import cycle
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from sklearn.metrics import roc_curve
 
-from bus_core.evaluation.metrics import auc, roc_curve
+from bus_core.evaluation.metrics import AT_THRESHOLD, auc
 from bus_core.reporting import tables
 from bus_core.reporting.charts import DASHES, GREY, SLATE, Chart, Look, key, panels, wrapped
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import METRIC_TITLES, head_name
+from bus_core.reporting.wording import CONTEXTS, METRIC_TITLES, MINUS, Row, head_name, percent
 from bus_core.results.comparison import ENTRY
 
 MAX_ROWS = 50
 """Ten encoders with the usual heads. A table that is longer still shows half as many."""
 MAX_HEADS = 6
-CONTEXTS = {
-    "split": "split links a test scan to the other test scans",
-    "joint": "joint links it to all scans",
-    "single": "single uses training scans only, as a deployed model must",
-}
 
 
 def blocks(context: ReportContext) -> Iterator[Block]:
     summary = context.analysis.summary
     listed = summary[summary["experiment"] == ""]
-    if len(context.analysis.ranked) > 1:
-        yield _ranking(context)
     if not listed.empty:
         yield scores_table(context, listed, "summary", "Test scores")
+    if len(context.analysis.ranked) > 1:
+        yield _ranking(context)
     if not context.analysis.ranked.empty and context.metric == "auc":
         yield _roc(context)
     if not context.comparison.failures.empty:
@@ -45,20 +40,48 @@ def blocks(context: ReportContext) -> Iterator[Block]:
 
 def scores_table(context: ReportContext, entries: pd.DataFrame, name: str, title: str) -> Table:
     """Rows of `Analysis.summary`."""
-    measures = [metric + part for metric in METRIC_TITLES for part in ("", "_sd", "_low", "_high")]
+
+    def with_spread(measures: Iterable[str]) -> list[str]:
+        return [measure + part for measure in measures for part in ("", "_sd", "_low", "_high")]
+
     status = ["validation_score", "folds", "complete", "ranked", "experiment", "leaks"]
-    frame = entries[[*ENTRY, *measures, "homophily", "homophily_sd", *status]]
-    columns = [*tables.ENTRY_COLUMNS, *tables.METRIC_COLUMNS]
-    caption = (
-        "Mean ± sd over folds, with the 95% interval of the mean. " if context.folds > 1 else "With 95% intervals. "
+    first = [*ENTRY, *with_spread(METRIC_TITLES), "homophily", "homophily_sd", *status]
+    frame = entries[[*first, *with_spread(AT_THRESHOLD.values()), "needs_mask"]]
+    facts, fixed = context.facts, f"{context.facts.threshold:.3g}"
+    columns = [
+        tables.text("Encoder", "encoder", aside="note"),
+        tables.HEAD,
+        tables.CONTEXT,
+        tables.number("AUC", "auc"),
+    ]
+    caption = "Mean over folds (± sd), with its 95% interval." if context.folds > 1 else "With 95% intervals."
+    if context.analysis.scores.has_validation_thresholds:
+        columns += [
+            tables.number(f"{METRIC_TITLES[rate]} at threshold", AT_THRESHOLD[rate], sd=False)
+            for rate in ("sensitivity", "specificity")
+        ]
+        caption += f" At threshold: the one that gives {percent(facts.sensitivity)} sensitivity on validation scans."
+    columns += [
+        tables.number(f"{METRIC_TITLES[rate]} at {fixed}", rate, sd=rate == "accuracy")
+        for rate in ("accuracy", "sensitivity", "specificity", "f1")
+    ]
+    caption += f" At {fixed}: a scan is called {context.classes[1]} from that probability."
+    if (entries["by_source"] & entries["ranked"]).any():
+        caption += " An entry that is given masks has a row for each source; the CSV has its figures over all sources."
+    if entries["ranked"].any():
+        used = set(entries.loc[entries["uses_graph"], "context"])
+        caption = " ".join([caption, *(meaning for kind, meaning in CONTEXTS.items() if kind in used)])
+    shown = pd.DataFrame([line for row in entries.to_dict("records") for line in _lines(context, row)])
+    return Table(
+        name, title, caption, frame, columns, MAX_ROWS if len(shown) <= MAX_ROWS else MAX_ROWS // 2, shown=shown
     )
-    caption += f"A scan is called malignant from a probability of {context.facts.threshold:.3g}."
-    most = MAX_ROWS if len(entries) <= MAX_ROWS else MAX_ROWS // 2
-    if entries["homophily"].head(most).notna().any():
-        columns.append(tables.number("Homophily", "homophily"))
-    if entries["ranked"].any() and (entries["context"] != "single").any():
-        caption += f" Contexts: {'; '.join(CONTEXTS[name] for name in CONTEXTS if name in set(entries['context']))}."
-    return Table(name, title, caption, frame, columns, most)
+
+
+def _lines(context: ReportContext, row: Row) -> list[Row]:
+    if row["by_source"] and row["ranked"]:
+        sources = context.by_source(row["entry"]).to_dict("records")
+        return [own | {"note": f"given masks, on {own['level']}", "leaks": False, "complete": True} for own in sources]
+    return [{**row, "note": "given masks" if row["needs_mask"] else ""}]
 
 
 def _heads(context: ReportContext) -> dict[str, pd.DataFrame]:
@@ -94,24 +117,24 @@ def _ranking(context: ReportContext) -> Chart:
     axes.grid(axis="y")
     key(figure, {name: context.palette.look(name) for name in encoders})
     caption = (
-        "Mean over folds, with its 95% interval. All entries share their test scans, so overlapping intervals "
-        "do not rule out a difference; the paired tests below decide." + _who(context)
+        f"{'Mean over folds, with its' if context.folds > 1 else 'With the'} 95% interval. All entries share "
+        "their test scans, so overlapping intervals do not rule out a difference; the paired tests decide."
+        + _who(context)
     )
     return Chart("ranking", f"Test {context.metric_name} by head and encoder", caption, figure)
 
 
 def _draw_roc(axes: Axes, context: ReportContext, entry: int, name: str, look: Look) -> None:
-    folds = [fold.of(entry) for fold in context.analysis.scores.test]
-    labels, probabilities = map(np.concatenate, zip(*folds, strict=True))
+    _, labels, probabilities, *_ = context.analysis.scores.pooled(entry)
     false, true, _ = roc_curve(labels, probabilities)
     axes.plot(false, true, linewidth=1, label=f"{auc(labels, probabilities):.3f}  {name}".strip(), **look)
 
 
 def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
-    axes.set(title=wrapped(title, 30), xlabel="False positive rate", xlim=(-0.01, 1), ylim=(0, 1.01))
+    axes.set(title=wrapped(title, 30), xlabel=f"1 {MINUS} specificity", xlim=(-0.01, 1), ylim=(0, 1.01))
     axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-    axes.legend(loc="lower right", title="Pooled AUC", title_fontsize=7, borderaxespad=0.2, **legend)
+    axes.legend(loc="lower right", title="AUC", title_fontsize=7, borderaxespad=0.2, **legend)
 
 
 def _roc_of_heads(context: ReportContext, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,40 +14,25 @@ from bus_core.utils.text import count
 
 MAX_GRAPHS = 2
 MAX_NODES = 200
-STEPS = 120
-
-
-def spring_layout(nodes: int, edges: np.ndarray) -> np.ndarray:
-    """Fruchterman and Reingold's positions, with a pull to the centre that keeps loose parts in view."""
-    linked = np.zeros((nodes, nodes))
-    linked[edges[:, 0], edges[:, 1]] = linked[edges[:, 1], edges[:, 0]] = 1
-    degrees = linked.sum(axis=1).clip(1)
-    # Without this, a dense cluster would shrink to a dot.
-    linked /= np.sqrt(np.maximum.outer(degrees, degrees))
-    # A position is one complex number.
-    spots = np.random.default_rng(0).normal(size=(nodes, 2)) @ [1, 1j]
-    for stride in np.geomspace(np.sqrt(nodes) / 2, 0.02, STEPS):
-        apart = spots[:, None] - spots
-        distance = np.abs(apart).clip(0.01)
-        force = (apart * (1 / distance**2 - linked * distance)).sum(axis=1) - 0.6 * spots
-        spots += force / np.abs(force).clip(stride) * stride
-    return np.c_[spots.real, spots.imag]
 
 
 def _draw(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> str:
     """Returns the size of what was drawn."""
     ends, scans = pd.factorize(edges[["source", "target"]].to_numpy().ravel())
     pairs = np.unique(np.sort(ends.reshape(-1, 2), axis=1), axis=0)
-    pairs, malignant = pairs[pairs[:, 1] < MAX_NODES], labels[scans[:MAX_NODES]].to_numpy() == 1
-    spots = spring_layout(len(malignant), pairs)
-    mixed = malignant[pairs[:, 0]] != malignant[pairs[:, 1]]
+    pairs, positive = pairs[pairs[:, 1] < MAX_NODES], labels[scans[:MAX_NODES]].to_numpy() == 1
+    graph = nx.empty_graph(len(positive))
+    graph.add_edges_from(pairs)
+    # The energy method has a pull to the centre, which keeps unconnected parts near the rest.
+    spots = np.array(list(nx.spring_layout(graph, seed=0, method="energy").values()))
+    mixed = positive[pairs[:, 0]] != positive[pairs[:, 1]]
     axes.add_collection(LineCollection(list(spots[pairs[~mixed]]), colors=GREY, linewidths=0.3, alpha=0.6))
     axes.add_collection(LineCollection(list(spots[pairs[mixed]]), colors=INK, linewidths=0.4, linestyles=":"))
-    axes.plot(*spots[~malignant].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
-    axes.plot(*spots[malignant].T, "^", color=colour, markersize=5)
+    axes.plot(*spots[~positive].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
+    axes.plot(*spots[positive].T, "^", color=colour, markersize=5)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color=PALE)
-    return f"{count(len(malignant), 'scan')}, {count(len(pairs), 'edge')}"
+    return f"{count(len(positive), 'scan')}, {count(len(pairs), 'edge')}"
 
 
 def spearman_graph(context: ReportContext) -> Iterator[Block]:
@@ -63,11 +49,14 @@ def spearman_graph(context: ReportContext) -> Iterator[Block]:
         size = _draw(axes, edges, labels, context.palette.colour(encoder))
         axes.set_title(f"{wrapped(f'{encoder} with {head}', 46)}\n{size}")
     looks: dict[str, Look] = {
-        "benign": {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},
-        "malignant": {"marker": "^", "color": INK, "linestyle": ""},
+        context.classes[0]: {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},
+        context.classes[1]: {"marker": "^", "color": INK, "linestyle": ""},
         "same label": {"color": GREY, "linewidth": 0.6},
         "across labels": {"color": INK, "linewidth": 0.8, "linestyle": ":"},
     }
     key(figure, looks)
-    caption = "From the first fold. Linked scans are drawn near each other; positions mean nothing else."
+    caption = (
+        "From the first fold. " * (context.folds > 1)
+        + "Linked scans are drawn near each other; positions mean nothing else."
+    )
     yield Chart("spearman_graph", "Part of the Spearman graph", caption, figure)

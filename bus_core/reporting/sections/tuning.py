@@ -35,13 +35,13 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     trials = trials_of(context, *SEARCHERS)
     if trials.empty:
         return
-    yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the winner."
+    yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the best settings."
     searches = list(trials.groupby(["encoder", "head"], sort=False))
     for place, (_, search) in enumerate(searches[:MAX_SEARCHES], start=1):
         yield _search_chart(context, search, f"tuning_{place}")
-    winners_first = trials.sort_values(["chosen"], ascending=False, kind="stable")
-    frame = winners_first.drop(columns="factor").assign(
-        params=[json.dumps(one, default=str) for one in winners_first["params"]]
+    chosen_first = trials.sort_values(["chosen"], ascending=False, kind="stable")
+    frame = chosen_first.drop(columns="factor").assign(
+        params=[json.dumps(one, default=str) for one in chosen_first["params"]]
     )
     columns = [
         tables.ENCODER,
@@ -52,7 +52,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
         tables.number("Validation AUC", "score"),
     ]
     caption = (
-        "The winners come first. Each is the best of many on its validation scans, so its score there flatters it."
+        "The chosen trials come first. Each is the best of many, so its validation score is optimistically biased."
     )
     yield Table(
         "trials", "The settings that each fold chose", caption, frame, columns, min(15, max(1, trials["chosen"].sum()))
@@ -63,11 +63,12 @@ def _search_chart(context: ReportContext, trials: pd.DataFrame, name: str) -> Ch
     first, known = trials.iloc[0], context.comparison.importances
     importances = known[(known["encoder"] == first["encoder"]) & (known["head"] == first["head"])]
     trials = trials.assign(k=[params.get("k", float("nan")) for params in trials["params"]])
-    by_k = {"score": "Validation AUC", "homophily": "Validation homophily"} if trials["k"].nunique() > 1 else {}
+    varies_k = trials["homophily"].notna().any() and trials["k"].nunique() > 1
+    by_k = {"score": "Validation AUC", "homophily": "Validation homophily"} if varies_k else {}
     colour = context.palette.colour(first["encoder"])
 
-    views = 1 + (not importances.empty) + len(by_k)
-    figure, grid = panels(2, 2, 4.2, width=6) if views == 4 else panels(1, views, 2.4, width=1.5 + 1.9 * views)
+    plots = 1 + (not importances.empty) + len(by_k)
+    figure, grid = panels(2, 2, 4.2, width=6) if plots == 4 else panels(1, plots, 2.4, width=1.5 + 1.9 * plots)
     history, *others = grid.flat
     _draw_trials(history, trials, "trial", "score", colour)
     for _, fold in trials[trials["state"] == "complete"].groupby("fold"):
@@ -81,12 +82,12 @@ def _search_chart(context: ReportContext, trials: pd.DataFrame, name: str) -> Ch
     looks: dict[str, Look] = {
         "complete": {"marker": ".", "color": colour, "linestyle": ""},
         "pruned": {"marker": "x", "color": GREY, "linestyle": ""},
-        "a fold's winner": {"marker": "*", "color": INK, "linestyle": "", "markersize": 6},
+        "a fold's choice": {"marker": "*", "color": INK, "linestyle": "", "markersize": 6},
         "a fold's best so far": {"color": colour, "linewidth": 0.7},
     }
     if not (trials["state"] == "pruned").any():
         del looks["pruned"]
-    key(figure, looks, columns=2 * min(views, 2))
+    key(figure, looks, columns=2 * min(plots, 2))
 
     title = f"{first['experiment'] or 'Search'} for {first['encoder']} with {first['head']}"
     caption = (

@@ -1,4 +1,4 @@
-"""Where the favoured entries fail: by source, device and BI-RADS, in calibration, and at the threshold."""
+"""Where the entries that are best on validation fail: in subgroups, in calibration, and at the threshold."""
 
 from collections.abc import Iterator
 
@@ -7,19 +7,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from bus_core.config import CLASSES
-from bus_core.evaluation.breakdown import MIN_SCANS, TARGET_SENSITIVITY
 from bus_core.evaluation.calibration import Reliability, reliability
-from bus_core.evaluation.metrics import ratio
+from bus_core.evaluation.metrics import confusion, ratio
 from bus_core.reporting import tables
 from bus_core.reporting.charts import GREY, Chart, panels, wrapped
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.sections.maps import embedding_maps
+from bus_core.reporting.sections.subgroups import dice_table, left_out_sources, subgroup_tables
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import METRIC_TITLES, entry_name, head_name, number
-from bus_core.results.comparison import ENTRY
+from bus_core.reporting.wording import entry_name, head_name, number
 
-FACTORS = {"source": "Source", "device": "Device", "birads": "BI-RADS"}
 RATES = {
     "accuracy": "Accuracy",
     "sensitivity": "Sens.",
@@ -32,7 +29,6 @@ RATES = {
     "fnr": "FNR",
     "mcc": "MCC",
 }
-MAX_LEVELS = 16
 FULL_BIN = 10
 
 
@@ -40,70 +36,33 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     if context.shortlist.empty:
         return
     if (ranked := len(context.analysis.ranked)) > 1:
-        first, covered = entry_name(context.shortlist.iloc[0]), len(context.breakdown.entries)
-        text = f"This section follows the entries that validation favours, first {first}, and pools all test folds."
+        covered = len(context.breakdown.entries)
+        text = f"This section follows {entry_name(context.chosen)}, the best entry on validation scans."
+        text += " It pools the test scans of all folds." * (context.folds > 1)
         yield text + (f" Its CSV files cover {covered:,} of the {ranked:,} entries." if covered < ranked else "")
     if context.facts.protocol == "leave-source-out":
-        yield _left_out_sources(context)
-    yield from _subgroups(context)
+        yield left_out_sources(context)
+    yield from subgroup_tables(context)
+    if not context.comparison.dice.empty:
+        yield dice_table(context)
     yield _calibration(context)
-    confusions = context.breakdown.confusions()
-    yield _confusion_table(context, confusions)
-    yield _reliability_and_confusion(context, confusions)
+    yield _confusion_table(context, context.breakdown.confusions())
+    yield _reliability_and_confusion(context)
     yield from embedding_maps(context)
 
 
-def _left_out_sources(context: ReportContext) -> Table:
-    analysis, sources = context.analysis, context.facts.fold_names
-    frame, columns = analysis.ranked[ENTRY], [*tables.ENTRY_COLUMNS]
-    for fold, source in enumerate(sources):
-        name = f"{context.metric} on {source}"
-        frame = frame.assign(**analysis.estimates["by_fold"][frame.index, fold].columns(name))
-        columns.append(tables.number(source, name))
-    caption = f"Test {context.metric_name} on each source, with its 95% interval, after training on the others."
-    return Table("leave_source_out", "Leaving one source out", caption, frame, columns)
-
-
-def _subgroups(context: ReportContext) -> Iterator[Table]:
-    for factor, rows in context.subgroups.groupby("factor", sort=False):
-        levels = rows["level"].nunique()
-        if levels == 1:
-            continue
-        entries = min(len(context.shortlist), max(1, 8 // levels)) if factor == "source" else 1
-        columns = [
-            *tables.ENTRY_COLUMNS,
-            tables.text(FACTORS[factor], "level"),
-            tables.whole("Benign", "benign"),
-            tables.whole("Malignant", "malignant"),
-            *(tables.number(title, name) for name, title in METRIC_TITLES.items() if name != "f1"),
-        ]
-        caption = f"With 95% intervals, except for a perfect score or one that rests on fewer than {MIN_SCANS} scans."
-        title = f"By {'BI-RADS category' if factor == 'birads' else factor}"
-        yield Table(
-            f"by_{factor}", title, caption, rows.drop(columns="factor"), columns, min(entries * levels, MAX_LEVELS)
-        )
-
-
 def _calibration(context: ReportContext) -> Table:
-    frame = context.breakdown.calibration()
     columns = [
         *tables.ENTRY_COLUMNS,
         tables.number("Brier score", "brier"),
         tables.number("Calibration error", "calibration_error"),
     ]
-    title = "Calibration"
     caption = (
-        "For the Brier score and calibration error, lower is better. Giving every scan the share of "
-        f"malignant ones would have a Brier score of {number(context.breakdown.uninformed_brier)}."
+        f"Lower is better for both. A constant probability, the share of {context.classes[1]} scans, would have a "
+        f"Brier score of {number(context.breakdown.uninformed_brier)}. With 95% intervals."
     )
-    if frame[["sensitivity", "specificity"]].notna().any(axis=None):
-        columns += [tables.number("Sensitivity", "sensitivity"), tables.number("Specificity", "specificity")]
-        title += f", and specificity at {TARGET_SENSITIVITY:.0%} sensitivity"
-        caption += (
-            f" Each fold's threshold is the highest that finds {TARGET_SENSITIVITY:.0%} of its malignant "
-            "validation scans; the last two columns are what it then gives on test scans."
-        )
-    return Table("calibration", title, f"{caption} With 95% intervals.", frame, columns, len(context.shortlist))
+    frame = context.breakdown.calibration()
+    return Table("calibration", "Calibration", caption, frame, columns, shown=frame.head(len(context.shortlist)))
 
 
 def _confusion_table(context: ReportContext, confusions: pd.DataFrame) -> Table:
@@ -113,7 +72,7 @@ def _confusion_table(context: ReportContext, confusions: pd.DataFrame) -> Table:
         "predictive value. FPR, FDR, FNR: false positive, discovery and negative rates. MCC: Matthews "
         "correlation."
     )
-    return Table("confusion", "Rates from the confusion matrix", caption, confusions, columns, len(context.shortlist))
+    return Table("confusion", "Rates from the confusion matrix", caption, confusions, columns, on_page=False)
 
 
 def _draw_reliability(axes: Axes, bins: Reliability, colour: str) -> None:
@@ -125,37 +84,41 @@ def _draw_reliability(axes: Axes, bins: Reliability, colour: str) -> None:
     axes.set(xlabel="Predicted probability", xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
 
 
-def _draw_confusion(axes: Axes, counts: np.ndarray, colour: str) -> None:
+def _draw_confusion(axes: Axes, counts: np.ndarray, classes: tuple[str, str], colour: str) -> None:
     shares = np.nan_to_num(ratio(counts, counts.sum(axis=1, keepdims=True)))
     tint = LinearSegmentedColormap.from_list("tint", ["white", colour])
     # Never the full colour, so that black figures stay legible.
     axes.pcolormesh([-0.5, 0.5, 1.5], [-0.5, 0.5, 1.5], shares, cmap=tint, vmin=0, vmax=2.2)
     for (actual, called), amount in np.ndenumerate(counts):
         axes.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
-    axes.set_xticks([0, 1], CLASSES)
-    axes.set_yticks([0, 1], CLASSES)
-    axes.set(xlabel="Called", ylim=(1.5, -0.5))
+    axes.set_xticks([0, 1], [wrapped(name, 12) for name in classes])
+    axes.set_yticks([0, 1], [wrapped(name, 12) for name in classes])
+    axes.set(xlabel="Predicted", ylim=(1.5, -0.5))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
 
-def _reliability_and_confusion(context: ReportContext, confusions: pd.DataFrame) -> Chart:
-    shown, breakdown = len(context.shortlist), context.breakdown
+def _reliability_and_confusion(context: ReportContext) -> Chart:
+    shown, scores = len(context.shortlist), context.analysis.scores
+    chosen = scores.has_validation_thresholds
     if shown == 1:
         figure, grid = panels(1, 2, 2.4, width=5)
         grid = grid.T
     else:
         figure, grid = panels(2, shown, 3.5, width=0.4 + 1.7 * shown, height_ratios=[3, 2], sharey="row")
-    for (curve, matrix), row in zip(grid.T, confusions.head(shown).to_dict("records"), strict=True):
-        colour = context.palette.colour(row["encoder"])
-        _draw_reliability(curve, reliability(breakdown.labels, breakdown.probabilities[row["entry"]]), colour)
-        _draw_confusion(matrix, np.array([[row["tn"], row["fp"]], [row["fn"], row["tp"]]]), colour)
-        name = head_name(context.shortlist.loc[row["entry"]])
-        curve.set_title(f"{wrapped(row['encoder'], 22)}\n{wrapped(name, 22)}")
-    grid[0, 0].set_ylabel("Share malignant")
+    for (curve, matrix), row in zip(grid.T, context.shortlist.to_dict("records"), strict=True):
+        colour, test = context.palette.colour(row["encoder"]), scores.pooled(row["entry"])
+        tp, fn, fp, tn = confusion(
+            test.labels, test.probabilities, test.thresholds if chosen else scores.facts.threshold
+        )
+        _draw_reliability(curve, reliability(test.labels, test.probabilities), colour)
+        _draw_confusion(matrix, np.array([[tn, fp], [fn, tp]]), context.classes, colour)
+        curve.set_title(f"{wrapped(row['encoder'], 22)}\n{wrapped(head_name(row), 22)}")
+    grid[0, 0].set_ylabel(wrapped(f"Share {context.classes[1]}"))
     grid[1, 0].set_ylabel("Label")
     caption = (
-        "On the diagonal, probabilities mean what they say; a marker's area grows with the scans in its "
-        f"tenth of the scale, and the line joins tenths with at least {FULL_BIN}. The matrices count test scans."
+        "A calibrated model lies on the diagonal. Each marker is a tenth of the probability scale, with an area that "
+        f"grows with its scans; the line joins those with at least {FULL_BIN}. The matrices count test scans at "
+        + ("the validation threshold." if chosen else f"a threshold of {scores.facts.threshold:.3g}.")
     )
     return Chart("calibration", "Reliability curves and confusion matrices", caption, figure)

@@ -1,0 +1,137 @@
+"""Tables as LaTeX, in a type size that journals accept.
+
+Nothing is scaled down. Long text is wrapped, columns that do not fit go into a second part under the first,
+and rows that do not fit go into a continued table.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from bus_core.reporting.tables import Cell, Column, Table
+from bus_core.reporting.wording import MINUS
+
+FONT_SIZE = 8
+TEXT_WIDTH = 345
+"""Points. The standard `article` class; the pages of journals are wider."""
+COLUMN_GAP = 6
+MAX_LINES = 42
+"""What fits on a page under a long caption."""
+WRAP_WIDTHS = (70, 50, 36, 26, 20, 15, 12)
+"""Letters in a line of a text cell. The widest that gives the fewest parts is used."""
+
+ESCAPES = str.maketrans(
+    {mark: "\\" + mark for mark in "&%$#_{}"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        # At the start of a row, the line break before it would take these as its own arguments.
+        "[": "{[}",
+        "*": "{*}",
+        "±": r"$\pm$",
+        "≤": r"$\leq$",
+        "≥": r"$\geq$",
+        "²": " squared",  # A superscript would be too small.
+        MINUS: "$-$",
+    }
+)
+
+Lines = list[list[str]]
+"""One column: the lines of its header, then those of each cell."""
+
+
+def latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(ESCAPES))
+
+
+def to_latex(table: Table) -> str:
+    """One `table*` environment or more, which need the package booktabs."""
+    parts = min((_parts(table, width) for width in WRAP_WIDTHS), key=lambda parts: (_overflow(parts), len(parts)))
+    pages: list[list[str]] = [[]]
+    used = 0.0
+    for tabular, height in (piece for part in parts for piece in _tabulars(part)):
+        if pages[-1] and used + height > MAX_LINES:
+            pages.append([])
+            used = 0
+        pages[-1].append(tabular)
+        used += height + 2
+    first = [rf"\caption{{{_caption(f'{table.title}. {table.legend}')}}}", rf"\label{{tab:{table.name}}}"]
+    later = [r"\addtocounter{table}{-1}", rf"\caption[]{{{_caption(table.title)}, continued.}}"]
+    style = rf"\centering\fontsize{{{FONT_SIZE}}}{{9.5}}\selectfont\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}"
+    lines = [r"% Needs \usepackage{booktabs}"]
+    for number, tabulars in enumerate(pages):
+        body = "\n\\par\\medskip\n".join(tabulars)
+        lines += [r"\begin{table*}[tp]", *(later if number else first), style, body, r"\end{table*}"]
+    return "\n".join(lines) + "\n"
+
+
+def _caption(text: str) -> str:
+    """A long name may break anywhere, since TeX cannot hyphenate it."""
+    words = (map(latex_text, textwrap.wrap(word, 20, break_on_hyphens=False)) for word in text.split())
+    return " ".join(map(r"\allowbreak{}".join, words))
+
+
+def _lines(column: Column, cells: list[Cell], width: int) -> Lines:
+    def wrap(text: str) -> list[str]:
+        return [text] if column.numeric else textwrap.wrap(text, width)
+
+    body = [[*wrap(text), *(wrap(f"({aside})") if aside else [])] for text, aside in cells]
+    longest = max([11, *(len(line) for cell in body for line in cell)])
+    return [textwrap.wrap(column.title.replace("²", " squared"), longest), *body]
+
+
+def _width(lines: Lines) -> float:
+    """Points, a little above those of Computer Modern at `FONT_SIZE`."""
+
+    def letter(one: str) -> float:
+        if one in " .,:;()fijlrst":
+            return 3.1
+        return 4.5 if one.isascii() and one.isalnum() and not one.isupper() and one not in "mw" else 7.2
+
+    return COLUMN_GAP + max((sum(map(letter, line)) for cell in lines for line in cell), default=0)
+
+
+def _overflow(parts: list[list[tuple[Column, Lines]]]) -> float:
+    return max(0, *(sum(_width(lines) for _, lines in part) - TEXT_WIDTH for part in parts))
+
+
+def _parts(table: Table, wrap_width: int) -> list[list[tuple[Column, Lines]]]:
+    """The columns, in sets that fit the page. Each set repeats the leading text columns, which name the rows."""
+    rows = table.rows
+    columns = [(one, _lines(one, [row[at] for row in rows], wrap_width)) for at, one in enumerate(table.columns)]
+    naming = next((at for at, one in enumerate(table.columns) if one.numeric), 1)
+    parts = [columns[: naming + 1]]
+    for column in columns[naming + 1 :]:
+        if _overflow([[*parts[-1], column]]):
+            parts.append(columns[:naming])
+        parts[-1].append(column)
+    return parts
+
+
+def _tabulars(part: list[tuple[Column, Lines]]) -> Iterator[tuple[str, float]]:
+    """Each piece of at most a page, and its height in lines."""
+    header, *rows = (_row(cells) for cells in zip(*(lines for _, lines in part), strict=True))
+    if any(len(row) > 1 for row in rows):
+        rows = [[r"\addlinespace[2pt]", *row] for row in rows]
+    alignment = "".join("r" if column.numeric else "l" for column, _ in part)
+    pieces = [[rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", *header, r"\midrule"]]
+    start = list(pieces[0])
+    for row in rows:
+        if _height([*pieces[-1], *row]) > MAX_LINES:
+            pieces.append(list(start))
+        pieces[-1] += row
+    return (("\n".join([*piece, r"\bottomrule", r"\end{tabular}"]), _height(piece)) for piece in pieces)
+
+
+def _height(source: list[str]) -> float:
+    return sum(1 if line.endswith(r"\\") else 0.25 for line in source)
+
+
+def _row(cells: tuple[list[str], ...]) -> list[str]:
+    return [" & ".join(map(latex_text, line)) + r" \\" for line in zip_longest(*cells, fillvalue="")]
