@@ -1,6 +1,7 @@
 """ResNets and other timm models that are built of stages: everything before the last stage is the trunk."""
 
 import copy
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -15,40 +16,67 @@ from bus_core.encoders.views import SIZE
 from bus_core.errors import BusError
 
 
-class _Reached(Exception):
-    """Carries the last stage's input out of the model, which need not run any further."""
-
-
 class StagedEncoder(Encoder):
+    rope: Tensor | None
+    """The rotary positions that the last block of a model such as DINOv3 is given."""
+
     def __init__(self, backbone: Backbone, weights: Path) -> None:
         super().__init__(backbone, weights)
         self.model: Any = load_model(backbone.architecture, weights)
+        self.channels_come_last = getattr(self.model, "output_fmt", "") == "NHWC"
+        sample = self._pixels((torch.arange(SIZE**2) % 251).view(1, SIZE, SIZE))
         try:
-            self.width = self.new_body()(self.trunk(torch.zeros(1, SIZE, SIZE))).shape[1]
+            x, others = self._last_stages_inputs(sample)
+            self.register_buffer("rope", others.pop("rope", None), persistent=False)
+            if others:
+                raise LookupError
         except LookupError:
             raise BusError(
                 f"The last stage of {backbone.architecture} cannot run on its own. Choose a plain vision "
                 "transformer or a model built of stages, such as ResNet, ConvNeXt, EfficientNet, RegNet or Swin."
             ) from None
+        self.width = self.new_body()({"map": x}).shape[1]
+        # In a few models, such as GhostNet and those that pass tokens, no intermediate is the last stage's input.
+        early = self._intermediate(sample) if x.ndim == 4 else x[:0]
+        self.stops_early = early.shape == x.shape and torch.allclose(early, x, rtol=1e-4, atol=1e-4)
 
     def trunk(self, views: Tensor) -> Features:
-        def stop(_: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
-            if any(isinstance(extra, Tensor) for extra in (*arguments[1:], *options.values())):
-                raise LookupError
-            raise _Reached(arguments[0])
+        pixels = self._pixels(views)
+        x = self._intermediate(pixels) if self.stops_early else self._last_stages_inputs(pixels)[0]
+        # Single tokens of DINOv3 can be too large for half precision.
+        return {"map": halved(x) if self.rope is None else x.float()}
 
+    def new_body(self) -> Body:
+        stage = copy.deepcopy(self._last_stage())
+        if self.rope is None:
+            return LastStage(stage, self.channels_come_last)
+        return RotaryBlock(stage, self.rope, self.model)
+
+    def _pixels(self, views: Tensor) -> Tensor:
         x = self.normalise(views)
         if self.model.pretrained_cfg.get("fixed_input_size"):
             x = interpolate(x, self.model.pretrained_cfg["input_size"][1:], mode="bicubic")
-        try:
-            with self._last_stage().register_forward_pre_hook(stop, with_kwargs=True):
-                self.model(x.contiguous(memory_format=torch.channels_last))
-        except _Reached as reached:
-            return {"map": halved(reached.args[0])}
-        raise LookupError
+        return x.contiguous(memory_format=torch.channels_last)
 
-    def new_body(self) -> Body:
-        return LastStage(copy.deepcopy(self._last_stage()), getattr(self.model, "output_fmt", "") == "NHWC")
+    def _intermediate(self, pixels: Tensor) -> Tensor:
+        """The output of the stage before the last, without running the last."""
+        run = self.model.forward_intermediates
+        # Without this option, EfficientNets count only the stages that shrink the map.
+        options = {"extra_blocks": True} if "extra_blocks" in inspect.signature(run).parameters else {}
+        (x,) = run(pixels, indices=[-2], stop_early=True, intermediates_only=True, **options)
+        return x.movedim(1, -1) if self.channels_come_last else x
+
+    def _last_stages_inputs(self, pixels: Tensor) -> tuple[Tensor, dict[Any, Tensor]]:
+        """What the whole model gives its last stage: the map or the tokens, and any further tensors."""
+        inputs: dict[Any, Tensor] = {}
+
+        def record(_: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
+            given = dict(enumerate(arguments)) | options
+            inputs.update({name: value.clone() for name, value in given.items() if isinstance(value, Tensor)})
+
+        with self._last_stage().register_forward_pre_hook(record, with_kwargs=True):
+            self.model.forward_features(pixels)
+        return inputs.pop(0), inputs
 
     def _last_stage(self) -> nn.Module:
         children = dict(self.model.named_children())
@@ -78,6 +106,32 @@ class LastStage(Body):
     def _places(self, features: Features) -> Tensor:
         x = self.stage(features["map"].float())
         return x if self.channels_come_last or x.ndim == 3 else x.movedim(1, -1)
+
+
+class RotaryBlock(Body):
+    """The last block of a ViT with rotary positions, such as DINOv3: the class token joined to the mean patch token."""
+
+    rope: Tensor
+
+    def __init__(self, block: nn.Module, rope: Tensor, model: Any) -> None:
+        super().__init__()
+        self.stage, self.norm = block, copy.deepcopy(model.norm)
+        self.prefix, self.grid = model.num_prefix_tokens, model.patch_embed.grid_size
+        self.has_class_token = model.cls_token is not None
+        self.register_buffer("rope", rope, persistent=False)
+
+    def forward(self, features: Features) -> Tensor:
+        tokens = self._tokens(features)
+        mean = tokens[:, self.prefix :].mean(1)
+        return torch.cat([tokens[:, 0], mean], 1) if self.has_class_token else mean
+
+    def focus(self, features: Features) -> Tensor:
+        """How much each patch agrees with the first token."""
+        tokens = self._tokens(features)
+        return torch.cosine_similarity(tokens[:, self.prefix :], tokens[:, :1], dim=-1).unflatten(1, self.grid)
+
+    def _tokens(self, features: Features) -> Tensor:
+        return self.norm(self.stage(features["map"].float(), rope=self.rope))
 
 
 ENCODER = StagedEncoder

@@ -1,0 +1,58 @@
+import pytest
+import timm
+import torch
+
+from bus_core.encoders.catalogue import Backbone
+from bus_core.encoders.staged import StagedEncoder
+from bus_core.errors import BusError
+from tests.support import write_checkpoint
+
+PIXELS = torch.randint(256, (2, 224, 224), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def built(tmp_path, monkeypatch):
+    create = timm.create_model
+
+    def built(architecture, **sizes):
+        monkeypatch.setattr(timm, "create_model", lambda name, **options: create(name, **options, **sizes))
+        backbone = Backbone(family="staged", architecture=architecture, description="")
+        return StagedEncoder(backbone, write_checkpoint(architecture, tmp_path / "w.safetensors")).eval()
+
+    return built
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sizes", "stops_early"),
+    [
+        ("test_resnet", {}, True),
+        ("test_convnext", {}, True),
+        ("test_efficientnet", {}, True),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1, 1, 1)}, True),
+        ("ghostnet_050", {}, False),
+    ],
+)
+def test_trunk_and_body_give_the_mean_of_what_the_models_last_stage_gives(built, architecture, sizes, stops_early):
+    encoder = built(architecture, **sizes)
+    outputs = []
+    encoder._last_stage().register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
+    features = encoder.trunk(PIXELS)
+    assert bool(outputs) != stops_early
+    encoder.model(encoder._pixels(PIXELS))
+    expected = outputs[-1].mean((1, 2) if "swin" in architecture else (2, 3))
+    body = encoder.new_body()
+    torch.testing.assert_close(body(features), expected, rtol=1e-2, atol=2e-3)
+    assert all(name.startswith("stage.") for name in body.state_dict())
+
+
+def test_dinov3_gives_its_class_token_and_mean_patch_token(built):
+    encoder = built("vit_small_patch16_dinov3", depth=2, embed_dim=48)
+    tokens = encoder.model.forward_features(encoder._pixels(PIXELS))
+    body, features = encoder.new_body(), encoder.trunk(PIXELS)
+    torch.testing.assert_close(body(features), torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
+    assert body.focus(features).shape == (2, 16, 16)
+
+
+def test_a_last_stage_with_further_inputs_is_refused(built):
+    with pytest.raises(BusError, match="cannot run on its own"):
+        built("beit_base_patch16_224", depth=2, embed_dim=24, use_shared_rel_pos_bias=True)
