@@ -6,9 +6,9 @@ x-service: &service
   env_file: infra/settings.env
   security_opt: ["no-new-privileges:true"]
 
+# Each service needs an image name of its own: builds that write one tag at once can fail. They share their layers.
 x-ours: &ours
   <<: *service
-  image: bus-graph:0.1.0
   pull_policy: build
   build: {context: ., dockerfile: infra/Dockerfile}
   init: true
@@ -47,7 +47,7 @@ x-worker: &worker
 services:
   postgres:
     <<: *service
-    image: postgres:18.1
+    image: &postgres-image postgres:18.1
     user: postgres
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run python3 infra/make_env.py}
@@ -62,12 +62,24 @@ services:
       <<: *health
       test: [CMD, pg_isready, --host, 127.0.0.1]
 
-  # A new volume takes its owner from the first image that mounts it. Ours hands it to MinIO's user.
+  # A new volume takes its owner from the first image that mounts it. Ours hands it to user 1000.
   volumes:
     <<: *ours
+    image: bus-graph-volumes:0.1.0
     restart: "no"
     command: ["true"]
-    volumes: ["objects:/objects"]
+    volumes: ["objects:/objects", "accounts:/app/accounts"]
+
+  # Runs `tar` for backups. Its image is not one of ours, because Compose would print a build into the archive.
+  archive:
+    <<: *service
+    image: *postgres-image
+    profiles: [backup]
+    restart: "no"
+    user: "1000:1000"
+    network_mode: none
+    command: ["true"]
+    volumes: ["objects:/objects", "accounts:/accounts"]
 
   minio:
     <<: *service
@@ -88,6 +100,7 @@ services:
 
   mlflow:
     <<: *ours
+    image: bus-graph-mlflow:0.1.0
     command: [sh, infra/start.sh, mlflow, 0.0.0.0, "5000"]
     environment:
       <<: *object-store
@@ -106,6 +119,7 @@ services:
 
   prefect:
     <<: *ours
+    image: bus-graph-prefect:0.1.0
     command: [sh, infra/start.sh, prefect, 0.0.0.0, "4200"]
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${PREFECT_DATABASE_PASSWORD:?}@postgres:5432/prefect
@@ -117,10 +131,13 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
 
-  worker: *worker
+  worker:
+    <<: *worker
+    image: bus-graph-worker:0.1.0
 
   worker-gpu:
     <<: *worker
+    image: bus-graph-worker-gpu:0.1.0
     profiles: [gpu]
     deploy:
       resources:

@@ -67,6 +67,7 @@ class Children:
 def run_services(mlflow_port: int, prefect_port: int) -> None:
     """A server that MLFLOW_TRACKING_URI or PREFECT_API_URL already names is used, not started."""
     signal.signal(signal.SIGHUP if hasattr(signal, "SIGHUP") else signal.SIGTERM, signal.default_int_handler)
+    say("Starting the servers.")
     tracker = connect_server(create=True)
     mlflow_ui = tracker.uri if tracker.is_remote else f"http://{HOST}:{mlflow_port}"
     prefect_api = os.environ.get("PREFECT_API_URL") or f"http://{HOST}:{prefect_port}/api"

@@ -4,12 +4,13 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import mlflow
 import requests
@@ -23,7 +24,7 @@ from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, public
 from bus_core.tracking.store import SQLITE, artifact_root, open_store
 from bus_core.utils.environment import Environment
 
-FORMAT = 1
+FORMAT = 2
 """The version of everything stored in runs and models."""
 
 WAIT_SECONDS = 8
@@ -48,9 +49,12 @@ class Tracker:
     def is_remote(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
-    def link(self, run_id: str) -> str:
+    def link(self, run_ids: Iterable[str]) -> str:
+        """The address of a table of these runs, in MLflow's "Model training" view."""
+        condition = f"attributes.run_id IN ({', '.join(map(repr, run_ids))})"
+        query = urlencode({"workflowType": "machine_learning", "searchFilter": condition}, quote_via=quote)
         address = Environment().mlflow_ui or (self.uri if self.is_remote else "http://127.0.0.1:5000")
-        return f"{without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs/{run_id}"
+        return f"{without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs?{query}"
 
     def search(self, **tags: str) -> list[Run]:
         """Every run that has these `bus.*` tags, newest first. The values are ours, never a user's text."""

@@ -17,7 +17,7 @@ from bus_core.data.demo import write_cohort
 from bus_core.model.promotion import promote
 from bus_core.tracking.tracker import connect
 from ml_project.commands import models, studies
-from tests.stack.services import compose_services, team_stack
+from tests.stack.services import Stack, compose_services
 from tests.support import ROOT, answers, bus, config, free_port, running, wait_for
 
 pytestmark = pytest.mark.stack
@@ -25,8 +25,10 @@ pytestmark = pytest.mark.stack
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with team_stack(tmp_path_factory.mktemp("stack")) as environment:
-        yield environment
+    folder = tmp_path_factory.mktemp("stack")
+    host = Stack(folder, folder)
+    with host.databases(), host.up("minio", "mlflow", "prefect", "worker"):
+        yield host.user
 
 
 @pytest.fixture
@@ -50,11 +52,13 @@ def test_compose_file_is_safe_by_default(tmp_path):
     assert stat.S_IMODE((tmp_path / ".env").stat().st_mode) == 0o600
     assert compose_services(tmp_path) == services
     assert (tmp_path / ".env").read_text() == secrets
-    for name, service in services.items():
+    for service in services.values():
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
         assert service["image"].partition(":")[2] not in ("", "latest")
         assert "build" in service or service["user"] not in ("root", "0")
-        assert "healthcheck" in service or name == "volumes"
+        assert "healthcheck" in service or service["restart"] == "no"
+    built = [service["image"] for service in services.values() if "build" in service]
+    assert len(set(built)) == len(built)
     without_secrets = subprocess.run(
         ["docker-compose", "--env-file", os.devnull, "config"], cwd=ROOT, capture_output=True
     )
