@@ -21,11 +21,13 @@ from bus_core.utils.progress import listening, say
 def show_results(report: Report, tracker: Tracker) -> None:
     scores = Scores(report.comparison)
     summary = scores.summary
-    table = summary.loc[(summary["experiment"] == "") & ~summary["leaks"], [*ENTRY, *METRICS, "homophily"]]
+    table = summary.loc[summary["ranked"], [*ENTRY, *METRICS, "homophily"]]
     rows = table.round(3).astype(object).where(table.notna(), None).to_dict("records")
     simulated = " **Simulated data.**" if scores.simulated else ""
     create_table_artifact(rows, key="results", description=f"Test scans, mean over folds.{simulated}")
-    create_link_artifact(tracker.link(report.run_id), "Jobs, curves and the report in MLflow", key="mlflow")
+    create_link_artifact(
+        tracker.link([report.run_id, *report.job_runs]), "Jobs, curves and the report in MLflow", key="mlflow"
+    )
     log(f"Report: {report.page}")
 
 
