@@ -1,7 +1,6 @@
 """The report's first lines: each question with its answer, in sentences computed from the results."""
 
-from collections.abc import Callable
-
+from bus_core.reporting.clinical import parts as clinical
 from bus_core.reporting.context import ReportContext
 from bus_core.reporting.wording import Row, bounds, entry_name, number, p_value, percent, with_interval
 from bus_core.utils.text import count, series
@@ -14,16 +13,17 @@ def answer(context: ReportContext) -> dict[str, str]:
     if context.analysis.ranked.empty:
         return {"Which entry leads?": "None: no entry that may be ranked has a result in every fold."}
     if len(context.analysis.ranked) == 1:
-        questions: dict[str, Callable[[ReportContext], str]] = {"How well does it do?": _only_entry}
+        replies = {"How well does it do?": _only_entry(context)}
     else:
-        questions = {"Which entry leads?": _leader, "What should one expect?": _choice}
-    questions |= {
-        "How often is it right?": _rates,
-        "Which encoder is best?": _encoder,
-        "Does the graph help?": _graph,
-        "Will it hold elsewhere?": _elsewhere,
+        replies = {"Which entry leads?": _leader(context), "What should one expect?": _choice(context)}
+    replies |= {
+        "How often is it right?": _rates(context),
+        **clinical.answers(context),
+        "Which encoder is best?": _encoder(context),
+        "Does the graph help?": _graph(context),
+        "Will it hold elsewhere?": _elsewhere(context),
     }
-    return {question: text for question, reply in questions.items() if (text := reply(context))}
+    return {question: text for question, text in replies.items() if text}
 
 
 def _margin(pair: Row) -> str:

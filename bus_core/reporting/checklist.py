@@ -85,7 +85,11 @@ def _topics(
             ("Software", methods.get("Software", ""), "The hardware."),
         ],
         "Evaluation": [
-            ("Statistics", methods["Statistics"], "Which comparison was the primary one, and whether it was planned."),
+            (
+                "Statistics",
+                f"{methods['Statistics']} {methods.get('Clinical analyses', '')}",
+                "Which comparison was the primary one, and whether it was planned.",
+            ),
             (
                 "Patients and their flow",
                 f"{see('table1')} The flow is in figures/flow.pdf.",

@@ -6,6 +6,7 @@ import pandas as pd
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.breakdown import Breakdown
+from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
 from bus_core.reporting.charts import Chart, Palette
 from bus_core.reporting.tables import Table
 from bus_core.reporting.wording import metric_name
@@ -45,6 +46,10 @@ class ReportContext:
         A row of `Analysis.summary`, whose `name` is the entry's number. It exists unless `shortlist` is empty.
         """
         return self.shortlist.iloc[0]
+
+    @cached_property
+    def clinical(self) -> ClinicalAnalysis:
+        return ClinicalAnalysis(self.analysis, self.chosen["entry"])
 
     @cached_property
     def breakdown(self) -> Breakdown:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bus_core.data.locations import LocalScan
 from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS
 from bus_core.evaluation.scores import Scores
 from bus_core.results.comparison import ENTRY, Comparison
@@ -21,33 +22,41 @@ def results(scores: Scores) -> pd.DataFrame:
     return table[[*first, *table.columns.drop([*first, *last, "entry"]), *last]]
 
 
-def predictions(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
+def predictions(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
     """A row for each entry and test scan."""
     heads = scores.entries[[*ENTRY, "leaks"]]
-    table = scores.comparison.predictions.query("split == 'test'").merge(_scans(scores, files)).merge(heads)
+    table = scores.comparison.predictions.query("split == 'test'").merge(_scans(scores, local)).merge(heads)
     first = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
     return table.assign(simulated=scores.simulated)[[*first, "simulated", "patient", "lesion"]]
 
 
-def folds(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
+def folds(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
     """A row for each fold and each scan that takes part in it."""
-    table = scores.comparison.folds.merge(_scans(scores, files))[["file", "fold", "split"]]
+    table = scores.comparison.folds.merge(_scans(scores, local))[["file", "fold", "split"]]
     return table.sort_values(["fold", "file"], ignore_index=True).assign(simulated=scores.simulated)
 
 
-def _scans(scores: Scores, files: Mapping[str, Path]) -> pd.DataFrame:
+def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
+    """With the user's own names. Ids take their place for a scan that is not on this machine."""
     scans = scores.comparison.scans
+    names = [
+        local.get(row.scan) or LocalScan(Path(row.scan), patient=row.patient, lesion=row.lesion)
+        for row in scans.itertuples()
+    ]
+    names = [LocalScan(one) if isinstance(one, Path) else one for one in names]
     return scans.assign(
-        file=[str(files.get(scan, scan)) for scan in scans["scan"]],
+        file=[str(one.file) for one in names],
+        patient=[one.patient for one in names],
+        lesion=[one.lesion for one in names],
         label=scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
     )
 
 
-def without_file_names(comparison: Comparison, files: Mapping[str, Path]) -> Comparison:
+def without_file_names(comparison: Comparison, local: Mapping[str, LocalScan]) -> Comparison:
     """An error message may quote a scan's path, and the page is shared: put the scan's id in its place."""
     notes, reasons = comparison.facts.notes, comparison.failures["reason"]
     everything = "\n".join([*notes, *reasons])
-    quoted = {scan: path for scan, path in files.items() if path.name in everything}
+    quoted = {scan: one.file for scan, one in local.items() if one.file.name in everything}
     ids = {str(path): scan for scan, path in quoted.items()}
     # A DICOM file may be called just 12, and a 12 in a sentence is more likely a count.
     ids |= {path.name: scan for scan, path in quoted.items() if not path.name.isdigit()}

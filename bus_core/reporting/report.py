@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from bus_core.data.locations import LocalScan
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting import records
 from bus_core.reporting.answer import answer
 from bus_core.reporting.cautions import alerts, limits
 from bus_core.reporting.charts import FORMATS, Chart, house_style
 from bus_core.reporting.checklist import checklist
+from bus_core.reporting.clinical import parts as clinical
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.latex import to_latex
 from bus_core.reporting.markdown import markdown_text, to_markdown
@@ -34,6 +36,7 @@ from bus_core.utils.safe_csv import write_csv
 
 SECTIONS = {
     "Results": results.blocks,
+    **clinical.SECTIONS,
     "Encoders": contrasts.encoder_blocks,
     "Graph or no graph": contrasts.graph_blocks,
     "Homophily": homophily.blocks,
@@ -48,18 +51,23 @@ SECTIONS = {
 """A section that yields nothing is left out."""
 
 
-def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -> None:
-    """Write `index.html` and its files into `out`. `files` maps scan ids to local paths, where known."""
-    context = ReportContext(Analysis(records.without_file_names(comparison, files)))
+def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalScan]) -> None:
+    """Write `index.html` and its files into `out`. `local` holds the scans that are on this machine, by id."""
+    local = {scan: LocalScan(one) if isinstance(one, Path) else one for scan, one in local.items()}
+    context = ReportContext(Analysis(records.without_file_names(comparison, local)))
     scores = context.analysis.scores
     with replacing(out, "report") as draft, house_style():
         write_csv(records.results(scores), draft / "results.csv")
-        write_csv(records.predictions(scores, files), draft / "predictions.csv")
+        write_csv(records.predictions(scores, local), draft / "predictions.csv")
         if not comparison.folds.empty:
-            write_csv(records.folds(scores, files), draft / "folds.csv")
-        sections = {
-            title: [_publish(block, context, draft) for block in blocks(context)] for title, blocks in SECTIONS.items()
-        }
+            write_csv(records.folds(scores, local), draft / "folds.csv")
+        sections: dict[str, list[dict[str, object]]] = {}
+        only_files: list[dict[str, object]] = []
+        for title, section in SECTIONS.items():
+            for block in section(context):
+                item = _publish(block, context, draft)
+                on_page = not isinstance(block, Table) or block.on_page
+                (sections.setdefault(title, []) if on_page else only_files).append(item)
         answers, paragraphs = answer(context), methods.paragraphs(context)
         text = "".join(f"\n## {topic}\n\n{markdown_text(text)}\n" for topic, text in paragraphs.items())
         (draft / "methods.md").write_text(f"# Methods\n{text}", encoding="utf-8")
@@ -73,7 +81,8 @@ def write_report(comparison: Comparison, out: Path, files: Mapping[str, Path]) -
             alerts=alerts(scores),
             answer=answers,
             limits=limits(scores),
-            sections={title: blocks for title, blocks in sections.items() if blocks},
+            sections=sections,
+            only_files=only_files,
             formats=FORMATS,
         )
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from bus_core.data.locations import LocalScan
 from bus_core.reporting.charts import COLOURS, Chart
 from bus_core.reporting.report import write_report
 from bus_core.results.comparison import ENTRY
@@ -39,7 +40,7 @@ def awkward(tmp_path_factory):
     comparison = build(names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=["<u>z</u>"])
     comparison = replace(comparison, failures=comparison.failures.assign(reason=f"cannot read {SCAN}"))
     out = tmp_path_factory.mktemp("awkward")
-    write_report(comparison, out, {"s000000": SCAN})
+    write_report(comparison, out, {"s000000": LocalScan(SCAN, patient="Jane Doe", lesion="left")})
     return out
 
 
@@ -92,6 +93,9 @@ def test_names_stay_text_in_every_format(awkward):
 def test_only_predictions_and_folds_name_a_file(awkward):
     naming = [path.name for path in awkward.rglob("*.*") if b"Jane Doe" in path.read_bytes()]
     assert sorted(naming) == ["folds.csv", "predictions.csv"]
+    rows = pd.read_csv(awkward / "predictions.csv", keep_default_na=False).set_index("file")[["patient", "lesion"]]
+    assert rows.loc[str(SCAN)].iloc[0].tolist() == ["Jane Doe", "left"]
+    assert rows.drop(str(SCAN))["patient"].str.fullmatch("p[0-9a-f]{6}").all()
     assert "Failed: broken, fold 2: cannot read scan s000000" in words_of(awkward)
 
 

@@ -1,6 +1,7 @@
 """How the study was made, in paragraphs written from its recorded facts."""
 
 from bus_core.evaluation.bootstrap import REPLICATES
+from bus_core.reporting.clinical import parts as clinical
 from bus_core.reporting.context import ReportContext
 from bus_core.reporting.sections.flow import exclusions, tally
 from bus_core.reporting.wording import CONTEXTS, percent, settings
@@ -53,6 +54,7 @@ def paragraphs(context: ReportContext) -> dict[str, str]:
         "Heads": _heads(context),
         "Thresholds": _thresholds(context),
         "Statistics": _statistics(context),
+        "Clinical analyses": " ".join(clinical.methods(context)),
         "Software": _software(context),
     }
     return {topic: text for topic, text in parts.items() if text}

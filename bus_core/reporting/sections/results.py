@@ -12,9 +12,10 @@ from sklearn.metrics import roc_curve
 from bus_core.evaluation.metrics import AT_THRESHOLD, auc
 from bus_core.reporting import tables
 from bus_core.reporting.charts import DASHES, GREY, SLATE, Chart, Look, key, panels, wrapped
+from bus_core.reporting.clinical.comparators import draw_comparators
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import CONTEXTS, METRIC_TITLES, MINUS, Row, head_name, percent
+from bus_core.reporting.wording import CONTEXTS, METRIC_TITLES, MINUS, Row, entry_name, head_name, percent
 from bus_core.results.comparison import ENTRY
 
 MAX_ROWS = 50
@@ -130,41 +131,54 @@ def _draw_roc(axes: Axes, context: ReportContext, entry: int, name: str, look: L
     axes.plot(false, true, linewidth=1, label=f"{auc(labels, probabilities):.3f}  {name}".strip(), **look)
 
 
-def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
+def _frame_roc(axes: Axes, title: str, beside: bool = False, **legend: Any) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
     axes.set(title=wrapped(title, 30), xlabel=f"1 {MINUS} specificity", xlim=(-0.01, 1), ylim=(0, 1.01))
-    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-    axes.legend(loc="lower right", title="AUC", title_fontsize=7, borderaxespad=0.2, **legend)
+    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], ylabel="Sensitivity" * axes.get_subplotspec().is_first_col())
+    place = {"loc": "center left", "bbox_to_anchor": (1.04, 0.5)} if beside else {"loc": "lower right"}
+    axes.legend(title="AUC", title_fontsize=7, borderaxespad=0.2, alignment="left", **place, **legend)
 
 
 def _roc_of_heads(context: ReportContext, heads: dict[str, pd.DataFrame], encoder: str) -> Figure:
-    figure, [[axes]] = panels(1, 1, 3.0, width=3.6)
+    figure, [[axes]] = panels(1, 1, 3.0, width=4.8)
     dashes = {uses_graph: cycle(DASHES) for uses_graph in (True, False)}
     for name, rows in heads.items():
         uses_graph = rows["uses_graph"].iloc[0]
-        look = {
-            "color": context.palette.colour(encoder) if uses_graph else SLATE,
-            "linestyle": next(dashes[uses_graph]),
-        }
-        _draw_roc(axes, context, rows.index[0], wrapped(name, 20), look)
-    _frame_roc(axes, encoder, handlelength=3, alignment="left")
-    axes.set_ylabel("Sensitivity")
+        colour = SLATE if uses_graph else context.palette.colour(encoder)
+        _draw_roc(
+            axes, context, rows.index[0], wrapped(name, 20), {"color": colour, "linestyle": next(dashes[uses_graph])}
+        )
+    draw_comparators(axes, context)
+    _frame_roc(axes, encoder, beside=True, handlelength=3)
     return figure
 
 
 def _roc_of_encoders(context: ReportContext, heads: dict[str, pd.DataFrame], encoders: list[str]) -> Figure:
-    across = 2 if len(heads) == 4 else min(3, len(heads))
-    down = -(-len(heads) // across)
+    """A plot for each head, under one of the chosen entry and its comparators if there are any."""
+    compared = int(not context.clinical.comparators.empty)
+    across = 2 if len(heads) == 4 else min(3, max(len(heads), 1 + compared))
+    down = compared + -(-len(heads) // across)
     figure, grid = panels(down, across, 2.2 * down + 0.5, width=1.2 + 2 * across, sharey=True)
     looks = {encoder: {"color": context.palette.colour(encoder)} for encoder in encoders}
-    for axes, (name, rows) in zip(grid.flat, heads.items(), strict=False):
+    if compared:
+        chosen, axes = context.chosen, grid[0, 0]
+        _draw_roc(
+            axes,
+            context,
+            chosen["entry"],
+            wrapped(entry_name(chosen), 30),
+            {"color": context.palette.colour(chosen["encoder"])},
+        )
+        draw_comparators(axes, context)
+        _frame_roc(axes, "The model and its comparators", beside=True, handlelength=3)
+        axes.get_legend().set_in_layout(False)  # It lies over the empty places of its row.
+    for axes, (name, rows) in zip(grid[compared:].flat, heads.items(), strict=False):
         for entry, encoder in rows["encoder"].items():
             _draw_roc(axes, context, entry, "", looks[encoder])
         _frame_roc(axes, name, ncols=1 + (len(rows) > 5), handlelength=1, columnspacing=0.8, labelspacing=0.2)
-    for axes in grid[:, 0]:
-        axes.set_ylabel("Sensitivity")
-    for axes in grid.flat[len(heads) :]:
-        axes.remove()
+    for axes in grid.flat:
+        if not axes.has_data():
+            axes.remove()
     key(figure, looks, columns=across + 1)
     return figure
 

@@ -51,7 +51,7 @@ def _origins(context: ReportContext) -> Table:
         Column("Training of the encoder", lambda row: Cell(row["recipe"] or "none")),
         Column("Given test masks", lambda row: Cell("yes" if row["needs_mask"] else "no")),
     ]
-    caption = "One report joins all studies on the same scans and folds, so these can differ."
+    caption = "A report joins all studies on the same scans and partitions, so these can differ."
     return Table("origins", "How each entry was made", caption, frame, columns, 20, shown=alike.agg({"head": list}))
 
 
