@@ -16,8 +16,6 @@ CELL = (4, 2)
 """The rows and columns of pixels in one cell of the result."""
 WINDOW = (16, 2)
 """The columns and rows of cells over which strokes are summed: about a short word."""
-CORNER = 16
-"""Scanners put their orientation mark into a top corner of every scan."""
 NOISE = 2.0
 MIN_CONTRAST = 3.2
 """How many times stronger than the scan's own tissue a mark must be. Set on unmarked and on planted scans."""
@@ -30,7 +28,6 @@ def find_marks(pixels: np.ndarray) -> np.ndarray:
 
 def _contrast(pixels: np.ndarray) -> np.ndarray:
     strokes = _strokes(pixels)
-    strokes[:CORNER, :CORNER] = strokes[:CORNER, -CORNER:] = 0
     cells = cv2.dilate(strokes, np.ones((2 * CELL[0], CELL[1]), np.uint8))[:: CELL[0], :: CELL[1]]
     strength = np.sqrt(cv2.blur(np.square(cells, dtype=np.float32), WINDOW))
     sample = strength[::2, ::4]

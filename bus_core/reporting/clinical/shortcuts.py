@@ -47,8 +47,12 @@ def answers(context: ReportContext) -> dict[str, str]:
     if frame.empty:
         return {}
     found = frame[frame["significant"]].to_dict("records")
-    text = _warning(context, found) if found else f"None found. Checked: {series(sorted(frame['name'], reverse=True))}."
+    text = _warning(context, found) if found else f"None found. Checked: {_checked(frame)}."
     return {"Is there a shortcut?": text}
+
+
+def _checked(frame: pd.DataFrame) -> str:
+    return series(sorted(frame["name"], reverse=True))
 
 
 def _warning(context: ReportContext, found: list[Row]) -> str:
@@ -83,6 +87,6 @@ def methods(context: ReportContext) -> str:
     external = context.facts.protocol == "external"
     folds = f"by {FOLDS}-fold grouped cross-validation" if external else "on the same folds as the model"
     return (
-        f"To find shortcuts, the label was predicted from each of {series(sorted(frame['name'], reverse=True))} alone, {folds}. "
+        f"To find shortcuts, the label was predicted from each of {_checked(frame)} alone, {folds}. "
         "Each AUC was tested against 0.5 by a rank test over groups, with Holm's correction."
     )

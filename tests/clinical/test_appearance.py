@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from bus_core.data.appearance import measure_files
+from bus_core.data.marks import CELL, find_marks
+from tests.clinical.planted import as_jpeg, scans, with_calipers, with_text
+
+SCANS = scans(30)
+
+
+def share_found(change):
+    rng = np.random.default_rng(0)
+    return np.mean([find_marks(np.asarray(change(scan, rng))).any() for scan in SCANS])
+
+
+@pytest.mark.parametrize("jpeg", [False, True])
+@pytest.mark.parametrize(
+    ("font", "size", "grey"), [("DejaVu Sans", 12, 255), ("DejaVu Serif", 20, 200), ("DejaVu Sans Mono", 36, 0)]
+)
+def test_text_is_found_in_any_font_size_and_grey(font, size, grey, jpeg):
+    def change(scan, rng):
+        marked = with_text(scan, rng, font, size, grey)
+        return as_jpeg(marked) if jpeg else marked
+
+    assert share_found(change) >= 0.8
+
+
+@pytest.mark.parametrize("width", [1, 2])
+@pytest.mark.parametrize("arms", [((5, 0), (0, 5)), ((5, 5), (5, -5))], ids=["plus", "cross"])
+def test_calipers_are_found(arms, width):
+    assert share_found(lambda scan, rng: as_jpeg(with_calipers(scan, rng, arms, width))) >= 0.9
+
+
+@pytest.mark.parametrize(
+    "change", [np.asarray, as_jpeg, lambda scan: np.pad(scan, 70)], ids=["plain", "jpeg", "margin"]
+)
+def test_speckle_and_margins_are_seldom_taken_for_marks(change):
+    assert share_found(lambda scan, _: change(scan)) <= 0.1
+
+
+def test_a_mark_is_found_where_it_is():
+    pixels = np.array(SCANS[0])
+    pixels[100:112, 40] = 255
+    rows, columns = np.nonzero(find_marks(pixels))
+    assert (rows.mean() * CELL[0], columns.mean() * CELL[1]) == pytest.approx((106, 40), abs=6)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (40, 40)])
+def test_a_tiny_or_black_picture_has_no_marks(shape):
+    assert not find_marks(np.zeros(shape, np.uint8)).any()
+
+
+def test_size_and_colour_are_measured_again_when_a_file_changes(tmp_path):
+    file = tmp_path / "scan.png"
+    SCANS[0].convert("RGB").save(file)
+    assert measure_files([file]).iloc[0].tolist() == [192, 160, 0, 0, 0]
+
+    pixels = np.array(SCANS[0].convert("RGB"))[:120]
+    pixels[:30] = (200, 0, 0)
+    Image.fromarray(pixels).save(file)
+    assert measure_files([file]).loc[0, ["height", "colour"]].tolist() == [120, 0.25]
