@@ -1,25 +1,22 @@
-"""`bus inspect`: a summary for the terminal, `scans.csv`, and a page with the duplicates side by side.
+"""`bus inspect`: a summary for the terminal, `scans.csv`, and a page with the duplicates and the left-out images.
 
 All three name files and patients, so they stay on this machine.
 """
 
-import base64
-import io
-from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
-from PIL import Image
 
 from bus_core.audit.findings import Finding, findings
-from bus_core.cache.json_cache import cached_json
-from bus_core.config import CLASSES
-from bus_core.data.entry import Entry, Status
-from bus_core.data.inspection import InspectedScan, Inspection, survey
-from bus_core.data.io.images import read_image
+from bus_core.audit.gallery import make_gallery
+from bus_core.audit.shortcuts import shortcut_findings
+from bus_core.config import DataOptions
+from bus_core.data.cohort import Data, data_items
+from bus_core.data.entry import Entry
+from bus_core.data.inspection import InspectedScan, Inspection, inspect_entries
+from bus_core.data.io.annotations import Box
 from bus_core.data.sources.catalogue import DATASETS
-from bus_core.data.sources.listing import list_entries
+from bus_core.data.sources.listing import list_data
 from bus_core.errors import BusError
 from bus_core.utils.outputs import replacing
 from bus_core.utils.pages import render
@@ -28,103 +25,91 @@ from bus_core.utils.text import count
 
 CASES_IN_TERMINAL = 3
 CASES_ON_PAGE = 200
-SETS_ON_PAGE = 300
-PICTURES_PER_SET = 12
-THUMBNAIL = 220
+OPTIONAL_COLUMNS = ("lesion", "box", "split", "fold", "date")
+"""`scans.csv` has these only if the data does, so that it can serve as the label sheet."""
 
 
-def inspect(data: Sequence[str], out: Path, columns: Mapping[str, str] = {}, labels: Mapping[str, str] = {}) -> str:
+def inspect(data: Data, out: Path, options: DataOptions | None = None, labels=None) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
-    entries = list_entries(data, columns, labels)
-    sheets = {entry.sheet for entry in entries}
+    if labels is not None:
+        options = DataOptions(columns=options, labels=labels)
+    options = options or DataOptions()
+    listing = list_data(data_items(data), options)
+    sheets = {entry.sheet for entry in listing.entries}
     if (out / "scans.csv").resolve() in {sheet.resolve() for sheet in sheets if sheet}:
         raise BusError(f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out.")
-    found = survey(entries)
-    sources, remarks = _source_table(found), findings(found)
+    found = inspect_entries(listing.entries, options.classes)
+    sources, remarks = _source_table(found), findings(found) + shortcut_findings(found, options.classes)
+    if others := [str(entry.file) for entry in listing.other_files]:
+        remarks.append(
+            Finding(f"Skipped, neither an image nor a sheet or mask in use: {count(len(others), 'file')}.", others)
+        )
     headline = (
-        f"{count(len(entries), 'image')} found, {len(found.usable):,} usable, "
-        f"in {count(len({sighting.group for sighting in found.usable}), 'group')}."
+        f"{count(len(found.entries), 'image')} found, {len(found.usable):,} usable, "
+        f"in {count(len({scan.group for scan in found.usable}), 'group')}."
     )
     with replacing(out, "audit") as draft:
-        write_csv(_scan_table(found), draft / "scans.csv")
-        _write_page(draft / "audit.html", found, headline, sources, remarks)
+        write_csv(_scan_table(found, listing.other_files), draft / "scans.csv")
+        render(
+            "audit.html",
+            draft / "audit.html",
+            headline=headline,
+            reading=listing.lines,
+            sources=sources,
+            datasets=[DATASETS[name] for name in sorted({entry.dataset for entry in found.entries} & DATASETS.keys())],
+            findings=remarks,
+            max_cases=CASES_ON_PAGE,
+            gallery=make_gallery(found, out, draft),
+        )
 
-    lines = [headline, "", sources.to_string(index=False), ""]
+    lines = [headline, "", *listing.lines, *[""] * bool(listing.lines), sources.to_string(index=False), ""]
     for finding in remarks:
         lines += [f"- {finding.headline}", *(f"    {case}" for case in finding.cases[:CASES_IN_TERMINAL])]
         if len(finding.cases) > CASES_IN_TERMINAL:
             lines.append(f"    and {len(finding.cases) - CASES_IN_TERMINAL:,} more")
-    return "\n".join(
-        [*lines, "", f"Every image: {out / 'scans.csv'}", f"Duplicates side by side: {out / 'audit.html'}"]
-    )
+    places = [f"Every file: {out / 'scans.csv'}", f"Duplicates and left-out images: {out / 'audit.html'}"]
+    return "\n".join([*lines, "", *places])
 
 
-def _scan_table(found: Inspection) -> pd.DataFrame:
-    def row(entry: Entry, sighting: InspectedScan | None = None) -> dict[str, str]:
+def _scan_table(found: Inspection, other_files: list[Entry]) -> pd.DataFrame:
+    def row(entry: Entry, scan: InspectedScan | None = None) -> dict[str, str]:
+        remarks = (scan.probe.mask_problem, *scan.probe.remarks) if scan else ()
         return {
             "file": str(entry.file),
             "source": entry.source,
             "label": entry.label,
-            "patient": entry.patient,
-            "group": sighting.group if sighting else "",
+            "patient": entry.patient or entry.rounded_id,
+            "group": scan.group if scan else "",
             "status": str(entry.status),
-            "detail": "; ".join(filter(None, (entry.detail, sighting.probe.mask_problem if sighting else ""))),
-            "duplicate_set": str(sighting.duplicates or "") if sighting else "",
-            "scan": sighting.scan_id if sighting else "",
-            "mask": ";".join(map(str, entry.masks)),
+            "detail": "; ".join(filter(None, (entry.detail, *remarks))),
+            "duplicate_set": str(scan.duplicates or "") if scan else "",
+            "scan": scan.scan.id if scan else "",
+            "mask": ";".join(str(mask) for mask in entry.masks if not isinstance(mask, Box)),
             "birads": entry.birads,
             "device": entry.device,
+            "lesion": entry.lesion,
+            "box": "".join(str(mask) for mask in entry.masks if isinstance(mask, Box)),
+            "split": entry.split if entry.split_in_sheet else "",
+            "fold": entry.fold if entry.split_in_sheet else "",
+            "date": str(entry.date or ""),
         }
 
-    rows = [row(sighting.entry, sighting) for sighting in found.sightings] + [row(entry) for entry in found.others]
-    return pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
+    rows = [row(scan.entry, scan) for scan in found.scans] + [row(entry) for entry in found.others + other_files]
+    table = pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
+    return table.drop(columns=[column for column in OPTIONAL_COLUMNS if not table[column].any()])
 
 
 def _source_table(found: Inspection) -> pd.DataFrame:
-    entries, usable = found.entries, found.usable
+    def row(source: str) -> list[object]:
+        scans = [scan.scan for scan in found.usable if scan.entry.source == source]
+        return [
+            source,
+            *(sum(scan.label == label for scan in scans) for label in (0, 1)),
+            sum(entry.source == source for entry in found.entries) - len(scans),
+            len({scan.patient_key for scan in scans} - {""}) or "unknown",
+            len({scan.group for scan in scans}),
+            sum(scan.has_outline for scan in scans),
+        ]
 
-    def row(source: str) -> dict[str, object]:
-        scans = [sighting for sighting in usable if sighting.entry.source == source]
-        return {
-            "source": source,
-            **{label: sum(scan.entry.label == label for scan in scans) for label in CLASSES},
-            "left out": sum(entry.source == source for entry in entries) - len(scans),
-            "patients": len({scan.entry.patient_key for scan in scans} - {""}) or "unknown",
-            "groups": len({scan.group for scan in scans}),
-            "with mask": sum(bool(scan.probe.mask_content) for scan in scans),
-        }
-
-    return pd.DataFrame(map(row, sorted({entry.source for entry in entries})))
-
-
-def _write_page(path: Path, found: Inspection, headline: str, sources: pd.DataFrame, remarks: list[Finding]) -> None:
-    sets = sorted(
-        found.duplicate_groups, key=lambda members: (members[0].entry.status != Status.CONFLICT, -len(members))
-    )
-    shown = {s.probe.content: s for members in sets[:SETS_ON_PAGE] for s in members[:PICTURES_PER_SET]}
-    with ThreadPoolExecutor(4) as pool:
-        thumbnails = dict(zip(shown, pool.map(_thumbnail, shown.values()), strict=True))
-    render(
-        "audit.html",
-        path,
-        headline=headline,
-        sources=sources,
-        findings=remarks,
-        sets=sets,
-        thumbnails=thumbnails,
-        datasets=[DATASETS[name] for name in sorted({entry.dataset for entry in found.entries} & DATASETS.keys())],
-        conflict=Status.CONFLICT,
-        most_cases=CASES_ON_PAGE,
-        most_sets=SETS_ON_PAGE,
-        most_pictures=PICTURES_PER_SET,
-    )
-
-
-def _thumbnail(sighting: InspectedScan) -> str:
-    def draw() -> str:
-        picture, stream = Image.fromarray(read_image(sighting.entry.file)), io.BytesIO()
-        picture.thumbnail((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
-        picture.save(stream, "JPEG", quality=80)
-        return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
-
-    return cached_json("thumbnails", (sighting.probe.content, THUMBNAIL), draw)
+    columns = ["source", *found.classes, "left out", "patients", "groups", "with mask"]
+    return pd.DataFrame(map(row, sorted({entry.source for entry in found.entries})), columns=columns)

@@ -1,137 +1,237 @@
 """The scans that a study uses."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike, fspath
 
-import numpy as np
 import pandas as pd
 
 from bus_core.cache.files import digest
-from bus_core.config import CLASSES
+from bus_core.config import CLASSES, ORGAN, DataOptions
+from bus_core.data.cells import is_missing
 from bus_core.data.demo import DEMO
 from bus_core.data.entry import Entry, Status
-from bus_core.data.inspection import InspectedScan, Inspection, survey
-from bus_core.data.io.images import read_image, read_mask
-from bus_core.data.locations import record_files
+from bus_core.data.inspection import Inspection, inspect_entries
+from bus_core.data.io.frame import Remark
+from bus_core.data.io.sheets import positions
+from bus_core.data.locations import LocalScan, record_scans
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
+from bus_core.data.scan import Scan
 from bus_core.data.sources.catalogue import DATASETS
-from bus_core.data.sources.listing import list_entries
+from bus_core.data.sources.listing import list_data
 from bus_core.errors import BusError
 from bus_core.utils.progress import say
+from bus_core.utils.text import count, series
+
+Data = str | PathLike[str] | Sequence[str | PathLike[str]]
+NO_MASK = "no usable mask"
+PATIENT_CURE = "Add a `patient` column, or use --patient-folders if each patient has a folder."
 
 
-@dataclass(frozen=True)
-class Scan:
-    id: str
-    """Opaque, and made from the pixels alone."""
-    content: str
-    file: Path
-    label: int
-    source: str
-    patient: str = ""
-    group: str = ""
-    masks: tuple[Path, ...] = ()
-    mask_content: str = ""
-    birads: str = ""
-    device: str = ""
-    patient_key: str = ""
-    """The patient's id with its namespace. As private as the id itself."""
-
-    def pixels(self) -> np.ndarray:
-        return read_image(self.file)
-
-    def mask(self) -> np.ndarray:
-        if not self.masks:
-            raise BusError(f"Scan {self.id} has no usable mask. Run `bus inspect` to see why.")
-        return read_mask(self.masks, scan=self.file)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Cohort:
     scans: list[Scan]
+    """In the order of their ids."""
     facts: CohortMetadata
+    dropped: list[Scan] = field(default_factory=list)
+    """Scans that could be read and are left out. A given split still keeps their patients out of training."""
+
+    def __repr__(self) -> str:
+        labels = Counter(scan.label for scan in self.scans)
+        classes = " and ".join(f"{labels[label]:,} {name}" for label, name in enumerate(self.facts.classes))
+        return f"<Cohort of {classes} scans from {series(source.name for source in self.facts.sources)}>"
 
     def table(self) -> pd.DataFrame:
-        rows = [(s.id, s.source, s.group, s.label, s.birads, s.device) for s in self.scans]
-        return pd.DataFrame(rows, columns=["scan", "source", "group", "label", "birads", "device"])
+        """A row for each scan, with all that may be published. `patient` and `lesion` are made from scan ids."""
+        first: dict[str, str] = {}
+
+        def opaque(letter: str, key: str, scan: Scan) -> str:
+            return letter + first.setdefault(letter + key, scan.id[1:]) if key else ""
+
+        rows = [
+            (
+                *(scan.id, scan.source, scan.group, scan.label, scan.birads, scan.device),
+                *(opaque("p", scan.patient_key, scan), opaque("l", scan.lesion_key, scan)),
+            )
+            for scan in self.scans
+        ]
+        return pd.DataFrame(rows, columns=["scan", "source", "group", "label", "birads", "device", "patient", "lesion"])
+
+    @property
+    def headers(self) -> list[str]:
+        """The headers of the sheets that list the scans."""
+        tables = dict.fromkeys(scan.row.headers for scan in self.scans if scan.row)
+        return list(dict.fromkeys(header for headers in tables for header in headers if header))
+
+    def column(self, header: str) -> list[str]:
+        """Each scan's cell under a header, in any letter case and punctuation; "" for a gap. It is private."""
+        if not positions(tuple(self.headers), header):
+            known = f"Choose from: {', '.join(self.headers)}." if self.headers else "Describe the scans in a sheet."
+            raise BusError(f"The data has no column '{header}'. {known}")
+        cells = (scan.row[header] if scan.row else "" for scan in self.scans)
+        return ["" if is_missing(cell) else cell for cell in cells]
 
     def without(self, ids: Iterable[str], reason: str) -> "Cohort":
         """The rest of the scans, in their groups. The reason is published: it must name no one."""
         unwanted = set(ids)
-        scans = [scan for scan in self.scans if scan.id not in unwanted]
-        sources = {scan.source for scan in scans}
+        scans = [replace(scan, left_out=reason) if scan.id in unwanted else scan for scan in self.scans]
+        return self.rebuilt(scans + self.dropped)
+
+    def rebuilt(self, everyone: list[Scan]) -> "Cohort":
+        """The cohort after a change to its scans and its dropped scans, which `Scan.left_out` tells apart."""
+        scans = sorted((scan for scan in everyone if not scan.left_out), key=lambda scan: scan.id)
+        dropped = [scan for scan in everyone if scan.left_out]
+        before, after = (Counter(scan.left_out for scan in group) for group in (self.dropped, dropped))
+        sources, known = {scan.source for scan in scans}, {source.name: source for source in self.facts.sources}
         changes = {
             "fingerprint": _fingerprint(scans),
-            "sources": [source for source in self.facts.sources if source.name in sources],
-            "left_out": dict(Counter(self.facts.left_out) + Counter({reason: len(self.scans) - len(scans)})),
+            "sources": [known.get(name) or SourceMetadata(name=name) for name in sorted(sources)],
+            "left_out": dict(Counter(self.facts.left_out) - before + after),
         }
-        return Cohort(scans, self.facts.model_copy(update=changes))
+        return Cohort(scans, self.facts.model_copy(update=changes), dropped)
+
+    def noting(self, note: str) -> "Cohort":
+        """The cohort with one more caution in `facts.notes`. It is published: it must name no one."""
+        return replace(self, facts=self.facts.model_copy(update={"notes": [*self.facts.notes, note]}))
 
 
-def load_cohort(data: Sequence[str], columns: Mapping[str, str] = {}, labels: Mapping[str, str] = {}) -> Cohort:
-    """Each item of `data` is `demo`, a dataset's name, a folder or a sheet.
+def load_cohort(
+    data: Data,
+    columns: Mapping[str, str] = {},
+    labels: Mapping[str, str] = {},
+    *,
+    classes: tuple[str, str] = CLASSES,
+    organ: str = ORGAN,
+    patient_folders: bool = False,
+) -> Cohort:
+    """Read labelled scans, group them by patient and duplicate, and leave out the unusable ones.
 
-    `columns` maps our column names to a sheet's headers, and `labels` its spellings to ours.
+    Args:
+        data: `demo`, a public dataset's name, a folder or a label sheet; or a list of those.
+        columns: Our name of a column, and its header in your sheet, such as `{"label": "Befund"}`.
+        labels: Your spelling of a label, and the class that it means, such as `{"4a": "malignant"}`.
+        classes: The names of the negative and the positive class.
+        organ: What the scans show, for the text of reports.
+        patient_folders: Take patients from folders, as in `benign/PATIENT/scan.png`.
+
+    Returns:
+        The cohort. Its `table()` has a row for each scan, and `facts.left_out` counts the other images by reason.
+
+    >>> load_cohort("demo")
+    <Cohort of 72 benign and 48 malignant scans from demo-a and demo-b>
     """
-    entries = list_entries(data, columns, labels)
-    _refuse_faulty_rows(entries)
-    cohort = _assemble(survey(entries))
-    left_out = ", ".join(f"{reason}: {count}" for reason, count in cohort.facts.left_out.items())
+    if isinstance(labels, Mapping):
+        labels = {str(written): label for written, label in labels.items()}
+    given = dict(columns=columns, labels=labels, classes=classes, organ=organ, patient_folders=patient_folders)  # noqa: C408
+    return read_cohort(data, DataOptions.checked(given, "load_cohort"))
+
+
+def read_cohort(data: Data, options: DataOptions) -> Cohort:
+    """As `load_cohort`, with the options in one object."""
+    listing = list_data(data_items(data), options)
+    for line in listing.lines:
+        say(line)
+    _refuse_faulty_rows(listing.entries)
+    found = inspect_entries(listing.entries, options.classes)
+    cohort = assemble(found, options.organ)
+    left_out = ", ".join(f"{reason}: {number}" for reason, number in cohort.facts.left_out.items())
     if not cohort.scans:
         raise BusError(
-            f"None of the images can be used ({left_out}). Label them in a sheet with the columns file "
-            "and label, or in folders benign/ and malignant/; `bus inspect` lists each one."
+            f"None of the images can be used ({left_out}). Label them in a sheet with the columns file and label, "
+            f"or in folders {'/ and '.join(options.classes)}/; `bus inspect` lists each one.",
+            public=True,
         )
     if left_out:
-        say(f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}); see `bus inspect`.")
-    record_files({scan.id: scan.file for scan in cohort.scans})
+        say(f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}); see `bus inspect`.", public=True)
+    if unknown := sum(not scan.entry.patient and not scan.entry.dataset for scan in found.usable):
+        say(
+            f"No patient id for {count(unknown, 'scan')}, so a patient can be in training and test. {PATIENT_CURE}",
+            public=True,
+        )
+    if problems := Counter(scan.probe.mask_problem for scan in found.usable if scan.probe.mask_problem):
+        say(
+            f"Used without a mask ({', '.join(f'{key}: {n}' for key, n in problems.items())}); see `bus inspect`.",
+            public=True,
+        )
+    record_scans({s.id: LocalScan(s.file, s.masks, s.patient, s.lesion) for s in cohort.dropped + cohort.scans})
     return cohort
 
 
-def _assemble(found: Inspection) -> Cohort:
-    usable = found.usable
-    scans = sorted(map(_scan, usable), key=lambda scan: scan.id)
-    entries = found.entries
+def data_items(data: Data) -> list[str]:
+    """The names and paths as text, as they were typed."""
+    try:
+        return [fspath(data)] if isinstance(data, str | PathLike) else [fspath(item) for item in data]
+    except TypeError:
+        raise BusError(f"The data must be a name, a path or a list of them, not a {type(data).__name__}.") from None
+
+
+def assemble(found: Inspection, organ: str) -> Cohort:
+    """The cohort of an inspection's usable scans. It may have none."""
+    scans = [scan.scan for scan in found.usable]
     by_source: dict[str, list[Entry]] = {}
-    for sighting in usable:
-        by_source.setdefault(sighting.entry.source, []).append(sighting.entry)
+    for scan in found.usable:
+        by_source.setdefault(scan.entry.source, []).append(scan.entry)
     facts = CohortMetadata(
         fingerprint=_fingerprint(scans),
-        sources=[_source_facts(name, by_source[name]) for name in sorted(by_source)],
-        found=len(entries),
-        left_out=Counter(sorted(str(entry.status) for entry in entries if entry.status != Status.OK)),
-        duplicate_groups=len(found.duplicate_groups),
+        sources=[_source_metadata(name, by_source[name]) for name in sorted(by_source)],
+        found=len(found.entries),
+        left_out=Counter(sorted(str(entry.status) for entry in found.entries if entry.status != Status.OK)),
+        duplicate_groups=len(found.duplicate_sets),
+        classes=found.classes,
+        organ=organ,
+        notes=list(_notes(found)),
     )
-    return Cohort(scans, facts)
+    return Cohort(scans, facts, [scan.scan for scan in found.scans if scan.scan.left_out])
+
+
+def with_masks(cohort: Cohort, purpose: str) -> Cohort:
+    """The scans that have an outline. The others are named here, and leave the study for every encoder alike."""
+    bare = [scan for scan in cohort.scans if not scan.has_outline]
+    if len(bare) == len(cohort.scans):
+        boxes = " A box gives no shape." if any(scan.masks for scan in bare) else ""
+        raise BusError(
+            f"No scan has a usable mask, and {purpose} needs them.{boxes} Add a `mask` column to the sheet.",
+            public=True,
+        )
+    if bare:
+        say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:", public=True)
+        say("\n".join(f"  {scan.file}" for scan in bare))
+    # A given split may take a dropped scan back, but not one without a mask.
+    everyone = cohort.scans + cohort.dropped
+    if all(scan.has_outline for scan in everyone):
+        return cohort
+    return cohort.rebuilt([scan if scan.has_outline else replace(scan, left_out=NO_MASK) for scan in everyone])
 
 
 def _refuse_faulty_rows(entries: list[Entry]) -> None:
-    faults = [entry.detail for entry in entries if entry.status in (Status.MISSING, Status.UNKNOWN_LABEL)]
+    """One message gives the first row of each kind of fault."""
+    faults = [entry for entry in entries if entry.status in (Status.MISSING, Status.UNKNOWN_LABEL)]
     if faults:
-        raise BusError(faults[0] + (f" `bus inspect` lists all {len(faults)} faulty rows." if faults[1:] else ""))
+        firsts = {entry.status: entry.detail for entry in reversed(faults)}
+        more = f" `bus inspect` lists all {len(faults)} faulty rows." if len(faults) > len(firsts) else ""
+        raise BusError(" ".join(firsts.values()) + more)
 
 
-def _scan(sighting: InspectedScan) -> Scan:
-    entry, probe = sighting.entry, sighting.probe
-    return Scan(
-        id=sighting.scan_id,
-        content=probe.content,
-        file=entry.file,
-        label=CLASSES.index(entry.label),
-        source=entry.source,
-        patient=entry.patient,
-        group=sighting.group,
-        masks=entry.masks if probe.mask_content else (),
-        mask_content=probe.mask_content,
-        birads=entry.birads,
-        device=entry.device,
-        patient_key=entry.patient_key,
-    )
+def _notes(found: Inspection) -> Iterator[str]:
+    if versions := found.versions:
+        yield (
+            f"{sum(map(len, versions)):,} scans are near-duplicates or augmented versions of "
+            f"{count(len(versions), 'picture')}. The versions of a picture stay on one side of each split, "
+            "and a test set counts every version that it holds."
+        )
+    if rounded := sum(bool(scan.entry.rounded_id) for scan in found.usable):
+        yield (
+            f"The patient ids of {count(rounded, 'scan')} are damaged: a spreadsheet has rounded them to scientific "
+            "notation. Scans with equal rounded ids stay together, but are not known to be of one patient."
+        )
+    remarks = Counter(remark for scan in found.usable for remark in scan.probe.remarks)
+    for remark in (Remark.COLOUR_FLOW, Remark.SPLIT_SCREEN):
+        if remarks[remark]:
+            yield f"There is {remark} in {count(remarks[remark], 'scan')}. {remark.advice}"
 
 
-def _source_facts(name: str, entries: list[Entry]) -> SourceMetadata:
+def _source_metadata(name: str, entries: list[Entry]) -> SourceMetadata:
     public = DATASETS.get(entries[0].dataset)
     return SourceMetadata(
         name=name,
@@ -144,15 +244,3 @@ def _source_facts(name: str, entries: list[Entry]) -> SourceMetadata:
 
 def _fingerprint(scans: list[Scan]) -> str:
     return digest([(scan.id, scan.label, scan.group, scan.source) for scan in scans])
-
-
-def with_masks(cohort: Cohort, purpose: str) -> Cohort:
-    """The scans that have a usable mask. The others are named here, and leave the study for every encoder alike."""
-    bare = [scan for scan in cohort.scans if not scan.masks]
-    if len(bare) == len(cohort.scans):
-        raise BusError(f"No scan has a usable mask, and {purpose} needs them. Add a `mask` column to the sheet.")
-    if not bare:
-        return cohort
-    say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:")
-    say("\n".join(f"  {scan.file}" for scan in bare))
-    return cohort.without([scan.id for scan in bare], "no usable mask")

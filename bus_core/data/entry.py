@@ -1,17 +1,23 @@
-"""What a source says about one image, before anyone has opened it."""
+"""What a source says about one file, before anyone has opened it."""
 
-from dataclasses import dataclass
+import datetime
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from bus_core.config import CLASSES
-from bus_core.data.io.sheets import spelling
+from bus_core.data.io.annotations import Box
+from bus_core.data.io.sheets import Row
+from bus_core.data.patients import patient_key
 
-LABELS = (*CLASSES, "normal")
+NORMAL = "normal"
+TRAIN, VALIDATION, TEST, UNUSED = "train", "validation", "test", "unused"
+
+Masks = tuple[Path | Box, ...]
 
 
 class Status(StrEnum):
-    """`ok`, or why an image is left out. These phrases are published with a study, so they name nothing."""
+    """`ok`, or why a file is left out. These phrases are published with a study, so they name nothing."""
 
     OK = "ok"
     NORMAL = "normal scan"
@@ -22,28 +28,44 @@ class Status(StrEnum):
     NOT_B_MODE = "not B-mode"
     OUTLINED = "outline drawn in"
     LONE_MASK = "mask without a scan"
+    VIDEO = "video"
     UNREADABLE = "unreadable"
     BLANK = "blank image"
-    TWO_TONE = "looks like a mask"
+    LIKE_A_MASK = "looks like a mask"
     COPY = "exact copy"
     CONFLICT = "duplicate with opposite labels"
+    NOT_AN_IMAGE = "not an image"
 
 
 @dataclass(frozen=True)
 class Entry:
     file: Path
     label: str = ""
-    """One of LABELS, or "" if there is none."""
+    """A reader gives it as written. In a listing it is a class of the task, `normal`, or "" if there is none."""
     source: str = ""
     dataset: str = ""
     """The catalogue's name, or "" for a user's own data. Patient ids are compared within it."""
     sheet: Path | None = None
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The scan's row of the sheet, with all its columns."""
     patient: str = ""
-    masks: tuple[Path, ...] = ()
+    rounded_id: str = ""
+    """A patient id that a spreadsheet has rounded. It keeps scans together, but names no one patient."""
+    lesion: str = ""
+    masks: Masks = ()
     companions: tuple[Path, ...] = ()
     """Files that belong to the scan and are not used."""
     birads: str = ""
     device: str = ""
+    split: str = ""
+    """TRAIN, VALIDATION, TEST or UNUSED; "" if the source does not say."""
+    fold: str = ""
+    """The fold in which the scan is tested, as the source numbers it."""
+    split_in_sheet: bool = False
+    """The user's own sheet has a `split` or `fold` column, which is used without being asked for."""
+    date: datetime.date | None = None
+    faults: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Why `split`, `fold` or `date` could not be read. It stops only a study that needs the column."""
     status: Status = Status.OK
     detail: str = ""
     """More on the status, or a remark on a usable scan. For this machine only."""
@@ -51,4 +73,10 @@ class Entry:
     @property
     def patient_key(self) -> str:
         """Equal for the scans of one patient, and "" if the patient is unknown."""
-        return f"{self.dataset}/{spelling(self.patient)}" if self.patient else ""
+        return patient_key(self.patient, self.dataset)
+
+
+def files_of(entries: Iterable[Entry]) -> set[Path]:
+    """The scans, masks, sheets and other files that these entries account for."""
+    named = (file for entry in entries for file in (entry.file, entry.sheet, *entry.masks, *entry.companions))
+    return {file for file in named if isinstance(file, Path)}

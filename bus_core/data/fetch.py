@@ -4,13 +4,15 @@ import shutil
 import zipfile
 from pathlib import Path, PurePosixPath
 
+from bus_core import __version__
 from bus_core.cache.files import cache_dir, lock
 from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.dataset import Dataset, Download
-from bus_core.errors import BusError
+from bus_core.errors import BusError, public_errors
 from bus_core.utils.progress import console, say
 
 
+@public_errors()
 def fetch(name: str) -> Path:
     """The dataset's folder, downloaded unless it is there already."""
     if name not in DATASETS:
@@ -20,11 +22,12 @@ def fetch(name: str) -> Path:
 
 def fetch_dataset(dataset: Dataset) -> Path:
     folder = cache_dir() / "datasets" / dataset.name
-    say(f"{dataset.name}. Licence: {dataset.licence}. Please cite {dataset.citation}")
+    say(f"{dataset.name}. Licence: {dataset.licence}. Please cite {dataset.citation}", public=True)
     with lock("fetch", dataset.name):
         if folder.is_dir() and any(folder.iterdir()):
             return folder
-        by_hand = f"at {dataset.homepage}, then unpack it into {folder} or give its folder as the data."
+        places = " or ".join(filter(None, (dataset.mirror, dataset.homepage)))
+        by_hand = f"at {places}, then unpack it into {folder} or give its folder as the data."
         if not dataset.downloads:
             raise BusError(f"{dataset.name} has no direct download. {dataset.access} {by_hand}")
 
@@ -47,9 +50,11 @@ def _retrieve(download: Download, folder: Path) -> Path:
     import pooch
 
     pooch.get_logger().setLevel("WARNING")
-    say(f"Downloading {download.url}" + ("" if download.sha256 else " (no checksum is known for it)"))
+    say(f"Downloading {download.url}" + ("" if download.sha256 else " (no checksum is known for it)"), public=True)
     name = PurePosixPath(download.url).name
-    return Path(pooch.retrieve(download.url, download.sha256, name, folder, progressbar=console.is_terminal))
+    # Zenodo refuses the name under which `requests` asks by default.
+    downloader = pooch.HTTPDownloader(console.is_terminal, headers={"User-Agent": f"bus-graph/{__version__}"})
+    return Path(pooch.retrieve(download.url, download.sha256, name, folder, downloader=downloader))
 
 
 def _unpack(file: Path, folder: Path) -> None:
@@ -70,6 +75,8 @@ def _cause(error: Exception) -> str:
 
     if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code}"
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the server's certificate is not valid"
     if isinstance(error, requests.RequestException):
         return "the connection failed"
     if isinstance(error, zipfile.BadZipFile):

@@ -1,14 +1,19 @@
-"""Splits that are stratified by label and source, and never part a group."""
+"""Splits that never part a group: drawn at random, by source, or as the user gives them."""
 
-from dataclasses import dataclass
+import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
 
-from bus_core.cache.files import digest
-from bus_core.config import CLASSES, Protocol
+from bus_core.config import Protocol
 from bus_core.data.cohort import Cohort
-from bus_core.errors import BusError
+from bus_core.data.given import TestSet, given_split
+from bus_core.data.splitter import GroupSplitter
+from bus_core.errors import BusError, public_errors
+from bus_core.utils.text import count as counted
+from bus_core.utils.text import series
 
 HOLDOUT_PARTS = 10
 
@@ -24,100 +29,135 @@ class Fold:
     test: np.ndarray
 
 
-def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> list[Fold]:
-    """The same scans and seed give the same folds. `leave-source-out` ignores `count`."""
-    if protocol not in get_args(Protocol):
-        raise BusError(f"There is no protocol '{protocol}'. Choose from: {', '.join(get_args(Protocol))}.")
-    for label, name in enumerate(CLASSES):
+@dataclass(frozen=True)
+class Splits:
+    cohort: Cohort
+    """The scans that the folds index. Under `given` they may differ from those that were passed in."""
+    protocol: Protocol
+    folds: list[Fold]
+    notes: list[str]
+    """Cautions about the split. They are published, so they name no file, patient or date."""
+
+
+def split_cohort(
+    cohort: Cohort, protocol: Protocol | None, count: int, seed: int, test_from: datetime.date | None = None
+) -> Splits:
+    """Split the scans into training, validation and test sets. The same scans and seed give the same folds.
+
+    Without a protocol, it is `given` if there is a `test_from` or a sheet has a `split` or `fold` column, and else
+    `cv`. Only `cv` and `holdout` use `count`, the number of folds.
+    """
+    in_sheet = any(scan.split_in_sheet for scan in cohort.scans)
+    chosen = protocol or ("given" if in_sheet or test_from else "cv")
+    if chosen not in get_args(Protocol):
+        raise BusError(f"There is no protocol '{chosen}'. Choose from: {', '.join(get_args(Protocol))}.")
+    if test_from and chosen != "given":
+        raise BusError(
+            f"--test-from names the test set, and so does the protocol {chosen}. Drop one of the two.", public=True
+        )
+    for label, name in enumerate(cohort.facts.classes):
         if not any(scan.label == label for scan in cohort.scans):
-            raise BusError(f"The data has one class only: no scan is {name}. Add {name} scans, or check the labels.")
+            raise BusError(
+                f"The data has one class only: no scan is {name}. Add {name} scans, or check the labels.", public=True
+            )
 
-    splitter = GroupSplitter(cohort, seed)
-    tests = _by_source(cohort) if protocol == "leave-source-out" else _by_lot(splitter, protocol, count)
-    validation_share = 1 / (HOLDOUT_PARTS - 1) if protocol == "holdout" else 1 / 6
-    folds = []
-    for number, (name, test) in enumerate(tests.items(), start=1):
-        # A group may span sources. Its scans outside the tested source then sit this fold out.
-        rest = ~np.isin(splitter.group, splitter.group[test])
-        train, validation = splitter.set_aside(rest, validation_share, salt=number)
-        for label, kind in enumerate(CLASSES):
-            if not all((splitter.label[part] == label).any() for part in (train, validation)):
+    # Keeping equal numbers together costs nothing where the folds are drawn at random, and is safer.
+    cohort, notes = (cohort, []) if chosen in ("cv", "holdout") else _sites_apart(cohort)
+    if chosen == "given":
+        cohort, tests, remarks = given_split(cohort, test_from)
+        notes += remarks
+    else:
+        tests = _by_source(cohort) if chosen == "leave-source-out" else _at_random(cohort, chosen, count, seed)
+        if in_sheet:
+            notes.append(f"The sheet's `split` or `fold` column is not used, because the protocol is {chosen}.")
+        elif protocol is None and any(scan.split or scan.fold for scan in cohort.scans):
+            notes.append("The data comes with a split of its own, which is not used. `--protocol given` uses it.")
+
+    share = 1 / (HOLDOUT_PARTS - 1) if chosen == "holdout" else 1 / 6
+    folds = [_fold(cohort, number, test, share, seed) for number, test in enumerate(tests, start=1)]
+    return Splits(cohort, chosen, folds, [*notes, *_unused_scans(tests)])
+
+
+def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> list[Fold]:
+    """The folds alone, for the protocols that keep the cohort's scans."""
+    return split_cohort(cohort, protocol, count, seed).folds
+
+
+@public_errors()
+def _fold(cohort: Cohort, number: int, test: TestSet, share: float, seed: int) -> Fold:
+    rest = np.flatnonzero(test.rest)
+    if not len(rest):
+        raise BusError(
+            f"With {test.name} as the test set, no scan is left to train on: each is tested, or has the patient id or "
+            "the picture of a test scan. Add training scans; if sites share ids by chance, give each site a prefix."
+        )
+    # The splitter is never shown a test scan, so no test label can move a scan between training and validation.
+    scans = [cohort.scans[index] for index in rest]
+    drawn = test.validation is None
+    aside = GroupSplitter(scans, seed).set_aside(share, number) if test.validation is None else test.validation[rest]
+    labels = np.array([scan.label for scan in scans])
+    for label, kind in enumerate(cohort.facts.classes):
+        for side, part in (("training", ~aside), ("validation", aside)):
+            if label not in labels[part]:
                 raise BusError(
-                    f"Too few groups: with {name} as the test set, training and validation cannot both "
+                    f"Too few groups: with {test.name} as the test set, training and validation cannot both "
                     f"have a {kind} scan. Add patients, or choose another protocol or number of folds."
+                    if drawn
+                    else f"The given {side} set has no {kind} scan, once the patients and pictures of the other sets "
+                    "are taken out of it. Add some, or mark no scan as validation, and it is drawn from training."
                 )
-        folds.append(Fold(number, name, *(np.flatnonzero(part) for part in (train, validation, test))))
-    return folds
+    return Fold(number, test.name, rest[~aside], rest[aside], np.flatnonzero(test.test))
 
 
-def _by_source(cohort: Cohort) -> dict[str, np.ndarray]:
-    sources = np.array([scan.source for scan in cohort.scans])
+def _sites_apart(cohort: Cohort) -> tuple[Cohort, list[str]]:
+    """Patient 7 of one site is not patient 7 of another, where both count from 1."""
+    everyone = cohort.scans + cohort.dropped
+    parted = {scan.group for scan in everyone if scan.site_group not in ("", scan.group)}
+    if not parted:
+        return cohort, []
+    sites = sorted({scan.source for scan in everyone if scan.group in parted})
+    note = (
+        f"The sources {series(sites)} each number their patients from 1, so equal numbers are taken for different "
+        "patients. If they are the same patients, the scores are optimistically biased: give the ids one common prefix."
+    )
+    return cohort.rebuilt([replace(scan, group=scan.site_group) for scan in everyone]), [note]
+
+
+@public_errors()
+def _by_source(cohort: Cohort) -> list[TestSet]:
+    sources, groups = (np.array([getattr(scan, key) for scan in cohort.scans]) for key in ("source", "group"))
     names = sorted(set(sources.tolist()))
     if len(names) < 2:
         raise BusError(
             f"leave-source-out needs two sources or more, and all scans come from '{names[0]}'. "
             "Add data, or a source column to the sheet."
         )
-    return {name: sources == name for name in names}
+    # A group may span sources. Its scans outside the tested source are then not used in that fold.
+    return [TestSet(name, sources == name, ~np.isin(groups, groups[sources == name])) for name in names]
 
 
-def _by_lot(splitter: "GroupSplitter", protocol: Protocol, count: int) -> dict[str, np.ndarray]:
+@public_errors()
+def _at_random(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> list[TestSet]:
     if protocol == "cv" and count < 2:
         raise BusError(f"cv needs 2 folds or more, not {count}. For a single split, use the protocol holdout.")
     if protocol == "holdout" and not 1 <= count <= HOLDOUT_PARTS:
         raise BusError(f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose one of those.")
+    splitter = GroupSplitter(cohort.scans, seed)
     if len(splitter.names) < count:
         raise BusError(
             f"Too few groups for {count} folds: the scans form {len(splitter.names)} (a patient's scans and "
-            "duplicates are one group). Add patients, check their ids, or ask for fewer folds."
+            "duplicates are one group). Add patients, check their ids with `bus inspect`, or ask for fewer folds."
         )
     parts = count if protocol == "cv" else HOLDOUT_PARTS
-    part = splitter.deal(np.ones(len(splitter.group), bool), np.full(parts, 1 / parts), salt=0)
-    # Large groups are dealt first, so the first parts of a small holdout would be the oversized ones.
+    part = splitter.assign(np.full(parts, 1 / parts), salt=0)
+    # Large groups are assigned first, so the first parts of a small holdout would be the oversized ones.
     filled = np.unique(part)[::-1]
     if len(filled) < count:
         raise BusError(f"Too few groups to fill {count} test sets. Add patients, or ask for fewer folds.")
-    return {f"fold {number}": part == index for number, index in enumerate(filled[:count], start=1)}
+    return [TestSet(f"fold {n}", part == index, part != index) for n, index in enumerate(filled[:count], start=1)]
 
 
-class GroupSplitter:
-    """Deals whole groups into parts of given shares.
-
-    scikit-learn's StratifiedGroupKFold knows only equal parts, and its folds change between releases.
-    """
-
-    def __init__(self, cohort: Cohort, seed: int) -> None:
-        self.seed = seed
-        self.label = np.array([scan.label for scan in cohort.scans])
-        self.names, self.group = np.unique([scan.group for scan in cohort.scans], return_inverse=True)
-        _, source = np.unique([scan.source for scan in cohort.scans], return_inverse=True)
-        # Each scan counts in its class, and in its class within its source.
-        self.counts = np.zeros((len(self.names), 2 * source.max() + 4))
-        np.add.at(self.counts, (self.group, self.label), 1)
-        np.add.at(self.counts, (self.group, 2 + 2 * source + self.label), 1)
-
-    def deal(self, chosen: np.ndarray, shares: np.ndarray, salt: int) -> np.ndarray:
-        """Each scan's part (-1 if not chosen). Largest first, a group goes where its strata are emptiest."""
-        groups = np.unique(self.group[chosen])
-        sizes = self.counts.sum(axis=1)
-        quota = shares[:, None] * np.maximum(self.counts[groups].sum(axis=0), 1)
-        held = np.zeros_like(quota)
-        part = np.full(len(self.names), -1)
-        for group in sorted(groups, key=lambda g: (-sizes[g], digest(self.seed, salt, self.names[g]))):
-            counts = self.counts[group]
-            fullness = ((held + counts / 2) / quota * counts).sum(axis=1).round(9)
-            part[group] = np.lexsort((held.sum(axis=1), fullness))[0]
-            held[part[group]] += counts
-        return part[self.group]
-
-    def set_aside(self, chosen: np.ndarray, share: float, salt: int) -> tuple[np.ndarray, np.ndarray]:
-        """The chosen scans as a larger and a smaller part, each with both classes if the groups allow it."""
-        part = self.deal(chosen, np.array([1 - share, share]), salt)
-        for label in (0, 1):
-            for needy, donor in ((0, 1), (1, 0)):
-                spare = np.unique(self.group[(part == donor) & (self.label == label)])
-                if len(spare) > 1 and not (self.label[part == needy] == label).any():
-                    # Preferably a group that the donor does not need for the other class.
-                    gift = min(spare, key=lambda g: (self.counts[g, 1 - label], self.counts[g, label]))
-                    part[self.group == gift] = needy
-        return part == 0, part == 1
+def _unused_scans(tests: list[TestSet]) -> Iterator[str]:
+    unused = {test.name: int((~test.test & ~test.rest).sum()) for test in tests}
+    if parts := [f"{counted(number, 'scan')} when {name} is tested" for name, number in unused.items() if number]:
+        yield f"Left out of training, because of the same patient id or picture as a test scan: {series(parts, 12)}."

@@ -2,98 +2,188 @@
 
 The arrays are stored in registered models:
 
-    format           int32 [1]               FORMAT
+    format           int32 [1]               2; in format 1, ids were hashed with their leading zeros
     contents         uint8 [scans, 16]       digest of each scan's pixels
     landmark_counts  int32 [scans]           how many rows of `landmarks` each scan has
     landmarks        uint8 [landmarks, 11]   the signatures: hash (little-endian), x, y, width
     salt             uint8 [16]
-    patients         uint8 [patients, 16]    scrypt of each patient's id, sorted
+    patients         uint8 [patients, 16]    scrypt of each patient id and DICOM study id, sorted
 """
 
 import hashlib
+import re
 import secrets
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from bus_core.data.cohort import Cohort
-from bus_core.data.duplicates.clusters import clusters
 from bus_core.data.duplicates.matching import duplicate_pairs
-from bus_core.data.duplicates.signature import LANDMARK
+from bus_core.data.duplicates.search import copies_of
+from bus_core.data.duplicates.signature import LANDMARK, signature
+from bus_core.data.io.images import pixel_digest
+from bus_core.data.patients import MIN_DENSITY, MIN_RUNNING, are_running_numbers, running_number
 from bus_core.data.probe import probe
 from bus_core.errors import BusError
+from bus_core.utils.text import count, series
 
-FORMAT = 1
+FORMAT = 2
 WIDTH = 16
 SCRYPT_COST = 2**13
+MAX_DIGITS = 12
+"""Format 1 is searched for an id with every number of leading zeros, up to this length."""
 
 EXACT = "copy of a training scan"
 NEAR = "near-duplicate of a training scan"
 PATIENT = "patient seen in training"
 GROUP = "grouped with a scan seen in training"
 
+Memory = Mapping[str, np.ndarray]
+
 
 def remember(cohort: Cohort) -> dict[str, np.ndarray]:
-    signatures = _signatures(cohort)
-    salt = secrets.token_bytes(WIDTH)
-    return {
+    """The arrays by which the cohort's scans and patients can be recognised."""
+    empty = {
         "format": np.array([FORMAT], np.int32),
+        "contents": _rows([], WIDTH),
+        "landmark_counts": np.zeros(0, np.int32),
+        "landmarks": _rows([], LANDMARK.itemsize),
+        "salt": _rows([secrets.token_bytes(WIDTH)], WIDTH)[0],
+        "patients": _rows([], WIDTH),
+    }
+    return add_scans(empty, cohort)
+
+
+def add_scans(memory: Memory, cohort: Cohort) -> dict[str, np.ndarray]:
+    """A memory of the same format that also knows the cohort's scans and patients."""
+    _check_format(memory)
+    signatures = [probe(scan.file, scan.masks).signature() for scan in cohort.scans]
+    hashes = _hashes({key for scan in cohort.scans for key in scan.identities}, memory)
+    added = {
         "contents": _rows([bytes.fromhex(scan.content) for scan in cohort.scans], WIDTH),
         "landmark_counts": np.array([len(landmarks) for landmarks in signatures], np.int32),
         "landmarks": _rows([landmarks.tobytes() for landmarks in signatures], LANDMARK.itemsize),
-        "salt": _rows([salt], WIDTH)[0],
-        "patients": _rows(sorted(_patient_hashes(cohort, salt).values()), WIDTH),
     }
-
-
-def seen_before(memory: Mapping[str, np.ndarray], cohort: Cohort) -> dict[str, str]:
-    """The ids of the scans that cannot test the model fairly, each with the strongest reason."""
-    if "format" not in memory or memory["format"].tolist() != [FORMAT]:
-        raise BusError("This model records its training scans in another format. Use the version that made it.")
-    contents = {row.tobytes().hex() for row in memory["contents"]}
-    patients = {row.tobytes() for row in memory["patients"]}
-    hashes = _patient_hashes(cohort, memory["salt"].tobytes()) if patients else {}
-    near = _near_duplicates(memory, cohort)
-
-    reasons = {}
-    for scan in cohort.scans:
-        if scan.content in contents:
-            reasons[scan.id] = EXACT
-        elif scan.id in near:
-            reasons[scan.id] = NEAR
-        elif hashes.get(scan.patient_key) in patients:
-            reasons[scan.id] = PATIENT
-    groups = {scan.group for scan in cohort.scans if scan.id in reasons}
-    return {scan.id: reasons.get(scan.id, GROUP) for scan in cohort.scans if scan.group in groups}
-
-
-def _near_duplicates(memory: Mapping[str, np.ndarray], cohort: Cohort) -> set[str]:
-    landmarks = np.frombuffer(memory["landmarks"].tobytes(), LANDMARK)
-    old = np.split(landmarks, np.cumsum(memory["landmark_counts"])[:-1])
-    signatures = old + _signatures(cohort)
     return {
-        cohort.scans[index - len(old)].id
-        for members in clusters(range(len(signatures)), duplicate_pairs(signatures))
-        if members[0] < len(old)
-        for index in members
-        if index >= len(old)
+        **memory,
+        **{name: np.concatenate([memory[name], rows]) for name, rows in added.items()},
+        "patients": _rows(sorted({*hashes.values(), *(row.tobytes() for row in memory["patients"])}), WIDTH),
     }
 
 
-def _signatures(cohort: Cohort) -> list[np.ndarray]:
-    return [probe(scan.file, scan.masks).signature() for scan in cohort.scans]
+def seen_before(memory: Memory, cohort: Cohort, sources: Collection[str] = ()) -> dict[str, str]:
+    """The ids of the scans that cannot test the model fairly, each with the strongest reason.
+
+    `sources` are the names of the model's training sources. See `leave_out_seen`.
+    """
+    return _compare(memory, cohort, sources)[0]
 
 
-def _patient_hashes(cohort: Cohort, salt: bytes) -> dict[str, bytes]:
+def leave_out_seen(memory: Memory, cohort: Cohort, sources: Collection[str] = ()) -> Cohort:
+    """The cohort without the scans that the model has seen, counted by reason in `facts.left_out`.
+
+    A source that is not among the training `sources`, and that counts its patients from 1 as the training data
+    did, is taken for another site. Its patients stay, and `facts.notes` says so.
+    """
+    reasons, notes = _compare(memory, cohort, sources)
+    for reason in sorted(set(reasons.values())):
+        cohort = cohort.without([scan for scan in reasons if reasons[scan] == reason], reason)
+    for note in notes:
+        cohort = cohort.noting(note)
+    return cohort
+
+
+def has_seen(memory: Memory, pixels: np.ndarray) -> str:
+    """EXACT or NEAR if these grey pixels are those of a training scan, and otherwise ""."""
+    _check_format(memory)
+    if (memory["contents"] == np.frombuffer(bytes.fromhex(pixel_digest(pixels)), np.uint8)).all(axis=1).any():
+        return EXACT
+    stored = _signatures(memory)
+    return NEAR if any(len(stored) in pair for pair in duplicate_pairs([*stored, signature(pixels)])) else ""
+
+
+def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[dict[str, str], list[str]]:
+    _check_format(memory)
+    contents = {row.tobytes().hex() for row in memory["contents"]}
+    near = copies_of(_signatures(memory), [scan.file for scan in cohort.scans])
+    reasons = {
+        scan.id: EXACT if scan.content in contents else NEAR
+        for index, scan in enumerate(cohort.scans)
+        if scan.content in contents or index in near
+    }
+    known = _known_keys(memory, cohort)
+    alike = {site: keys for site, keys in _numbered_alike(cohort, known, reasons).items() if site not in sources}
+    for scan in cohort.scans:
+        keys = known.intersection(scan.identities)
+        if any(scan.source not in alike or running_number(key) is None for key in keys):
+            reasons.setdefault(scan.id, PATIENT)
+    groups = {scan.site_group for scan in cohort.scans if scan.id in reasons}
+    seen = {scan.id: reasons.get(scan.id, GROUP) for scan in cohort.scans if scan.site_group in groups}
+    note = (
+        f"Patients are numbered from 1 both in the training data and in {series(alike)}. They are taken for different "
+        f"people, and {count(sum(map(len, alike.values())), 'patient')} with a number known from training are included. "
+        "If they are the same people, the scores are optimistically biased: name their source as in training."
+    )
+    return seen, [note] if alike else []
+
+
+def _numbered_alike(cohort: Cohort, known: set[str], copies: Collection[str]) -> dict[str, set[str]]:
+    """The sources that count their patients from 1 as the training data did, each with its known numbers."""
+    keys, proven = defaultdict(set), set()
+    for scan in cohort.scans + cohort.dropped:
+        if scan.patient:
+            keys[scan.source].add(scan.identities[0])
+            # A known picture or DICOM study under a known number shows that the numbers are the same.
+            if scan.identities[0] in known and (scan.id in copies or any(map(_is_study, known & {*scan.identities}))):
+                proven.add(scan.source)
+    alike = {}
+    for source in sorted(keys.keys() - proven):
+        first = sorted(keys[source], key=lambda key: running_number(key) or 0)[: 2 * MIN_RUNNING]
+        if are_running_numbers(keys[source]) and len(known.intersection(first)) >= MIN_DENSITY * len(first):
+            alike[source] = known & keys[source]
+    return alike
+
+
+def _known_keys(memory: Memory, cohort: Cohort) -> set[str]:
+    patients = {row.tobytes() for row in memory["patients"]}
+    keys = {key for scan in cohort.scans + cohort.dropped for key in scan.identities} if patients else set()
+    forms = {key: {key} for key in keys}
+    if memory["format"].tolist() == [1]:
+        forms = {key: {key, *_with_zeros(key)} for key in keys}
+    hashes = _hashes({form for written in forms.values() for form in written}, memory)
+    return {key for key, written in forms.items() if any(hashes[form] in patients for form in written)}
+
+
+def _with_zeros(key: str) -> list[str]:
+    match = None if _is_study(key) else re.fullmatch(r"([^/]*/\D*)(\d+)(.*)", key)
+    return [match[1] + match[2].zfill(width) + match[3] for width in range(MAX_DIGITS + 1)] if match else []
+
+
+def _is_study(key: str) -> bool:
+    return key.startswith("study/")
+
+
+def _hashes(keys: Iterable[str], memory: Memory) -> dict[str, bytes]:
     def hashed(key: str) -> bytes:
-        # Guessing is made slow only where ids are secret: those of a public dataset are in its tables.
-        dataset, _, _ = key.partition("/")
-        return hashlib.scrypt(key.encode(), salt=salt, n=2 if dataset else SCRYPT_COST, r=8, p=1, dklen=WIDTH)
+        # Guessing is made slow only where ids are short and secret: not those of a public dataset, nor of a study.
+        cost = SCRYPT_COST if key.startswith("/") else 2
+        return hashlib.scrypt(key.encode(), salt=memory["salt"].tobytes(), n=cost, r=8, p=1, dklen=WIDTH)
 
-    keys = list({scan.patient_key for scan in cohort.scans if scan.patient_key})
+    keys = list(keys)
     with ThreadPoolExecutor(4) as pool:
         return dict(zip(keys, pool.map(hashed, keys), strict=True))
+
+
+def _signatures(memory: Memory) -> list[np.ndarray]:
+    landmarks = np.frombuffer(memory["landmarks"].tobytes(), LANDMARK)
+    return np.split(landmarks, np.cumsum(memory["landmark_counts"])[:-1])
+
+
+def _check_format(memory: Memory) -> None:
+    if "format" not in memory or memory["format"].tolist() not in ([1], [FORMAT]):
+        raise BusError("This model records its training scans in another format. Use the version that made it.")
 
 
 def _rows(values: list[bytes], width: int) -> np.ndarray:

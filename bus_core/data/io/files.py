@@ -3,14 +3,12 @@
 import os
 from pathlib import Path
 
+from bus_core.data.io.formats import DICOM_HEAD, IMAGE_SUFFIXES, is_dicom
 from bus_core.errors import BusError
 from bus_core.utils.outputs import MANIFESTS, written_files
 
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".dcm", ".dicom"}
-SHEET_SUFFIXES = {".csv", ".tsv", ".xlsx", ".xlsm"}
 LITTER = {"__macosx", "$recycle.bin", "@eadir", "desktop.ini", "dicomdir", "system volume information", "thumbs.db"}
 MLFLOW_FOLDERS = {"mlruns", "mlartifacts"}
-DICOM_HEAD = 132
 
 
 def find_files(folder: Path) -> list[Path]:
@@ -24,8 +22,28 @@ def find_files(folder: Path) -> list[Path]:
         visited.add(here.resolve())
         folders[:] = sorted(n for n in folders if not is_litter(n) and (here / n).resolve() not in visited)
         files += [here / name for name in names if not is_litter(name)]
-        ours |= {file for kind, name in MANIFESTS.items() if name in names for file in written_files(here, kind)}
+        ours |= _our_output(here, names)
     return sorted(file for file in files if file not in ours)
+
+
+def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The folders and the files directly in a folder; none if it cannot be listed."""
+    _, folders, names = next(os.walk(folder), ("", [], []))
+    files = {folder / name for name in names if not is_litter(name)} - _our_output(folder, names)
+    return [folder / name for name in sorted(folders) if not is_litter(name)], sorted(files)
+
+
+def absolute(path: Path | str) -> Path:
+    """Unlike `resolve`, this lets a link keep the name that it was given."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file raises on an overlong name)
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
 
 
 def is_litter(name: str) -> bool:
@@ -42,8 +60,8 @@ def is_image(file: Path) -> bool:
         return is_dicom(stream.read(DICOM_HEAD))
 
 
-def is_dicom(head: bytes) -> bool:
-    return head[128:DICOM_HEAD] == b"DICM"
+def _our_output(folder: Path, names: list[str]) -> set[Path]:
+    return {file for kind, name in MANIFESTS.items() if name in names for file in written_files(folder, kind)}
 
 
 def _refuse(error: OSError) -> None:

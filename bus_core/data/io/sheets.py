@@ -1,145 +1,163 @@
-"""CSV and Excel tables, as people save them: any separator, a title above the header, blank rows."""
+"""Tables as people save them: text with any separator, or a workbook, with a title above the header and blank rows."""
 
 import csv
 import io
-import re
-import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from bus_core.cache.json_cache import cached_json, file_signature
+import charset_normalizer
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from bus_core.data.cells import plain, tidy
 from bus_core.errors import BusError
 
-Grid = list[list[str]]
+WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+SHEET_SUFFIXES = {".csv", ".tsv", *WORKBOOK_SUFFIXES}
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 HEADER_DEPTH = 30
+MAX_COLUMNS = 16_384
+SAVE_AGAIN = "Save it again as 'CSV UTF-8' or as .xlsx."
+
+Grid = list[list[str]]
+
+
+class UnreadableSheet(BusError):
+    """The file is damaged, or no table at all."""
 
 
 class NoHeader(BusError):
-    """The file is a table, but not of the kind that was asked for."""
+    """The file is a table, but it lacks the `missing` columns. `headers` is the row that is most like a header."""
+
+    headers: Sequence[str] = ()
+    missing: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Row:
     place: str
     """Such as `labels.csv, row 7`, numbered as a spreadsheet shows it."""
-    cells: dict[str, str]
+    headers: tuple[str, ...]
+    cells: list[str]
+    """As written, one for each header."""
 
-    def __getitem__(self, column: str) -> str:
-        return self.cells.get(column, "")
+    def __getitem__(self, header: str) -> str:
+        """The cell under a header, in any letter case and punctuation; "" if there is no such header."""
+        cells = {tidy(self.cells[index]) for index in positions(self.headers, header)}
+        if len(cells) > 1:
+            raise BusError(f"{self.place}: two columns are named '{header}', and they differ. Rename one.")
+        return cells.pop() if cells else ""
 
 
-def read_table(path: Path, headers: Mapping[str, Sequence[str]], required: Sequence[str]) -> list[Row]:
-    """The rows under the header, from every worksheet that has the required columns.
+@dataclass(frozen=True)
+class Table:
+    name: str
+    headers: tuple[str, ...]
+    rows: list[Row]
 
-    `headers` gives each column's spellings. The first one wins; two of the others side by side are an error.
-    """
-    grids = list(read_grids(path))
-    tables: dict[str, list[Row]] = {}
-    for name, grid in grids:
-        for number, cells in enumerate(grid[:HEADER_DEPTH], start=1):
-            keys = set(map(plain, cells))
-            if name not in tables and all(keys & set(map(plain, headers[column])) for column in required):
-                tables[name] = list(_rows(name, grid, number, _positions(name, cells, headers)))
+    def column(self, index: int) -> list[str]:
+        return [tidy(row.cells[index]) for row in self.rows]
+
+
+@lru_cache(1024)
+def positions(headers: tuple[str, ...], header: str) -> list[int]:
+    """Where a header stands: as it is written, or else in another letter case or punctuation."""
+    exact = [index for index, other in enumerate(headers) if other == header]
+    return exact or [index for index, other in enumerate(headers) if plain(other) == plain(header) != ""]
+
+
+def read_tables(path: Path, required: Mapping[str, Sequence[str]]) -> list[Table]:
+    """A text file's table, or that of each visible worksheet, if it has the required columns in any spelling."""
+    wanted = {column: set(map(plain, spellings)) for column, spellings in required.items()}
+    tables, nearest = [], list[str]()
+
+    def missing(cells: list[str]) -> list[str]:
+        present = {plain(tidy(cell)) for cell in set(cells) if len(cell) < 1000}
+        return [column for column, spellings in wanted.items() if not spellings & present]
+
+    for name, separator, read in _readings(path):
+        top = list(islice(read(), HEADER_DEPTH))
+        header = next((number for number, cells in enumerate(top) if not missing(cells)), None)
+        if header is None:
+            nearest = min([nearest, *top], key=lambda cells: (len(missing(cells)), -sum(map(bool, cells))))
+            continue
+        tables.append(_table(name, list(read()), header, separator))
+        if separator:
+            break
     if not tables:
-        raise _no_header(path, [row for _, grid in grids for row in grid[:HEADER_DEPTH]], headers, required)
-    return [row for rows in tables.values() for row in rows]
+        headers = [tidy(cell) for cell in nearest if cell.strip()]
+        absent = " and ".join(f"no column '{required[column][0]}'" for column in missing(nearest))
+        refusal = NoHeader(f"{path} has {absent} (its headers: {', '.join(headers)[:300] or 'none'}).")
+        refusal.headers, refusal.missing = headers, missing(nearest)
+        raise refusal
+    return tables
 
 
-def read_grids(path: Path) -> Iterator[tuple[str, Grid]]:
-    """Each worksheet of a workbook, or a text file as split by each usual separator."""
+def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
+    """The name and the cells of each visible worksheet."""
     try:
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            yield from cached_json("workbooks", file_signature(path), lambda: _worksheets(path))
-            return
-        text = path.read_text(encoding="utf-8-sig")
-        for separator in ",;\t|":
-            lines = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-            yield path.name, [[_tidy(cell) for cell in line] for line in lines]
-    except UnicodeDecodeError as error:
-        raise BusError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as .xlsx.") from error
+        with path.open("rb") as stream:  # told by its content: programs write .xlsx under the name .xls
+            book = CalamineWorkbook.from_filelike(stream)
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+        return [(f"{path.name}, sheet '{name}'", _grid(book.get_sheet_by_name(name))) for name in visible]
     except Exception as error:  # a damaged workbook raises every kind
-        raise BusError(f"Cannot read {path}: {error}. Save it again as 'CSV UTF-8' or as .xlsx.") from error
+        raise UnreadableSheet(f"Cannot read {path}: {error}. {SAVE_AGAIN}") from error
 
 
-def spelling(value: str) -> str:
-    """For comparing values: without letter case or width, stray spaces, a full stop, or a float's `.0`."""
-    folded = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", folded).rstrip(".")
+def _readings(path: Path) -> Iterator[tuple[str, str, Callable[[], Iterator[list[str]]]]]:
+    """The name, separator and rows of each worksheet, or of a text file as split by each usual separator."""
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        yield from ((name, "", grid.__iter__) for name, grid in read_worksheets(path))
+        return
+    try:
+        text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
+    except OSError as error:
+        raise UnreadableSheet(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if text is None:
+        raise UnreadableSheet(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
+    for separator in ",;\t|":
+        yield path.name, separator, partial(_split, str(text), separator)
 
 
-def plain(header: str) -> str:
-    """For comparing headers: `Patient ID`, `patient_id` and `PATIENT-ID` are one."""
-    return re.sub(r"[\W_]+", "", spelling(header))
+def _split(text: str, separator: str) -> Iterator[list[str]]:
+    """A quotation mark that is never closed leaves a cell that holds a whole row, for `_table` to notice."""
+    empty_row = "\n" + separator * MAX_COLUMNS
+    try:
+        yield from csv.reader(io.StringIO(text + empty_row, newline=None), delimiter=separator, skipinitialspace=True)
+    except csv.Error:  # the cell has grown past the module's limit
+        yield [empty_row]
 
 
-def _tidy(cell: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", cell).replace("\ufeff", "").replace("\u200b", "").split())
+def _table(name: str, grid: Grid, header: int, separator: str) -> Table:
+    headers = tuple(map(tidy, grid[header]))
+    rows = []
+    for number, cells in enumerate(grid[header + 1 :], start=header + 2):
+        place, joined = f"{name}, row {number}", "".join(cells)
+        if separator and "\n" in joined and any(_holds_rows(cell, separator, len(headers)) for cell in cells):
+            raise BusError(f"{place} opens a quotation mark that hides later rows. Close the mark, or delete it.")
+        if "".join(cells[len(headers) :]).strip():
+            raise BusError(f"{place} has more cells than the header. Put quotes around a value with a separator in it.")
+        repeats_header = all(tidy(cell) == text for cell, text in zip(cells, headers, strict=False))
+        if joined.strip() and not repeats_header:
+            rows.append(Row(place, headers, (cells + [""] * len(headers))[: len(headers)]))
+    return Table(name, headers, rows)
 
 
-def _worksheets(path: Path) -> list[tuple[str, Grid]]:
-    import openpyxl
-
-    sheets = openpyxl.load_workbook(path, data_only=True).worksheets
-    return [
-        (f"{path.name}, sheet '{sheet.title}'", _shown(sheet)) for sheet in sheets if sheet.sheet_state == "visible"
-    ]
+def _holds_rows(cell: str, separator: str, width: int) -> bool:
+    """A note may have several lines, but not lines with a whole row's separators."""
+    return any(line.count(separator) >= max(width - 1, 1) for line in cell.split("\n")[1:])
 
 
-def _shown(sheet: Any) -> Grid:
-    """The cells as Excel shows them: a merged cell fills its rows, and 123 in the format 00000 is `00123`."""
+def _grid(sheet: CalamineSheet) -> Grid:
+    """The cells as text. A merged cell fills each of its rows."""
 
-    def text(cell: Any) -> str:
-        if isinstance(cell.value, int | float) and not isinstance(cell.value, bool) and cell.value % 1 == 0:
-            digits = len(cell.number_format) if set(cell.number_format) == {"0"} else 0
-            return str(int(cell.value)).zfill(digits)
-        return "" if cell.value is None else _tidy(str(cell.value))
+    def text(value: object) -> str:
+        return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
-    grid = [[text(cell) for cell in row] for row in sheet.iter_rows(min_row=1, min_col=1)]
-    for merged in sheet.merged_cells.ranges:
-        for row in grid[merged.min_row : merged.max_row]:
-            row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
+    grid = [[text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:
+            row[left : left + 1] = grid[top][left : left + 1]
     return grid
-
-
-def _positions(name: str, cells: list[str], headers: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    positions = {}
-    for column, spellings in headers.items():
-        keys = [plain(spelling) for spelling in spellings]
-        found = [index for index, cell in enumerate(cells) if plain(cell) in keys]
-        found = [index for index in found if plain(cells[index]) == keys[0]] or found
-        if len(found) > 1:
-            rivals = " and ".join(repr(cells[index]) for index in found)
-            raise BusError(
-                f"{name}: {rivals} could each be the {column} column. Rename one, or use --column {column}=HEADER."
-            )
-        if found:
-            positions[column] = found[0]
-    return positions
-
-
-def _rows(name: str, grid: Grid, header_row: int, positions: dict[str, int]) -> Iterator[Row]:
-    header = grid[header_row - 1]
-    for number, cells in enumerate(grid[header_row:], start=header_row + 1):
-        if any(cells[len(header) :]):
-            raise BusError(
-                f"{name}, row {number} has more cells than the header. "
-                "Put quotes around a value with a separator in it."
-            )
-        named = {column: cells[index] for column, index in positions.items() if index < len(cells)}
-        if any(named.values()) and cells != header:
-            yield Row(f"{name}, row {number}", named)
-
-
-def _no_header(path: Path, rows: Grid, headers: Mapping[str, Sequence[str]], required: Sequence[str]) -> NoHeader:
-    def absent(row: list[str]) -> list[str]:
-        return [c for c in required if not set(map(plain, row)) & set(map(plain, headers[c]))]
-
-    nearest = min(rows, key=lambda row: (len(absent(row)), -sum(map(bool, row))), default=[])
-    column = absent(nearest)[0]
-    seen = ", ".join(filter(None, nearest))[:200] or "none"
-    return NoHeader(
-        f"{path} has no column '{headers[column][0]}' (its headers: {seen}). "
-        f"Add it, or name yours with --column {column}=HEADER."
-    )

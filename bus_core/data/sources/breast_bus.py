@@ -11,7 +11,8 @@ def read(files: Files) -> Iterator[Entry]:
         for row in rows_of(table, "Image", "Type"):
             name = f"{row['Image'].zfill(6)}.png"
             for file in files.existing(table.parent, f"original/{name}"):
-                yield Entry(file, label_in(row, "Type"), masks=files.existing(table.parent, f"GT/{name}"))
+                masks = files.existing(table.parent, f"GT/{name}")
+                yield Entry(file, label_in(row, "Type"), sheet=table, row=row, masks=masks)
 
 
 DATASET = Dataset(

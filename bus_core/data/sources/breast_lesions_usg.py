@@ -17,6 +17,8 @@ def read(files: Files) -> Iterator[Entry]:
                 yield Entry(
                     file,
                     label_in(row, "Classification"),
+                    sheet=table,
+                    row=row,
                     patient=row["CaseID"],
                     masks=files.existing(file.parent, row["Mask_tumor_filename"]),
                     # The label is that of the main lesion, so the others stay out of the mask.

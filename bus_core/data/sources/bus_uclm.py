@@ -13,7 +13,7 @@ def read(files: Files) -> Iterator[Entry]:
             for row in rows_of(table, "Image", "Label"):
                 for file in files.existing(root, f"images/{row['Image']}"):
                     masks = files.existing(root, f"masks/{file.name}")
-                    yield Entry(file, label_in(row, "Label"), patient=file.name[:4], masks=masks)
+                    yield Entry(file, label_in(row, "Label"), sheet=table, row=row, patient=file.name[:4], masks=masks)
 
 
 DATASET = Dataset(

@@ -30,4 +30,5 @@ DATASET = Dataset(
             "b2ce09f6063a31a73f628b6a6ee1245187cbaec225e93e563735691d68654de7",
         ),
     ),
+    mirror="https://www.kaggle.com/datasets/aryashah2k/breast-ultrasound-images-dataset",
 )

@@ -1,5 +1,9 @@
 """The public datasets. A new one is a file beside this one, and a line here."""
 
+from dataclasses import replace
+from pathlib import Path
+
+from bus_core.data.entry import Entry
 from bus_core.data.sources import (
     breast_bus,
     breast_lesions_usg,
@@ -11,6 +15,7 @@ from bus_core.data.sources import (
     qamebi,
     us3m,
 )
+from bus_core.data.sources.dataset import Files
 
 DATASETS = {
     dataset.name: dataset
@@ -26,3 +31,11 @@ DATASETS = {
         us3m.DATASET,
     )
 }
+
+
+def read_public(paths: list[Path]) -> list[Entry]:
+    """The entries of every public dataset that lies among these files."""
+    files = Files(paths)
+    return [
+        replace(entry, source=name, dataset=name) for name, dataset in DATASETS.items() for entry in dataset.read(files)
+    ]

@@ -1,65 +1,69 @@
-"""A user's own cohort, sorted into `benign/` and `malignant/` folders."""
+"""A user's own cohort, sorted into a folder for each class."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from bus_core.config import CLASSES
-from bus_core.data.entry import Entry, Status
-from bus_core.data.io.sheets import spelling
-from bus_core.data.sources.spellings import WORDS, label_spellings
-
-MASK_WORD = r"(?:masks?|seg|segmentations?|gt|ground[ _-]?truth)"
-MASK_NAME = re.compile(rf"{MASK_WORD}[ _.-]+(.+)|(.+?)(?:[ _.-]+{MASK_WORD}|mask)(?:[ _-]*\d+)?")
-MASK_FOLDER = re.compile(rf"(?:(.+)[ _-])?{MASK_WORD}")
-IMAGE_FOLDER = re.compile(r"images?|imgs?|scans?|originals?")
+from bus_core.config import DataOptions
+from bus_core.data.entry import UNUSED, Entry, Status
+from bus_core.data.sources.labels import label_meanings
+from bus_core.data.sources.pairing import IMAGE_FOLDER, pair_files
+from bus_core.data.sources.spellings import split_name
 
 
-def read_class_folders(folder: Path, images: list[Path], labels: Mapping[str, str]) -> Iterator[Entry]:
-    """The nearest folder named after a class gives the label. Masks are `a_mask.png`, or `masks/a.png`."""
-    # A folder called `1` or `m` is more often a patient than a class, so those need a mapping.
-    asked = set(map(spelling, labels)) | {word for words in WORDS.values() for word in words if len(word) > 1}
-    known = {word: label for word, label in label_spellings(labels).items() if word in asked}
+def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> list[Entry]:
+    """The nearest folder named after a class gives the label; without one, the scan's annotation may."""
+    options = options or DataOptions()
+    entries = pair_files(files, top)
+    scans = [entry for entry in entries if entry.status == Status.OK]
+    folders = Folders(top, {entry.file.parent for entry in scans}, options)
+    annotated = label_meanings((entry.label for entry in scans), options, short=False)
 
-    scans, masks = [], defaultdict(list)
-    for file in images:
-        key, is_mask = _identify(file.relative_to(folder))
-        if is_mask:
-            masks[key].append(file)
-        else:
-            scans.append((key, file))
+    def described(entry: Entry) -> Entry:
+        folder = entry.file.parent
+        label = folders.label(folder) or (entry.label if entry.label in annotated else "")
+        return replace(entry, label=label, patient=folders.patient(folder), split=folders.split(folder))
 
-    classes = _class_folders(folder, {file.parent for _, file in scans}, known)
-    source = folder.parent.name if folder in classes else folder.name
-    for key, file in scans:
-        label = next((classes[parent] for parent in file.parents if parent in classes), "")
-        yield Entry(file, label, source, masks=tuple(masks.get(key, ())))
-    for key in sorted(masks.keys() - {key for key, _ in scans}):
-        yield from (Entry(file, source=folder.name, status=Status.LONE_MASK) for file in masks[key])
+    return [described(entry) if entry.status == Status.OK else entry for entry in entries]
 
 
-def _class_folders(top: Path, leaves: set[Path], known: Mapping[str, str]) -> dict[Path, str]:
+class Folders:
+    """What the folders from `top` down say about the scans in them."""
+
+    def __init__(self, top: Path, leaves: set[Path], options: DataOptions) -> None:
+        self._top, self._wants_patients = top, options.patient_folders
+        self._chains = {leaf: [f for f in (*leaf.parents[::-1], leaf) if f.is_relative_to(top)] for leaf in leaves}
+        folders = {folder for chain in self._chains.values() for folder in chain}
+        # A folder called `1` or `m` is more often a patient than a class, so those need a mapping.
+        meanings = label_meanings((folder.name for folder in folders), options, short=False)
+        named = {folder: meanings[folder.name] for folder in folders if folder.name in meanings}
+        self.classes = named.keys() - _projects(named, options.classes)
+
+    def label(self, leaf: Path) -> str:
+        return next((folder.name for folder in reversed(self._chains[leaf]) if folder in self.classes), "")
+
+    def split(self, leaf: Path) -> str:
+        """From the nearest folder such as `train/`, `valid/` or `test/`."""
+        names = (split_name(folder.name) for folder in reversed(self._chains[leaf]) if len(folder.name) > 2)
+        return next((name for name in names if name not in ("", UNUSED)), "")
+
+    def patient(self, leaf: Path) -> str:
+        """The first folder below the class, since deeper ones are that patient's visits; or else the nearest."""
+        if not self._wants_patients:
+            return ""
+        chain = self._chains[leaf] or [leaf]
+        depth = max((number for number, folder in enumerate(chain) if folder in self.classes), default=len(chain))
+        for folder in (*chain[depth + 1 :], *reversed(chain[:depth])):
+            if folder != self._top and not IMAGE_FOLDER.fullmatch(folder.name.lower()) and not split_name(folder.name):
+                return folder.name
+        return ""
+
+
+def _projects(named: Mapping[Path, str], classes: tuple[str, str]) -> set[Path]:
     """A folder such as `cancer/` that has `benign/` beneath it names a project, not a class."""
-    folders = {folder for leaf in leaves for folder in (leaf, *leaf.parents) if folder.is_relative_to(top)}
-    named = {folder: label for folder in folders if (label := known.get(spelling(folder.name)))}
-    projects = {
+    return {
         parent
         for folder, label in named.items()
         for parent in folder.parents
-        if label in CLASSES and named.get(parent, label) != label
+        if label in classes and named.get(parent, label) != label
     }
-    return {folder: label for folder, label in named.items() if folder not in projects}
-
-
-def _identify(file: Path) -> tuple[tuple[str, ...], bool]:
-    """A key that a scan shares with its masks, and whether this file is one of the masks."""
-    key, is_mask = [], False
-    for name in map(str.casefold, file.parts[:-1]):
-        if match := MASK_FOLDER.fullmatch(name):
-            is_mask, name = True, match[1]
-        if name and not IMAGE_FOLDER.fullmatch(name):
-            key.append(name)
-    if match := MASK_NAME.fullmatch(file.stem.casefold()):
-        return (*key, match[1] or match[2]), True
-    return (*key, file.stem.casefold()), is_mask

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bus_core.data.entry import LABELS, Entry
-from bus_core.data.io.sheets import Row, read_table
+from bus_core.config import CLASSES
+from bus_core.data.entry import NORMAL, Entry
+from bus_core.data.io.sheets import NoHeader, Row, read_tables
 from bus_core.errors import BusError
 
 
@@ -23,6 +24,7 @@ class Files:
         return ((path, match) for text, path in self._by_lower_case.items() if (match := compiled.search(text)))
 
     def existing(self, folder: Path, *names: str) -> tuple[Path, ...]:
+        """Those of the files, named from the folder, that exist."""
         texts = (f"{folder.as_posix()}/{name}".lower() for name in names)
         return tuple(self._by_lower_case[text] for text in texts if text in self._by_lower_case)
 
@@ -46,14 +48,22 @@ class Dataset:
     downloads: tuple[Download, ...] = ()
     access: str = ""
     """What to do at the homepage, where there is no direct download."""
+    mirror: str = ""
+    """Where else to get it, if its download fails."""
 
 
 def rows_of(table: Path, *columns: str) -> list[Row]:
-    return read_table(table, {column: [column] for column in columns}, required=columns)
+    """The rows of a dataset's CSV or Excel table, which must have these columns."""
+    try:
+        return [row for part in read_tables(table, {column: [column] for column in columns}) for row in part.rows]
+    except NoHeader as refusal:
+        refusal.args = (f"{refusal} It is not the table as published: download the dataset again.",)
+        raise
 
 
 def label_in(row: Row, column: str) -> str:
+    """`benign`, `malignant` or `normal`, from that word or from 0 and 1."""
     label = {"0": "benign", "1": "malignant"}.get(row[column], row[column].lower())
-    if label not in LABELS:
+    if label not in (*CLASSES, NORMAL):
         raise BusError(f"{row.place}: unknown label {row[column]!r}. Download the dataset again.")
     return label

@@ -1,9 +1,13 @@
 """HoVer-Trans (GDPH&SYSUCC): `GDPH/benign(1).png`, or `img/benign(1).png` with `label.csv`."""
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 
 from bus_core.data.entry import Entry
-from bus_core.data.sources.dataset import Dataset, Files, label_in, rows_of
+from bus_core.data.io.sheets import NoHeader, read_tables
+from bus_core.data.sources.dataset import Dataset, Files, label_in
+from bus_core.data.sources.spellings import fold_name
 
 SCAN = r"(benign|malignant) ?\(\d+\)\.png"
 
@@ -15,9 +19,15 @@ def read(files: Files) -> Iterator[Entry]:
 
     roots = {file.parent.parent for file, _ in files.matching(f"(?:img/{SCAN}|gdph&sysucc/img/[^/]+)")}
     for table in (table for root in sorted(roots) for table in files.existing(root, "label.csv")):
-        for row in rows_of(table, "name", "label"):
-            for file in files.existing(table.parent, f"img/{row['name']}", f"img/{row['name']}.png"):
-                yield Entry(file, label_in(row, "label"))
+        # The table's form varies between downloads. The file names always hold the labels.
+        rows = {}
+        with suppress(NoHeader):
+            tables = read_tables(table, {"name": ["name", "ID"]})
+            rows = {(row["name"] or row["ID"]).lower().removesuffix(".png"): row for row in tables[0].rows}
+        for file in (file for file, _ in files.matching(r"img/[^/]+\.png") if file.parent.parent == table.parent):
+            row, named = rows.get(file.stem.lower()), re.fullmatch(SCAN, file.name.lower())
+            label = label_in(row, "label") if row and row["label"] else named[1] if named else ""
+            yield Entry(file, label, sheet=table, row=row, fold=(row and fold_name(row["fold"])) or "")
 
 
 DATASET = Dataset(

@@ -1,94 +1,183 @@
 """From what the user typed after `--data` to entries: the demo, a dataset's name, a folder or a sheet."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from bus_core.config import DataOptions
+from bus_core.data.cells import plain, spelling
 from bus_core.data.demo import DEMO, demo_sheet
-from bus_core.data.entry import Entry, Status
+from bus_core.data.entry import Entry, Status, files_of
 from bus_core.data.fetch import fetch
-from bus_core.data.io.files import SHEET_SUFFIXES, find_files, is_image
-from bus_core.data.io.sheets import NoHeader
-from bus_core.data.sources.catalogue import DATASETS
+from bus_core.data.io.files import absolute, find_files, is_file, is_folder
+from bus_core.data.io.sheets import SHEET_SUFFIXES, NoHeader, UnreadableSheet, positions
+from bus_core.data.sources.catalogue import DATASETS, read_public
 from bus_core.data.sources.class_folders import read_class_folders
-from bus_core.data.sources.dataset import Files
+from bus_core.data.sources.labels import label_meanings, read_labels
 from bus_core.data.sources.sheet import read_sheet
 from bus_core.errors import BusError
 
+OWN_DATA = "own data"
 RESULTS = {"predictions": b"probability", "features": b"glcm_entropy"}
+UNDESCRIBED = (Status.NOT_LISTED, Status.NOT_AN_IMAGE, Status.LONE_MASK)
 
 
-def list_entries(data: Sequence[str], columns: Mapping[str, str], labels: Mapping[str, str]) -> list[Entry]:
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    """The images, each with a class of the task or the reason that it is left out."""
+    other_files: list[Entry]
+    """Files that hold no picture, and that no sheet or scan refers to."""
+    lines: list[str]
+    """How columns and labels were read. For this machine only."""
+
+
+def list_data(data: Sequence[str], options: DataOptions) -> Listing:
     if not data:
-        raise BusError("No data was given. Name a dataset, a folder or a sheet, or use demo.")
-    entries = list(dict.fromkeys(entry for item in data for entry in _read(item, columns, labels)))
+        raise BusError("No data was given. Name a dataset, a folder or a sheet, or use demo.", public=True)
+    reader = _Reader(options)
+    for item in data:
+        reader.read(item)
+    entries = _one_spelling_per_source(list(dict.fromkeys(reader.finish())))
     # One sheet's unlisted image may well be in another.
-    listed = _files_of(entry for entry in entries if entry.status != Status.NOT_LISTED)
-    return [entry for entry in entries if entry.status != Status.NOT_LISTED or entry.file not in listed]
+    described = files_of(entry for entry in entries if entry.status not in UNDESCRIBED)
+    rest = {entry.file: entry for entry in entries if entry.status in UNDESCRIBED and entry.file not in described}
+    entries = [entry for entry in entries if entry.status not in UNDESCRIBED] + list(rest.values())
+    return Listing(
+        [entry for entry in entries if entry.status != Status.NOT_AN_IMAGE],
+        [entry for entry in entries if entry.status == Status.NOT_AN_IMAGE],
+        reader.lines,
+    )
 
 
-def _read(item: str, columns: Mapping[str, str], labels: Mapping[str, str]) -> list[Entry]:
-    if item == DEMO:
-        return [replace(entry, dataset=DEMO) for entry in read_sheet(demo_sheet(), {}, {})]
-    path = Path(os.path.abspath(Path(item).expanduser()))  # noqa: PTH100 (a link keeps the name it was given)
-    if item and path.is_dir():
-        return _read_folder(path, columns, labels)
-    if item.lower() in DATASETS:
-        return _read_folder(fetch(item.lower()), {}, {})
-    if not path.is_file():
-        raise BusError(
-            f"'{item}' is not a folder, a sheet or a dataset. Check the path, "
-            f"or choose from: {DEMO}, {', '.join(DATASETS)}."
+@dataclass
+class _Reader:
+    options: DataOptions
+    own: list[Entry] = field(default_factory=list)
+    public: dict[str, list[Entry]] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
+    unnamed: dict[Path, str] = field(default_factory=dict)
+
+    def read(self, item: str) -> None:
+        path = absolute(item)
+        if item == DEMO:
+            self.public[DEMO] = [replace(entry, dataset=DEMO) for entry in read_sheet(demo_sheet(), DataOptions())[0]]
+        elif item and is_folder(path):
+            self._read_folder(path, item)
+        elif item.lower() in DATASETS:
+            self._read_folder(fetch(item.lower()), item.lower())
+        elif not is_file(path):
+            choices = ", ".join([DEMO, *DATASETS])
+            raise BusError(
+                f"'{item}' is not a folder, a sheet or a dataset. Check the path, or choose from: {choices}.",
+                public=True,
+            )
+        elif path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
+            raise BusError(
+                f"{item} is not a CSV or Excel sheet. Give a sheet or a folder; unpack an archive first.", public=True
+            )
+        else:
+            entries, lines = read_sheet(path, self.options)
+            if not entries:
+                raise BusError(f"{item} has no rows under its header. Add a row for each scan.", public=True)
+            self._add(entries, lines, self._source(item, path.parent))
+
+    def finish(self) -> list[Entry]:
+        """All entries. A public dataset takes its labels from a mapped column too, such as its BI-RADS."""
+        entries, header = list(self.own), self.options.columns.get("label", "")
+        for name, public in self.public.items():
+            rows = [entry.row for entry in public if entry.row]
+            has_header = bool(header and rows and positions(rows[0].headers, header))
+            if any(entry.sheet for entry in self.own):  # the mapping may be meant for that sheet alone
+                has_header = has_header and bool(label_meanings({row[header] for row in rows}, self.options))
+            elif header and not has_header:
+                headers = f"its headers: {', '.join(rows[0].headers)}" if rows else "it has no table"
+                raise BusError(f"{name} has no column '{header}' to take labels from ({headers}). Check --column.")
+            if has_header:
+                public = [_labelled_by(entry, header) for entry in public]
+            labelled, line = read_labels(public, self.options)
+            entries += labelled
+            if any(before.label != after.label for before, after in zip(public, labelled, strict=True)):
+                self.lines.append(f"Labels of {name}: {line}.")
+        return entries
+
+    def _read_folder(self, folder: Path, item: str) -> None:
+        """Public datasets take their files first; the rest is the user's own."""
+        files = find_files(folder)
+        public = read_public(files)
+        for entry in public:
+            self.public.setdefault(entry.dataset, []).append(entry)
+        taken = files_of(public)
+        files = [file for file in files if file not in taken]
+        # A label sheet wins over the names of folders, since it may know the patients.
+        refusals = {} if public else self._read_sheet_in(folder, files, item)
+        if refusals is None:
+            return
+        entries = read_class_folders(folder, files, self.options)
+        if not public and all(entry.status == Status.NOT_AN_IMAGE for entry in entries):
+            raise BusError(
+                f"{item} holds no PNG, JPEG, DICOM or other image. Check the path; unpack an archive first.",
+                public=True,
+            )
+        if refusals and (self.options.columns or not any(entry.label for entry in entries)):
+            raise min(refusals.values(), key=lambda refusal: len(getattr(refusal, "missing", ())))
+        lines = [f"Not used as a label sheet: {refusal}" for refusal in refusals.values() if _lists_files(refusal)]
+        is_class = bool(label_meanings([folder.name], self.options, short=False)) and all(
+            entry.label in ("", folder.name) for entry in entries
         )
-    if path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
-        raise BusError(f"{item} is not a .csv or .xlsx sheet. Give a sheet or a folder; unpack an archive first.")
-    entries = read_sheet(path, columns, labels)
-    if not entries:
-        raise BusError(f"{item} has no rows under its header. Add a row for each scan.")
-    return entries
+        self._add(entries, lines, self._source(item, folder.parent if is_class else folder))
+
+    def _read_sheet_in(self, folder: Path, files: list[Path], item: str) -> dict[Path, BusError] | None:
+        """None once the folder's one label sheet is read; otherwise, why each table in it is none."""
+        readings, refusals = {}, dict[Path, BusError]()
+        for sheet in (file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)):
+            try:
+                readings[sheet] = read_sheet(sheet, self.options, files)
+            except (NoHeader, UnreadableSheet) as refusal:
+                refusals[sheet] = refusal
+        for sheet, (entries, _) in list(readings.items()):
+            if all(entry.status == Status.MISSING for entry in entries if entry.row):
+                del readings[sheet]
+                refusals[sheet] = BusError(next((e.detail for e in entries if e.row), f"{sheet} has no rows."))
+        if len(readings) > 1:
+            names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
+            raise BusError(
+                f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder."
+            )
+        for entries, lines in readings.values():
+            self._add(entries, lines, self._source(item, folder))
+            return None
+        return refusals
+
+    def _add(self, entries: list[Entry], lines: list[str], source: str) -> None:
+        labelled, line = read_labels(entries, self.options)
+        self.own += [entry if entry.source else replace(entry, source=source) for entry in labelled]
+        self.lines += lines + [f"Labels: {line}."] * any(entry.label for entry in entries)
+
+    def _source(self, item: str, folder: Path) -> str:
+        """Sources are published, and a folder may be named after a person: only a name that was typed is used."""
+        if folder.name in Path(item).parts:
+            return folder.name
+        return self.unnamed.setdefault(folder, f"{OWN_DATA} {len(self.unnamed) + 1}" if self.unnamed else OWN_DATA)
 
 
-def _read_folder(folder: Path, columns: Mapping[str, str], labels: Mapping[str, str]) -> list[Entry]:
-    """Public datasets take their files first; the rest is the user's own."""
-    files = Files(find_files(folder))
-    entries = [
-        replace(entry, source=name, dataset=name) for name, dataset in DATASETS.items() for entry in dataset.read(files)
-    ]
-    taken = _files_of(entries)
-    images = [file for file in files.paths if file not in taken and is_image(file)]
-    if not entries and not images:
-        raise BusError(
-            f"{folder} holds no PNG, JPEG, BMP, TIFF or DICOM image. Check the path; unpack an archive first."
-        )
-    if entries:
-        return entries + list(read_class_folders(folder, images, labels))
-    sheets = [file for file in files.paths if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)]
-    return _read_own(folder, images, sheets, columns, labels)
+def _labelled_by(entry: Entry, header: str) -> Entry:
+    """BI-RADS that has become the label is no longer something to compare a model with."""
+    label = entry.row[header] if entry.row else ""
+    return replace(entry, label=label, birads="" if "birads" in plain(header) else entry.birads)
 
 
-def _read_own(
-    folder: Path, images: list[Path], sheets: list[Path], columns: Mapping[str, str], labels: Mapping[str, str]
-) -> list[Entry]:
-    """A label sheet wins over the names of folders, since it may know the patients."""
-    readings, refusals = {}, []
-    for sheet in sheets:
-        try:
-            readings[sheet] = read_sheet(sheet, columns, labels)
-        except NoHeader as refusal:
-            refusals.append(refusal)
-    if len(readings) > 1:
-        names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
-        raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder.")
-    for entries in readings.values():
-        listed = _files_of(entries)
-        return entries + [
-            Entry(file, source=folder.name, status=Status.NOT_LISTED) for file in images if file not in listed
-        ]
-    entries = list(read_class_folders(folder, images, labels))
-    if refusals and (columns or not any(entry.label for entry in entries)):
-        raise refusals[0]
-    return entries
+def _lists_files(refusal: BusError) -> bool:
+    return not isinstance(refusal, NoHeader) or "file" not in refusal.missing
+
+
+def _one_spelling_per_source(entries: list[Entry]) -> list[Entry]:
+    """`Oslo` and `OSLO` are one hospital; as two, each would be tested on a model that knows the other."""
+    written = sorted({entry.source for entry in entries})
+    names = {spelling(name): name for name in written}
+    if len(names) == len(written):
+        return entries
+    return [replace(entry, source=names[spelling(entry.source)]) for entry in entries]
 
 
 def _is_result(sheet: Path) -> bool:
@@ -97,7 +186,3 @@ def _is_result(sheet: Path) -> bool:
         return False
     with sheet.open("rb") as stream:
         return header in stream.readline()
-
-
-def _files_of(entries: Iterable[Entry]) -> set[Path]:
-    return {file for entry in entries for file in (entry.file, *entry.masks, *entry.companions)}

@@ -11,7 +11,7 @@ UPLOADS = "https://qamebi.com/wp-content/uploads/2022/11"
 def read(files: Files) -> Iterator[Entry]:
     for file, match in files.matching(r"(\d+ (benign|malignant)) (image|lesion)\.bmp"):
         if match[3] == "lesion":
-            yield Entry(file, match[2], status=Status.OUTLINED)
+            yield Entry(file, status=Status.OUTLINED)
         else:
             yield Entry(file, match[2], masks=files.existing(file.parent, f"{match[1]} Mask.tif"))
 

@@ -1,117 +1,165 @@
-"""A user's own cohort, described by a CSV or Excel sheet."""
+"""A user's own cohort, described by a sheet."""
 
-import os
 import re
-import unicodedata
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
-from bus_core.data.entry import Entry, Status
-from bus_core.data.io.files import is_image, is_litter
-from bus_core.data.io.images import find_images
-from bus_core.data.io.sheets import Row, plain, read_table, spelling
-from bus_core.data.sources.spellings import HEADERS, birads_category, label_spellings
+from bus_core.config import DataOptions
+from bus_core.data.cells import is_missing, spelling
+from bus_core.data.dates import read_dates
+from bus_core.data.entry import TRAIN, UNUSED, Entry, Status, files_of
+from bus_core.data.io.files import find_files, is_file, is_image
+from bus_core.data.io.formats import is_volume
+from bus_core.data.io.sheets import Table
+from bus_core.data.patients import is_id
+from bus_core.data.sources.boxes import read_boxes
+from bus_core.data.sources.class_folders import Folders
+from bus_core.data.sources.columns import REQUIRED, choose_columns, column_options, likely_headers, read_label_tables
+from bus_core.data.sources.locator import Locator, as_written
+from bus_core.data.sources.pairing import files_near, pair_nearby, status_by_suffix
+from bus_core.data.sources.spellings import HEADERS, birads_category, fold_name, split_name
 from bus_core.errors import BusError
 
 
-def read_sheet(sheet: Path, columns: Mapping[str, str], labels: Mapping[str, str]) -> list[Entry]:
-    """An entry for each row, and one for each image that lies among the listed ones without being listed."""
-    for column in columns.keys() - HEADERS.keys():
-        raise BusError(f"There is no column '{column}' to map. Choose from: {', '.join(HEADERS)}.")
-    taken = {plain(header) for header in columns.values()}
-    headers = {
-        column: [columns[column]] if column in columns else usual
-        for column, spellings in HEADERS.items()
-        if (usual := [header for header in spellings if plain(header) not in taken]) or column in columns
-    }
-    rows = read_table(sheet, {"file": ["file"], "label": ["label"]} | headers, ["file", "label", *columns])
-    locator, known_labels = Locator(sheet.parent), label_spellings(labels)
-    entries = _one_spelling_per_source([_entry(sheet, row, locator, known_labels) for row in rows])
-    return entries + _unlisted(entries, sheet.parent.name)
+def read_sheet(
+    sheet: Path, options: DataOptions, files: list[Path] | None = None, required: Sequence[str] = REQUIRED
+) -> tuple[list[Entry], list[str]]:
+    """An entry for each row and for each file that no row lists, and lines that say how the columns were read.
 
+    `files` are those to account for; by default, the ones beside the listed scans.
+    """
+    reader = _Reader(sheet, options)
+    tables = read_label_tables(sheet, options.columns, required)
+    entries = [entry for table in tables for entry in reader.entries(table)]
+    scans = {entry.file for entry in entries if entry.status != Status.MISSING}
+    leaves = {scan.parent for scan in scans}
+    taken = files_of(entries)
+    nearby = [file for file in (files_near(leaves) if files is None else files) if file not in taken]
+    paired = {entry.file: entry for entry in pair_nearby(scans, nearby)}
+    folders = Folders(sheet.parent, leaves, options)
 
-class Locator:
-    """Finds the file that a cell means, even if the sheet was written on another machine."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def find(self, cell: str, place: str) -> Path:
-        """The path as written where nothing fits, so that the caller can report it."""
-        written = Path(os.path.normpath(self.folder / cell.replace("\\", "/")))
-        if os.path.isfile(written):  # noqa: PTH113 (Path.is_file raises on an overlong name)
-            return written
-        windows = PureWindowsPath(_folded(cell))
-        fits = [
-            file
-            for file, parts in self._by_name.get(windows.name, [])
-            if _ends_with(parts, windows.parts) or (windows.anchor and _ends_with(windows.parts, parts))
-        ]
-        if len(fits) > 1:
-            raise BusError(
-                f"{place}: '{cell}' fits both {fits[0]} and {fits[1]}. Write its path from the sheet's folder."
-            )
-        return fits[0] if fits else written
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[tuple[Path, tuple[str, ...]]]]:
-        index = defaultdict(list)
-        for file in find_images(self.folder):
-            *folders, name = map(_folded, file.relative_to(self.folder).parts)
-            for key in {name, Path(name).stem}:
-                index[key].append((file, (*folders, key)))
-        return index
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
-
-
-def _ends_with(parts: tuple[str, ...], end: tuple[str, ...]) -> bool:
-    return parts[-len(end) :] == end
-
-
-def _entry(sheet: Path, row: Row, locator: Locator, known_labels: Mapping[str, str]) -> Entry:
-    entry = Entry(
-        file=locator.find(row["file"], row.place) if row["file"] else locator.folder,
-        label=known_labels.get(spelling(row["label"]), ""),
-        source=row["source"] or locator.folder.name,
-        sheet=sheet,
-        patient=row["patient"],
-        masks=tuple(locator.find(name.strip(), row.place) for name in re.split("[;|]", row["mask"]) if name.strip()),
-        birads=birads_category(row["birads"]),
-        device=row["device"],
-    )
-    if not os.path.isfile(entry.file):  # noqa: PTH113
-        cause = f"there is no file '{row['file']}'" if row["file"] else "the file cell is empty"
-        return replace(entry, status=Status.MISSING, detail=f"{row.place}: {cause}. Correct or delete the row.")
-    if row["label"] and not entry.label:
-        cure = f"Correct it, or map it with --label '{row['label']}=benign' (or malignant, or normal)."
+    def completed(entry: Entry) -> Entry:
+        if entry.file not in scans:
+            return entry
         return replace(
-            entry, status=Status.UNKNOWN_LABEL, detail=f"{row.place}: unknown label '{row['label']}'. {cure}"
+            entry,
+            masks=entry.masks if reader.has_masks else paired[entry.file].masks or entry.masks,
+            patient=entry.patient or folders.patient(entry.file.parent),
+            split=entry.split if entry.split_in_sheet else folders.split(entry.file.parent),
         )
-    if not entry.label:
-        return replace(entry, detail=f"{row.place}: the label cell is empty")
-    if row["birads"] and not entry.birads:
-        return replace(entry, detail=f"{row.place}: '{row['birads']}' is not a BI-RADS category")
-    return entry
+
+    entries = list(map(completed, entries))
+    taken = files_of(entries)
+    for file in nearby:
+        if file not in taken and (files is not None or file.parent in leaves):
+            status = paired[file].status if file in paired else Status.OK
+            entries.append(Entry(file, status=Status.NOT_LISTED if status == Status.OK else status))
+    return entries, reader.lines
 
 
-def _one_spelling_per_source(entries: list[Entry]) -> list[Entry]:
-    """`Oslo` and `OSLO` are one hospital; as two, each would be tested on a model that knows the other."""
-    names = {spelling(name): name for name in sorted({entry.source for entry in entries})}
-    return [replace(entry, source=names[spelling(entry.source)]) for entry in entries]
+class _Reader:
+    def __init__(self, sheet: Path, options: DataOptions) -> None:
+        self.sheet, self.options = sheet, options
+        self.lines: list[str] = []
+        self.has_masks = False
+        folder = sheet.parent
+        self._scans = Locator(folder, lambda: filter(is_image, find_files(folder)))
+        self._annotations = Locator(
+            folder, lambda: (file for file in find_files(folder) if is_volume(file) or file.suffix.lower() == ".json")
+        )
+
+    def entries(self, table: Table) -> Iterator[Entry]:
+        chosen = choose_columns(table, self.options, self._find_quietly)
+        index, faults = chosen.indices, chosen.faults
+        cells = {
+            column: table.column(index[column]) if column in index else [""] * len(table.rows) for column in HEADERS
+        }
+        boxes, box_indices, box_form = read_boxes(table, index.get("box"))
+        self._describe(table, index, box_indices, box_form)
+        self.has_masks |= "mask" in index
+        try:
+            dates = read_dates(cells["date"], table.name)
+        except BusError as error:
+            dates, faults = [None] * len(table.rows), {"date": str(error)} | faults
+        # Where a sheet marks its training scans, an empty cell is not one of them.
+        unmarked = UNUSED if TRAIN in map(split_name, set(cells["split"])) else ""
+
+        for number, row in enumerate(table.rows):
+            cell = {column: texts[number] for column, texts in cells.items()}
+            if not any(cell.values()):
+                continue
+            given = {column: "" if is_missing(text) else text for column, text in cell.items()}
+            names = [name.strip() for name in re.split("[;|]", given["mask"]) if is_id(name)]
+            masks = tuple(self._find(name, row.place, mask=True) for name in names)
+            box, split, fold = boxes[number], split_name(given["split"]), fold_name(given["fold"])
+            entry = Entry(
+                file=self._find(cell["file"], row.place),
+                label=cell["label"],
+                source=given["source"],
+                sheet=self.sheet,
+                row=row,
+                patient=cell["patient"] if is_id(cell["patient"]) else "",
+                lesion=given["lesion"],
+                masks=masks or ((box,) if box else ()),
+                birads=birads_category(given["birads"]),
+                device=given["device"],
+                split=split or unmarked,
+                fold=fold or "",
+                split_in_sheet="split" in index or "fold" in index,
+                date=dates[number],
+                faults=faults | _split_faults(row.place, given, split, fold),
+            )
+            has_box = any(not is_missing(row.cells[index]) for index in box_indices)
+            if not is_file(entry.file):
+                cause = f"there is no file '{cell['file']}'" if cell["file"] else "the file cell is empty"
+                entry = replace(
+                    entry, status=Status.MISSING, detail=f"{row.place}: {cause}. Correct or delete the row."
+                )
+            elif status := status_by_suffix(entry.file):
+                entry = replace(entry, status=status)
+            elif given["birads"] and not entry.birads:
+                entry = replace(entry, detail=f"{row.place}: '{given['birads']}' is not a BI-RADS category")
+            elif has_box and not entry.masks:
+                entry = replace(entry, detail=f"{row.place}: the box is not {box_form} in pixels")
+            yield entry
+
+    def _find(self, cell: str, place: str, mask: bool = False) -> Path:
+        """The path as written where nothing fits, so that it can be reported."""
+        written = as_written(self.sheet.parent, cell)
+        if is_file(written):
+            return written
+        return self._scans.find(cell, place) or (self._annotations.find(cell, place) if mask else None) or written
+
+    def _find_quietly(self, cell: str) -> Path | None:
+        with suppress(BusError):
+            return file if is_file(file := self._find(cell, "", mask=True)) else None
+        return None
+
+    def _describe(self, table: Table, index: dict[str, int], box_indices: list[int], box_form: str) -> None:
+        used = {column: f"'{table.headers[number]}'" for column, number in index.items()}
+        if box_indices:
+            used["box"] = f"'{', '.join(table.headers[number] for number in box_indices)}' (read as {box_form})"
+        taken = {*index.values(), *box_indices}
+        unused = [header for number, header in enumerate(table.headers) if header and number not in taken]
+        line = f"{table.name}: {', '.join(f'{column} from {header}' for column, header in used.items())}."
+        if unused:
+            line += f" Other headers: {', '.join(unused[:20])}{', ...' if unused[20:] else '.'}"
+        if likely := likely_headers(
+            unused, [column for column in HEADERS if column not in used | self.options.columns]
+        ):
+            line += f" Did you mean {column_options(likely)}?"
+        self.lines.append(line)
 
 
-def _unlisted(entries: list[Entry], source: str) -> list[Entry]:
-    listed = {file for entry in entries for file in (entry.file, *entry.masks)}
-    folders = {entry.file.parent for entry in entries if entry.status != Status.MISSING}
-    neighbours = sorted(file for folder in folders for file in folder.iterdir() if not is_litter(file.name))
-    return [
-        Entry(file, source=source, status=Status.NOT_LISTED)
-        for file in neighbours
-        if file not in listed and is_image(file)
-    ]
+def _split_faults(place: str, given: dict[str, str], split: str, fold: str | None) -> dict[str, str]:
+    faults, other = {}, "or split the scans anew with --protocol cv."
+    if given["split"] and not split:
+        numbered = "For numbered folds use --column fold=HEADER. " if spelling(given["split"]).isdecimal() else ""
+        faults["split"] = (
+            f"{place}: unknown split '{given['split']}'. {numbered}Write train, validation or test, {other}"
+        )
+    if fold is None:
+        faults["fold"] = f"{place}: '{given['fold']}' is not a fold. Write its number, {other}"
+    return faults

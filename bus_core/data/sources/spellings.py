@@ -1,41 +1,75 @@
-"""The usual ways to write headers, labels and BI-RADS categories."""
+"""The usual ways to write headers, splits, folds and BI-RADS categories."""
 
 import re
-from collections.abc import Mapping
+from itertools import product
 
-from bus_core.data.entry import LABELS
-from bus_core.data.io.sheets import spelling
-from bus_core.errors import BusError
+from bus_core.data.cells import is_missing, plain, spelling
+from bus_core.data.entry import TEST, TRAIN, UNUSED, VALIDATION
+
+
+def _joined(*words: str) -> list[str]:
+    return [" ".join(parts).strip() for parts in product(*(choices.split("|") for choices in words))]
+
 
 HEADERS = {
     "file": ["file", "file name", "file path", "path", "image", "image name", "image file",
              "image filename", "image path", "img", "scan"],
     "label": ["label", "class", "classification", "diagnosis", "pathology", "target", "ground truth"],
-    "patient": ["patient", "patient id", "patient no", "patient nr", "patient number", "patient code",
-                "patient key", "patient uid", "patient identifier", "pat id", "pid", "subject", "subject id",
-                "subject code", "participant", "participant id", "case", "case id", "mrn"],
+    "patient": [*_joined("|anon|anonymized|anonymised", "patient|subject|participant",
+                         "|id|no|nr|num|number|code|key|uid|identifier|name"),
+                "pat id", "pid", "case", "case id", "mrn"],
+    "lesion": ["lesion", *_joined("lesion|nodule|mass|tumor|tumour", "id|no|nr|number")],
     "mask": ["mask", "masks", "mask file", "mask filename", "mask path", "segmentation"],
+    "box": ["box", "bbox", "bounding box"],
+    "split": ["split", "data split", "split name", "train test", "train test split", "train val test",
+              "set", "subset", "partition", "dataset", "cohort", "group", "phase", "usage"],
+    "fold": ["fold", "k fold", "cv fold", "test fold", "fold id", "fold no", "fold number"],
     "source": ["source", "site", "hospital", "centre", "center", "institution", "dataset"],
     "birads": ["birads", "birads category", "birads score"],
     "device": ["device", "scanner", "machine"],
+    "date": ["date", *_joined("study|scan|exam|examination|acquisition", "date"), "date of exam", "date of scan"],
 }  # fmt: skip
 
-WORDS = {
-    "benign": ["benign", "benigne", "benigno", "benigna", "b"],
-    "malignant": ["malignant", "malign", "maligne", "maligno", "maligna", "cancer", "m"],
-    "normal": ["normal"],
+LIKELY_HEADERS = {
+    "file": r"(?!.*(mask|seg)).*(file|image|img|path$|picture|bild)",
+    "label": r"(?!.*rads).*(malig|benign|cancer|label|class|diagnos|patholog|histolog|outcome|result|befund)",
+    "patient": r"(?!.*(age|sex|gender|birth|weight|height)).*(patient|subject|person|mrn|studyid|accession)",
+    "mask": r".*(mask|segment|contour)",
+    "split": r".*(split|partition|istest|istrain|holdout)",
+    "fold": r".*fold(?!er)",
+    "birads": r".*birads",
 }
-NUMBERS = {"0": "benign", "1": "malignant"}
+"""Headers that are suggested for a column, and never taken without being asked for."""
+
+SPLITS = {
+    TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation",
+    VALIDATION: r"(internal)?val(id|idate|idation)?|dev|tune|tuning",
+    TEST: r"(internal|external|locked|heldout|holdout)?test(ing)?|te|ts|holdout|heldout|external(validation)?",
+    UNUSED: r"unused|exclude|excluded|ignore|none",
+}
+
+BODY_SITE = re.compile(
+    r"((l|r|lt|rt|left|right|links|rechts|both|bilateral|breast|side|lobe|axilla|isthmus|upper|lower|inner|outer"
+    r"|central|quadrant|(retro|sub|peri)areolar|[lr]?[ul][io]q|\d\d? ?o.?clock|\d\d?:\d\d)[\W_]*)+"
+)
 
 
-def label_spellings(labels: Mapping[str, str]) -> dict[str, str]:
-    """The usual spellings and the user's own, each with its label."""
-    own = {spelling(theirs): spelling(ours) for theirs, ours in labels.items()}
-    for label in set(own.values()) - set(LABELS):
-        raise BusError(f"A label cannot be mapped to '{label}'. Choose from: {', '.join(LABELS)}.")
-    # Whoever maps 2 counts in another way: 1 may then be benign, so no number is assumed.
-    numbers = NUMBERS if all(own[key] == NUMBERS.get(key) for key in own if key.isdecimal()) else {}
-    return {word: label for label, words in WORDS.items() for word in words} | numbers | own
+def split_name(cell: str) -> str:
+    """TRAIN, VALIDATION, TEST or UNUSED; "" for anything else.
+
+    >>> [split_name(cell) for cell in ("Training set", "val", "hold-out", "2")]
+    ['train', 'validation', 'test', '']
+    """
+    word = re.sub(r"(data)?set$|(data|cohort|split)$", "", plain(cell))
+    return next((name for name, pattern in SPLITS.items() if re.fullmatch(pattern, word)), "")
+
+
+def fold_name(cell: str) -> str | None:
+    """`Fold 02` is `2`. "" for a scan that no fold tests, and None for anything else."""
+    if is_missing(cell) or spelling(cell) == "-1":
+        return ""
+    match = re.fullmatch(r"(?:fold|f|cv)?[ _-]?0*(\d{1,4}|[a-z])", spelling(cell))
+    return match[1] if match else None
 
 
 def birads_category(cell: str) -> str:

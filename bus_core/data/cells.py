@@ -1,0 +1,71 @@
+"""The text of a sheet's cells: how it is compared, when it is missing, and what number it holds."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from bus_core.errors import BusError
+
+MISSING = re.compile(
+    r"|[-\u2013\u2014?]+|<?na>?|n[/.] ?a|nan|nat|null|\\n|missing|unknown|not available"
+    r"|#(n/a|nv|name\?|(value|wert|ref|num|null|div/0)!)"
+)
+THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
+
+
+def tidy(cell: str) -> str:
+    """Without stray spaces and invisible marks, and without the `="007"` that keeps zeros in Excel."""
+    visible = re.sub("[\ufeff\u200b\u200e\u200f\u00ad\u2060]", "", unicodedata.normalize("NFC", cell))
+    return re.sub(r'^="(.*)"$', r"\1", " ".join(visible.split()))
+
+
+def spelling(value: str) -> str:
+    """For comparing values: without letter case or width, stray spaces, a full stop, or a float's `.0`."""
+    folded = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded).rstrip(".")
+
+
+def plain(header: str) -> str:
+    """For comparing headers: `Patient ID`, `patient_id` and `PATIENT-ID` are one."""
+    return re.sub(r"[\W_]+", "", spelling(header))
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or holds a usual mark for a missing value, such as `NA`, `#N/A` or `-`."""
+    return bool(MISSING.fullmatch(spelling(cell)))
+
+
+def read_numbers(cells: Sequence[str], name: str) -> np.ndarray | None:
+    """A column as floats, with NaN for gaps, or None if some cell is text. `name` is for the error message.
+
+    >>> read_numbers(["0,5", "NA", "1.234,5", "12%"], "size").tolist()
+    [0.5, nan, 1234.5, 0.12]
+    """
+    with_comma = [cell for cell in cells if "," in cell]
+    thousands = bool(with_comma) and all(map(THOUSANDS.fullmatch, with_comma))
+    try:
+        numbers = np.array([_number(cell, thousands) for cell in cells], float)
+    except ValueError:
+        return None
+    if thousands and not any("." in cell or cell.count(",") > 1 for cell in cells):
+        raise BusError(
+            f"{name}: the comma in '{with_comma[0]}' could mark decimals or thousands. "
+            "Write the numbers with a decimal point and no other mark."
+        )
+    return numbers
+
+
+def _number(cell: str, thousands: bool) -> float:
+    text = cell
+    if "," in cell:
+        text = cell.replace(",", "") if thousands else cell.replace(".", "").replace(",", ".")
+    try:
+        return float(text)
+    except ValueError:
+        if is_missing(tidy(cell)) or spelling(cell) == "none":
+            return math.nan
+        text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)|^'", "", spelling(tidy(text))).replace("\u2212", "-")
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)

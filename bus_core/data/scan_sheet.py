@@ -1,0 +1,123 @@
+"""A sheet of values for a cohort's scans, such as readers' scores or embeddings made elsewhere."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bus_core.data.cells import is_missing, plain, read_numbers, tidy
+from bus_core.data.cohort import Cohort
+from bus_core.data.io.files import absolute, is_file
+from bus_core.data.io.sheets import NoHeader, read_tables
+from bus_core.data.sources.locator import Locator, as_written
+from bus_core.data.sources.spellings import HEADERS
+from bus_core.errors import BusError
+from bus_core.utils.progress import say
+from bus_core.utils.text import count
+
+ADD_FILE = "Add a column `file` with each scan's path."
+
+
+def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) -> pd.DataFrame:
+    """The other columns of a CSV, Excel or Parquet file that has a `file` column.
+
+    Returns a row for each scan in the cohort's order, indexed by scan id. A column of numbers holds floats, any
+    other holds text, and gaps are NaN, as are the rows of scans that the file does not list.
+
+    If the file has some of the columns `by`, a scan may have a row for each of their values. Only its rows are
+    returned then, in the cohort's order.
+    """
+    path = absolute(file)
+    if not is_file(path):
+        raise BusError(f"There is no file {file}. Check the path.")
+    cells, places, frame = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_table(path)
+    files = _match(cells, places, path.parent, cohort)
+    rows = np.flatnonzero([file is not None for file in files])
+    if not len(rows):
+        example = f" Its first is '{cells[0]}', and a scan is {cohort.scans[0].file}." if cells else ""
+        raise BusError(
+            f"No row of {path.name} names a scan of the data.{example} Write the paths as in the label sheet."
+        )
+    if len(rows) < len(files):
+        say(f"{path.name}: {count(len(files) - len(rows), 'row')} of files that are not among the scans are not used.")
+
+    keys = [column for column in by if column in frame.columns]
+    levels = list(frame[keys].astype(object).fillna("").itertuples(index=False)) if keys else [()] * len(frame)
+    ids = {scan.file: scan.id for scan in cohort.dropped + cohort.scans}
+    used = {scan.file for scan in cohort.scans}
+    firsts: dict[object, int] = {}
+    chosen: dict[tuple[str, object], int] = {}
+    # An exact copy's row stands for its scan, unless the scan has a row of its own.
+    for row in sorted(rows, key=lambda row: files[row] not in used):
+        first = firsts.setdefault((files[row], levels[row]), row)
+        if first != row and not frame.iloc[first].equals(frame.iloc[row]):
+            raise BusError(f"{places[row]} names '{cells[row]}' again, with other values. Keep one row for each scan.")
+        chosen.setdefault((ids[files[row]], levels[row]), row)
+    table = frame.iloc[list(chosen.values())].set_axis(pd.Index([scan for scan, _ in chosen], name="scan"))
+    order = pd.Index([scan.id for scan in cohort.scans], name="scan")
+    return table.loc[order[order.isin(table.index)]] if keys else table.reindex(order)
+
+
+def _read_table(path: Path) -> tuple[list[str], list[str], pd.DataFrame]:
+    try:
+        tables = read_tables(path, {"file": HEADERS["file"]})
+    except NoHeader as refusal:
+        raise BusError(f"{refusal} {ADD_FILE}") from None
+    cells, frames = [], []
+    for table in tables:
+        index = _file_column(table.headers, table.name)
+        cells += table.column(index)
+        columns = list(zip(*(row.cells for row in table.rows), strict=True)) or [()] * len(table.headers)
+        # A column without a header is a data frame's row numbers.
+        values = {
+            header: _values(column, f"{table.name}, column '{header}'")
+            for number, (header, column) in enumerate(zip(table.headers, columns, strict=True))
+            if number != index and header and not header.startswith("Unnamed: ")
+        }
+        frames.append(pd.DataFrame(values, index=range(len(table.rows))))
+    return cells, [row.place for table in tables for row in table.rows], pd.concat(frames, ignore_index=True)
+
+
+def _values(cells: Sequence[str], name: str) -> np.ndarray | list[str | None]:
+    numbers = read_numbers(cells, name)
+    return [None if is_missing(cell) else cell for cell in map(tidy, cells)] if numbers is None else numbers
+
+
+def _read_parquet(path: Path) -> tuple[list[str], list[str], pd.DataFrame]:
+    try:
+        frame = pd.read_parquet(path)
+    except (OSError, ValueError) as error:
+        raise BusError(f"Cannot read {path}: {' '.join(str(error).split())} Write it again.") from error
+    frame = frame.reset_index(drop=frame.index.name is None).rename(columns=str)
+    cells = frame.pop(frame.columns[_file_column(list(frame.columns), path.name)]).astype(str).fillna("")
+    numeric = frame.select_dtypes(["number", "bool"]).columns
+    frame = pd.concat([frame[numeric].astype(float), frame.drop(columns=numeric)], axis=1)[frame.columns]
+    return list(map(tidy, cells)), [f"{path.name}, row {number + 1}" for number in range(len(frame))], frame
+
+
+def _file_column(headers: Sequence[str], name: str) -> int:
+    if twice := [header for header, number in pd.Series(headers).value_counts().items() if header and number > 1]:
+        raise BusError(f"{name}: two columns are named '{twice[0]}'. Rename one.")
+    keys = [plain(header) for header in headers]
+    for spelling in map(plain, HEADERS["file"]):
+        if spelling in keys:
+            return keys.index(spelling)
+    raise BusError(f"{name} has no column 'file' (its headers: {', '.join(headers)[:300]}). {ADD_FILE}")
+
+
+def _match(cells: list[str], places: list[str], folder: Path, cohort: Cohort) -> list[Path | None]:
+    """The file that each cell means: from this sheet's folder or ours, or by its end."""
+    files = {scan.file for scan in cohort.scans + cohort.dropped}
+    root = Path(os.path.commonpath({file.parent for file in files if file.anchor == cohort.scans[0].file.anchor}))
+    locator, here = Locator(root, lambda: sorted(files)), Path.cwd()
+    written = {cell: [as_written(base, cell) for base in (folder, here)] for cell in cells}
+    exact = {cell: next((path for path in paths if path in files), None) for cell, paths in written.items()}
+    # Where paths lead straight to scans, one that leads to another file means that file. Otherwise it is of a copy.
+    literal = any(exact.values())
+    found = dict(exact)
+    for cell, place in zip(cells, places, strict=True):
+        if not found[cell] and not (literal and any(map(is_file, written[cell]))):
+            found[cell] = locator.find(cell, place)
+    return [found[cell] for cell in cells]
