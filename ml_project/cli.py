@@ -11,8 +11,9 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from bus_core import __version__
-from bus_core.errors import BusError, halting_on_full_disk
+from bus_core.errors import BusError, explaining_os_errors
 from ml_project.commands import data, models, studies, workspace
+from ml_project.commands.app import app as web_app
 
 app = App(
     name="bus",
@@ -25,7 +26,7 @@ FLAGS = ("--frozen", "--shuffle-labels", "--patient-folders")
 COMMANDS: list[Callable[..., None]] = [
     *(studies.run, studies.tune, studies.report),
     *(data.inspect, data.fetch, data.features),
-    *(models.promote, models.rollback, models.predict, models.evaluate),
+    *(models.promote, models.rollback, models.predict, models.evaluate, web_app),
     *(workspace.ui, workspace.serve, workspace.cache),
 ]
 for _place, _command in enumerate(COMMANDS):
@@ -37,16 +38,12 @@ def main() -> None:
         signal.signal(stop, signal.default_int_handler)
     logging.raiseExceptions = False  # Or Prefect prints a line for every log that it cannot deliver.
     try:
-        with halting_on_full_disk():
+        with explaining_os_errors():
             app(_as_flags(sys.argv[1:]), exit_on_error=False, print_error=False)
     except (BusError, CycloptsError) as error:
         _leave(f"Error: {error}", 2)
     except BrokenPipeError:
         os._exit(0)
-    except OSError as error:
-        if not error.filename:
-            raise
-        _leave(f"Error: {error.filename}: {error.strerror}. Choose another path.", 2)
     except KeyboardInterrupt:
         _leave("Stopped. Finished work is kept; the same command goes on from there.", 130)
 

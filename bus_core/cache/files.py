@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +10,11 @@ from pathlib import Path
 import platformdirs
 from filelock import FileLock
 
+from bus_core.utils.environment import Environment
+
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("BUS_CACHE_DIR") or platformdirs.user_cache_dir("bus-graph")).expanduser().absolute()
+    return Path(Environment().cache_dir or platformdirs.user_cache_dir("bus-graph")).expanduser().absolute()
 
 
 def digest(*parts: object) -> str:

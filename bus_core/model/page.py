@@ -1,63 +1,65 @@
-"""The page of `bus predict --page`: each scan, where the encoder looked, and its nearest training scans.
+"""The page of `bus predict --page`: each scan with its answer, its lesion and where the encoder looked."""
 
-It holds pictures and file names, and stays on this machine.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib import colormaps
-from PIL import Image
-
+from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, picture
 from bus_core.data.io.images import read_image
-from bus_core.data.locations import known_files
+from bus_core.data.io.masks import MaskSource, read_mask
+from bus_core.data.locations import known_scans
+from bus_core.data.overlap import has_seen
 from bus_core.errors import BusError
-from bus_core.model.predictor import Prediction, Predictor
-from bus_core.utils.pages import data_uri, render
-
-LARGE, SMALL = 320, 160
-
-
-def write_explanation(predictor: Predictor, results: Mapping[Path, Prediction | BusError], page: Path) -> None:
-    manifest = predictor.manifest
-    files = known_files(scan for member in manifest.members for scan in member.scans)
-    cases: list[dict[str, Any]] = []
-    for file, result in results.items():
-        if isinstance(result, BusError):
-            cases.append({"file": file, "error": str(result)})
-            continue
-        pixels = _shrunk(file, LARGE)
-        neighbours = [
-            {"label": label, "name": files[scan].name, "picture": data_uri(_shrunk(files[scan], SMALL))}
-            if scan in files
-            else {"label": label, "name": scan, "picture": ""}
-            for scan, label in predictor.neighbours(result)
-        ]
-        focus = "" if result.focus is None else data_uri(_overlay(pixels, result.focus))
-        cases.append(
-            {
-                "file": file,
-                "error": "",
-                "result": result,
-                "picture": data_uri(pixels),
-                "focus": focus,
-                "neighbours": neighbours,
-            }
-        )
-    simulated = manifest.study.cohort.simulated
-    render("explanation.html", page, manifest=manifest, cases=cases, simulated=simulated)
+from bus_core.model.prediction import Prediction
+from bus_core.model.predictor import Predictor
+from bus_core.utils.outputs import set_aside
+from bus_core.utils.pages import render
 
 
-def _shrunk(file: Path, side: int) -> np.ndarray:
-    picture = Image.fromarray(read_image(file))
-    picture.thumbnail((side, side))
-    return np.asarray(picture)
+def write_explanation(
+    model: Predictor,
+    results: Mapping[Path, Prediction | BusError],
+    page: Path,
+    masks: Mapping[Path, Sequence[MaskSource]] = {},
+    together: Prediction | None = None,
+    show_training: bool = False,
+) -> None:
+    """A file that is already at `page` is kept under another name.
+
+    Args:
+        masks: The masks of each scan, which are drawn.
+        together: The one answer for all scans, if they are views of one lesion.
+        show_training: Also picture and name the nearest training scans. They are other patients' data.
+    """
+    cases = [
+        {"file": file, "error": str(result)}
+        if isinstance(result, BusError)
+        else _case(model, file, masks.get(file, ()), result, show_training)
+        for file, result in results.items()
+    ]
+    if page.is_file():
+        set_aside(page)
+    render("predictions.html", page, model=model, cases=cases, together=together, show_training=show_training)
 
 
-def _overlay(pixels: np.ndarray, focus: np.ndarray) -> np.ndarray:
-    heat = np.asarray(Image.fromarray(focus).resize(pixels.shape[::-1], Image.Resampling.BILINEAR))
-    heat = (heat - heat.min()) / (np.ptp(heat) or 1)
-    opacity = 0.65 * np.sqrt(heat)[..., None]
-    return ((1 - opacity) * pixels[..., None] + opacity * 255 * colormaps["inferno"](heat)[..., :3]).astype(np.uint8)
+def _case(
+    model: Predictor, file: Path, masks: Sequence[MaskSource], prediction: Prediction, show_training: bool
+) -> dict[str, Any]:
+    pixels, mask = read_image(file), None
+    with suppress(BusError):  # The model did not need it, or there would be no prediction.
+        mask = read_mask(masks, file) if masks else None
+    nearest = dict(model.neighbours(prediction))
+    local = known_scans(nearest if show_training else ())
+    return {
+        "file": file,
+        "error": "",
+        "prediction": prediction,
+        "seen": has_seen(model.memory, pixels),
+        "picture": picture(pixels, MEDIUM, mask, prediction.lesion),
+        "focus": None if prediction.focus is None else heat_map(pixels, prediction.focus),
+        "neighbours": [
+            {"label": label, "name": scan.file.name if scan else "", "picture": local_picture(scan, SMALL)}
+            for scan, label in zip(map(local.get, nearest), nearest.values(), strict=True)
+        ],
+    }

@@ -79,6 +79,8 @@ class OriginRow(NamedTuple):
     """The fine-tuning settings in words, or "" if nothing was fine-tuned."""
     needs_mask: bool
     """It is given the masks of the test scans."""
+    runs: tuple[str, ...] = ()
+    """The ids of the runs that hold its folds."""
 
 
 class PredictionRow(NamedTuple):

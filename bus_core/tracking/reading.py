@@ -121,7 +121,8 @@ def _origin(attempt: Attempt) -> OriginRow:
     code = ", ".join(dict.fromkeys(run.data.tags["bus.code"] for run in runs))
     params = sorted(runs[0].data.params.items())
     recipe = [f"{name.partition('.')[2]} = {value}" for name, value in params if name.startswith("fine_tuning.")]
-    return OriginRow(attempt.encoder, attempt.head, code, ", ".join(recipe), attempt.record.needs_mask)
+    ids = tuple(run.info.run_id for run in runs)
+    return OriginRow(attempt.encoder, attempt.head, code, ", ".join(recipe), attempt.record.needs_mask, ids)
 
 
 def _failures(attempts: list[Attempt]) -> pd.DataFrame:

@@ -43,16 +43,16 @@ def replacing(out: Path, kind: Kind) -> Iterator[Path]:
             for name, path in fresh.items():
                 (out / name).parent.mkdir(exist_ok=True)
                 if (out / name).is_file() and _checksum(out / name) != checksums[name]:
-                    _set_aside(out / name)
+                    set_aside(out / name)
                 path.replace(out / name)
     except OSError as error:
         raise BusError(f"Cannot write to {out} ({error.strerror}). Choose another folder with --out.") from error
 
 
-def _set_aside(file: Path) -> None:
+def set_aside(file: Path) -> None:
     places = (file.with_stem(f"{file.stem}.kept-{number}") for number in itertools.count(1))
     place = file.rename(next(place for place in places if not place.exists()))
-    say(f"{file} was edited, or came from elsewhere. It is now {place.name}.")
+    say(f"{file} is in the way, and is kept as {place.name}.")
 
 
 def _checksum(path: Path) -> str:

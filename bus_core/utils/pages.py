@@ -14,8 +14,9 @@ from bus_core import __version__
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+FOLDERS = sorted(Path(__file__).parents[1].glob("*/templates"))
 TEMPLATES = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(sorted(Path(__file__).parents[1].glob("*/templates"))),
+    loader=jinja2.FileSystemLoader(FOLDERS),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -23,9 +24,18 @@ TEMPLATES = jinja2.Environment(
 )
 
 
+def templates_with(folder: Path) -> jinja2.Environment:
+    """Our templates, and those in `folder`."""
+    return TEMPLATES.overlay(loader=jinja2.FileSystemLoader([folder, *FOLDERS]))
+
+
+def fill(template: jinja2.Template, /, **context: object) -> str:
+    return template.render({"version": __version__} | context)
+
+
 def render(template_name: str, path: Path, /, **context: object) -> None:
     """Fill a template of any package's `templates/`; each extends `base.html` with the blocks `title` and `content`."""
-    page = TEMPLATES.get_template(template_name).render({"version": __version__} | context)
+    page = fill(TEMPLATES.get_template(template_name), **context)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(page, encoding="utf-8", errors="backslashreplace")
 

@@ -68,6 +68,8 @@ def show(report: "Report") -> None:
 
     Console(width=None if sys.stdout.isatty() else 160).print(results_table(report.comparison))
     print(f"Run: {report.run_id}\nReport: {report.page}")
+    if (mistakes := report.page.with_name("errors.html")).exists():
+        print(f"Mistakes: {mistakes}")
 
 
 def _conduct(config: "StudyConfig", out: Path | None) -> None:

@@ -1,0 +1,73 @@
+"""A scan as the pages show it: its picture, with outlines drawn over it by `templates/scan.html`."""
+
+import base64
+import io
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from bus_core.data.io.images import read_image
+from bus_core.data.io.masks import read_mask
+from bus_core.data.locations import LocalScan
+from bus_core.errors import BusError
+
+LARGE, MEDIUM, SMALL = 1024, 640, 200
+
+
+@dataclass(frozen=True)
+class Picture:
+    uri: str
+    width: int
+    height: int
+    """Those of the scan. The picture may have fewer pixels."""
+    outlined: str = ""
+    found: str = ""
+    """SVG paths, in the scan's pixels, of the given mask and of the lesion that a model found."""
+
+
+def picture(pixels: np.ndarray, side: int, mask: np.ndarray | None = None, found: np.ndarray | None = None) -> Picture:
+    """`found` is a boolean mask, or a uint8 grid of probabilities that covers the scan."""
+    height, width = pixels.shape[:2]
+    if found is not None and found.dtype != bool:
+        found = cv2.resize(found, (width, height), interpolation=cv2.INTER_LINEAR) > 127
+    return Picture(_jpeg(pixels, side), width, height, _path(mask), _path(found))
+
+
+def local_picture(scan: LocalScan | None, side: int, found: np.ndarray | None = None) -> Picture | None:
+    """None if the scan is not on this machine, or can no longer be read."""
+    try:
+        plain = picture(read_image(scan.file), side, found=found) if scan else None
+    except BusError:
+        return None
+    try:
+        return (
+            replace(plain, outlined=_path(read_mask(scan.masks, scan.file))) if plain and scan and scan.masks else plain
+        )
+    except BusError:
+        return plain
+
+
+def heat_map(pixels: np.ndarray, grid: np.ndarray) -> Picture:
+    """The scan under a grid's values, from dark for the lowest to yellow for the highest."""
+    heat = cv2.resize(grid.astype(np.float32), pixels.shape[::-1], interpolation=cv2.INTER_LINEAR)
+    heat = (heat - heat.min()) / (np.ptp(heat) or 1)
+    colours = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
+    opacity = 0.65 * np.sqrt(heat)[..., None]
+    return picture(((1 - opacity) * pixels[..., None] + opacity * colours).astype(np.uint8), MEDIUM)
+
+
+def _jpeg(pixels: np.ndarray, side: int) -> str:
+    image, stream = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((side, side))
+    image.save(stream, "JPEG", quality=88)
+    return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
+
+
+def _path(mask: np.ndarray | None) -> str:
+    if mask is None:
+        return ""
+    contours = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    corners = (cv2.approxPolyDP(contour, 0.8, closed=True)[:, 0] for contour in contours)
+    return "".join("M" + " ".join(f"{x},{y}" for x, y in points) + "Z" for points in corners)

@@ -1,0 +1,128 @@
+"""The app's routes. The server keeps nothing: each page holds its own files and answers, and sends them as needed."""
+
+import io
+import socket
+from pathlib import Path
+from typing import Annotated, Any
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, HTMLResponse
+from pydantic import Base64Bytes, BaseModel, Field
+
+from bus_core.audit.pictures import LARGE, picture
+from bus_core.data.io.images import read_image
+from bus_core.data.overlap import has_seen
+from bus_core.errors import BusError
+from bus_core.model.prediction import Prediction
+from bus_core.model.predictor import Predictor
+from bus_core.model.scoring import to_table
+from bus_core.utils.pages import fill, templates_with
+from bus_core.utils.safe_csv import write_csv
+from ml_project.app.guard import MAX_MEGABYTES, TOO_LARGE, guard, refusal
+
+FOLDER = Path(__file__).parent
+TEMPLATES = templates_with(FOLDER)
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class Upload(BaseModel):
+    scan: Base64Bytes
+    mask: Base64Bytes | None = None
+    box: tuple[int, int, int, int] | None = None
+    columns: dict[str, str] = {}
+
+
+class Answer(BaseModel):
+    """What a page keeps of a prediction."""
+
+    probability: Probability
+    by_fold: dict[int, Probability]
+    unfamiliar: bool
+    lesion_found: bool | None
+    remarks: tuple[str, ...]
+
+
+class Row(BaseModel):
+    file: str
+    lesion: str = ""
+    box: str = ""
+    answer: Answer | None = None
+    error: str = ""
+
+
+def create_app(model: Predictor) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.middleware("http")(guard)
+    parts: Any = TEMPLATES.get_template("parts.html").module
+
+    @app.exception_handler(BusError)
+    def explain(_: Request, error: BusError) -> Response:
+        return refusal(str(error), 400)
+
+    @app.exception_handler(RequestValidationError)
+    def reject(_: Request, error: RequestValidationError) -> Response:
+        return refusal(f"The request is not valid: {error.errors()[0]['msg']}.", 422)
+
+    @app.get("/")
+    def page() -> Response:
+        limit = {"bytes": MAX_MEGABYTES * 1_000_000, "message": TOO_LARGE}
+        return HTMLResponse(fill(TEMPLATES.get_template("app.html"), model=model, limit=limit))
+
+    @app.get("/app.js")
+    def script() -> Response:
+        return FileResponse(FOLDER / "app.js", media_type="text/javascript")
+
+    @app.post("/score")
+    def score(upload: Upload) -> dict[str, Any]:
+        """The answer for one scan, and the HTML of its picture and its text."""
+        pixels = read_image(upload.scan)
+        prediction = model.predict(upload.scan, upload.mask, upload.box, upload.columns)
+        return {
+            "answer": Answer.model_validate(prediction, from_attributes=True),
+            "origin": prediction.origin,
+            "picture": parts.picture(picture(pixels, LARGE, found=prediction.lesion)),
+            "text": parts.text(prediction, has_seen(model.memory, pixels)),
+        }
+
+    @app.post("/summary")
+    def summary(rows: list[Row]) -> dict[str, str]:
+        """The HTML of one answer for each lesion, and the table of all scans as CSV."""
+        results = [_result(model, row) for row in rows]
+        views: dict[str, list[Prediction]] = {}
+        for row, result in zip(rows, results, strict=True):
+            if row.lesion and isinstance(result, Prediction):
+                views.setdefault(row.lesion, []).append(result)
+        lesions = {name: model.combine(own) for name, own in sorted(views.items())}
+
+        table, stream = to_table(model, results), io.StringIO()
+        table.insert(0, "file", [row.file for row in rows])
+        table["box"], table["lesion"] = [row.box for row in rows], [row.lesion for row in rows]
+        for column in ("probability", "decision"):
+            table[f"lesion_{column}"] = table["lesion"].map({name: getattr(p, column) for name, p in lesions.items()})
+        write_csv(table.assign(simulated=True) if model.manifest.study.cohort.simulated else table, stream)
+        return {"lesions": parts.lesions(lesions, rows), "csv": stream.getvalue()}
+
+    return app
+
+
+def _result(model: Predictor, row: Row) -> Prediction | BusError:
+    if not row.answer:
+        return BusError(row.error)
+    if set(row.answer.by_fold) != {member.fold for member in model.manifest.members}:
+        raise BusError("These answers come from another model. Load the page again.")
+    return Prediction(threshold=model.threshold, classes=model.classes, **dict(row.answer))
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except (OSError, OverflowError):
+        raise BusError(f"Port {port} is in use or not allowed. Choose another with --port.") from None
+
+
+def serve(model: Predictor, listener: socket.socket) -> None:
+    """Answer until Ctrl-C."""
+    uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning", timeout_graceful_shutdown=2)).run([listener])
