@@ -13,6 +13,7 @@ import flows  # noqa: F401 - switches telemetry off
 for name in list(os.environ):
     if re.fullmatch(r"(AWS|MLFLOW|PREFECT|BUS)_.*(URI|URL|EXPERIMENT.*|BUCKET|ADDRESS|KEY.*|PROFILE)", name):
         del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["PREFECT_HOME"] = tempfile.mkdtemp(prefix="bus-tests-")
 
 
@@ -71,3 +72,12 @@ def tracker(tmp_path, monkeypatch, tracking_uri, prefect_url):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", uuid.uuid4().hex)
     monkeypatch.setenv("PREFECT_API_URL", prefect_url)
     return connect(create=True)
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
