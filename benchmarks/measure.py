@@ -21,6 +21,7 @@ def enter(workspace: Path) -> None:
     workspace.mkdir(parents=True, exist_ok=True)
     os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
     os.environ["BUS_CACHE_DIR"] = str(workspace / "cache")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     os.environ["PREFECT_HOME"] = str(workspace / "prefect")
     os.environ.setdefault("MLFLOW_TRACKING_URI", f"sqlite:///{workspace}/mlflow.db")
     os.chdir(workspace)

@@ -1,15 +1,18 @@
 """A study's settings: the same typed model behind the command line, a YAML file and the Prefect form."""
 
+import os
 import re
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from bus_core.errors import BusError
-from bus_core.utils.strict import Strict
+from bus_core.utils.plugins import name_of
+from bus_core.utils.strict import Strict, explained
 
 CLASSES = ("benign", "malignant")
 ORGAN = "breast"
@@ -17,6 +20,18 @@ ORGAN = "breast"
 Context = Literal["split", "joint", "single"]
 Protocol = Literal["cv", "holdout", "leave-source-out", "given"]
 StopOn = Literal["auc", "accuracy"]
+
+
+def _named(value: Any) -> Any:
+    if isinstance(value, type):
+        return name_of(value)
+    if hasattr(value, "get_params"):
+        return HeadConfig(kind=name_of(type(value)), settings=value.get_params(deep=False))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+Named = Annotated[str, BeforeValidator(_named)]
+"""Text, which from Python may be given as a path or a class."""
 
 
 class Range(Strict):
@@ -33,7 +48,7 @@ Space = dict[str, Range | list[Any]]
 class Checkpoint(Strict):
     """A user's own weights."""
 
-    file: str
+    file: Named
     base: str = ""
     """The encoder whose architecture they have, such as `mae` or `timm:resnet50`. Recognised if not given."""
     saw: list[str] = Field([])
@@ -66,7 +81,7 @@ class Search(Strict):
 
 
 class HeadConfig(Strict):
-    kind: str
+    kind: Named
     name: str = ""
     settings: dict[str, Any] = Field({})
     contexts: list[Context] = Field([])
@@ -103,7 +118,7 @@ class DataOptions(Strict):
 class ClinicalOptions(Strict):
     """What a report compares the model with, and how it describes its clinical use."""
 
-    scores: str = ""
+    scores: Named = ""
     """A sheet with `file` and a column for each reader or outside model."""
     subgroups: list[str] = Field([])
     """Columns of the sheet by which results are also given, such as age."""
@@ -139,6 +154,20 @@ class StudyConfig(ClinicalOptions, DataOptions):
     fine_tuning: FineTuning = FineTuning()
     checkpoints: dict[str, Checkpoint] = Field({})
     """Your own weights, under the names by which `encoders` lists them."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _raising_bus_errors(cls, values: Any, validate: Callable[[Any], Self], info: ValidationInfo) -> Self:
+        try:
+            return validate(values)
+        except ValidationError as error:
+            raise explained(error, info.context or "StudyConfig") from None
+
+    @field_validator("data", "encoders", "heads", "subgroups", mode="before")
+    @classmethod
+    def _as_list(cls, values: Any) -> Any:
+        """One item needs no list. From Python, a path, a class or a scikit-learn classifier may be given as it is."""
+        return [_named(value) for value in (values if isinstance(values, list | tuple) else [values])]
 
     @field_validator("test_from", mode="before")
     @classmethod
@@ -177,6 +206,14 @@ def read_study(file: Path) -> StudyConfig:
     def beside(item: str) -> str:
         return str(file.parent / item) if (file.parent / item).exists() else item
 
+    def tables_beside(encoders: list[str]) -> list[str]:
+        return [re.sub(r"(?<=\btable:)[^+]+", lambda found: beside(found[0]), encoder) for encoder in encoders]
+
+    heads = [
+        h if isinstance(h, str) else h.model_copy(update={"encoders": tables_beside(h.encoders)}) for h in config.heads
+    ]
     checkpoints = {name: own.model_copy(update={"file": beside(own.file)}) for name, own in config.checkpoints.items()}
     changes = {"data": [beside(item) for item in config.data], "scores": config.scores and beside(config.scores)}
-    return config.model_copy(update=changes | {"checkpoints": checkpoints})
+    return config.model_copy(
+        update=changes | {"encoders": tables_beside(config.encoders), "heads": heads, "checkpoints": checkpoints}
+    )

@@ -72,3 +72,17 @@ def test_presets_are_valid_and_only_one_leaks(name):
     config = read_study(PRESETS[name])
     heads = [head for encoder in config.encoders for head in resolve_heads(config, encoder)]
     assert any(head.leaks for head in heads) == (name == "clinical-features")
+
+
+def test_from_python_paths_and_classes_are_taken_and_mistakes_are_bus_errors(tmp_path):
+    from sklearn.svm import SVC
+
+    study = StudyConfig(data=tmp_path, heads=[SVC, SVC(C=3), "linear"], scores=tmp_path / "readers.csv")
+    assert (study.data, study.heads[0], study.heads[1].settings["C"]) == ([str(tmp_path)], "sklearn.svm:SVC", 3)
+    for mistake, cause in (
+        ({"fold": 3}, "fold"),
+        ({"test_from": "01/02/2024"}, "year"),
+        ({"classes": "aa"}, "classes"),
+    ):
+        with pytest.raises(BusError, match=cause):
+            StudyConfig(**mistake)

@@ -71,11 +71,11 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
     comparison = recorded.comparison
     if comparison.predictions.empty:
         job = comparison.failures.iloc[0]
-        raise BusError(f"No job has finished. {job['encoder']} fold {job['fold']}: {job['reason']}")
+        raise BusError(f"No job has finished. {job['encoder']} fold {job['fold']}: {job['reason']}", public=True)
 
     out = Path(out or default_folder(tracker.experiment)).expanduser().absolute()
     if comparison.facts.cohort.simulated and _holds_real_results(out):
-        say(f"{out} holds a report on real scans, which a demo does not replace.")
+        say(f"{out} holds a report on real scans, which a demo does not replace.", public=True)
         out /= "demo"
     files = known_files(comparison.scans["scan"])
     inputs = digest(

@@ -71,7 +71,7 @@ def _map(job: Job, embeddings: np.ndarray) -> list[MapRow]:
     from sklearn.decomposition import PCA
     from sklearn.preprocessing import scale
 
-    if len(job.fold.test) < 3:
+    if len(job.fold.test) < 3 or embeddings.shape[1] < 2:
         return []
     points = PCA(2, random_state=0).fit_transform(scale(embeddings[job.fold.test].astype(float)))
     ids = job.scans["scan"].to_numpy()[job.fold.test]

@@ -1,6 +1,6 @@
 """From a config to the list of jobs. Every mistake that can be seen before training is refused here."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +10,14 @@ from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest
 from bus_core.config import FineTuning, StudyConfig
-from bus_core.data.cohort import Cohort, load_cohort, with_masks
-from bus_core.data.folds import Fold, make_folds
+from bus_core.data.cohort import Cohort, read_cohort, with_masks
+from bus_core.data.folds import Fold, split_cohort
+from bus_core.encoders.device import use_device
 from bus_core.encoders.keys import embedding_key
 from bus_core.encoders.prepared import scan_table
 from bus_core.encoders.spec import EncoderSpec, Part, resolve_encoder
-from bus_core.errors import BusError
+from bus_core.errors import BusError, public_errors
+from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.heads.spec import HeadSpec, resolve_heads
 
 
@@ -63,20 +65,22 @@ class Plan:
     """Comparators, subgroups and the measurements of what is not tissue."""
 
 
-def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) -> Plan:
-    heads = {text: resolve_heads(config, text) for text in config.encoders}
-    encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
-    cohort = load(config.data, config.columns, config.labels)
+def make_plan(config: StudyConfig) -> Plan:
+    with public_errors():
+        use_device(config.device)
+        heads = {text: resolve_heads(config, text) for text in config.encoders}
+        encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
+    cohort = read_cohort(config.data, config)
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
     if config.shuffle_labels:
         cohort = _shuffled(cohort, config.seed)
-    protocol = config.protocol or "cv"
-    folds = make_folds(cohort, protocol, config.folds, config.seed)
-    for encoder, its_heads in encoders.items():
-        _check_supervision(encoder, cohort, folds)
-        for head in its_heads:
-            head.check_size(len(cohort.scans), len(folds[0].train))
+    cohort, protocol, folds, notes = split_cohort(cohort, config.protocol, config.folds, config.seed, config.test_from)
+    with public_errors():
+        for encoder, its_heads in encoders.items():
+            _check_training_masks(encoder, cohort, folds)
+            for head in its_heads:
+                head.check_size(len(cohort.scans), len(folds[0].train))
 
     scans = scan_table(cohort, {part for encoder in encoders for part in encoder.parts})
     comparison = digest(cohort.facts.fingerprint, protocol, config.seed, [_rows(fold) for fold in folds])
@@ -86,7 +90,8 @@ def make_plan(config: StudyConfig, load: Callable[..., Cohort] = load_cohort) ->
             keys = [embedding_key(part, scans, fold, config.fine_tuning, config.seed) for part in encoder.parts]
             key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py"))
             jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
-    return Plan(config, cohort, protocol, folds, jobs, comparison, list(_notes(config, cohort, encoders)), {})
+    notes = [*notes, *_notes(config, cohort, encoders)]
+    return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))
 
 
 def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
@@ -99,7 +104,7 @@ def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
     return missing
 
 
-def _check_supervision(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
+def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
     if encoder.learns_from_masks:
         for fold in folds:
             if not any(cohort.scans[row].masks for row in fold.train):
@@ -121,7 +126,11 @@ def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec])
 def _shuffled(cohort: Cohort, seed: int) -> Cohort:
     labels = np.random.default_rng(seed).permutation([scan.label for scan in cohort.scans]).tolist()
     scans = [replace(scan, label=label) for scan, label in zip(cohort.scans, labels, strict=True)]
-    return Cohort(scans, cohort.facts.model_copy(update={"fingerprint": digest(cohort.facts.fingerprint, labels)}))
+    return replace(
+        cohort,
+        scans=scans,
+        facts=cohort.facts.model_copy(update={"fingerprint": digest(cohort.facts.fingerprint, labels)}),
+    )
 
 
 def _rows(fold: Fold) -> list[list[int]]:

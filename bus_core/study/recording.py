@@ -7,6 +7,7 @@ import yaml
 
 from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort
+from bus_core.encoders.device import describe_device
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import slug
 from bus_core.results.rows import FoldRow
@@ -34,7 +35,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         fold_names=[fold.name for fold in plan.folds],
         seed=config.seed,
         command=command,
-        versions=versions(),
+        versions=versions() | {"device": describe_device()},
         encoders={name: encoder.describe() for name, encoder in encoders.items()},
         notes=notes,
         sensitivity=config.sensitivity,
@@ -50,7 +51,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         "study.seed": config.seed,
     }
     with tracker.uploading(run_id) as folder:
-        settings = config.model_dump(mode="json", exclude_defaults=True)
+        settings = config.model_dump(mode="json", exclude_defaults=True, fallback=repr)
         (folder / "study.yaml").write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
     tracker.log(run_id, params)
     record = StudyRecord(
@@ -59,7 +60,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
             name: _encoder([job for job in plan.jobs if job.encoder.name == name], plan.cohort) for name in encoders
         },
         shuffled=config.shuffle_labels,
-        inputs=_inputs(plan.cohort, True, ()),
+        inputs=_inputs(plan.cohort, True, plan.cohort.headers),
     )
     record_parent(tracker, run_id, plan.comparison, record, plan.cohort, {"folds": _folds(plan), **plan.tables})
 
@@ -77,7 +78,7 @@ def _encoder(jobs: list[Job], cohort: Cohort) -> EncoderRecord:
 
 def _inputs(cohort: Cohort, masks: bool, columns: Iterable[str]) -> list[str]:
     values = [[scan.mask_content for scan in cohort.scans]] if masks else []
-    return [digest(column) for column in values]
+    return [digest(column) for column in (*values, *map(cohort.column, columns))]
 
 
 def _folds(plan: Plan) -> pd.DataFrame:
@@ -94,6 +95,7 @@ def job_params(job: Job) -> dict[str, object]:
         "encoder": job.encoder.name,
         "fold": job.fold.number,
         "seed": job.seed,
+        "device": describe_device(),
         **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
     if any(part.mode == "tuned" for part in job.encoder.parts):

@@ -1,6 +1,5 @@
 """A study from start to end, as steps that a flow or a script takes in order."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,16 +9,18 @@ from typing import TYPE_CHECKING
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import digest
 from bus_core.data.sources.catalogue import DATASETS
+from bus_core.encoders.device import describe_device
 from bus_core.encoders.prepared import prepare_scans
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import share_weights
-from bus_core.errors import BusError
+from bus_core.errors import BusError, public_errors
 from bus_core.reporting.build import Report, build_report
 from bus_core.study.plan import Job, Plan, missing_embeddings
 from bus_core.study.recording import record_study
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, close_children, open_run
 from bus_core.tracking.tracker import Tracker, connect
+from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ class JobsFailed(BusError):
     def __init__(self, failed: list[Job], report: Report) -> None:
         super().__init__(
             f"{len(failed)} of the jobs failed ({', '.join(job.name for job in failed[:5])}). "
-            "The report gives the reasons; the same command repeats only those jobs."
+            "The report gives the reasons; the same command repeats only those jobs.",
+            public=True,
         )
         self.report = report
 
@@ -51,8 +53,10 @@ class Study:
         return list({part.trunk_key: part for part in missing_embeddings(self.pending)}.values())
 
     def remember_scans(self) -> None:
-        """Store the signatures by which a promoted model knows its scans and patients, unless they are there."""
-        cohort = self.plan.cohort
+        """Store the signatures by which a promoted model knows the scans and patients that it learned from, unless they are there."""
+        cohort, folds = self.plan.cohort, self.plan.folds
+        learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
+        cohort = cohort.without([scan.id for row, scan in enumerate(cohort.scans) if row not in learned], "only tested")
         patients = digest([(scan.id, scan.patient_key) for scan in cohort.scans])
         stored = self.tracker.search(comparison=self.plan.comparison, memory="true")
         if not stored or stored[0].data.tags.get("bus.patients") != patients:
@@ -66,8 +70,9 @@ class Study:
         from bus_core.study.worker import Worker
 
         plan, parts = self.plan, {part for job in self.pending for part in job.encoder.parts}
-        bucket = Bucket(name) if (name := os.environ.get("BUS_SHARED_BUCKET")) else None
-        check_space(self.pending)
+        bucket = Bucket(name) if (name := Environment().shared_bucket) else None
+        with public_errors():
+            check_space(self.pending)
         prepare_scans(plan.cohort, parts, bucket)
         if bucket:
             for part in parts:
@@ -98,11 +103,19 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
     pending = [rest for job in plan.jobs if (rest := job.without(finished)).heads]
     encoders = ", ".join(dict.fromkeys(job.encoder.name for job in plan.jobs))
     simulated = " simulated" if plan.cohort.facts.simulated else ""
-    say(f"{len(plan.cohort.scans)}{simulated} scans, {len(plan.jobs)} jobs, {len(pending)} of them still to do.")
+    say(
+        f"{len(plan.cohort.scans)}{simulated} scans, {len(plan.jobs)} jobs, {len(pending)} of them still to do. "
+        f"Protocol: {plan.protocol}. Device: {describe_device()}.",
+        public=True,
+    )
+    for note in plan.notes:
+        say(note, public=True)
     if any(not scan.patient and scan.source not in DATASETS for scan in plan.cohort.scans):
         say(
-            "Patient ids are missing, so views of one lesion can be in training and test at once. "
-            "If you have ids, list them in a sheet, and name their column with --column patient=HEADER."
+            "Patient ids are missing, so views of one lesion can be in training and test at once. If you have ids, "
+            "list them in a sheet and pass --column patient=HEADER. If each patient has a folder, as in "
+            "benign/PATIENT/scan.png, pass --patient-folders.",
+            public=True,
         )
 
     with open_run(tracker, f"{config.name}: {encoders}"[:200], {"kind": "study"}, adopt=launcher) as run_id:

@@ -10,6 +10,7 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
 from bus_core.cache.keys import changed_since_import, software_key
 from bus_core.data.metadata import CohortMetadata
+from bus_core.encoders.device import device, use_device
 from bus_core.encoders.spec import Part
 from bus_core.encoders.trunks import Trunk
 from bus_core.errors import Halt, halting_on_full_disk
@@ -34,31 +35,36 @@ class Worker:
     cohort: CohortMetadata
     bucket: Bucket | None
     software: str = field(default_factory=software_key)
+    device: str = field(default_factory=device)
     process: str = _PROCESS
     """Those of the process that planned the study, and so made its keys."""
 
     def fill_trunk(self, part: Part, scans: pd.DataFrame) -> int:
         with _one_at_a_time, halting_on_full_disk():
-            self._check_software()
+            self._match_planner()
             return Trunk(part, scans, self.bucket).fill()
 
     def run_job(self, job: Job) -> None:
         tracker = self.tracker
         with _one_at_a_time, tracker.explaining(), lock(tracker.uri, tracker.experiment_id, job.key):
-            self._check_software()
+            self._match_planner()
             job = job.without(writing.finished_results(tracker, self.comparison))
             if not job.heads:
                 return  # Another study has finished them meanwhile.
-            say(f"Training {job.name}.")
+            say(f"Training {job.name}.", public=True)
             tags = {"kind": "job", "key": " ".join(job.result_keys.values()), "comparison": self.comparison}
             with open_run(tracker, job.name, tags, self.parent) as run_id:
                 tracker.log(run_id, job_params(job), tags=writing.data_tags(self.cohort))
                 writing.record_outcome(tracker, run_id, compute(job, self.bucket), job.scans, self.cohort.classes)
 
-    def _check_software(self) -> None:
-        """Another process would store its results under keys that stand for the planner's code."""
-        if self.process != _PROCESS and (changed_since_import() or software_key() != self.software):
+    def _match_planner(self) -> None:
+        """Another process would store its results under keys that stand for the planner's code and device."""
+        if self.process == _PROCESS:
+            return
+        if changed_since_import() or software_key() != self.software:
             raise Halt(
                 "A worker runs other code or other library versions than this study. "
                 "Install the same versions on every machine, and restart the workers."
             )
+        if device() != self.device:
+            use_device(self.device)

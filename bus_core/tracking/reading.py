@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from mlflow.entities import Run
 
-from bus_core.errors import BusError
+from bus_core.errors import BusError, public_errors
 from bus_core.results.comparison import Comparison, StudyMetadata
 from bus_core.results.rows import COLUMNS, JOB_TABLES, STUDY_TABLES, FailureRow, HeadRow, OriginRow
 from bus_core.results.study import StudyRecord
@@ -82,6 +82,7 @@ def _preference(run: Run) -> tuple[bool, bool]:
     return "bus.ended" not in run.data.tags, run.data.tags["bus.simulated"] == "true"
 
 
+@public_errors()
 def _anchor(tracker: Tracker, parents: list[Run], run_id: str) -> Run:
     if run_id:
         run = tracker.client.get_run(run_id)

@@ -50,7 +50,7 @@ def test_a_report_has_the_same_figures(bus, tmp_path, kind):
     old = Path("expected", kind)
     figures = ["accuracy", "auc", "sensitivity", "specificity", "f1", "homophily"]
     assert_same(old / "results.csv", tmp_path / "results.csv", [*ENTRY, "fold"], figures)
-    assert_same(old / "tables/results.csv", tmp_path / "tables/results.csv", ENTRY, ["auc", "auc_low", "auc_high"])
+    assert_same(old / "tables/summary.csv", tmp_path / "tables/summary.csv", ENTRY, ["auc", "auc_low", "auc_high"])
     assert_same(old / "predictions.csv", tmp_path / "predictions.csv", [*ENTRY, "probability"], ["fold", "label"])
 
 
