@@ -5,7 +5,6 @@
 One real job on simulated scans is trained for each fold, then stored 150 times with noise on its predictions.
 """
 
-import copy
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -21,8 +20,10 @@ def fill() -> None:
     from bus_core.config import StudyConfig
     from bus_core.data.demo import write_cohort
     from bus_core.encoders.prepared import prepare_views
+    from bus_core.results.rows import PredictionRow
     from bus_core.study.job import compute
     from bus_core.study.plan import make_plan
+    from bus_core.study.recording import job_params, record_study
     from bus_core.tracking import writing
     from bus_core.tracking.lifecycle import open_run
     from bus_core.tracking.tracker import connect
@@ -37,16 +38,18 @@ def fill() -> None:
         encoder = plan.jobs[0].encoder.model_copy(update={"name": f"encoder-{number}"})
         jobs = [replace(job, encoder=encoder, key=f"{job.key}-{number}") for job in plan.jobs]
         with open_run(tracker, encoder.name, {"kind": "study"}) as parent:
-            writing.record_study(tracker, parent, replace(plan, jobs=jobs), "bus run")
+            record_study(tracker, parent, replace(plan, jobs=jobs), "bus run")
             for job, outcome in zip(jobs, outcomes, strict=True):
-                noisy = replace(outcome, tables=copy.copy(outcome.tables), arrays={})
-                noisy.tables["predictions"] = [
-                    row | {"probability": 0.7 * row["probability"] + 0.3 * random.random()}
-                    for row in outcome.tables["predictions"]
+                rows = [
+                    row._replace(probability=0.7 * row.probability + 0.3 * random.random())
+                    if isinstance(row, PredictionRow)
+                    else row
+                    for row in outcome.rows
                 ]
-                tags = {"kind": "job", "key": job.key, "comparison": plan.comparison}
+                noisy = replace(outcome, rows=rows, arrays={})
+                tags = {"kind": "job", "key": " ".join(job.result_keys.values()), "comparison": plan.comparison}
                 with open_run(tracker, job.name, tags, parent) as run_id:
-                    tracker.log(run_id, writing.job_params(job))
+                    tracker.log(run_id, job_params(job))
                     writing.record_outcome(tracker, run_id, noisy, job.scans)
 
 

@@ -53,7 +53,7 @@ class Study:
         return list({part.trunk_key: part for part in missing_embeddings(self.pending)}.values())
 
     def remember_scans(self) -> None:
-        """Store the signatures by which a promoted model knows the scans and patients that it learned from, unless they are there."""
+        """Store the signatures by which a promoted model knows the scans and patients that it learned from."""
         cohort, folds = self.plan.cohort, self.plan.folds
         learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
         cohort = cohort.without([scan.id for row, scan in enumerate(cohort.scans) if row not in learned], "only tested")

@@ -27,7 +27,7 @@ def fits(page):
 def test_the_page_of_mistakes_shows_the_leaders_most_confident_first(inside, browser):
     report = inside.report
     leader = report.results.groupby("head")["auc"].mean().idxmax()
-    rows = report.predictions.query("head == @leader").merge(report.results[["head", "fold", "threshold"]])
+    rows = report.predictions[report.predictions["head"] == leader].merge(report.results[["head", "fold", "threshold"]])
     positive = rows["label"] == "malignant"
     rows["error"], rows["half"] = (rows["probability"] - positive).abs(), (rows["probability"] >= 0.5) != positive
     wrong = rows[rows["half"] | ((rows["probability"] >= rows["threshold"]) != positive)]
