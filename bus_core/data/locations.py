@@ -3,17 +3,19 @@
 import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bus_core.cache.files import atomic_write, cache_dir, digest, lock
+from bus_core.data.io.annotations import Box
 from bus_core.data.probe import probe
 from bus_core.errors import BusError
 
 
 class LocalScan(NamedTuple):
     file: Path
-    masks: tuple[Any, ...] = ()
+    masks: tuple[Path | Box, ...] = ()
     patient: str = ""
     lesion: str = ""
 
@@ -25,24 +27,26 @@ def known_scans(ids: Iterable[str]) -> dict[str, LocalScan]:
     for scan in ids:
         with suppress(KeyError, BusError):
             masks, patient, lesion = details.get(scan, ([], "", ""))
-            local = LocalScan(Path(files[scan]), tuple(map(Path, masks)), patient, lesion)
+            local = LocalScan(
+                Path(files[scan]), tuple(Path(m) if isinstance(m, str) else Box(*m) for m in masks), patient, lesion
+            )
             if probe(local.file, local.masks).content.startswith(scan.removeprefix("s")):
                 scans[scan] = local
     return scans
 
 
-def known_files(ids: Iterable[str]) -> dict[str, Path]:
-    return {scan: local.file for scan, local in known_scans(ids).items()}
-
-
 def record_scans(scans: Mapping[str, LocalScan]) -> None:
     with lock("locations"):
         _update("index", {scan: str(local.file) for scan, local in scans.items()})
-        _update("details", {scan: [list(map(str, s.masks)), s.patient, s.lesion] for scan, s in scans.items()})
+        _update("details", {scan: [list(map(_stored, s.masks)), s.patient, s.lesion] for scan, s in scans.items()})
 
 
 def record_files(files: Mapping[str, Path]) -> None:
     record_scans({scan: LocalScan(file) for scan, file in files.items()})
+
+
+def _stored(mask: Path | Box) -> str | list[float]:
+    return list(astuple(mask)) if isinstance(mask, Box) else str(mask)
 
 
 def _update(name: str, news: dict[str, Any]) -> None:

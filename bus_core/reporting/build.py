@@ -10,7 +10,7 @@ import pandas as pd
 
 from bus_core.cache.files import digest, lock
 from bus_core.cache.keys import PACKAGE, code_digest
-from bus_core.data.locations import known_files
+from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
@@ -47,7 +47,7 @@ class Report:
         """The rows of predictions.csv: one for each encoder, head, context and test scan, with its file and label."""
         from bus_core.reporting import records
 
-        return records.predictions(Scores(self.comparison), known_files(self.comparison.scans["scan"]))
+        return records.predictions(Scores(self.comparison), known_scans(self.comparison.scans["scan"]))
 
     def __repr__(self) -> str:
         return f"{self._means().to_string()}\nReport: {self.page}"
@@ -77,13 +77,13 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
     if comparison.facts.cohort.simulated and _holds_real_results(out):
         say(f"{out} holds a report on real scans, which a demo does not replace.", public=True)
         out /= "demo"
-    files = known_files(comparison.scans["scan"])
+    local = known_scans(comparison.scans["scan"])
     inputs = digest(
         [(attempt.encoder, attempt.head) for attempt in recorded.attempts],
         sorted(recorded.results),
         comparison.facts.model_dump(),
         [getattr(comparison, name).to_dict("list") for name in ("failures", *STUDY_TABLES)],
-        {scan: str(file) for scan, file in files.items()},
+        {scan: str(one) for scan, one in local.items()},
         code_digest("**/*.py"),
         [file.read_text(encoding="utf-8") for file in sorted(PACKAGE.glob("*/templates/*"))],
     )
@@ -92,7 +92,7 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
         if not stamp.exists() or stamp.read_bytes() != _stamp(inputs, out):
             from bus_core.reporting.report import write_report
 
-            write_report(comparison, out, files)
+            write_report(comparison, out, local)
             stamp.write_bytes(_stamp(inputs, out))
         if upload:
             record_report(tracker, run_id, out)
