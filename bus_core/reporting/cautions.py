@@ -18,8 +18,22 @@ MAX_FAILURES = 5
 
 def cautions(comparison: Comparison) -> list[str]:
     """All cautions as plain sentences, the most serious first."""
-    scores = Scores(comparison)
-    return [*alerts(scores), *limits(scores)]
+    # Slow to import, and the terminal does not need them.
+    from bus_core.evaluation.analysis import Analysis
+    from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
+
+    analysis = Analysis(comparison)
+    found = [
+        line for entry in analysis.ranked.index[:1] for line in shortcuts(ClinicalAnalysis(analysis, entry).shortcuts)
+    ]
+    return [*alerts(analysis.scores), *found, *limits(analysis.scores)]
+
+
+def shortcuts(table: pd.DataFrame) -> list[str]:
+    """One sentence on the significant rows of `tables/shortcuts.csv`, or none. The page says more in its answer."""
+    found = [f"{row.name} (AUC {row.auc:.3f})" for row in table.itertuples() if row.significant]
+    text = f"The label can be predicted from what is not tissue: {series(found)}. A model may use that shortcut."
+    return [text] if found else []
 
 
 def alerts(scores: Scores) -> list[str]:

@@ -39,15 +39,14 @@ def folds(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
 def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
     """With the user's own names. Ids take their place for a scan that is not on this machine."""
     scans = scores.comparison.scans
-    names = [
-        local.get(row.scan) or LocalScan(Path(row.scan), patient=row.patient, lesion=row.lesion)
-        for row in scans.itertuples()
-    ]
-    names = [LocalScan(one) if isinstance(one, Path) else one for one in names]
+    known = [local.get(scan) or LocalScan(Path(scan)) for scan in scans["scan"]]
+    known = [LocalScan(one) if isinstance(one, Path) else one for one in known]
     return scans.assign(
-        file=[str(one.file) for one in names],
-        patient=[one.patient for one in names],
-        lesion=[one.lesion for one in names],
+        file=[str(one.file) for one in known],
+        **{
+            name: [getattr(one, name) or key for one, key in zip(known, scans[name], strict=True)]
+            for name in ("patient", "lesion")
+        },
         label=scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
     )
 

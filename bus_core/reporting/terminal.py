@@ -1,6 +1,7 @@
 """The results table that ends a study in the terminal."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 from rich import box
@@ -9,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from bus_core.evaluation.scores import Scores
-from bus_core.reporting.cautions import alerts, limits
+from bus_core.reporting.cautions import alerts, limits, shortcuts
 from bus_core.reporting.wording import Row, percent
 from bus_core.results.comparison import Comparison
 
@@ -17,9 +18,17 @@ MAX_ROWS = 30
 WITH_SD = ("auc", "accuracy")
 
 
-def results_table(comparison: Comparison) -> RenderableType:
-    """Test scores, best first, between their cautions. Side experiments and leaking heads are only in the report."""
+def results_table(comparison: Comparison, folder: Path | None = None) -> RenderableType:
+    """Test scores, best first, between their cautions. Side experiments and leaking heads are only in the report.
+
+    Shortcuts are slow to find, so they are read from the report in `folder`.
+    """
     scores = Scores(comparison)
+    found = (
+        [line for file in folder.glob("tables/shortcuts.csv") for line in shortcuts(pd.read_csv(file))]
+        if folder
+        else []
+    )
     shown = scores.summary[scores.summary["listed"]].head(MAX_ROWS)
     titles = _titles(scores, shown)
     table = Table(
@@ -41,7 +50,7 @@ def results_table(comparison: Comparison) -> RenderableType:
                 *names, *(_cell(values, measure) for measure in titles), style=None if row["ranked"] else "dim"
             )
     return Group(
-        *(Text(line, style="bold yellow") for line in alerts(scores)),
+        *(Text(line, style="bold yellow") for line in [*alerts(scores), *found]),
         table,
         *(Text(line, style="dim") for line in _footnotes(scores, shown)),
         *(Text(line, style="yellow") for line in limits(scores)),

@@ -43,6 +43,12 @@ def test_entries_of_other_code_or_another_recipe_are_pointed_out():
     assert recipes.endswith("(50 epochs) for a and (5 epochs) for b.")
 
 
+def test_a_shortcut_is_pointed_out():
+    comparison = build()
+    comparison.scans["device"] = comparison.scans["label"].map({0: "old", 1: "new"})
+    assert cautions(comparison)[0].startswith("The label can be predicted from what is not tissue: device (AUC 1.000)")
+
+
 def test_notes_on_the_data_are_passed_on():
     comparison = build()
     comparison.facts.cohort.notes = ["3 training scans were left out."]

@@ -10,10 +10,10 @@ from bus_core.reporting.terminal import results_table
 from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored
 
 
-def printed(comparison):
+def printed(comparison, folder=None):
     console = Console(width=100, color_system=None)
     with console.capture() as capture:
-        console.print(results_table(comparison))
+        console.print(results_table(comparison, folder))
     return capture.get()
 
 
@@ -49,6 +49,12 @@ def test_an_entry_that_is_given_masks_has_a_row_for_each_source_and_no_pooled_on
     for source, rows in comparison.predictions.query("split == 'test'").merge(comparison.scans).groupby("source"):
         assert re.search(rf"outlined on {source} +linear +single +{auc(rows['label'], rows['probability']):.3f}", text)
     assert text.count("single") == 2
+
+
+def test_it_repeats_the_shortcuts_that_the_report_found(tmp_path):
+    (tmp_path / "tables").mkdir()
+    (tmp_path / "tables/shortcuts.csv").write_text("name,auc,significant\nimage size,0.69,True\ncolour,0.51,False\n")
+    assert "not tissue: image size (AUC 0.690). A model" in printed(build(), tmp_path).splitlines()[0]
 
 
 def test_it_imports_nothing_heavy():
