@@ -9,7 +9,7 @@ import numpy as np
 
 from bus_core.cache.json_cache import cached_json, file_signature
 from bus_core.cache.keys import code_digest
-from bus_core.data.duplicates.signature import LANDMARK, signature
+from bus_core.data.duplicates.signature import LANDMARK, Landmarks
 from bus_core.data.io.annotations import Box
 from bus_core.data.io.frame import Frame, Remark
 from bus_core.data.io.images import decode, pixel_digest
@@ -34,6 +34,7 @@ class Probe:
     frames: int
     remarks: tuple[Remark, ...]
     encoded_signature: str
+    encoded_aligned_signature: str
     mask_content: str = ""
     """The digest of the mask, if it is usable."""
     mask_problem: str = ""
@@ -51,6 +52,9 @@ class Probe:
     def signature(self) -> np.ndarray:
         return np.frombuffer(base64.b64decode(self.encoded_signature), LANDMARK)
 
+    def aligned_signature(self) -> np.ndarray:
+        return np.frombuffer(base64.b64decode(self.encoded_aligned_signature), LANDMARK)
+
 
 def probe(file: Path, masks: tuple[Path | Box, ...]) -> Probe:
     """Raises UnreadableImage for the scan, but never for a mask."""
@@ -65,6 +69,7 @@ def probe(file: Path, masks: tuple[Path | Box, ...]) -> Probe:
 def _examine(file: Path, masks: tuple[Path | Box, ...]) -> dict[str, Any]:
     frame = decode(file)
     pixels = frame.pixels()
+    landmarks = Landmarks(pixels)
     return {
         "content": pixel_digest(pixels),
         "blank": bool(pixels.min() == pixels.max()) and not frame.is_segmentation,
@@ -75,7 +80,8 @@ def _examine(file: Path, masks: tuple[Path | Box, ...]) -> dict[str, Any]:
         "device": frame.device,
         "frames": frame.frames,
         "remarks": frame.remarks,
-        "encoded_signature": base64.b64encode(signature(pixels).tobytes()).decode(),
+        "encoded_signature": base64.b64encode(landmarks.signature().tobytes()).decode(),
+        "encoded_aligned_signature": base64.b64encode(landmarks.aligned_signature().tobytes()).decode(),
     } | (_examine_masks(masks, file, frame) if masks else {})
 
 

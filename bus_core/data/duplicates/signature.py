@@ -4,7 +4,7 @@ Landmarks are blobs found at several scales, so they survive cropping and rescal
 of the 8 x 8 lowest cosine frequencies of the patch around one: it ignores brightness and contrast, and
 mirroring the scan flips a fixed set of its bits.
 
-Registered models store signatures: after a change here, raise `overlap.FORMAT` and `memo.VERSION`.
+Registered models store upright signatures: a change to those needs a new `overlap.FORMAT`.
 """
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 LANDMARK = np.dtype([("hash", "<u8"), ("x", "u1"), ("y", "u1"), ("width", "u1")])
 MIRROR = np.uint64(0xAAAA_AAAA_AAAA_AAAA)
 """The bits of the odd horizontal frequencies."""
+UPSIDE_DOWN = np.uint64(0xFF00_FF00_FF00_FF00)
+"""The bits of the odd vertical frequencies."""
 
 SIDE = 160
 """Lengths are in pixels of the scan shrunk to the area of a square with this side."""
@@ -20,28 +22,67 @@ SIGMAS = 1.2 * 2 ** (np.arange(8) / 3)
 PATCH_SIGMAS = 11
 SAMPLES = (np.arange(16) + 0.5) / 16
 COSINES = np.cos(np.pi * np.arange(8)[:, None] * SAMPLES).astype(np.float32)
+GRID = (SAMPLES - 0.5) + 1j * (SAMPLES - 0.5)[:, None]
+"""The points of a patch of width 1, as x + iy."""
+WINDOW = (1 - np.abs(GRID[1:-1, 1:-1] / 0.47) ** 2).clip(0).astype(np.float32)
 STROKE_CONTRAST = 80
 MAX_FLAT = 0.1
 
 
+class Landmarks:
+    """Up to 128 landmarks of a scan, the strongest first."""
+
+    def __init__(self, pixels: np.ndarray) -> None:
+        import cv2
+
+        small, flat = _shrink(pixels)
+        # The root evens out bright and dark tissue, so that landmarks spread over the whole depth.
+        levels = np.sqrt(small, dtype=np.float32)
+        self._blurred = np.stack([cv2.GaussianBlur(levels, (0, 0), sigma) for sigma in SIGMAS])
+        level, y, x = _blobs(self._blurred)
+        width = PATCH_SIGMAS * SIGMAS[0] * 2 ** (level / 3)
+        chosen = np.flatnonzero(_in_tissue(flat, x, y, width))[:LANDMARKS]
+        self._level, self._y, self._x, self._width = np.array([np.rint(level - 1).clip(0), y, x, width])[
+            :, chosen, None
+        ]
+
+    def signature(self, angles: float | np.ndarray = 0) -> np.ndarray:
+        """LANDMARK records, whose patches are turned by an angle in radians: one for all, or one for each."""
+        landmarks = np.zeros(len(self._x), LANDMARK)
+        signs = COSINES @ self._patches(angles) @ COSINES.T > 0
+        landmarks["hash"] = np.packbits(signs.reshape(-1, 64), axis=1, bitorder="little").view("<u8")[:, 0]
+        landmarks["x"], landmarks["y"], landmarks["width"] = np.rint([self._x, self._y, self._width])[..., 0]
+        return landmarks
+
+    def aligned_signature(self) -> np.ndarray:
+        """Each patch is turned to the main direction of its edges, so the hashes survive turning the scan."""
+        patches = self._patches(0)
+        gradients = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]) + 1j * (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1])
+        # Squaring doubles the angle, so that the opposite sides of an edge add up.
+        return self.signature(np.angle(-(gradients**2 * WINDOW).sum(axis=(1, 2))) / 2)
+
+    def _patches(self, angles: float | np.ndarray) -> np.ndarray:
+        import cv2
+
+        if not len(self._x):
+            return np.zeros((0, len(SAMPLES), len(SAMPLES)), np.float32)
+        _, height, width = self._blurred.shape
+        offsets = self._width * np.exp(1j * np.reshape(angles, (-1, 1))) * GRID.ravel()
+        # With the levels stacked into one tall image, one call samples every patch.
+        rows = (self._y + offsets.imag).clip(-0.5, height) + self._level * height
+        patches = cv2.remap(
+            self._blurred.reshape(-1, width),
+            (self._x + offsets.real).astype(np.float32),
+            rows.astype(np.float32),
+            cv2.INTER_LINEAR,
+            borderMode=cv2.BORDER_REPLICATE,
+        )
+        return patches.reshape(-1, *GRID.shape)
+
+
 def signature(pixels: np.ndarray) -> np.ndarray:
-    """Up to 128 LANDMARK records, the strongest first."""
-    import cv2
-
-    small, flat = _shrink(pixels)
-    # The root evens out bright and dark tissue, so that landmarks spread over the whole depth.
-    levels = np.sqrt(small, dtype=np.float32)
-    blurred = np.stack([cv2.GaussianBlur(levels, (0, 0), sigma) for sigma in SIGMAS])
-    level, y, x = _blobs(blurred)
-    width = PATCH_SIGMAS * SIGMAS[0] * 2 ** (level / 3)
-    chosen = np.flatnonzero(_in_tissue(flat, x, y, width))[:LANDMARKS]
-
-    landmarks = np.zeros(len(chosen), LANDMARK)
-    if len(chosen):
-        level, y, x, width = level[chosen], y[chosen], x[chosen], width[chosen]
-        landmarks["hash"] = _hashes(blurred, np.rint(level - 1).clip(0), x, y, width)
-        landmarks["x"], landmarks["y"], landmarks["width"] = np.rint([x, y, width])
-    return landmarks
+    """The upright signature, as models store it."""
+    return Landmarks(pixels).signature()
 
 
 def _shrink(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,7 +124,7 @@ def _blobs(blurred: np.ndarray) -> np.ndarray:
 
 
 def _in_tissue(flat: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Whose patch lies inside the scan, clear of what a scanner's frames share: banners, the fan's edge."""
+    """Whose patch lies inside the scan, away from what a scanner's frames share: banners, the fan's edge."""
     import cv2
 
     corners = np.rint([y - width / 2, y + width / 2, x - width / 2, x + width / 2]).astype(int)
@@ -91,18 +132,3 @@ def _in_tissue(flat: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray
     sums = cv2.integral(flat.astype(np.uint8))
     flat_area = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
     return (clipped == corners).all(axis=0) & (flat_area <= MAX_FLAT * width**2)
-
-
-def _hashes(blurred: np.ndarray, level: np.ndarray, x: np.ndarray, y: np.ndarray, width: np.ndarray) -> np.ndarray:
-    import cv2
-
-    # With the levels stacked into one tall image, one call samples every patch.
-    offsets = width[:, None] * (SAMPLES - 0.5)
-    columns = np.tile(x[:, None] + offsets, len(SAMPLES))
-    rows = np.repeat((y + level * blurred.shape[1])[:, None] + offsets, len(SAMPLES), axis=1)
-    tall = blurred.reshape(-1, blurred.shape[2])
-    patches = cv2.remap(
-        tall, columns.astype(np.float32), rows.astype(np.float32), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
-    )
-    signs = COSINES @ patches.reshape(-1, len(SAMPLES), len(SAMPLES)) @ COSINES.T > 0
-    return np.packbits(signs.reshape(-1, 64), axis=1, bitorder="little").view("<u8")[:, 0]

@@ -6,11 +6,10 @@ from PIL import Image
 SIDE = 200
 """The picture is sampled at about this many points along its longer side."""
 MIN_CHROMA = 24
-MIN_POINTS = 6
 
 
-def has_coloured_area(picture: Image.Image, region: tuple[slice, slice]) -> bool:
-    """True for a patch of colour. A tint of the whole picture, thin marks and a colour bar at the edge are none."""
+def has_coloured_area(picture: Image.Image, region: tuple[slice, slice], points: int = 6) -> bool:
+    """Whether colour surrounds this many sampled points. A tint, thin marks and a colour bar at the edge do not."""
     import cv2
 
     if picture.mode != "RGB":
@@ -31,4 +30,4 @@ def has_coloured_area(picture: Image.Image, region: tuple[slice, slice]) -> bool
     direction = tint / np.hypot(*tint) if np.hypot(*tint) >= 4 else np.zeros(2)
     off_tint = offsets - (offsets @ direction).clip(0)[..., None] * direction
     coloured = (np.hypot(off_tint[..., 0], off_tint[..., 1]) >= MIN_CHROMA).astype(np.uint8)
-    return int(cv2.erode(coloured, np.ones((3, 3), np.uint8), borderValue=0).sum()) >= MIN_POINTS
+    return int(cv2.erode(coloured, np.ones((3, 3), np.uint8), borderValue=0).sum()) >= points

@@ -30,7 +30,7 @@ def decode_dicom(stream: BinaryIO) -> Frame:
     region, region_remarks = _ultrasound_region(panes, header)
     # Some scanners set the flag on every palette or RGB frame.
     if _regions(header, COLOUR_FLOW) or (
-        header.get("UltrasoundColorDataPresent") and has_coloured_area(picture, region)
+        header.get("UltrasoundColorDataPresent") and has_coloured_area(picture, region, points=1)
     ):
         remarks.append(Remark.COLOUR_FLOW)
     aspect = _aspect(header, panes)

@@ -36,7 +36,7 @@ class Remark(Finding):
     COLOUR_FLOW = "colour Doppler", "The colour flow is read as grey, and looks like tissue. Prefer a B-mode frame."
     COLOURED = (
         "coloured area",
-        "This may be colour Doppler, elastography or a painted lesion. It is read as grey. Prefer a B-mode frame.",
+        "This may be colour Doppler, elastography or a drawn mark. It is read as grey, and can look like tissue.",
     )
     SPLIT_SCREEN = "split screen", "The B-mode panes are read together, as one picture. Prefer a frame with one pane."
     REGION_IGNORED = (
