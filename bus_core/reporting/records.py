@@ -40,7 +40,6 @@ def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
     """With the user's own names. Ids take their place for a scan that is not on this machine."""
     scans = scores.comparison.scans
     known = [local.get(scan) or LocalScan(Path(scan)) for scan in scans["scan"]]
-    known = [LocalScan(one) if isinstance(one, Path) else one for one in known]
     return scans.assign(
         file=[str(one.file) for one in known],
         **{

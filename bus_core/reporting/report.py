@@ -15,6 +15,7 @@ from bus_core.reporting.clinical import parts as clinical
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.latex import to_latex
 from bus_core.reporting.markdown import markdown_text, to_markdown
+from bus_core.reporting.mistakes import write_mistakes
 from bus_core.reporting.sections import (
     contrasts,
     experiments,
@@ -53,7 +54,6 @@ SECTIONS = {
 
 def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalScan]) -> None:
     """Write `index.html` and its files into `out`. `local` holds the scans that are on this machine, by id."""
-    local = {scan: LocalScan(one) if isinstance(one, Path) else one for scan, one in local.items()}
     context = ReportContext(Analysis(records.without_file_names(comparison, local)))
     scores = context.analysis.scores
     with replacing(out, "report") as draft, house_style():
@@ -61,6 +61,7 @@ def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalSca
         write_csv(records.predictions(scores, local), draft / "predictions.csv")
         if not comparison.folds.empty:
             write_csv(records.folds(scores, local), draft / "folds.csv")
+        write_mistakes(scores, local, draft / "errors.html")
         sections: dict[str, list[dict[str, object]]] = {}
         only_files: list[dict[str, object]] = []
         for title, section in SECTIONS.items():

@@ -9,7 +9,7 @@ from scipy.special import expit
 from bus_core.config import CLASSES, ORGAN
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
 from bus_core.results.comparison import Comparison, StudyMetadata
-from bus_core.results.rows import COLUMNS
+from bus_core.results.rows import COLUMNS, OriginRow
 
 
 def head(name, contexts=("single",), loss=0.0, graph=False, experiment="", leaks=False, **settings):
@@ -121,7 +121,7 @@ def build(
     for encoder, separation in encoders.items():
         noise = 0.7 * hardness + 0.6 * rng.normal(size=scans)
         rows["heads"] += [{"encoder": encoder, "fold": 1, **one} for one in heads]
-        rows["origins"] += [(encoder, one["head"], "0.1.0", "", encoder in needs_mask) for one in heads]
+        rows["origins"] += [OriginRow(encoder, one["head"], "0.1.0", "", encoder in needs_mask) for one in heads]
         for fold in range(1, len(fold_names) + 1):
             if (encoder, fold) in failed:
                 rows["failures"].append((encoder, fold, "out of memory"))

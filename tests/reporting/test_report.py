@@ -90,9 +90,9 @@ def test_names_stay_text_in_every_format(awkward):
     assert "&lt;b&gt;x" in (awkward / "methods.md").read_text(encoding="utf-8")
 
 
-def test_only_predictions_and_folds_name_a_file(awkward):
+def test_only_the_local_files_name_a_file(awkward):
     naming = [path.name for path in awkward.rglob("*.*") if b"Jane Doe" in path.read_bytes()]
-    assert sorted(naming) == ["folds.csv", "predictions.csv"]
+    assert set(naming) - {"errors.html"} == {"folds.csv", "predictions.csv"}
     rows = pd.read_csv(awkward / "predictions.csv", keep_default_na=False).set_index("file")[["patient", "lesion"]]
     assert rows.loc[str(SCAN)].iloc[0].tolist() == ["Jane Doe", "left"]
     assert rows.drop(str(SCAN))["patient"].str.fullmatch("p[0-9a-f]{6}").all()

@@ -43,6 +43,7 @@ def _sources(context: ReportContext) -> Table:
 def _origins(context: ReportContext) -> Table:
     leaks = context.comparison.heads[["encoder", "head", "leaks"]]
     frame = context.in_encoder_order(context.comparison.origins.merge(leaks))
+    frame = frame.assign(runs=frame["runs"].map(" ".join))
     alike = frame.query("not leaks").groupby(["encoder", "code", "recipe", "needs_mask"], sort=False, as_index=False)
     columns = [
         tables.ENCODER,
