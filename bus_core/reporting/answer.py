@@ -80,19 +80,25 @@ def _choice(context: ReportContext) -> str:
 
 
 def _rates(context: ReportContext) -> str:
-    def rates(suffix: str = "") -> str:
-        sensitivity, specificity = (
-            _figure(context, context.chosen, name + suffix) for name in ("sensitivity", "specificity")
-        )
-        return f"sensitivity is {sensitivity} and specificity is {specificity}"
+    chosen, facts = context.chosen, context.facts
+    rows = context.by_source(chosen["entry"]).to_dict("records") if chosen["by_source"] else [chosen]
 
-    frozen = "frozen " if context.facts.protocol == "external" else ""
-    fixed = f"At the {frozen}threshold of {context.facts.threshold:.3g}, {rates()}."
+    def rates(suffix: str = "") -> str:
+        return "; ".join(
+            (f"on {row['level']}, " if chosen["by_source"] else "")
+            + f"sensitivity is {with_interval(row, 'sensitivity' + suffix)} "
+            + f"and specificity {with_interval(row, 'specificity' + suffix)}"
+            for row in rows
+        )
+
     if not context.analysis.scores.has_validation_thresholds:
-        return fixed
+        return f"At the {'frozen ' * (facts.protocol == 'external')}threshold of {facts.threshold:.3g}, {rates()}."
+    text = f"The threshold of {entry_name(chosen)} was set for {percent(facts.sensitivity)} sensitivity on validation scans."
+    if chosen["by_source"]:
+        return f"{text} In the test {rates('_at_threshold')}."
     return (
-        f"The threshold of {entry_name(context.chosen)} was set for {percent(context.facts.sensitivity)} sensitivity "
-        f"on validation scans. On the test scans, {rates('_at_threshold')}. {fixed}"
+        f"{text} On the test scans, {rates('_at_threshold')}. At a threshold of {facts.threshold:.3g}, they are "
+        f"{number(chosen['sensitivity'])} and {number(chosen['specificity'])}."
     )
 
 

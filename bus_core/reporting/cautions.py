@@ -100,8 +100,8 @@ def _below_chance(scores: Scores) -> Iterator[str]:
 def _given_masks(scores: Scores) -> Iterator[str]:
     if not (given := _listed(scores).query("needs_mask")).empty:
         text = (
-            f"The masks of the test scans are an input of {series(given['encoder'].unique(), most=4)}. A person drew "
-            "them, who may have known the diagnosis, so these figures are not those of an automatic method."
+            f"The masks of the test scans are given to {series(given['encoder'].unique(), most=4)}. Whoever drew them "
+            "may have known the diagnosis, so those figures are not the figures of an automatic method."
         )
         by_source = " Each source draws masks in its own way, so the headline figures are given by source."
         yield text + by_source * bool(given["by_source"].any())

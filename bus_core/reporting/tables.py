@@ -82,6 +82,7 @@ def _head(row: Row) -> Cell:
 
 ENCODER = text("Encoder", "encoder")
 HEAD = Column("Head", _head)
+HEAD_IN_CONTEXT = Column("Head", lambda row: _head(row)._replace(text=wording.head_name(row)))
 CONTEXT = text("Context", "context")
 """The report leaves it out where all entries have the same."""
 ENTRY_COLUMNS = [ENCODER, HEAD, CONTEXT]

@@ -29,7 +29,7 @@ def test_an_entry_below_chance_comes_first():
 
 def test_the_cautions_of_one_entry_name_no_other():
     comparison = build({"a": 2, "outlined": -1}, [head("linear")], needs_mask=["outlined"])
-    assert "masks of the test scans are an input of outlined" in cautions(comparison)[1]
+    assert "masks of the test scans are given to outlined" in cautions(comparison)[1]
     assert cautions(replace(comparison, predictions=comparison.predictions.query("encoder == 'a'"))) == []
 
 

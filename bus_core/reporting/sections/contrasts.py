@@ -74,8 +74,11 @@ def graph_blocks(context: ReportContext) -> Iterator[Block]:
         "The baseline is the head without a graph, on the same embeddings, that is best on the validation "
         f"scans{_counted(context)}. {_family(gains)}"
     )
-    yield Table("graph_gains", "Graph heads against their baselines", caption, gains, columns, MAX_GAINS)
-    if len(gains) > 4:
+    drawn = len(gains) > 4
+    yield Table(
+        "graph_gains", "Graph heads against their baselines", caption, gains, columns, MAX_GAINS, on_page=not drawn
+    )
+    if drawn:
         yield _forest(context, gains.head(MAX_GAINS))
 
 
@@ -90,5 +93,10 @@ def _forest(context: ReportContext, gains: pd.DataFrame) -> Chart:
     names = [wrapped(f"{row['encoder']} with {row['head']}/{row['context']}", 44) for row in rows]
     axes.set_yticks(range(len(rows)), names)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {context.metric_name}, graph head minus baseline")
-    caption = "Right of the line the graph helps. Bars are 95% intervals; a filled marker is a significant difference."
+    caption = (
+        "Each graph head against the best head without a graph on the same embeddings. Right of the line the graph "
+        "helps. Bars are 95% intervals; a filled marker is significant after Holm's correction."
+    )
+    if len(gains) < len(context.analysis.graph_gains):
+        caption += f" The first {len(gains)} of {len(context.analysis.graph_gains):,}; tables/graph_gains.csv has all."
     return Chart("graph_gains", "What the graph adds", caption, figure)

@@ -64,7 +64,7 @@ def _measures(context: ReportContext) -> Table:
 
 def _verdict(name: str, points: pd.DataFrame, graph: Line) -> str:
     probe, gain = fit(points, "probe"), fit(points, "gain")
-    text = f"Over {len(graph.x):,} test sets of {points['encoder'].nunique()} encoders, the accuracy of {name} "
+    text = f"Over {len(graph.x):,} results of {points['encoder'].nunique()} encoders, the accuracy of {name} "
     text += f"{_trend(graph.slope_interval)} homophily (R² = {number(graph.r_squared, '.2f')})."
     if probe is None or gain is None:
         return f"{text} Without a linear probe on each encoder, the effects of graph and encoder cannot be separated."
@@ -105,7 +105,8 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
     caption = (
         "Least squares, a point for each encoder and fold. The points share scans, so the 95% intervals are rough."
     )
-    return Table("homophily_fits", "Accuracy against homophily", caption, pd.DataFrame(rows, columns=names), columns, 6)
+    frame = pd.DataFrame(rows, columns=names)
+    return Table("homophily_fits", "Lines fitted to accuracy and homophily", caption, frame, columns, on_page=False)
 
 
 def _scatter(context: ReportContext, name: str, points: pd.DataFrame) -> Chart:

@@ -41,7 +41,7 @@ def outline(context: ReportContext) -> str:
     sources = series(sorted(scans["source"].unique()), most=4)
     parts = [f"{count(len(scans), 'scan')} ({tally(context, scans)}) from {sources}", design(context)[0]]
     if (entries := len(context.analysis.ranked)) > 1:
-        parts.append(f"{entries:,} ranked entries, each an encoder with a head")
+        parts.append(f"{entries:,} entries (an encoder with a head)")
     return " · ".join(parts)
 
 

@@ -49,12 +49,7 @@ def scores_table(context: ReportContext, entries: pd.DataFrame, name: str, title
     first = [*ENTRY, *with_spread(METRIC_TITLES), "homophily", "homophily_sd", *status]
     frame = entries[[*first, *with_spread(AT_THRESHOLD.values()), "needs_mask"]]
     facts, fixed = context.facts, f"{context.facts.threshold:.3g}"
-    columns = [
-        tables.text("Encoder", "encoder", aside="note"),
-        tables.HEAD,
-        tables.CONTEXT,
-        tables.number("AUC", "auc"),
-    ]
+    columns = [tables.text("Encoder", "encoder", aside="note"), tables.HEAD_IN_CONTEXT, tables.number("AUC", "auc")]
     caption = "Mean over folds (± sd), with its 95% interval." if context.folds > 1 else "With 95% intervals."
     if context.analysis.scores.has_validation_thresholds:
         columns += [
@@ -81,7 +76,7 @@ def scores_table(context: ReportContext, entries: pd.DataFrame, name: str, title
 def _lines(context: ReportContext, row: Row) -> list[Row]:
     if row["by_source"] and row["ranked"]:
         sources = context.by_source(row["entry"]).to_dict("records")
-        return [own | {"note": f"given masks, on {own['level']}", "leaks": False, "complete": True} for own in sources]
+        return [{**row, **own, "note": f"on {own['level']}", "auc_sd": None, "accuracy_sd": None} for own in sources]
     return [{**row, "note": "given masks" if row["needs_mask"] else ""}]
 
 
@@ -97,9 +92,12 @@ def _encoders(context: ReportContext, heads: dict[str, pd.DataFrame]) -> list[st
     return list(context.in_encoder_order(pd.concat(heads.values()))["encoder"].unique())
 
 
-def _who(context: ReportContext) -> str:
+def _scope(context: ReportContext) -> str:
     shown = len(context.palette.leading)
-    return f" The leading {shown} of {len(context.encoders)} encoders." if shown < len(context.encoders) else ""
+    text = f" The leading {shown} of {len(context.encoders)} encoders." if shown < len(context.encoders) else ""
+    return text + " The sources are pooled, also for entries given masks." * bool(
+        context.analysis.ranked["by_source"].any()
+    )
 
 
 def _ranking(context: ReportContext) -> Chart:
@@ -120,7 +118,7 @@ def _ranking(context: ReportContext) -> Chart:
     caption = (
         f"{'Mean over folds, with its' if context.folds > 1 else 'With the'} 95% interval. All entries share "
         "their test scans, so overlapping intervals do not rule out a difference; the paired tests decide."
-        + _who(context)
+        + _scope(context)
     )
     return Chart("ranking", f"Test {context.metric_name} by head and encoder", caption, figure)
 
@@ -193,4 +191,4 @@ def _roc(context: ReportContext) -> Chart:
     caption = "On the test scans."
     if context.folds > 1:
         caption = "The test scans of all folds are pooled, so these AUCs differ from the means over folds."
-    return Chart("roc", "ROC curves", caption + _who(context), figure)
+    return Chart("roc", "ROC curves", caption + _scope(context), figure)
