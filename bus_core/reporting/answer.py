@@ -93,7 +93,8 @@ def _rates(context: ReportContext) -> str:
 
     if not context.analysis.scores.has_validation_thresholds:
         return f"At the {'frozen ' * (facts.protocol == 'external')}threshold of {facts.threshold:.3g}, {rates()}."
-    text = f"The threshold of {entry_name(chosen)} was set for {percent(facts.sensitivity)} sensitivity on validation scans."
+    target = f"{percent(facts.sensitivity)} sensitivity on validation scans"
+    text = f"The threshold of {entry_name(chosen)} was set for {target}."
     if chosen["by_source"]:
         return f"{text} In the test {rates('_at_threshold')}."
     return (
