@@ -36,8 +36,8 @@ def measure_files(files: Sequence[Path]) -> pd.DataFrame:
 def measure(frame: Frame) -> dict[str, float]:
     """Measured on the part of the picture that encoders are given.
 
-    `colour` is the share of coloured pixels. `marks` is the area of text and calipers, in cells, and
-    `central marks` the part of it away from the edges, where a scanner's own text is not.
+    `colour` is the share of coloured pixels. `marks` is the area of text and calipers, in cells. A scanner's
+    own text is at the edges, so `lower marks` leaves out the top, and `central marks` every edge.
     """
     pixels = frame.pixels()
     marks = find_marks(pixels)
@@ -47,6 +47,7 @@ def measure(frame: Frame) -> dict[str, float]:
         "height": pixels.shape[0],
         "colour": _coloured_share(frame),
         "marks": int(marks.sum()),
+        "lower marks": int(marks[rows.start :].sum()),
         "central marks": int(marks[rows, columns].sum()),
     }
 

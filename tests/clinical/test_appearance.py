@@ -54,7 +54,7 @@ def test_a_tiny_or_black_picture_has_no_marks(shape):
 def test_size_and_colour_are_measured_again_when_a_file_changes(tmp_path):
     file = tmp_path / "scan.png"
     SCANS[0].convert("RGB").save(file)
-    assert measure_files([file]).iloc[0].tolist() == [192, 160, 0, 0, 0]
+    assert measure_files([file]).iloc[0].tolist() == [192, 160, 0, 0, 0, 0]
 
     pixels = np.array(SCANS[0].convert("RGB"))[:120]
     pixels[:30] = (200, 0, 0)

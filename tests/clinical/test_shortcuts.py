@@ -21,7 +21,7 @@ def table_of(labels, groups=None, **columns):
 
 
 def appearance(count, **columns):
-    plain = {"width": 500, "height": 400, "colour": 0, "marks": 0, "central marks": 0}
+    plain = {"width": 500, "height": 400, "colour": 0, "marks": 0, "lower marks": 0, "central marks": 0}
     return pd.DataFrame(plain | columns, index=range(count), dtype=float)
 
 
@@ -60,7 +60,7 @@ def test_false_alarms_are_rare_although_a_patients_scans_are_alike():
         scans = table_of((rng.random(50) < 0.4)[groups], groups, device=rng.integers(0, 4, 50)[groups])
         sizes = {name: rng.integers(400, 600, 50)[groups] for name in ("width", "height")}
         alarms += bool(significant(scans, appearance(200, **sizes)))
-    assert alarms <= 3
+    assert alarms <= 2
 
 
 def test_a_shortcut_is_fitted_without_the_test_labels():

@@ -31,7 +31,7 @@ def with_scans(comparison, **columns):
     return replace(comparison, scans=comparison.scans.assign(**columns))
 
 
-def with_rivals(comparison, **scores):
+def with_comparators(comparison, **scores):
     table = pd.DataFrame({"scan": comparison.scans["scan"], **scores})
     return replace(comparison, comparators=table.melt("scan", var_name="name", value_name="score").dropna())
 
@@ -79,7 +79,7 @@ def test_comparators_are_measured_on_the_scans_that_they_scored():
     comparison.scans.loc[:40, "birads"] = np.where(label[:41], "6", "0")
     reader = (label + rng.normal(0, 0.6, 600) > 0.5).astype(float).mask(rng.random(600) < 0.3)
     other = expit(label + rng.normal(size=600) - 0.5)
-    table = clinical(with_rivals(comparison, reader=reader, other=other)).comparators.set_index("name")
+    table = clinical(with_comparators(comparison, reader=reader, other=other)).comparators.set_index("name")
     rows = scored(with_scans(comparison, reader=reader, other=other))
     rows["birads"] = rows["birads"].map({"2": 2, "3": 3, "4a": 4, "4b": 5, "4c": 6, "5": 7})
 
@@ -113,7 +113,9 @@ def test_a_reader_on_the_models_own_curve_is_seldom_called_different():
     for _ in range(40):
         model = rescored(comparison, "split == 'test'", lambda y: expit(1.5 * y + rng.normal(size=len(y))))
         reader = (1.5 * label + rng.normal(size=300) > 0.6).astype(float)
-        significant += clinical(with_rivals(with_scans(model, birads=""), r=reader)).comparators["significant"].tolist()
+        significant += (
+            clinical(with_comparators(with_scans(model, birads=""), r=reader)).comparators["significant"].tolist()
+        )
     assert len(significant) == 40
     assert sum(significant) <= 5
 

@@ -8,7 +8,7 @@ import pandas as pd
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.added_value import added_value
-from bus_core.evaluation.clinical.comparators import comparators, compare
+from bus_core.evaluation.clinical.comparators import comparators_of, compare
 from bus_core.evaluation.clinical.shortcuts import Fold, Shortcuts, grouped_folds
 from bus_core.evaluation.clinical.units import by_unit
 from bus_core.evaluation.clinical.utility import decision_curve, utility
@@ -19,9 +19,10 @@ class ClinicalAnalysis:
 
     def __init__(self, analysis: Analysis, entry: int) -> None:
         self.analysis, self.entry = analysis, entry
-        self.rivals = comparators(analysis.comparison)
+        self.by_name = comparators_of(analysis.comparison)
+        """Each `Comparator`, by its name."""
         unrated = np.full(len(analysis.comparison.scans), np.nan)
-        self.ratings = self.rivals[birads.NAME].scores if birads.NAME in self.rivals else unrated
+        self.ratings = self.by_name[birads.NAME].scores if birads.NAME in self.by_name else unrated
 
     @cached_property
     def units(self) -> pd.DataFrame:
@@ -29,7 +30,7 @@ class ClinicalAnalysis:
 
     @cached_property
     def comparators(self) -> pd.DataFrame:
-        return compare(self.analysis, self.entry, list(self.rivals.values()))
+        return compare(self.analysis, self.entry, list(self.by_name.values()))
 
     @cached_property
     def added_value(self) -> pd.DataFrame:

@@ -36,7 +36,7 @@ class Comparator(NamedTuple):
         return birads.BIOPSY if low >= 1 and high <= 5 else np.nan
 
 
-def comparators(comparison: Comparison) -> dict[str, Comparator]:
+def comparators_of(comparison: Comparison) -> dict[str, Comparator]:
     """BI-RADS where any scan has a rating, then the stored comparators."""
     scans = comparison.scans
     columns = {birads.NAME: scans["birads"].astype(str).map(birads.SCORES)}
@@ -63,28 +63,36 @@ def sensitivity_at(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, 
     return ratio((true * reached).sum(axis=0), true.sum(axis=0))
 
 
-def compare(analysis: Analysis, entry: int, rivals: list[Comparator]) -> pd.DataFrame:
-    """A row for each rival that has scored test scans of both classes. The folds are pooled.
+def compare(analysis: Analysis, entry: int, comparators: list[Comparator]) -> pd.DataFrame:
+    """A row for each comparator that has scored test scans of both classes. The folds are pooled.
 
-    `auc`, `sensitivity` and `specificity` are the rival's. `model_auc` is the entry's on the same scans, and
-    `model_sensitivity` the entry's at the rival's specificity. The columns of `paired.differences` give the entry
-    minus the rival in `measure`: sensitivity for a yes-or-no call, whose AUC is unfairly low, and else AUC.
+    `auc`, `sensitivity` and `specificity` are the comparator's. `model_auc` is the entry's on the same scans, and
+    `model_sensitivity` the entry's at the comparator's specificity. The columns of `paired.differences` give the entry
+    minus the comparator in `measure`: sensitivity for a yes-or-no call, whose AUC is unfairly low, and else AUC.
     """
     test = analysis.scores.pooled(entry)
-    rivals = [rival for rival in rivals if len(set(test.labels[~np.isnan(rival.scores[test.scans])])) == 2]
-    if not rivals:
+    comparators = [
+        comparator for comparator in comparators if len(set(test.labels[~np.isnan(comparator.scores[test.scans])])) == 2
+    ]
+    if not comparators:
         return pd.DataFrame()
 
     def statistic(weights: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(MEASURES, np.stack([_measure(test, rival, weights) for rival in rivals], axis=1), strict=True))
+        return dict(
+            zip(
+                MEASURES,
+                np.stack([_measure(test, comparator, weights) for comparator in comparators], axis=1),
+                strict=True,
+            )
+        )
 
     estimates = analysis.bootstrap.run(statistic)
     table = pd.DataFrame(
         {
-            "name": [rival.name for rival in rivals],
-            "scans": [np.sum(~np.isnan(rival.scores[analysis.scores.tested])) for rival in rivals],
+            "name": [comparator.name for comparator in comparators],
+            "scans": [np.sum(~np.isnan(comparator.scores[analysis.scores.tested])) for comparator in comparators],
             **{column: values for name in MEASURES for column, values in estimates[name].columns(name).items()},
-            "measure": ["sensitivity" if rival.is_call else "auc" for rival in rivals],
+            "measure": ["sensitivity" if comparator.is_call else "auc" for comparator in comparators],
         }
     )
     sides = [estimates[side + name][row] for row, name in enumerate(table["measure"]) for side in ("model_", "")]
@@ -93,12 +101,12 @@ def compare(analysis: Analysis, entry: int, rivals: list[Comparator]) -> pd.Data
     return table.join(differences(both, model, model + 1, analysis.bootstrap.groups))
 
 
-def _measure(test: Pooled, rival: Comparator, weights: np.ndarray) -> np.ndarray:
+def _measure(test: Pooled, comparator: Comparator, weights: np.ndarray) -> np.ndarray:
     """MEASURES by draws."""
-    shared = ~np.isnan(rival.scores[test.scans])
+    shared = ~np.isnan(comparator.scores[test.scans])
     scans, labels, own = test.scans[shared], test.labels[shared], test.probabilities[shared]
-    drawn, theirs = weights[scans], rival.scores[scans]
-    confusion = weighted_confusion(labels, theirs, drawn, rival.threshold)
+    drawn, theirs = weights[scans], comparator.scores[scans]
+    confusion = weighted_confusion(labels, theirs, drawn, comparator.threshold)
     sensitivity, specificity = map(confusion.rates().__getitem__, ("sensitivity", "specificity"))
     matched = np.where(np.isnan(specificity), np.nan, sensitivity_at(labels, own, drawn, confusion.fp))
     aucs = [weighted_auc(labels, scores, drawn) for scores in (theirs, own)]

@@ -1,10 +1,15 @@
 """The tables that a study stores beside its scans, so that the report needs no file of the user's."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 import pandas as pd
 
 from bus_core.config import ClinicalOptions
 from bus_core.data.appearance import measure_files
 from bus_core.data.cohort import Cohort
+from bus_core.evaluation.clinical.levels import subgroup_levels
+from bus_core.evaluation.clinical.scores_sheet import read_scores
 from bus_core.results.rows import COLUMNS
 
 
@@ -15,14 +20,14 @@ def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataF
     """
     ids = [scan.id for scan in cohort.scans]
     wide = {
-        "comparators": pd.DataFrame(),
-        "subgroups": pd.DataFrame(),
+        "comparators": read_scores(Path(options.scores).expanduser(), cohort) if options.scores else {},
+        "subgroups": {header: subgroup_levels(cohort, header) for header in options.subgroups},
         "appearance": measure_files([scan.file for scan in cohort.scans]).set_axis(ids),
     }
     return {name: _long(table, COLUMNS[name]) for name, table in wide.items()}
 
 
-def _long(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
+def _long(table: pd.DataFrame | Mapping[str, pd.Series], columns: list[str]) -> pd.DataFrame:
     """From a column for each name to a row for each name and scan. Gaps have no row."""
     rows = [(name, scan, value) for name, column in table.items() for scan, value in column.dropna().items()]
     return pd.DataFrame(rows, columns=columns)

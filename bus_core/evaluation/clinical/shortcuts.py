@@ -9,11 +9,18 @@ from scipy.special import ndtr
 
 from bus_core.evaluation.bootstrap import GroupBootstrap, defined_mean, weighted_auc
 from bus_core.evaluation.metrics import ratio
-from bus_core.evaluation.paired import ALPHA, holm
+from bus_core.evaluation.paired import holm
 
 SIZE, ASPECT, COLOUR, MARKS = "image size", "aspect ratio", "colour", "text or calipers"
-MEASURED = {SIZE: ["width", "height"], ASPECT: ["aspect"], COLOUR: ["colour"], MARKS: ["marks", "central marks"]}
+MEASURED = {
+    SIZE: ["width", "height"],
+    ASPECT: ["aspect"],
+    COLOUR: ["colour"],
+    MARKS: ["marks", "lower marks", "central marks"],
+}
 RECORDED = ["device", "source"]
+ALPHA = 0.01
+"""Stricter than for other tests: every study is searched, and most have no shortcut."""
 FOLDS = 5
 MIN_SCANS = 5
 SPLIT_DEVIANCE = 10

@@ -11,7 +11,7 @@ from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.added_value import MIN_TO_FIT
 from bus_core.reporting import tables
 from bus_core.reporting.charts import DASHES, INK, MARKERS, wrapped
-from bus_core.reporting.clinical.wording import comparator_name, difference
+from bus_core.reporting.clinical.wording import comparator_name, difference, validation_scans
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import Row, bounds, entry_name, metric_name, number, p_value, with_interval
@@ -26,7 +26,7 @@ TEST_COLUMNS = [
 
 def blocks(context: ReportContext) -> Iterator[Block]:
     frame, model = context.clinical.comparators, entry_name(context.chosen)
-    if unusable := [name for name in context.clinical.rivals if name not in list(frame.get("name", []))]:
+    if unusable := [name for name in context.clinical.by_name if name not in list(frame.get("name", []))]:
         yield f"Not compared, for lack of scored test scans of both classes: {series(map(comparator_name, unusable))}."
     if frame.empty:
         return
@@ -71,12 +71,12 @@ def draw_comparators(axes: Axes, context: ReportContext) -> None:
     test = context.analysis.scores.pooled(context.clinical.entry)
     markers, dashes = cycle(MARKERS), cycle(DASHES[1:])
     for row in context.clinical.comparators.head(MAX_DRAWN).to_dict("records"):
-        rival, name = context.clinical.rivals[row["name"]], wrapped(comparator_name(row["name"]), 20)
-        if rival.is_call:
+        comparator, name = context.clinical.by_name[row["name"]], wrapped(comparator_name(row["name"]), 20)
+        if comparator.is_call:
             look = {"marker": next(markers), "markerfacecolor": "white", "linestyle": "", "clip_on": False}
             axes.plot(1 - row["specificity"], row["sensitivity"], color=INK, label=name, **look)
         else:
-            scores = rival.scores[test.scans]
+            scores = comparator.scores[test.scans]
             false, true, _ = roc_curve(test.labels[~np.isnan(scores)], scores[~np.isnan(scores)])
             axes.plot(false, true, color=INK, linewidth=0.9, linestyle=next(dashes), label=f"{row['auc']:.3f}  {name}")
 
@@ -140,14 +140,12 @@ def methods(context: ReportContext) -> str:
             " For a yes-or-no call, the model's sensitivity was read from its ROC curve at the comparator's "
             "specificity, anew in each draw."
         )
-    if birads.NAME in context.clinical.rivals:
+    if birads.NAME in context.clinical.by_name:
         text += " BI-RADS 0 and 6 were not counted as ratings."
     if not added.empty:
         inputs = "the model's calibrated log odds and those of the middle of the BI-RADS category's range of risk"
         if added["fitted"].all():
-            text += (
-                f" To combine the two, a logistic regression on {inputs} was fitted on each fold's validation scans."
-            )
+            text += f" To combine the two, a logistic regression on {inputs} was fitted on {validation_scans(context)}."
         else:
             text += (
                 f" To combine the two, {inputs} were added. This rule was fixed in advance, for use with fewer "

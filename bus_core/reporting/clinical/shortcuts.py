@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bus_core.evaluation.clinical.shortcuts import FOLDS, MARKS
+from bus_core.evaluation.clinical.shortcuts import ALPHA, FOLDS, MARKS
 from bus_core.reporting import tables
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
-from bus_core.reporting.wording import Row, entry_name, number, p_value, with_interval
+from bus_core.reporting.wording import Row, entry_name, heading, number, p_value, with_interval
 from bus_core.utils.text import series
 
 
@@ -18,14 +18,14 @@ def blocks(context: ReportContext) -> Iterator[Block]:
         return
     columns = [
         tables.text("Shortcut", "name"),
-        tables.text(negative.capitalize(), "negative"),
-        tables.text(positive.capitalize(), "positive"),
+        tables.text(heading(negative), "negative"),
+        tables.text(heading(positive), "positive"),
         tables.number("AUC alone", "auc"),
         Column("p, Holm", lambda row: Cell(p_value(row["p_holm"])), numeric=True),
     ]
     caption = (
         "How well each predicts the label of test scans, with 95% intervals; 0.5 is chance. The classes are "
-        "described by their medians, or by the share of scans in which it was found."
+        f"described by their medians, or by the share of scans in which it was found. Significant is p < {ALPHA}."
     )
     if frame["significant"].any():
         columns.append(Column("Leader's AUC among alike scans", _leader_cell, numeric=True))
@@ -47,21 +47,17 @@ def answers(context: ReportContext) -> dict[str, str]:
     if frame.empty:
         return {}
     found = frame[frame["significant"]].to_dict("records")
-    text = _warning(context, found) if found else f"None found. Checked: {_checked(frame)}."
+    text = _warning(context, found) if found else "None was found."
     return {"Is there a shortcut?": text}
-
-
-def _checked(frame: pd.DataFrame) -> str:
-    return series(sorted(frame["name"], reverse=True))
 
 
 def _warning(context: ReportContext, found: list[Row]) -> str:
     (first, *others), (negative, positive) = found, context.classes
     leader = context.analysis.ranked.iloc[0]
-    subject = (
+    opening = (
         "Burnt-in text or calipers alone predict" if first["name"] == MARKS else f"The {first['name']} alone predicts"
     )
-    text = f"Yes. {subject} the label, with an AUC of {with_interval(first, 'auc')}. "
+    text = f"Yes. {opening} the label, with an AUC of {with_interval(first, 'auc')}. "
     if pd.isna(first["leader_auc"]):
         text += (
             f"This shortcut tells nearly all scans apart, so the AUC of {entry_name(leader)} cannot be separated "
@@ -84,9 +80,10 @@ def methods(context: ReportContext) -> str:
     frame = context.clinical.shortcuts
     if frame.empty:
         return ""
+    names = series(sorted(frame["name"], reverse=True))
     external = context.facts.protocol == "external"
-    folds = f"by {FOLDS}-fold grouped cross-validation" if external else "on the same folds as the model"
+    folds = f"by {FOLDS}-fold grouped cross-validation" if external else "with the model's training and test scans"
     return (
-        f"To find shortcuts, the label was predicted from each of {_checked(frame)} alone, {folds}. "
-        "Each AUC was tested against 0.5 by a rank test over groups, with Holm's correction."
+        f"To find shortcuts, the label was predicted from each of {names} alone, {folds}. "
+        f"Each AUC was tested against 0.5 by a rank test over groups, with Holm's correction, at the level {ALPHA}."
     )

@@ -8,7 +8,7 @@ from bus_core.evaluation.clinical.units import MAX_INTERVALS
 from bus_core.reporting import tables
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import entry_name, percent, with_interval
+from bus_core.reporting.wording import entry_name, heading, percent, with_interval
 from bus_core.utils.text import count, series
 
 
@@ -22,8 +22,8 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     frame, (negative, positive) = context.clinical.units, context.classes
     columns = [
         tables.text("Unit", "unit"),
-        tables.whole(negative.capitalize(), "negative"),
-        tables.whole(positive.capitalize(), "positive"),
+        tables.whole(heading(negative), "negative"),
+        tables.whole(heading(positive), "positive"),
         tables.number("AUC", "auc"),
         tables.number("Sensitivity", "sensitivity"),
         tables.number("Specificity", "specificity"),

@@ -9,6 +9,7 @@ from bus_core.config import CLASSES
 from bus_core.evaluation.clinical import birads
 from bus_core.reporting import tables
 from bus_core.reporting.charts import GREY, INK, Chart, panels, wrapped
+from bus_core.reporting.clinical.wording import validation_scans
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import Row, entry_name, number, percent, with_interval
@@ -54,7 +55,9 @@ def _table(context: ReportContext, frame: pd.DataFrame) -> Table:
     )
     if context.classes == CLASSES:
         caption += " The counts suppose one biopsy for each scan, which is left out where the model says benign."
-    return Table("utility", "Acting on the model's calls", caption, frame, columns)
+    names = {"biopsies_avoided": "ruled_out", "cancers_missed": "missed"} if context.classes != CLASSES else {}
+    stored = frame.rename(columns={old + end: new + end for old, new in names.items() for end in ("", "_low", "_high")})
+    return Table("utility", "Acting on the model's calls", caption, stored, columns, shown=frame)
 
 
 def _digits(row: Row) -> str:
@@ -114,5 +117,5 @@ def methods(context: ReportContext) -> str:
     if context.facts.prevalence:
         text += " Values at the stated prevalence follow from sensitivity and specificity by Bayes' rule."
     if context.facts.protocol != "external":
-        text += " For the decision curve, probabilities were calibrated on each fold's validation scans (Platt)."
+        text += f" For the decision curve, probabilities were calibrated on {validation_scans(context)} (Platt)."
     return text

@@ -1,11 +1,16 @@
 """Names and phrases that the clinical sections share."""
 
 from bus_core.evaluation.clinical import birads
+from bus_core.reporting.context import ReportContext
 from bus_core.reporting.wording import Row, bounds, number, p_value
 
 
 def comparator_name(name: str) -> str:
     return "BI-RADS" if name == birads.NAME else name
+
+
+def validation_scans(context: ReportContext) -> str:
+    return "each fold's validation scans" if context.folds > 1 else "the validation scans"
 
 
 def corrected_p(row: Row) -> str:
