@@ -41,10 +41,6 @@ def record_scans(scans: Mapping[str, LocalScan]) -> None:
         _update("details", {scan: [list(map(_stored, s.masks)), s.patient, s.lesion] for scan, s in scans.items()})
 
 
-def record_files(files: Mapping[str, Path]) -> None:
-    record_scans({scan: LocalScan(file) for scan, file in files.items()})
-
-
 def _stored(mask: Path | Box) -> str | list[float]:
     return list(astuple(mask)) if isinstance(mask, Box) else str(mask)
 

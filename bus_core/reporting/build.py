@@ -1,20 +1,20 @@
 """From the tracking server to a folder with a report in it."""
 
+import io
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from pathlib import Path
 
 import pandas as pd
+from rich.console import Console
 
 from bus_core.cache.files import digest, lock
 from bus_core.cache.keys import PACKAGE, code_digest
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
-from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
-from bus_core.results.comparison import ENTRY, Comparison
+from bus_core.results.comparison import Comparison
 from bus_core.results.rows import STUDY_TABLES
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.tracker import Tracker
@@ -50,15 +50,18 @@ class Report:
         return records.predictions(Scores(self.comparison), known_scans(self.comparison.scans["scan"]))
 
     def __repr__(self) -> str:
-        return f"{self._means().to_string()}\nReport: {self.page}"
+        return self._printed().export_text()
 
     def _repr_html_(self) -> str:
-        simulated = " Simulated data." if self.comparison.facts.cohort.simulated else ""
-        return f"{self._means().to_html()}<p>Test scans, mean over folds.{simulated} {escape(str(self.page))}</p>"
+        return self._printed().export_html(inline_styles=True, code_format="<pre>{code}</pre>")
 
-    def _means(self) -> pd.DataFrame:
-        summary = Scores(self.comparison).summary
-        return summary[summary["ranked"]].set_index(ENTRY)[METRICS].round(3)
+    def _printed(self) -> Console:
+        """The table of `bus run`, with its cautions."""
+        from bus_core.reporting.terminal import results_table
+
+        console = Console(file=io.StringIO(), record=True, width=130, force_jupyter=False, markup=False)
+        console.print(results_table(self.comparison, self.page.parent), f"Report: {self.page}")
+        return console
 
 
 def default_folder(name: str) -> Path:

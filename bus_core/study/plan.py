@@ -75,7 +75,8 @@ def make_plan(config: StudyConfig) -> Plan:
         cohort = with_masks(cohort, needy[0])
     if config.shuffle_labels:
         cohort = _shuffled(cohort, config.seed)
-    cohort, protocol, folds, notes = split_cohort(cohort, config.protocol, config.folds, config.seed, config.test_from)
+    splits = split_cohort(cohort, config.protocol, config.folds, config.seed, config.test_from)
+    cohort, protocol, folds = splits.cohort, splits.protocol, splits.folds
     with public_errors():
         for encoder, its_heads in encoders.items():
             _check_training_masks(encoder, cohort, folds)
@@ -90,7 +91,7 @@ def make_plan(config: StudyConfig) -> Plan:
             keys = [embedding_key(part, scans, fold, config.fine_tuning, config.seed) for part in encoder.parts]
             key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py"))
             jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
-    notes = [*notes, *_notes(config, cohort, encoders)]
+    notes = [*splits.notes, *_notes(config, cohort, encoders)]
     return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))
 
 

@@ -15,8 +15,7 @@ def inspect(*data: str, out: Path = Path("reports/inspection"), sheet: SheetOpti
     """
     from bus_core.audit import page as audit
 
-    sheet = sheet or SheetOptions()
-    print(audit.inspect(listed(list(data)) or ["demo"], out, sheet.columns, sheet.labels))
+    print(audit.inspect(listed(list(data)) or ["demo"], out.expanduser(), (sheet or SheetOptions()).checked()))
 
 
 def fetch(name: str, /) -> None:
@@ -25,7 +24,7 @@ def fetch(name: str, /) -> None:
     Parameters
     ----------
     name
-        busi, breast-lesions-usg, bus-uclm, bus-bra, us3m, qamebi, hover-trans or breast-bus.
+        busi, breast-lesions-usg, bus-uclm, bus-uc, bus-bra, us3m, qamebi, hover-trans or breast-bus.
     """
     from bus_core.data import fetch as fetching
 
@@ -42,10 +41,9 @@ def features(*data: str, out: Path = Path("reports/features"), sheet: SheetOptio
     out
         The folder for features.csv, statistics.csv and index.html; reports/features by default.
     """
-    from bus_core.data.cohort import load_cohort
+    from bus_core.data.cohort import read_cohort
     from bus_core.reporting.features import write_features
     from bus_core.study.features import measure_cohort
 
-    sheet = sheet or SheetOptions()
-    cohort, values = measure_cohort(load_cohort(listed(list(data)) or ["demo"], sheet.columns, sheet.labels))
-    print(write_features(cohort, values, out))
+    cohort, values = measure_cohort(read_cohort(listed(list(data)) or ["demo"], (sheet or SheetOptions()).checked()))
+    print(write_features(cohort, values, out.expanduser()))

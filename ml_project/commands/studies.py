@@ -66,7 +66,7 @@ def show(report: "Report") -> None:
 
     from bus_core.reporting.terminal import results_table
 
-    Console(width=None if sys.stdout.isatty() else 160).print(results_table(report.comparison))
+    Console(width=None if sys.stdout.isatty() else 160).print(results_table(report.comparison, report.page.parent))
     print(f"Run: {report.run_id}\nReport: {report.page}")
     if (mistakes := report.page.with_name("errors.html")).exists():
         print(f"Mistakes: {mistakes}")
