@@ -20,6 +20,9 @@ from flows.report import report_flow
 from flows.server import await_api
 from flows.study import study_flow, tune_flow
 
+FIRST_FIELDS = ("data", "encoders", "heads", "experiment")
+"""At the top of a study's form."""
+
 
 def serve_deployments(presets: list[StudyConfig]) -> None:
     """One run at a time: each uses all the cores."""
@@ -46,9 +49,14 @@ def deployment(flow: Flow, name: str, config: StudyConfig | None = None) -> Runn
     if config:
         edits = options["parameters"].get("config") or {}
         options["parameters"]["config"] = merged(ours, edits, StudyConfig)
-    return RunnerDeployment.from_flow(
+    made = RunnerDeployment.from_flow(
         flow, name, version=digest(ours), entrypoint_type=EntrypointType.MODULE_PATH, **options
     )
+    if config:
+        fields = made._parameter_openapi_schema.definitions["StudyConfig"]["properties"]
+        for position, field in enumerate(dict.fromkeys([*FIRST_FIELDS, *fields])):
+            fields[field]["position"] = position
+    return made
 
 
 def _users_part(existing: DeploymentResponse) -> dict[str, Any]:

@@ -25,9 +25,8 @@ def show_results(report: Report, tracker: Tracker) -> None:
     rows = table.round(3).astype(object).where(table.notna(), None).to_dict("records")
     simulated = " **Simulated data.**" if scores.simulated else ""
     create_table_artifact(rows, key="results", description=f"Test scans, mean over folds.{simulated}")
-    create_link_artifact(
-        tracker.link([report.run_id, *report.job_runs]), "Jobs, curves and the report in MLflow", key="mlflow"
-    )
+    create_link_artifact(tracker.table_link(report.job_runs), "The jobs and their curves in MLflow", key="mlflow")
+    create_link_artifact(tracker.artifact_link(report.run_id, "report/index.html"), "The report", key="report")
     log(f"Report: {report.page}")
 
 

@@ -49,12 +49,19 @@ class Tracker:
     def is_remote(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
-    def link(self, run_ids: Iterable[str]) -> str:
-        """The address of a table of these runs, in MLflow's "Model training" view."""
+    def table_link(self, run_ids: Iterable[str]) -> str:
+        """The address of a table of these runs. Sorted by name, MLflow does not hide them under their parents."""
         condition = f"attributes.run_id IN ({', '.join(map(repr, run_ids))})"
-        query = urlencode({"workflowType": "machine_learning", "searchFilter": condition}, quote_via=quote)
+        return self._link("runs", searchFilter=condition, orderByKey="tags.`mlflow.runName`", orderByAsc="true")
+
+    def artifact_link(self, run_id: str, name: str) -> str:
+        return self._link(f"runs/{run_id}/artifacts/{name}")
+
+    def _link(self, path: str, **query: str) -> str:
         address = Environment().mlflow_ui or (self.uri if self.is_remote else "http://127.0.0.1:5000")
-        return f"{without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/runs?{query}"
+        # Without the workflow type, MLflow opens its view for language models, which lists no runs.
+        options = urlencode({"workflowType": "machine_learning", **query}, quote_via=quote)
+        return f"{without_password(address).rstrip('/')}/#/experiments/{self.experiment_id}/{path}?{options}"
 
     def search(self, **tags: str) -> list[Run]:
         """Every run that has these `bus.*` tags, newest first. The values are ours, never a user's text."""

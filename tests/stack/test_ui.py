@@ -2,7 +2,7 @@
 
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -10,10 +10,12 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from requests.adapters import HTTPAdapter, Retry
 
+from bus_core.tracking.tracker import connect
 from tests.support import BIN, answers, free_port, running, wait_for
 
 pytestmark = pytest.mark.stack
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+ENDED = ("COMPLETED", "FAILED", "CRASHED")
 
 # On SQLite, Prefect answers 503 while another request writes, and expects a retry.
 web = requests.Session()
@@ -22,51 +24,89 @@ web.mount(
 )
 
 
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 @contextmanager
-def ui(folder, mlflow_port, prefect_port):
-    command = [BIN / "bus", "ui", "--mlflow-port", mlflow_port, "--prefect-port", prefect_port]
+def ui(folder, ports, stop):
+    """At the end, the signal `stop` must end every process."""
+    command = [BIN / "bus", "ui", "--mlflow-port", ports[0], "--prefect-port", ports[1]]
     with running(*command, cwd=folder, env={"PREFECT_HOME": str(folder / "prefect")}) as process:
-        yield process
+        yield
         family = process.children(recursive=True)
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 0
-        assert not [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE]
+        process.send_signal(stop)
+        assert process.wait(120) == (0 if stop == signal.SIGINT else -stop)
+        wait_for(lambda: not any(map(is_alive, family)), 0 if stop == signal.SIGINT else 120)
 
 
-def test_launch_from_the_browser_and_keep_a_schedule_over_a_restart(tmp_path):
+def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, sheet, monkeypatch):
+    (folder := tmp_path / "prøve (1)").mkdir()
+    monkeypatch.chdir(folder)
     ports = free_port(), free_port()
     site = f"http://127.0.0.1:{ports[1]}"
-    report = f"{site}/api/deployments/name/report/report"
+    preset = f"{site}/api/deployments/name/study/best"
 
-    with ui(tmp_path, *ports), sync_playwright() as playwright:
-        wait_for(lambda: answers(f"{site}/api/deployments/name/study/study") and answers(report))
-        study = web.get(f"{site}/api/deployments/name/study/study").json()
-        small = {"config": study["parameters"]["config"] | {"encoders": ["clinical"], "heads": ["knn"]}}
-        web.patch(f"{site}/api/deployments/{study['id']}", json={"parameters": small}).raise_for_status()
-        nightly = [{"schedule": {"cron": "0 3 1 1 *"}, "active": True}]
-        web.post(f"{site}/api/deployments/{web.get(report).json()['id']}/schedules", json=nightly).raise_for_status()
+    def launch(**changes):
+        address = f"{site}/api/deployments/{study['id']}/create_flow_run"
+        return f"{site}/api/flow_runs/{web.post(address, json={'parameters': {'config': changes}}).json()['id']}"
+
+    def flow_runs(*states):
+        runs = web.post(f"{site}/api/flow_runs/filter", json={}).json()
+        return [run for run in runs if run["state_type"] in states]
+
+    def follow(key):
+        link = web.get(f"{site}/api/artifacts/{key}/latest").json()["data"]
+        page.goto(link[link.index("(") + 1 : -1])
+
+    with ui(folder, ports, signal.SIGINT), sync_playwright() as playwright:
+        wait_for(lambda: answers(preset), 400)
+        study = web.get(preset).json()
+        small = {"data": [sheet], "encoders": ["clinical"], "heads": ["knn"], "folds": 2, "k": 5}
+        saved = {"config": study["parameters"]["config"] | small}
+        web.patch(f"{site}/api/deployments/{study['id']}", json={"parameters": saved}).raise_for_status()
 
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page()
-        page.route(lambda url: not url.startswith("http://127.0.0.1:"), lambda route: route.abort())
-        page.set_default_timeout(60_000)
-        page.goto(f"{site}/deployments/deployment/{study['id']}")
-        page.get_by_role("button", name="Run", exact=True).click()
-        page.get_by_text("Quick run").click()
+        page.route(lambda url: not url.startswith(("http://127.0.0.1:", "blob:")), lambda route: route.abort())
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        page.goto(f"{site}/v2/deployments/deployment/{study['id']}")
+        page.get_by_role("button", name="Schedule").first.click()
+        page.get_by_role("textbox", name="Value").fill("90000")
+        page.get_by_role("dialog").get_by_role("button", name="Save").click()
+        scheduled = wait_for(lambda: flow_runs("SCHEDULED"))[0]
+        assert "data" not in scheduled["parameters"]["config"]
+        now = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": scheduled["created"]}}, "force": True}
+        web.post(f"{site}/api/flow_runs/{scheduled['id']}/set_state", json=now).raise_for_status()
+        (first,) = wait_for(lambda: flow_runs(*ENDED), 400)
+        assert (first["state_type"], first["parameters"]) == ("COMPLETED", saved)
 
-        def finished():
-            runs = web.post(
-                f"{site}/api/flow_runs/filter", json={"deployments": {"id": {"any_": [study["id"]]}}}
-            ).json()
-            return next((run for run in runs if run["state_type"] in ("COMPLETED", "FAILED", "CRASHED")), None)
+        page.goto(f"{site}/v2/deployments/deployment/{study['id']}/run")
+        expect(page.get_by_role("textbox").nth(1)).to_have_value(sheet)
+        page.get_by_role("button", name="Submit").click()
+        wait_for(lambda: len(flow_runs(*ENDED)) == 2, 400)
+        assert len(flow_runs("COMPLETED")) == 2
 
-        assert wait_for(finished, 300)["state_type"] == "COMPLETED"
-        link = web.get(f"{site}/api/artifacts/mlflow/latest").json()["data"]
-        page.goto(link[link.index("(") + 1 : -1])
-        expect(page.get_by_text("study: clinical").first).to_be_visible(timeout=90_000)
-        before = web.get(report).json()
+        follow("mlflow")  # Of the repeated study, which has no jobs of its own.
+        expect(page.get_by_text("clinical fold 2")).to_be_visible()
+        follow("report")
+        report = page.frame_locator("iframe").first
+        report.locator("nav a").last.click()
+        expect(report.locator("h2").last).to_be_in_viewport()
+        expect(report.get_by_text("tables/results.csv").first).to_be_visible()
 
-    with ui(tmp_path, *ports):
-        wait_for(lambda: answers(report) and web.get(report).json()["last_polled"] != before["last_polled"])
-        after = web.get(report).json()
-        assert [(s["schedule"]["cron"], s["active"]) for s in after["schedules"]] == [("0 3 1 1 *", True)]
-        assert not after["paused"]
+        endless = launch(heads=[{"kind": "gcn", "search": {"trials": 10_000}}])
+        wait_for(lambda: len(connect().search(kind="job")) == 3, 400)
+        before = web.get(preset).json()
+    assert not connect().select("attributes.status = 'RUNNING'")
+
+    with ui(folder, ports, signal.SIGKILL):
+        wait_for(lambda: answers(preset) and web.get(preset).json()["last_polled"] != before["last_polled"], 400)
+        assert web.get(endless).json()["state_type"] in ("CRASHED", "CANCELLED")
+        after = web.get(preset).json()
+        assert (after["parameters"], after["paused"]) == (saved, False)
+        assert [(s["parameters"], s["active"]) for s in after["schedules"]] == [
+            (before["schedules"][0]["parameters"], True)
+        ]

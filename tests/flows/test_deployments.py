@@ -1,0 +1,117 @@
+"""Deployments on a real Prefect server: what an override changes, what a restart keeps, and what the log shows."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+import requests
+from prefect.client.orchestration import get_client
+from prefect.flow_engine import run_flow
+from prefect.logging.handlers import APILogHandler
+
+from bus_core.config import StudyConfig
+from bus_core.errors import BusError
+from bus_core.model.request import Promotion
+from bus_core.study.study import Study
+from bus_core.utils.progress import say
+from flows.deployments import deployment
+from flows.overrides import overridden
+from flows.run import run_study
+from flows.study import study_flow
+from tests.support import config
+
+SAVED = config("mine.csv", k=5, labels={"0": "benign"}, experiment="ours").model_dump(mode="json")
+
+
+@pytest.mark.parametrize(
+    ("sent", "changed"),
+    [
+        ({"k": None, "protocol": None}, {}),
+        ({"k": None, "seed": 4}, {"seed": 4}),
+        ({"fine_tuning": {"patience": 3}}, {"fine_tuning": {"epochs": 2, "patience": 3}}),
+        ({"labels": {"B": "benign"}}, {"labels": {"B": "benign"}}),
+        (SAVED | {"k": None}, {"k": None}),
+        ({name: value for name, value in SAVED.items() if name != "experiment"}, {"experiment": ""}),
+    ],
+    ids=["untouched schedule", "schedule", "group", "mapping", "run: set to None", "run: text emptied"],
+)
+def test_an_override_changes_only_what_it_names(sent, changed):
+    assert StudyConfig(**overridden(SAVED, sent, StudyConfig)) == StudyConfig(**SAVED | changed)
+
+
+def test_a_scheduled_promotion_keeps_its_settings():
+    saved = Promotion(name="m", sensitivity=0.95, minimum_auc=0.9)
+    assert Promotion(**overridden(saved.model_dump(), {"name": "m", "sensitivity": None}, Promotion)) == saved
+
+
+def serve(name, preset):
+    with get_client(sync_client=True) as client:
+        return client.read_deployment(deployment(study_flow, name, preset).apply())
+
+
+def test_a_preset_follows_its_file_until_it_is_edited(prefect_url):
+    name = uuid.uuid4().hex
+    serve(name, StudyConfig(k=3))
+    upgraded = serve(name, StudyConfig(k=4))
+    assert upgraded.parameters["config"]["k"] == 4
+
+    edited = {"config": upgraded.parameters["config"] | {"data": ["mine.csv"], "k": None}, "out": "here"}
+    edits = {"parameters": edited, "description": "Nightly", "tags": ["ours"], "paused": True}
+    requests.patch(f"{prefect_url}/deployments/{upgraded.id}", json=edits).raise_for_status()
+    for _ in range(2):
+        assert serve(name, StudyConfig(k=4)).model_dump(include=set(edits)) == edits
+
+
+def run_deployment(saved, sent):
+    """The finished flow run, and its log."""
+    with get_client(sync_client=True) as client:
+        flow_run = client.create_flow_run_from_deployment(serve(uuid.uuid4().hex, saved).id, parameters=sent)
+        run_flow(study_flow, flow_run, return_type="state")
+    return finished(flow_run.id)
+
+
+def finished(flow_run):
+    APILogHandler.flush()
+    with get_client(sync_client=True) as client:
+        logs = client.request("POST", "/logs/filter", json={"logs": {"flow_run_id": {"any_": [str(flow_run)]}}})
+        return client.read_flow_run(flow_run), "\n".join(line["message"] for line in logs.json())
+
+
+def test_a_run_with_an_override_trains_on_the_saved_data(tracker, sheet):
+    flow_run, log = run_deployment(config(sheet, heads=["knn"], k=5), {"config": {"k": None, "seed": 4}})
+    assert flow_run.state_name == "Completed"
+    assert StudyConfig(**flow_run.parameters["config"]) == config(sheet, heads=["knn"], k=5, seed=4)
+    (study,) = tracker.search(kind="study")
+    assert (study.data.params["study.scans"], study.data.params["study.seed"]) == ("48", "4")
+    assert "48 scans, 2 jobs" in log
+    assert "Training clinical fold 2" in log
+
+
+@pytest.mark.parametrize(
+    ("sent", "message"),
+    [
+        ({"config": {"data": ["/no/such/folder"]}}, "Check the path"),
+        ({"config": {"encoders": ["nonesuch"]}}, "nonesuch"),
+        ({"out": "file/report"}, "Cannot write the report"),
+    ],
+)
+def test_a_mistake_in_the_form_is_named_in_prefect(tracker, sheet, sent, message):
+    Path("file").touch()
+    flow_run, _ = run_deployment(config(sheet), sent)
+    assert flow_run.state_name == "Failed"
+    assert message in flow_run.state.message
+
+
+def test_only_the_caller_gets_messages_that_are_not_marked_public(tracker, sheet, monkeypatch, capsys):
+    def finish(self, out):
+        say("Leaving out Zyxwold.png")
+        raise BusError("Cannot read Zyxwold.png")
+
+    monkeypatch.setattr(Study, "finish", finish)
+    with pytest.raises(BusError, match="Cannot read Zyxwold"):
+        run_study(config(sheet, heads=["knn"]))
+    flow_run, log = finished(tracker.search(kind="study")[0].data.tags["bus.flow"])
+    assert flow_run.state_name == "Failed"
+    assert "48 scans, 2 jobs" in log
+    assert "Zyxwold" not in log + flow_run.state.message
+    assert "Zyxwold" in capsys.readouterr().err
