@@ -1,6 +1,6 @@
 """What `bus inspect` finds and what it costs.
 
-    python -m benchmarks.inspection DATA [--sizes 6619 66190]
+    python -m benchmarks.inspection DATA [--sizes 6619 66190] [--skip-copies]
 
 DATA holds `busi/`, `breast-lesions-usg/` and `reference/busi-flaws.csv`. Every cold run has a new process
 and an empty cache. The large cohorts are simulated: 96 x 96 speckle images, which decode faster than real
@@ -18,22 +18,22 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import combinations
+from itertools import chain, combinations
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from bus_core.audit.page import inspect
-from bus_core.config import CLASSES
+from bus_core.config import CLASSES, DataOptions
 from bus_core.data.demo import simulate
 from bus_core.data.duplicates.clusters import clusters
 from bus_core.data.duplicates.matching import duplicate_pairs
-from bus_core.data.duplicates.signature import signature
+from bus_core.data.duplicates.signature import Landmarks
 from bus_core.data.io.images import read_image
-from bus_core.data.sources.listing import list_entries
+from bus_core.data.sources.listing import list_data
 
 Pairs = set[frozenset]
 COPY_EVERY = 50
@@ -48,6 +48,17 @@ def resaved(scan: Image.Image, quality: int = 40) -> Image.Image:
 def cropped(scan: Image.Image, share: float) -> Image.Image:
     left, top = scan.width * (1 - share) * 0.3, scan.height * (1 - share) * 0.6
     return scan.crop((left, top, left + scan.width * share, top + scan.height * share))
+
+
+def turned(scan: Image.Image, degrees: float) -> Image.Image:
+    return scan.rotate(degrees, Image.Resampling.BILINEAR, expand=degrees % 90 == 0)
+
+
+def augmented(scan: Image.Image, random: np.random.Generator) -> Image.Image:
+    """As Roboflow exports a training image: made square, then flipped, turned, cropped and brightened at random."""
+    scan = scan.resize((640, 640)).transpose(Image.Transpose(random.integers(7)))
+    scan = turned(cropped(scan, random.uniform(0.8, 1)).resize((640, 640)), random.uniform(-20, 20))
+    return resaved(ImageEnhance.Brightness(scan).enhance(random.uniform(0.8, 1.2)), 75)
 
 
 def annotated(scan: Image.Image) -> Image.Image:
@@ -83,6 +94,9 @@ ALTERATIONS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "cropped to 80% of each side": partial(cropped, share=0.8),
     "cropped to 60% of each side": partial(cropped, share=0.6),
     "mirrored": ImageOps.mirror,
+    "upside down": ImageOps.flip,
+    "turned by a quarter": partial(turned, degrees=90),
+    "turned by 20 degrees": partial(turned, degrees=20),
     "annotated": annotated,
     "on a scanner's screen": on_screen,
     "cropped, mirrored, annotated and JPEG": lambda scan: resaved(annotated(ImageOps.mirror(cropped(scan, 0.8)))),
@@ -109,10 +123,22 @@ def tally(joined: Pairs, true: Pairs) -> str:
     return f"pairs joined: {len(joined & true)} of {len(true)}; other pairs: {len(joined - true)}"
 
 
+def joined_among(pictures: Iterable[Image.Image]) -> Pairs:
+    landmarks = (Landmarks(np.asarray(picture)) for picture in pictures)
+    upright, aligned = zip(*((found.signature(), found.aligned_signature()) for found in landmarks), strict=True)
+    return pairs_within(clusters(range(len(upright)), duplicate_pairs(upright, aligned)))
+
+
+def find_versions(scans: list[Image.Image], versions: int = 3) -> tuple[Pairs, Pairs]:
+    """The joined and the true pairs among augmented versions of each scan, without the scans themselves."""
+    random = np.random.default_rng(0)
+    joined = joined_among(augmented(scan, random) for scan in scans for _ in range(versions))
+    return joined, pairs_within(np.arange(versions * len(scans)).reshape(-1, versions).tolist())
+
+
 def find_copies(scans: list[Image.Image], alter: Callable[[Image.Image], Image.Image]) -> tuple[int, int]:
     """How many altered copies are joined to their original, and how many pairs are joined wrongly."""
-    signatures = [signature(np.asarray(picture)) for picture in [*scans, *map(alter, scans)]]
-    joined = pairs_within(clusters(range(len(signatures)), duplicate_pairs(signatures)))
+    joined = joined_among(chain(scans, map(alter, scans)))
     planted = pairs_within((index, index + len(scans)) for index in range(len(scans)))
     return len(joined & planted), len(joined - planted)
 
@@ -128,7 +154,7 @@ def inspect_twice(data: list[str], scratch: Path) -> str:
     os.environ["BUS_CACHE_DIR"] = str(scratch / "cache")
     cold, cached = (timed(lambda: inspect(data, scratch / "out")) for _ in range(2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    files = [entry.file for entry in list_entries(data, {}, {})]
+    files = [entry.file for entry in list_data(data, DataOptions()).entries]
     decoding = timed(lambda: [Image.open(file).load() and None for file in files])
     return (
         f"  decoding once: {decoding[0]:.1f} s ({decoding[1]:.1f} s of processor time)\n"
@@ -156,12 +182,18 @@ def measure_real(data: Path, scratch: Path) -> None:
     folders = [str(data / "busi"), str(data / "breast-lesions-usg")]
     print("BUSI and Breast-Lesions-USG", in_new_process(folders, scratch), sep="\n")
     joined, listed = joined_pairs(scratch / "out/scans.csv"), listed_pairs(data / "reference/busi-flaws.csv")
-    print(f"  listed {tally(joined, listed)}")
+    print(f"  listed {tally(joined, listed)}", flush=True)
 
-    scans = [Image.fromarray(read_image(entry.file)) for entry in list_entries(folders[1:], {}, {})]
+
+def measure_copies(data: Path) -> None:
+    scans = [
+        Image.fromarray(read_image(entry.file))
+        for entry in list_data([str(data / "breast-lesions-usg")], DataOptions()).entries
+    ]
     print(f"Altered copies of the {len(scans)} scans of Breast-Lesions-USG: found, and pairs joined wrongly")
     for name, alter in ALTERATIONS.items():
         print(f"  {name}: {find_copies(scans, alter)}", flush=True)
+    print(f"Three augmented versions of each: {tally(*find_versions(scans))}")
 
 
 def measure_simulated(count: int, scratch: Path) -> None:
@@ -179,10 +211,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="?", help="leave it out to measure simulated scans only")
     parser.add_argument("--sizes", type=int, nargs="*", default=[6_619, 66_190])
+    parser.add_argument("--skip-copies", action="store_true", help="do not search for altered copies of real scans")
     arguments = parser.parse_args()
     if arguments.data:
         with tempfile.TemporaryDirectory() as scratch:
             measure_real(arguments.data, Path(scratch))
+        if not arguments.skip_copies:
+            measure_copies(arguments.data)
     for count in arguments.sizes:
         with tempfile.TemporaryDirectory() as scratch:
             measure_simulated(count, Path(scratch))

@@ -41,14 +41,6 @@ class Probe:
     """A `MaskProblem`, if there is a mask and it is not usable."""
     mask_is_box: bool = False
 
-    @property
-    def tones(self) -> int:
-        return 1 if self.blank else 2 if self.looks_like_mask else 3
-
-    @property
-    def uncropped(self) -> bool:
-        return Remark.NO_REGION in self.remarks
-
     def signature(self) -> np.ndarray:
         return np.frombuffer(base64.b64decode(self.encoded_signature), LANDMARK)
 

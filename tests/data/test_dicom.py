@@ -1,13 +1,24 @@
+import io
+import struct
+import tracemalloc
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pydicom
 import pytest
 from PIL import Image
+from pydicom import uid
+from pydicom.encaps import encapsulate, get_frame
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossless
 
 from bus_core.data.cohort import load_cohort
-from bus_core.data.io.images import read_image
+from bus_core.data.duplicates.search import is_copy
+from bus_core.data.duplicates.signature import signature
+from bus_core.data.io import dicom_file
+from bus_core.data.io.frame import Remark
+from bus_core.data.io.images import decode, read_colours, read_image
+from bus_core.data.io.masks import read_mask
 from bus_core.errors import BusError
 
 SHIPPED = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -88,7 +99,7 @@ def test_an_oversized_file_is_refused_on_its_header(scan, dicom, tags):
 def test_the_patient_id_groups_scans_and_masks_are_cropped_with_them(tmp_path, dicom, put):
     lesion = np.zeros((96, 112), bool)
     lesion[10:20, 30:50] = True
-    for name, patient, margin in (("a", "007", 20), ("b", "007", 0), ("c", "7", 0)):
+    for name, patient, margin in (("a", "007", 20), ("b", "007", 0), ("c", "8", 0)):
         framed = np.pad(read_image(put(f"{name}.png")), 20)
         dicom(f"x/benign/{name}", framed, region=(20, 20, 131, 115), PatientID=patient, Manufacturer="Acme")
         Image.fromarray(np.pad(lesion, margin)).save(tmp_path / f"x/benign/{name}_mask.png")
@@ -104,3 +115,169 @@ def test_lossless_jpeg_reads_like_its_uncompressed_twin():
     compressed, plain = (read_image(SHIPPED / name) for name in ("MR_small_jpeg_ls_lossless.dcm", "MR_small.dcm"))
     assert np.array_equal(compressed, plain)
     assert read_image(SHIPPED / "SC_rgb_jpeg_gdcm.dcm").std() > 0
+
+
+def region(left, top, right, bottom, kind=1, **tags):
+    item = pydicom.Dataset()
+    item.RegionSpatialFormat, item.RegionDataType = 1, kind
+    item.RegionLocationMinX0, item.RegionLocationMinY0 = left, top
+    item.RegionLocationMaxX1, item.RegionLocationMaxY1 = right, bottom
+    item.update(tags)
+    return item
+
+
+def encoded(pixels, kind="JPEG"):
+    stream = io.BytesIO()
+    Image.fromarray(pixels).save(stream, kind)
+    return stream.getvalue()
+
+
+def with_frame(file, data, syntax, **tags):
+    """The file's header, with one compressed frame."""
+    dataset, stream = pydicom.dcmread(file), io.BytesIO()
+    dataset.PixelData, dataset.file_meta.TransferSyntaxUID = encapsulate([data]), syntax
+    dataset["PixelData"].VR = "OB"
+    dataset.update(tags)
+    dataset.save_as(stream)
+    return stream.getvalue()
+
+
+def test_bits_stored_decides_the_brightness_and_no_single_pixel(scan, dicom):
+    dark = scan.astype(np.uint16) * 4
+    np.testing.assert_array_equal(read_image(dicom("dark.dcm", dark, bits=12)), scan // 4)
+    dark[0, 0] = 4095
+    np.testing.assert_array_equal(read_image(dicom("spot.dcm", dark, bits=12))[1:], scan[1:] // 4)
+
+
+def test_a_dark_picture_stays_dark_under_a_table(scan, dicom):
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [256, 0, 16])
+    table.add_new("LUTData", "US", list(range(0, 65536, 256)))
+    for file in (
+        dicom("palette.dcm", 255 - scan // 8, "PALETTE COLOR", **REVERSED_PALETTE),
+        dicom("voi.dcm", scan // 8, VOILUTSequence=[table]),
+    ):
+        np.testing.assert_array_equal(read_image(file), scan // 8)
+
+
+def test_8_bits_declared_as_16_are_not_read_as_black(scan, dicom):
+    frame = decode(dicom("scan.dcm", scan.astype(np.uint16), bits=16))
+    np.testing.assert_array_equal(frame.pixels(), scan)
+    assert Remark.FEWER_BITS in frame.remarks
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"PixelAspectRatio": [2, 1]},
+        {"PixelSpacing": [0.2, 0.1]},
+        {"SequenceOfUltrasoundRegions": [region(0, 0, 191, 159, PhysicalDeltaX=0.01, PhysicalDeltaY=0.02)]},
+    ],
+)
+def test_pixels_are_made_square_and_the_mask_with_them(scan, dicom, tags):
+    file, mask = dicom("scan.dcm", scan, **tags), np.zeros(scan.shape, bool)
+    mask[20:50, 30:90] = True
+    assert read_image(file).shape == read_colours(file).shape[:2] == (320, 192)
+    assert Remark.STRETCHED in decode(file).remarks
+    np.testing.assert_array_equal(read_mask([encoded(mask, "PNG")], file), mask.repeat(2, axis=0))
+
+
+@pytest.mark.parametrize("syntax", [ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+def test_the_preamble_and_the_file_meta_group_are_optional(scan, dicom, syntax):
+    data = dicom("scan.dcm", scan, syntax=syntax).read_bytes()
+    for start in (128, 132, 144 + struct.unpack_from("<I", data, 140)[0]):
+        np.testing.assert_array_equal(read_image(data[start:]), scan)
+
+
+def test_padding_and_planar_configuration_change_nothing_in_a_jpeg(scan, dicom):
+    rgb = np.dstack([scan] * 3)
+    file, jpeg = dicom("scan.dcm", rgb, "RGB"), encoded(rgb)
+    for data, planar in ((jpeg, 0), (jpeg, 1), (jpeg.replace(b"\xff\xda", b"\0\0\xff\xda"), 0)):
+        tags = {"PhotometricInterpretation": "YBR_FULL_422", "PlanarConfiguration": planar}
+        np.testing.assert_array_equal(
+            read_image(with_frame(file, data, uid.JPEGBaseline8Bit, **tags)), read_image(jpeg)
+        )
+
+
+def test_a_frame_on_which_gdcm_aborts_is_an_error_and_the_next_is_read():
+    file = SHIPPED / "SC_rgb_jpeg_gdcm.dcm"
+    padded = get_frame(pydicom.dcmread(file).PixelData, 0).replace(b"\xff\xda", b"\0\0\xff\xda")
+    with pytest.raises(BusError, match="its compressed frame is damaged\\. "):
+        read_image(with_frame(file, padded, uid.JPEGLosslessSV1))
+    assert read_image(file).std() > 0
+
+
+def test_a_frame_larger_than_its_header_says_is_not_decoded(scan, dicom):
+    file = dicom("scan.dcm", scan)
+    for kind, syntax in (("JPEG", uid.JPEGBaseline8Bit), ("JPEG2000", uid.JPEG2000Lossless)):
+        with pytest.raises(BusError, match="another size than the header says"):
+            read_image(with_frame(file, encoded(scan.repeat(2, axis=0), kind), syntax))
+
+
+@pytest.mark.parametrize("syntax", [uid.MPEG4HP41, uid.HTJ2KLossless])
+def test_a_syntax_without_a_decoder_is_named(scan, dicom, syntax):
+    with pytest.raises(BusError) as caught:
+        read_image(with_frame(dicom("scan.dcm", scan), b"data", syntax))
+    assert f"{syntax.name}, cannot be decoded" in str(caught.value)
+
+
+def test_a_deflated_file_is_unpacked_no_further_than_the_limit(scan, dicom, monkeypatch):
+    for module in (dicom_file.__name__, "bus_core.data.io.frame"):
+        monkeypatch.setattr(f"{module}.MAX_BYTES", 1_000_000)
+    data = dicom("scan.dcm", scan, syntax=DeflatedExplicitVRLittleEndian).read_bytes()
+    bomb = data[: 144 + struct.unpack_from("<I", data, 140)[0]] + zlib.compress(bytes(30_000_000), 1, -15)
+    tracemalloc.start()
+    with pytest.raises(BusError, match="over the limit of 1 MB"):
+        read_image(bomb)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5_000_000
+
+
+@pytest.mark.parametrize(
+    ("right", "bottom", "shape", "remarks"),
+    [(192, 160, (140, 162), ()), (330, 300, (160, 192), (Remark.REGION_IGNORED,))],
+)
+def test_a_region_may_overshoot_only_a_little(scan, dicom, right, bottom, shape, remarks):
+    frame = decode(dicom("scan.dcm", scan, region=(30, 20, right, bottom)))
+    assert (frame.pixels().shape, frame.remarks) == (shape, remarks)
+
+
+def test_both_panes_of_a_split_screen_are_kept_and_named(scan, dicom, put):
+    panes = np.hstack([scan, np.asarray(Image.open(put("other.png")).resize((192, 160)))])
+    regions = [region(0, 20, 191, 179), region(192, 20, 383, 179), region(50, 50, 150, 150)]
+    file = dicom("scan.dcm", np.pad(panes, ((20, 0), (0, 0))), SequenceOfUltrasoundRegions=regions)
+    mask = np.zeros((180, 384), bool)
+    mask[60:90, 250:300] = True
+    np.testing.assert_array_equal(read_image(file), panes)
+    assert decode(file).remarks == (Remark.SPLIT_SCREEN,)
+    np.testing.assert_array_equal(read_mask([encoded(mask, "PNG")], file), mask[20:])
+    assert is_copy([signature(scan)], panes), "a model that was trained on one pane still knows the scan"
+
+
+def test_colour_flow_is_named_by_its_region_or_by_the_flag_with_colour(scan, dicom):
+    grey, tissue = np.dstack([scan] * 3), region(0, 0, 191, 159)
+    flow = grey.copy()
+    flow[60:75, 80:100] = (230, 60, 0)
+
+    def remarks(pixels, *regions, **tags):
+        return decode(dicom("scan.dcm", pixels, "RGB", SequenceOfUltrasoundRegions=[tissue, *regions], **tags)).remarks
+
+    assert remarks(flow, region(50, 50, 120, 100, kind=2)) == (Remark.COLOUR_FLOW,)
+    assert remarks(flow, UltrasoundColorDataPresent=1) == (Remark.COLOUR_FLOW,)
+    assert remarks(flow) == (Remark.COLOURED,)
+    assert remarks(grey, UltrasoundColorDataPresent=1) == ()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["SC_rgb_jpeg_dcmtk.dcm", "SC_rgb_rle.dcm", "MR_small_jp2klossless.dcm"])
+def test_random_damage_gives_a_picture_or_an_error(name):
+    random, data, errors = np.random.default_rng(0), np.fromfile(SHIPPED / name, np.uint8), 0
+    for _ in range(25):
+        damaged = data.copy()
+        damaged[random.integers(132, len(data), 8)] = random.integers(256, size=8)
+        try:
+            assert read_image(damaged.tobytes()).dtype == np.uint8
+        except BusError:
+            errors += 1
+    assert errors

@@ -2,12 +2,23 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.inspection import ALTERATIONS, cropped, find_copies, joined_pairs, listed_pairs, on_screen
+from benchmarks.inspection import (
+    ALTERATIONS,
+    cropped,
+    find_copies,
+    find_versions,
+    joined_pairs,
+    listed_pairs,
+    on_screen,
+    turned,
+)
 from bus_core.audit.page import inspect
+from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import simulate
 from bus_core.data.duplicates.clusters import clusters
 from bus_core.data.duplicates.matching import duplicate_pairs
-from bus_core.data.duplicates.signature import MIRROR, signature
+from bus_core.data.duplicates.search import copies_of, is_copy
+from bus_core.data.duplicates.signature import MIRROR, UPSIDE_DOWN, Landmarks, signature
 from bus_core.data.io.images import read_image
 
 
@@ -23,9 +34,36 @@ def test_altered_copies_are_joined_to_their_own_original_only(scans, alteration)
     assert find_copies(scans, ALTERATIONS[alteration]) == (len(scans), 0)
 
 
-def test_mirroring_flips_a_fixed_set_of_bits(scans):
-    plain, mirrored = (signature(np.asarray(scans[0])[:, ::step].copy())["hash"] for step in (1, -1))
-    assert np.median(np.bitwise_count(plain[:, None] ^ MIRROR ^ mirrored).min(axis=1)) <= 1
+def test_augmented_versions_are_joined_without_their_original(scans):
+    joined, true = find_versions(scans)
+    assert joined == true
+
+
+def test_turned_copies_share_a_group_whatever_their_names(scans, tmp_path):
+    for label, scan in zip(("benign", "malignant"), scans, strict=False):
+        (tmp_path / label).mkdir()
+        for degrees in (0, 14, 90, 180):
+            turned(scan, degrees).save(tmp_path / label / f"{label}{degrees}.jpg")
+    cohort = load_cohort([str(tmp_path)])
+    assert len(cohort.scans) == 8
+    assert len({(scan.group, scan.label) for scan in cohort.scans}) == len({scan.group for scan in cohort.scans}) == 2
+
+
+def test_stored_upright_signatures_recognise_turned_copies(scans, tmp_path):
+    stored = [signature(np.asarray(scan)) for scan in scans[:5]]
+    files = [tmp_path / f"{index}.png" for index in range(10)]
+    for scan, degrees, file in zip(scans, (0, -17, 90, 180, 105) * 2, files, strict=True):
+        turned(scan, degrees).save(file)
+    assert copies_of(stored, files) == {0, 1, 2, 3, 4}
+    assert [is_copy(stored, np.asarray(scan)[::-1].copy()) for scan in scans[4:6]] == [True, False]
+    assert copies_of([], files) == copies_of(stored, []) == set()
+
+
+@pytest.mark.parametrize(("axis", "bits"), [(0, UPSIDE_DOWN), (1, MIRROR)])
+def test_flipping_changes_a_fixed_set_of_bits(scans, axis, bits):
+    pixels = np.asarray(scans[0])
+    plain, flipped = (signature(picture)["hash"] for picture in (pixels, np.flip(pixels, axis).copy()))
+    assert np.median(np.bitwise_count(plain[:, None] ^ bits ^ flipped).min(axis=1)) <= 1
 
 
 def test_many_copies_of_one_scan_form_one_set(scans):
@@ -35,8 +73,8 @@ def test_many_copies_of_one_scan_form_one_set(scans):
 
 @pytest.mark.parametrize("shape", [(1, 1), (2, 3000), (300, 300)])
 def test_pictures_without_landmarks_match_nothing(shape):
-    empty = signature(np.full(shape, 9, np.uint8))
-    assert (len(empty), duplicate_pairs([empty, empty])) == (0, [])
+    empty = Landmarks(np.full(shape, 9, np.uint8)).aligned_signature()
+    assert (len(empty), duplicate_pairs([empty, empty], [empty, empty])) == (0, [])
 
 
 @pytest.mark.real_scans
@@ -47,7 +85,7 @@ def test_busi_against_the_published_list(real_data, tmp_path):
         listed_pairs(real_data / "reference/busi-flaws.csv"),
     )
     assert len(listed) == 195
-    assert len(joined & listed) >= 185
+    assert len(joined & listed) >= 192
     assert joined <= listed
 
 

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bus_core.data.io.images import find_images, pixel_digest, read_image, read_mask
+from bus_core.data.io.files import is_image
+from bus_core.data.io.frame import Remark
+from bus_core.data.io.images import decode, pixel_digest, read_colours, read_image
 from bus_core.errors import BusError
 
 
@@ -33,6 +35,11 @@ CONTAINERS = {
     "png": saved,
     "bmp": lambda scan: saved(scan, "BMP"),
     "tiff": lambda scan: saved(scan, "TIFF", compression="tiff_lzw"),
+    "webp": lambda scan: saved(scan, "WEBP", lossless=True),
+    "gif": lambda scan: saved(scan, "GIF"),
+    "middle of an animation": lambda scan: saved(
+        scan // 2, "GIF", save_all=True, append_images=[Image.fromarray(scan), Image.fromarray(scan // 3)]
+    ),
     "rgb": lambda scan: saved(Image.fromarray(scan).convert("RGB")),
     "rgba": lambda scan: saved(Image.fromarray(scan).convert("RGBA")),
     "grey with alpha": lambda scan: saved(Image.fromarray(scan).convert("LA")),
@@ -79,32 +86,23 @@ def test_an_oversized_image_is_refused_on_its_header(side):
         read_image(small[:12] + header + struct.pack(">I", zlib.crc32(header)) + small[33:])
 
 
-@pytest.mark.parametrize("colour", [(255, 0, 0), (0, 255, 0), (0, 0, 128), (1, 1, 1)])
-def test_a_mask_forgets_its_colour(colour):
-    mask = np.eye(5, dtype=bool)
-    assert (read_mask([saved(mask[..., None] * np.array(colour, np.uint8))]) == mask).all()
+def test_only_a_patch_of_colour_is_remarked_on(scan):
+    grey = np.dstack([scan] * 3)
+    flow, marked = grey.copy(), grey.copy()
+    flow[60:75, 80:100] = (230, 60, 0)
+    marked[80, 40:150] = marked[:, -6:] = (255, 255, 0)  # a caliper's line, and a colour bar
+    sepia = (grey * (1, 0.8, 0.5)).astype(np.uint8)
+    assert [decode(saved(picture)).remarks for picture in (grey, marked, sepia)] == [(), (), ()]
+    assert decode(saved(flow, "JPEG")).remarks == (Remark.COLOURED,)
+    np.testing.assert_array_equal(read_colours(saved(flow)), flow)
 
 
-def test_a_jpeg_mask_loses_its_noise():
-    mask = np.hypot(*np.ogrid[-20:20, -20:20]) < 11
-    assert (read_mask([saved(mask * np.uint8(255), "JPEG")]) == mask).all()
-
-
-def test_masks_are_united_and_must_be_of_one_size():
-    left, right = np.array([[True, False, False]]), np.array([[False, False, True]])
-    assert read_mask([saved(left), saved(right)]).tolist() == [[True, False, True]]
-    with pytest.raises(BusError, match="one size"):
-        read_mask([saved(left), saved(left.T)])
-
-
-def test_find_images_skips_litter_and_knows_dicom_by_its_content(tmp_path, put, dicom, scan):
-    wanted = [put("a/b/x.PNG"), dicom("a/d/1.2.840.7", scan), dicom("a/d/IM0001", scan)]
-    for litter in ("a/._x.png", "a/__MACOSX/x.png", "a/.thumbnails/x.png"):
-        put(litter)
-    dicom("a/DICOMDIR", scan)
-    (tmp_path / "a/notes").write_text("no image")
-    (tmp_path / "a/b/loop").symlink_to(tmp_path / "a")
-    assert find_images(tmp_path / "a") == wanted
+def test_images_are_known_by_suffix_and_dicom_by_content(tmp_path, dicom, scan):
+    whole = dicom("IM0001", scan).read_bytes()
+    (tmp_path / "IM0002").write_bytes(whole[132:])
+    (tmp_path / "notes").write_text("no image")
+    names = ("IM0001", "IM0002", "a.WEBP", "a.gif", "a.jfif", "notes")
+    assert [is_image(tmp_path / name) for name in names] == [True] * 5 + [False]
 
 
 def test_the_digest_tells_shapes_apart():

@@ -55,11 +55,15 @@ def _text(header: Dataset, *tags: str) -> str:
 
 
 def displayed_frame(stored: np.ndarray, header: Dataset) -> tuple[np.ndarray, list[Remark]]:
+    """The frame in 8 bits. A look-up table's own range decides its depth, so that a dark picture stays dark."""
     if header.PhotometricInterpretation == "PALETTE COLOR":
-        return to_8_bits(apply_color_lut(stored, header)[..., :3]), []
+        table = apply_color_lut(np.arange(np.iinfo(stored.dtype).max + 1, dtype=stored.dtype)[None], header)
+        return to_8_bits(table[0, :, :3])[stored], []
     remarks = []
     if stored.ndim == 2 and header.get("VOILUTSequence"):
-        shown = to_8_bits(apply_voi(apply_modality_lut(stored, header).astype(int), header))
+        entries, first, _ = header.VOILUTSequence[0].LUTDescriptor
+        with_ends = np.append(apply_modality_lut(stored, header).astype(int), [first, first + (entries or 2**16) - 1])
+        shown = to_8_bits(apply_voi(with_ends, header))[:-2].reshape(stored.shape)
     elif stored.ndim == 2 and header.get("WindowCenter") is not None and header.get("WindowWidth"):
         shown = _windowed(apply_modality_lut(stored, header), header)
     else:

@@ -10,7 +10,6 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bus_core.data.io.files import find_files, is_image
 from bus_core.data.io.formats import DICOM_HEAD, is_dicom
 from bus_core.data.io.frame import MAX_PIXELS, Frame, check_size, middle, to_8_bits
 from bus_core.errors import BusError
@@ -44,10 +43,6 @@ def read_mask(sources: Sequence[Any], scan: Path | bytes | None = None) -> np.nd
     from bus_core.data.io import masks
 
     return masks.read_mask(sources, scan)
-
-
-def find_images(folder: Path) -> list[Path]:
-    return [file for file in find_files(folder) if is_image(file)]
 
 
 def pixel_digest(pixels: np.ndarray) -> str:

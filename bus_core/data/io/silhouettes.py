@@ -1,16 +1,14 @@
-"""What a mask's pixels mean: which colour is the background, and what is noise, an outline or no mask at all."""
+"""What a mask's pixels mean: which colour is the background, and what is noise, and what is no mask at all."""
 
 import numpy as np
 
 from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
+from bus_core.data.io.outlines import fill_outlines, has_hole
 
 MAX_LABELS = 8
 """A picture with no more levels than this holds labels, without noise."""
 NOISE = 32
 """The most by which JPEG moves the background's colour."""
-MAX_STROKE = 0.04
-"""Half the width of an outline's stroke, as a share of the outline's extent."""
-MIN_OUTLINE = 16
 
 
 def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
@@ -27,54 +25,26 @@ def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
     if not _is_flat(levels):
         raise UnusableMask(MaskProblem.OVERLAY)
     lesion = _threshold(levels, lossy)
-    if background.max() > NOISE:
-        if not lesion.any():
-            raise UnusableMask(MaskProblem.WHOLE if background.min() > 255 - NOISE else MaskProblem.EMPTY)
-        if lesion.mean() > 0.5:  # this may as well be a frame around a mask, or a lesion that fills the picture
-            raise UnusableMask(MaskProblem.BACKGROUND)
+    share, on_black = np.count_nonzero(lesion) / lesion.size, background.max() <= NOISE
+    if not share and background.min() == background.max() > 0:  # all white, or all ones
+        raise UnusableMask(MaskProblem.WHOLE)
+    # Most of the picture may be a large lesion, or else the true background, with a margin around it.
+    if share > 0.5 and (not on_black or has_hole(lesion) or _has_labels(levels[lesion])):
+        raise UnusableMask(MaskProblem.BACKGROUND)
     return fill_outlines(lesion)
 
 
 def looks_like_mask(pixels: np.ndarray) -> bool:
     """Whether a grey picture is flat shapes on a flat background, also through JPEG noise."""
     counts = np.sort(_histogram(pixels))
-    if counts[-MAX_LABELS:].sum() < 0.6 * pixels.size or counts[-1] == pixels.size:  # nearly every scan ends here
+    if counts[-MAX_LABELS:].sum() < 0.6 * pixels.size or counts[-1] == pixels.size:  # most scans end here
         return False
     return _is_flat(_distance(pixels, _background(pixels)))
 
 
-def fill_outlines(mask: np.ndarray) -> np.ndarray:
-    """Fill each closed thin line. The holes of a solid shape stay."""
-    import cv2
-
-    left, top, width, height = cv2.boundingRect(mask.view(np.uint8))
-    if max(width, height) < MIN_OUTLINE:
-        return mask
-    window = np.s_[top : top + height, left : left + width]
-    part = np.pad(mask[window], 1).view(np.uint8)
-    depth = cv2.distanceTransform(part, cv2.DIST_L2, 3)
-    filled, any_solid = part.copy(), False
-    for contour in cv2.findContours(part, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
-        x, y, across, down = cv2.boundingRect(contour)
-        if max(across, down) < MIN_OUTLINE:
-            continue
-        around = np.s_[y : y + down, x : x + across]
-        inside = cv2.drawContours(np.zeros((down, across), np.uint8), [contour], 0, 1, cv2.FILLED, offset=(-x, -y))
-        stroke = (depth[around] * inside).max()
-        is_ring = cv2.distanceTransform(np.pad(inside, 1), cv2.DIST_L2, 3).max() > 2.5 * stroke and (
-            (part[around] & inside).sum() < 0.6 * inside.sum()
-        )
-        if is_ring:
-            filled[around] |= inside
-        is_line = stroke <= max(MAX_STROKE * max(across, down), 1.5) and inside.mean() < 0.4
-        any_solid |= is_ring or not is_line
-        if not is_ring and is_line and (part[around] & inside).sum() > part.sum() / 2:
-            raise UnusableMask(MaskProblem.OPEN_OUTLINE)
-    if not any_solid and max(width, height) >= 4 * MIN_OUTLINE and depth.max() <= 2 and part.sum() >= 4 * MIN_OUTLINE:
-        raise UnusableMask(MaskProblem.OPEN_OUTLINE, "it is dashed")
-    result = mask.copy()
-    result[window] = filled[1:-1, 1:-1]
-    return result
+def _has_labels(levels: np.ndarray) -> bool:
+    """Whether a much higher level lies among the commonest one, as a lesion does in a coloured background."""
+    return bool((levels > np.median(levels) + NOISE).mean() > 0.005)
 
 
 def _histogram(levels: np.ndarray) -> np.ndarray:

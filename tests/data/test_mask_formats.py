@@ -1,0 +1,222 @@
+"""Masks as annotation tools save them."""
+
+import base64
+import gzip
+import io
+import json
+
+import nibabel
+import nrrd
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+from pydicom.pixels import pack_bits
+
+from bus_core.data.io.annotations import Box, annotated_images
+from bus_core.data.io.formats import is_segmentation
+from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
+from bus_core.data.io.masks import read_lesion, read_mask
+from bus_core.data.probe import probe
+from bus_core.errors import BusError
+
+CORNERS = [[10, 5], [40, 5], [40, 15], [20, 15], [20, 30], [10, 30]]
+LPS = "left-posterior-superior"
+
+
+def letter_l(shape):
+    """The polygon of CORNERS. No flip or turn maps it onto itself."""
+    mask = np.zeros(shape, np.uint8)
+    mask[5:16, 10:41] = mask[5:31, 10:21] = 1
+    return mask
+
+
+def png(values):
+    stream = io.BytesIO()
+    Image.fromarray(values).save(stream, "PNG")
+    return stream.getvalue()
+
+
+def problem(mask, scan):
+    with pytest.raises(UnusableMask) as caught:
+        read_mask([mask], scan)
+    return caught.value.problem
+
+
+def nifti(values, affine):
+    return nibabel.Nifti1Image(values, np.array(affine, float)).to_bytes()
+
+
+def as_nrrd(values, **header):
+    stream = io.BytesIO()
+    nrrd.write(stream, values, {key.replace("space_", "space "): value for key, value in header.items()})
+    return stream.getvalue()
+
+
+def reoriented(mask, axes):
+    image = nibabel.Nifti1Image(mask.T[..., None], np.diag([-0.1, -0.1, 1, 1]))
+    orientations = nibabel.orientations
+    return image.as_reoriented(orientations.ornt_transform(*map(orientations.axcodes2ornt, ("LPS", axes)))).to_bytes()
+
+
+VOLUMES = {
+    "ITK-SNAP": lambda mask: gzip.compress(nifti(mask.T[..., None].astype(np.uint16), np.diag([-1, -1, 1, 1]))),
+    "NIfTI of two axes, in floats": lambda mask: nifti(mask.T.astype(np.float32), np.eye(4)),
+    "NIfTI turned to RAS": lambda mask: reoriented(mask, "RAS"),
+    "NIfTI with y first": lambda mask: reoriented(mask, "ALS"),
+    "plain NRRD": lambda mask: as_nrrd(mask.T),
+    "Slicer": lambda mask: as_nrrd(mask.T[..., None], space=LPS, space_directions=np.eye(3), encoding="raw"),
+    "Slicer in RAS": lambda mask: as_nrrd(
+        mask.T[..., None], space="right-anterior-superior", space_directions=np.diag([-1, -1, 1])
+    ),
+    "Slicer with layers": lambda mask: as_nrrd(
+        np.stack([mask.T * (np.arange(len(mask)) < 12), mask.T * (np.arange(len(mask)) > 8)])[..., None],
+        space=LPS,
+        space_directions=np.vstack([np.full(3, np.nan), np.eye(3)]),
+    ),
+    "Slicer, cropped to the segment": lambda mask: as_nrrd(
+        mask.T[10:41, 5:31, None],
+        space=LPS,
+        space_directions=np.eye(3),
+        space_origin=[10, 5, 0],
+        Segmentation_ReferenceImageExtentOffset="10 5 0",
+    ),
+}
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (48, 80)])
+@pytest.mark.parametrize("volume", VOLUMES)
+def test_a_volume_lies_on_its_scan(scan, volume, shape):
+    mask = letter_l(shape)
+    np.testing.assert_array_equal(read_mask([VOLUMES[volume](mask)], png(scan[: shape[0], : shape[1]])), mask)
+
+
+def test_a_volume_saved_with_its_rows_first_is_known_by_its_shape(scan):
+    mask = letter_l(scan.shape)
+    np.testing.assert_array_equal(read_mask([nifti(mask, np.eye(4))], png(scan)), mask)
+
+
+def test_a_volume_that_cannot_be_placed_is_named(scan, tmp_path, monkeypatch):
+    values = letter_l(scan.shape).T[..., None]
+    assert problem(nifti(values, np.diag([-1, 1, 1, 1])), png(scan)) == MaskProblem.AXES
+    assert problem(nifti(values.repeat(4, axis=2), np.eye(4)), png(scan)) == MaskProblem.OTHER_FRAME
+    nrrd.write(str(tmp_path / "mask.nhdr"), values)
+    assert problem((tmp_path / "mask.nhdr").read_bytes(), png(scan)) == MaskProblem.UNREADABLE
+    monkeypatch.setattr("bus_core.data.io.frame.MAX_BYTES", 10_000)
+    for packed in (gzip.compress(nifti(values, np.eye(4))), as_nrrd(values)):
+        with pytest.raises(BusError, match="over the limit"):
+            read_mask([packed])
+
+
+@pytest.fixture
+def seg(dicom):
+    """Write a binary SEG. Each of `sources` holds the tags by which a frame refers to its scan."""
+
+    def write(frames, sources=()):
+        file = dicom("seg.dcm", np.stack(frames), Modality="SEG", SegmentationType="BINARY")
+        dataset, groups = pydicom.dcmread(file), []
+        dataset.update({"BitsAllocated": 1, "BitsStored": 1, "HighBit": 0, "PixelData": pack_bits(np.stack(frames))})
+        for tags in sources:
+            group, derivation, source = (pydicom.Dataset() for _ in range(3))
+            source.update(tags)
+            derivation.SourceImageSequence, group.DerivationImageSequence = [source], [derivation]
+            groups.append(group)
+        dataset.PerFrameFunctionalGroupsSequence = groups
+        dataset.save_as(file)
+        return file
+
+    return write
+
+
+@pytest.mark.parametrize("shape", [(64, 80), (63, 79)], ids=["whole bytes", "frames that start within a byte"])
+def test_the_segments_of_a_seg_are_united(scan, dicom, seg, shape):
+    one, other = letter_l(shape), letter_l(shape)[::-1, ::-1]
+    file, picture = seg([one, other]), dicom("scan.dcm", scan[: shape[0], : shape[1]])
+    np.testing.assert_array_equal(read_mask([file], picture), one | other)
+    assert (is_segmentation(file), is_segmentation(picture), probe(file, ()).looks_like_mask) == (True, False, True)
+
+
+def test_a_seg_gives_only_what_lies_on_the_picture_that_is_read(scan, dicom, seg):
+    one, other = letter_l(scan.shape), letter_l(scan.shape)[::-1]
+    single, loop = dicom("single.dcm", scan, SOPInstanceUID="1.2"), dicom("loop.dcm", np.stack([scan] * 3))
+    by_instance = seg([one, other], [{"ReferencedSOPInstanceUID": name} for name in ("1.1", "1.2")])
+    np.testing.assert_array_equal(read_mask([by_instance], single), other)
+    assert problem(by_instance, png(scan)) == MaskProblem.OTHER_FRAME
+    by_frame = seg([one, other], [{"ReferencedFrameNumber": number} for number in (2, 3)])
+    np.testing.assert_array_equal(read_mask([by_frame], loop), one)
+    assert problem(seg([one], [{"ReferencedFrameNumber": 1}]), loop) == MaskProblem.OTHER_FRAME
+
+
+def labelme(kind, points, **more):
+    shape = {"label": "benign", "shape_type": kind, "points": points} | more
+    return json.dumps({"imagePath": "..\\a.png", "imageHeight": 160, "imageWidth": 192, "shapes": [shape]}).encode()
+
+
+def test_labelme_shapes(scan):
+    def read(*shape, **more):
+        return read_lesion([labelme(*shape, **more)], png(scan))
+
+    mask = letter_l(scan.shape)
+    bitmap = base64.b64encode(png(mask[5:31, 10:41])).decode()
+    for lesion in (read("polygon", CORNERS), read("mask", [[10, 5], [40, 30]], mask=bitmap)):
+        np.testing.assert_array_equal(lesion.mask, mask)
+        assert not lesion.is_box
+    assert read("circle", [[80, 80], [80, 110]]).mask.sum() == pytest.approx(np.pi * 30**2, rel=0.05)
+    box = read("rectangle", [[40, 30], [10, 5]])
+    assert (box.is_box, box.mask.sum()) == (True, 30 * 25)
+    assert read("polygon", [[10, 5], [40, 5], [40, 30], [10, 30]]).is_box
+    assert problem(labelme("point", [[5, 5]]), png(scan)) == MaskProblem.NO_AREA
+    assert problem(labelme("polygon", CORNERS), png(scan[:100])) == MaskProblem.OTHER_SIZE
+
+
+def test_a_coco_file_gives_each_scan_its_own_entry(scan, tmp_path):
+    mask = letter_l(scan.shape)
+    runs = np.diff([0, *np.flatnonzero(np.diff(mask.T.ravel())) + 1, mask.size]).tolist()
+    entries = {
+        "left/a.png": {"segmentation": [np.ravel(CORNERS).tolist()], "bbox": [0, 0, 9, 9]},
+        "right/a.png": {"segmentation": [], "bbox": [10, 5, 30, 25]},
+        "right/b.png": {"segmentation": {"size": [160, 192], "counts": runs}},
+    }
+    coco = {
+        "images": [{"id": i, "file_name": name, "height": 160, "width": 192} for i, name in enumerate(entries)],
+        "annotations": [{"image_id": i, "category_id": 7} | entry for i, entry in enumerate(entries.values())],
+        "categories": [{"id": 7, "name": "malignant"}],
+    }
+    (file := tmp_path / "coco.json").write_text(json.dumps(coco), encoding="utf-8-sig")
+    for name in (*entries, "right/c.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(png(scan))
+
+    polygon, box, encoded = (read_lesion([file], tmp_path / name) for name in entries)
+    np.testing.assert_array_equal([polygon.mask, encoded.mask], [mask, mask])
+    assert (polygon.is_box, box.is_box, box.mask.sum()) == (False, True, 750)
+    assert problem(file, tmp_path / "right/c.png") == problem(file, png(scan)) == MaskProblem.NOT_LISTED
+    assert [(image.name, image.labels) for image in annotated_images(file)] == [(n, ("malignant",)) for n in entries]
+
+
+def test_packed_run_lengths():
+    # Runs of 40, 5, 15, 3 and 37: 40 takes two characters, and the last two are the differences -2 and 22.
+    outline = {"size": [10, 10], "counts": "X15?Nf0"}
+    image = {"id": 1, "file_name": "a.png", "height": 10, "width": 10}
+    coco = json.dumps({"images": [image], "annotations": [{"image_id": 1, "segmentation": outline}]})
+    assert np.flatnonzero(read_mask([coco.encode()]).T).tolist() == [40, 41, 42, 43, 44, 60, 61, 62]
+
+
+@pytest.mark.parametrize("text", ["", "7", "[1, 2]", '{"shapes": 3}', '{"name": "settings"}', "[" * 5000])
+def test_other_json_lists_nothing(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    assert annotated_images(tmp_path / "a.json") == []
+
+
+def test_a_box_is_given_on_the_whole_frame(scan, dicom):
+    file = dicom("scan.dcm", scan, region=(20, 10, 191, 159))
+    mask, is_box = read_lesion([Box.parse("30; 40; 90; 70")], file)
+    assert (is_box, mask.sum(), mask[30:60, 10:70].all()) == (True, 60 * 30, True)
+    assert probe(file, (Box(30, 40, 90, 70),)).mask_is_box
+    assert problem(Box(100, 100, 400, 300), file) == problem(Box(0, 0, 15, 15), file) == MaskProblem.OUTSIDE
+
+
+@pytest.mark.parametrize("text", ["1,2,3", "a,b,c,d", "50,20,30,90", "0.1,0.2,0.5,0.6", "1,2,nan,4"])
+def test_a_bad_box_is_refused(text):
+    with pytest.raises(BusError, match="box"):
+        Box.parse(text)
