@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch_geometric.utils import to_torch_csr_tensor
 
 
 def no_pairs() -> Tensor:
@@ -32,4 +31,6 @@ class Graph:
 
 def adjacency(messages: Tensor, weights: Tensor, size: int) -> Tensor:
     """The sparse matrix A for which A @ x sums each node's weighted messages; it costs no memory per message."""
+    from torch_geometric.utils import to_torch_csr_tensor  # Slow to import, and most models do not need it.
+
     return to_torch_csr_tensor(messages.flip(0), weights, size=(size, size))

@@ -15,11 +15,11 @@ def edge_homophily(edges: np.ndarray, labels: np.ndarray) -> float:
 
 
 def describe(edges: np.ndarray, labels: np.ndarray, groups: np.ndarray, sources: np.ndarray) -> dict[str, float]:
-    """Edge homophily h, and the figures that put it in its place.
+    """Edge homophily h, and the figures that help to read it.
 
-    chance          c = p^2 + (1 - p)^2, where p is the share of edge ends that are malignant
+    chance          c = p^2 + (1 - p)^2, where p is the share of edge ends that are positive
     adjusted        (h - c) / (1 - c): 0 for random wiring at any prevalence
-    benign          the share of benign scans' neighbours that are benign; `malignant` likewise
+    benign          the share of negative scans' neighbours that are negative; `malignant` likewise for positive ones
     between_groups  h without the edges inside a group, which join views of one lesion
     within_source   the share of edges that stay in one source
     """

@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from bus_core.errors import BusError
 from bus_core.graphs.graph import Graph
-from bus_core.heads.catalogue import Settings
+from bus_core.heads.settings import TrainingSettings
 from bus_core.utils.training import Epoch, Scored, Watcher, shuffled_batches, train
 
 OPTIMISERS = {"adam": torch.optim.Adam, "nadam": torch.optim.NAdam, "rmsprop": torch.optim.RMSprop}
@@ -19,13 +21,20 @@ class GraphBatch:
     """A graph with its nodes' features, and the nodes to be scored."""
 
     x: Tensor
+    """Shape (nodes, width): z-scored embeddings."""
     graph: Graph
     rows: Tensor
+    """Shape (scored nodes,): rows of `x`."""
+
+    @property
+    def edge_index(self) -> Tensor:
+        """Shape (2, messages): senders, then receivers, as PyTorch Geometric takes them. There are no self-loops."""
+        return self.graph.messages()
 
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that a head may learn from. Test labels are not in it."""
+    """All that a head may learn from. Test labels are not in it. Labels and sources follow their batch's `rows`."""
 
     train: GraphBatch
     train_labels: Tensor
@@ -36,35 +45,53 @@ class TrainingData:
     validation_sources: Tensor
     train_variants: Tensor
     """Shape (variants, training scans, width): z-scored embeddings of altered copies, or of the scans alone."""
+    watch: Watcher | None = None
+    """Called after each epoch, so that a search can end a weak trial."""
 
 
-class Network(nn.Module, ABC):
-    def __init__(self, settings: Settings, widths: list[int], train_count: int) -> None:
-        """`widths` has one entry for each of the encoders that were joined into the embedding."""
+class Head(nn.Module, ABC):
+    """The base of built-in heads and of plug-ins. All that it learns must be in its `state_dict()`."""
+
+    Settings: ClassVar[type] = TrainingSettings
+
+    def __init__(self, settings: Any, widths: list[int]) -> None:
+        """`settings` is an instance of `Settings`. `widths` has the width of each encoder that the embedding joins."""
         super().__init__()
         self.settings = settings
         self.widths = widths
 
     @abstractmethod
-    def forward(self, scene: GraphBatch) -> Tensor:
-        """Logits of the scene's rows."""
+    def forward(self, batch: GraphBatch) -> Tensor:
+        """Shape (len(batch.rows), 2): the logits of the negative and the positive class."""
 
-    def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
-        settings, scene = self.settings, data.train
+    def fit(self, data: TrainingData) -> list[Epoch] | None:
+        """Minimise cross-entropy, and keep the best epoch on the validation scans. Returns the learning curve."""
+        settings, whole = self.settings, data.train
+        if not isinstance(settings, TrainingSettings):
+            raise BusError(f"Derive {type(self).__name__}.Settings from TrainingSettings, or write a method `fit`.")
 
         def batches() -> Iterator[Scored]:
-            for batch in shuffled_batches(len(scene.rows), settings.batch_size or len(scene.rows)):
-                yield self(GraphBatch(scene.x, scene.graph, scene.rows[batch])), data.train_labels[batch]
+            for part in shuffled_batches(len(whole.rows), settings.batch_size or len(whole.rows)):
+                yield logits_of(self, GraphBatch(whole.x, whole.graph, whole.rows[part])), data.train_labels[part]
 
         def validate() -> Scored:
-            return self(data.validation), data.validation_labels
+            return logits_of(self, data.validation), data.validation_labels
 
         optimiser = OPTIMISERS[settings.optimiser](
             self.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay, foreach=True
         )
-        return train(
-            self, optimiser, batches, validate, range(settings.epochs), settings.patience, settings.stop_on, watch
+        epochs = range(settings.epochs)
+        return train(self, optimiser, batches, validate, epochs, settings.patience, settings.stop_on, data.watch)
+
+
+def logits_of(head: Head, batch: GraphBatch) -> Tensor:
+    logits: Tensor = head(batch)
+    if logits.shape != (len(batch.rows), 2):
+        raise BusError(
+            f"{type(head).__name__}.forward gave the shape {tuple(logits.shape)}. Return two logits for each of "
+            f"`batch.rows`, here the shape ({len(batch.rows)}, 2)."
         )
+    return logits
 
 
 def as_logits(log_odds: Tensor) -> Tensor:

@@ -1,112 +1,134 @@
-"""The heads that have a name, and their settings. Importing this loads no deep-learning library."""
+"""Finds a head by its name. For the built-in heads, this loads no deep-learning library."""
 
-from typing import Literal, NamedTuple
+import re
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import Field
 
-from bus_core.config import Context, Range, Space, StopOn
-from bus_core.utils.strict import Strict
+from bus_core.config import Context, Range, Space
+from bus_core.errors import BusError
+from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings, TrainingSettings
+from bus_core.utils.plugins import is_importable, is_plugin, load_class, short_name
 
 
-class Settings(Strict):
-    """Every setting of every head. A head accepts those that its `Kind` lists."""
-
-    graph: Literal["cosine", "spearman"] | None = None
-    """Cosine links each scan to its `k` nearest; Spearman links pairs that reach `threshold`."""
-    k: int = Field(7, ge=1)
-    threshold: float | None = Field(None, ge=-1, le=1)
-    scaled: bool = True
-    """Whether similarity is measured on z-scored features. The network always gets z-scored ones."""
-    edge_filter: Literal["none", "train", "leak"] = "none"
+class MlpSettings(TrainingSettings):
     width: int = Field(256, ge=1, le=4096)
+    dropout: float = Field(0.5, ge=0, lt=1)
+
+
+class GcnSettings(MlpSettings, GraphSettings):
+    edge_dropout: float = Field(0.2, ge=0, lt=1)
+
+    contexts: ClassVar[tuple[Context, ...]] = ("split", "single")
+    space: ClassVar[Space] = {
+        "k": Range(low=1, high=30, log=True),
+        "width": Range(low=32, high=512, log=True),
+        "dropout": Range(low=0.0, high=0.8),
+        "edge_dropout": Range(low=0.0, high=0.6),
+        "learning_rate": Range(low=1e-4, high=1e-2, log=True),
+        "weight_decay": Range(low=1e-6, high=1e-1, log=True),
+    }
+
+
+class FfnGnnSettings(TrainingSettings, GraphSettings):
+    graph: Literal["cosine", "spearman"] = "spearman"
+    threshold: float | None = Field(0.95, ge=-1, le=1)
+    scaled: bool = False
+    width: int = Field(64, ge=1, le=4096)
     layers: int = Field(3, ge=1, le=16)
     activation: Literal["elu", "relu", "tanh"] = "elu"
     combination: Literal["concat", "convlstm"] = "convlstm"
-    dropout: float = Field(0.5, ge=0, lt=1)
-    edge_dropout: float = Field(0.2, ge=0, lt=1)
-    optimiser: Literal["adam", "nadam", "rmsprop"] = "adam"
-    learning_rate: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(1e-4, ge=0)
-    batch_size: int | None = Field(None, ge=1)
-    """Labelled scans for each step; all of them if not given."""
-    epochs: int = Field(125, ge=1)
-    patience: int = Field(50, ge=1)
-    stop_on: StopOn = "auc"
+    dropout: float = Field(0.3, ge=0, lt=1)
+    optimiser: Literal["adam", "nadam", "rmsprop"] = "nadam"
+    learning_rate: float = Field(0.01, gt=0)
+    weight_decay: float = Field(0.0, ge=0)
+    batch_size: int | None = Field(128, ge=1)
+    epochs: int = Field(100, ge=1)
+    patience: int = Field(100, ge=1)
+
+    contexts: ClassVar[tuple[Context, ...]] = ("joint", "single")
+    space: ClassVar[Space] = {
+        "width": Range(low=16, high=128, log=True),
+        "dropout": Range(low=0.1, high=0.5),
+        "learning_rate": Range(low=1e-3, high=5e-2, log=True),
+        "batch_size": Range(low=64, high=512, log=True),
+    }
+
+
+class LinearSettings(Settings):
     balance: Literal["none", "sources"] = "none"
+    """`sources` gives each class of each source the same total weight."""
+
+
+class GatedGnnSettings(LinearSettings, NeighbourSettings):
+    space: ClassVar[Space] = {"k": Range(low=1, high=30, log=True)}
+
+    def graph_settings(self) -> GraphSettings:
+        return GraphSettings(k=self.k)
 
 
 class Kind(NamedTuple):
-    module: str
+    path: str
+    """The class, as `module:Class`."""
+    settings: type[Settings]
     description: str
-    settings: tuple[str, ...]
-    defaults: Settings = Settings()
-    contexts: tuple[Context, ...] = ("single",)
-    space: Space | None = None
-    """What `bus tune` searches."""
 
-
-_GRAPH = ("graph", "k", "threshold", "scaled", "edge_filter")
-_TRAINING = (
-    "width",
-    "dropout",
-    "optimiser",
-    "learning_rate",
-    "weight_decay",
-    "batch_size",
-    "epochs",
-    "patience",
-    "stop_on",
-)
 
 HEADS = {
-    "gcn": Kind(
-        "gcn",
-        "one graph convolution and a linear layer",
-        (*_GRAPH, *_TRAINING, "edge_dropout"),
-        Settings(graph="cosine"),
-        ("split", "single"),
-        {
-            "k": Range(low=1, high=30, log=True),
-            "width": Range(low=32, high=512, log=True),
-            "dropout": Range(low=0.0, high=0.8),
-            "edge_dropout": Range(low=0.0, high=0.6),
-            "learning_rate": Range(low=1e-4, high=1e-2, log=True),
-            "weight_decay": Range(low=1e-6, high=1e-1, log=True),
-        },
-    ),
+    "gcn": Kind("bus_core.heads.gcn:Gcn", GcnSettings, "one graph convolution and a linear layer"),
     "ffn-gnn": Kind(
-        "ffn_gnn",
-        "feed-forward blocks with skip connections around graph layers",
-        (*_GRAPH, *_TRAINING, "layers", "activation", "combination"),
-        Settings(
-            graph="spearman",
-            threshold=0.95,
-            scaled=False,
-            width=64,
-            dropout=0.3,
-            optimiser="nadam",
-            learning_rate=0.01,
-            weight_decay=0,
-            batch_size=128,
-            epochs=100,
-            patience=100,
-        ),
-        ("joint", "single"),
-        {
-            "width": Range(low=16, high=128, log=True),
-            "dropout": Range(low=0.1, high=0.5),
-            "learning_rate": Range(low=1e-3, high=5e-2, log=True),
-            "batch_size": Range(low=64, high=512, log=True),
-        },
+        "bus_core.heads.ffn_gnn:FfnGnn", FfnGnnSettings, "feed-forward blocks with skip connections around graph layers"
     ),
     "gated-gnn": Kind(
-        "gated_gnn",
+        "bus_core.heads.gated_gnn:GatedGnn",
+        GatedGnnSettings,
         "a linear probe whose score is mixed with its neighbours' by a learned gate",
-        ("k", "balance"),
-        Settings(graph="cosine"),
-        space={"k": Range(low=1, high=30, log=True)},
     ),
-    "linear": Kind("linear", "logistic regression with the penalty chosen on validation scans", ("balance",)),
-    "mlp": Kind("mlp", "the GCN's layers without a graph", _TRAINING),
-    "knn": Kind("knn", "the share of malignant scans among the nearest training scans", ("k",)),
+    "linear": Kind(
+        "bus_core.heads.linear:Linear",
+        LinearSettings,
+        "logistic regression with the penalty chosen on validation scans",
+    ),
+    "mlp": Kind("bus_core.heads.mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
+    "knn": Kind("bus_core.heads.knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
 }
+
+
+def head_kind(kind: str) -> Kind:
+    """A built-in head, or a plug-in `package.module:Class`, whose module this imports."""
+    if kind in HEADS:
+        return HEADS[kind]
+    if not is_plugin(kind):
+        raise BusError(
+            f"There is no head {kind!r}. Choose from {', '.join(HEADS)}, or name a class as `package.module:Class`."
+        )
+    cls: Any = load_class(kind)
+    name = shown_name(kind)
+    if "bus_core.heads.base" not in {base.__module__ for base in cls.__mro__}:
+        if not hasattr(cls, "fit"):
+            raise BusError(
+                f"{name} is no head. Derive it from `bus_core.heads.Head`, or name a scikit-learn classifier."
+            )
+        return Kind(kind, EstimatorSettings, f"the classifier {name}, fitted to z-scored embeddings")
+    if not (isinstance(cls.Settings, type) and issubclass(cls.Settings, Settings)):
+        raise BusError(
+            f"{name}.Settings must derive from Settings, TrainingSettings or GraphSettings of bus_core.heads."
+        )
+    summary = (cls.__doc__ or "").strip().partition("\n")[0].rstrip(".")
+    summary = re.sub(r"^[A-Z](?![A-Z])", lambda first: first[0].lower(), summary)
+    return Kind(kind, cls.Settings, f"{summary} (the plug-in {name})" if summary else f"the plug-in {name}")
+
+
+def shown_name(kind: str) -> str:
+    """A head's name in results, if the study gives it none."""
+    return kind if is_importable(kind) else short_name(kind)
+
+
+def stored_settings(kind: str, values: dict[str, Any]) -> Settings:
+    """The settings that a run or a model recorded."""
+    settings = head_kind(kind).settings
+    if kind in HEADS:
+        # Format 1 recorded the settings of all heads for each one, and always chose epochs by accuracy.
+        values = {"stop_on": "accuracy"} | values
+        values = {name: value for name, value in values.items() if name in settings.model_fields}
+    return settings.checked(values, f"The stored settings of the head {shown_name(kind)}")

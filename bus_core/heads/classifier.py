@@ -1,7 +1,7 @@
 """A head with all that it needs around it: the scaler, the training scans and their graph."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from bus_core.config import Context
+from bus_core.errors import BusError
 from bus_core.graphs import construction
 from bus_core.graphs.edge_filter import UNKNOWN, drop_anomalies
 from bus_core.graphs.graph import Graph, no_pairs
-from bus_core.heads.base import GraphBatch, Network, TrainingData
-from bus_core.heads.catalogue import HEADS, Settings
+from bus_core.heads.base import GraphBatch, Head, TrainingData, logits_of
+from bus_core.heads.catalogue import HEADS, head_kind, shown_name, stored_settings
+from bus_core.heads.estimator import Estimator
+from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
+from bus_core.utils.plugins import load_class, naming_faults
 from bus_core.utils.training import Epoch, Watcher
 
 
@@ -26,7 +30,7 @@ class Embedded:
     train: Tensor
     validation: Tensor
     labels: Tensor
-    """UNKNOWN outside `train` and `validation`, except for the one head that shows what a leak is worth."""
+    """UNKNOWN outside `train` and `validation`, except for a side experiment that measures the effect of a leak."""
     sources: Tensor | None = None
     """Each scan's source, as a number."""
     variants: Tensor | None = None
@@ -49,104 +53,141 @@ class Classifier(nn.Module):
     def __init__(self, kind: str, settings: Settings, widths: list[int], reference: Tensor) -> None:
         """`reference` holds the embeddings of the training scans, the only ones that the scaler sees."""
         super().__init__()
-        self.settings = settings
+        self.kind, self.settings, self.widths = kind, settings, widths
+        self.graph = settings.graph_settings()
         spread, mean = torch.std_mean(reference.double(), dim=0, correction=0)
         self.register_buffer("mean", mean.float())
         self.register_buffer("scale", torch.where(spread > 1e-8, spread, 1).float())
         self.register_buffer("reference", reference)
         self.register_buffer("edges", no_pairs())
-        network = import_module(f"bus_core.heads.{HEADS[kind].module}").NETWORK
-        self.network: Network = network(settings, widths, len(reference))
-        self._everyone: Graph | None = None
+        with self._naming_faults():
+            self.network: Head = (
+                Estimator(settings, widths, kind)
+                if isinstance(settings, EstimatorSettings)
+                else load_class(head_kind(kind).path)(settings, widths)
+            )
+        self._joint_graph: Graph | None = None
 
     @classmethod
     def restore(cls, kind: str, settings: dict[str, Any], widths: list[int], state: dict[str, Tensor]) -> Self:
-        classifier = cls(kind, Settings(**settings), widths, state["reference"])
-        classifier.edges = state["edges"]
-        classifier.load_state_dict(state)
+        """The trained head, from the settings and the `state_dict()` that a run or a model stored."""
+        classifier = cls(kind, stored_settings(kind, settings), widths, state["reference"])
+        for name, _ in classifier.named_buffers():
+            if name in state:  # Its size may depend on the training scans.
+                owner, _, buffer = name.rpartition(".")
+                setattr(classifier.get_submodule(owner), buffer, torch.empty_like(state[name]))
+        try:
+            classifier.load_state_dict(state)
+        except RuntimeError as error:
+            raise BusError(
+                f"The stored weights do not fit the head {shown_name(kind)} as it is now. Use the version of its "
+                "class that was trained, or repeat the study."
+            ) from error
+        if isinstance(classifier.network, Estimator):
+            classifier.network.refit(classifier.standardise(classifier.reference))
         return classifier.eval()
+
+    @property
+    def description(self) -> str:
+        return head_kind(self.kind).description
+
+    @property
+    def uses_neighbours(self) -> bool:
+        """Whether a score draws on the most similar training scans."""
+        return isinstance(self.settings, NeighbourSettings)
 
     def fit(self, fold: Embedded, context: Context, watch: Watcher | None = None) -> list[Epoch]:
         """Train for one context, whose validation scans decide when to stop."""
         labels = fold.labels.clone()
-        if self.settings.edge_filter != "leak":
+        if not (self.graph and self.graph.edge_filter == "leak"):
             labels.fill_(UNKNOWN)[fold.train] = fold.labels[fold.train]
+        x = self.standardise(self.reference)
         if context == "joint":
-            self._everyone = self._graph(fold.embeddings, labels)
-            train = self._scene(fold, fold.train, context)[0]
+            self._joint_graph = self._graph(fold.embeddings, labels)
+            train = self._batch(fold, fold.train, context)[0]
         else:
             self.edges = self._graph(self.reference, labels[fold.train]).edges
-            graph = Graph(len(self.reference), self.edges)
-            train = GraphBatch(self.standardise(self.reference), graph, torch.arange(graph.size))
-        validation = self._scene(fold, fold.validation, context)[0]
+            train = GraphBatch(x, Graph(len(x), self.edges), torch.arange(len(x)))
         sources = torch.zeros_like(fold.labels) if fold.sources is None else fold.sources
-        variants = self.reference[None] if fold.variants is None else fold.variants[:, fold.train]
         data = TrainingData(
-            train,
-            fold.labels[fold.train],
-            validation,
-            fold.labels[fold.validation],
-            sources[fold.train],
-            sources[fold.validation],
-            self.standardise(variants),
+            train=train,
+            train_labels=fold.labels[fold.train],
+            validation=self._batch(fold, fold.validation, context)[0],
+            validation_labels=fold.labels[fold.validation],
+            train_sources=sources[fold.train],
+            validation_sources=sources[fold.validation],
+            train_variants=x[None] if fold.variants is None else self.standardise(fold.variants[:, fold.train]),
+            watch=watch,
         )
-        curve = self.network.fit(data, watch)
+        with self._naming_faults():
+            curve = self.network.fit(data)
         self.eval()
-        return curve
+        return curve if isinstance(curve, list) else []
 
     def score(self, fold: Embedded, rows: Tensor, context: Context) -> Scores:
-        scene, nodes = self._scene(fold, rows, context)
-        pairs = scene.graph.pairs()
-        touching = pairs[:, torch.isin(pairs, scene.rows).any(0)]
-        return Scores(self._probabilities(scene), nodes[touching].numpy())
+        """Score the fold's `rows` in a context."""
+        batch, nodes = self._batch(fold, rows, context)
+        pairs = batch.graph.pairs()
+        touching = pairs[:, torch.isin(pairs, batch.rows).any(0)]
+        return Scores(self._probabilities(batch), nodes[touching].numpy())
 
     def predict(self, embeddings: Tensor) -> np.ndarray:
-        """The probability of malignancy of new scans, each linked to training scans only."""
+        """The positive class's probability for new scans of shape (scans, width), each linked to training scans."""
         return self._probabilities(self._attached(embeddings))
 
     def training_edge_count(self) -> int:
-        return (self._everyone.edges if self._everyone else self.edges).shape[1]
+        return (self._joint_graph.edges if self._joint_graph else self.edges).shape[1]
 
     def standardise(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.mean) / self.scale
 
     @torch.no_grad()
-    def _probabilities(self, scene: GraphBatch) -> np.ndarray:
-        return self.network(scene).double().softmax(1)[:, 1].numpy()
+    def _probabilities(self, batch: GraphBatch) -> np.ndarray:
+        with self._naming_faults():
+            probabilities = logits_of(self.network, batch).double().softmax(1)[:, 1]
+        if probabilities.isnan().any():
+            raise BusError(f"The head {shown_name(self.kind)} gave scores that are not numbers. Check its settings.")
+        return probabilities.numpy()
 
-    def _scene(self, fold: Embedded, rows: Tensor, context: Context) -> tuple[GraphBatch, Tensor]:
-        """The scene in which `rows` are scored, and the fold's row for each of its nodes."""
+    def _batch(self, fold: Embedded, rows: Tensor, context: Context) -> tuple[GraphBatch, Tensor]:
+        """The batch in which `rows` are scored, and the fold's row for each of its nodes."""
         if context == "single":
             return self._attached(fold.embeddings[rows]), torch.cat([fold.train, rows])
         if context == "split":
             own = fold.embeddings[rows]
             return GraphBatch(self.standardise(own), self._graph(own), torch.arange(len(rows))), rows
-        assert self._everyone, "a head scores in the joint context only if it was trained in it"
-        return GraphBatch(self.standardise(fold.embeddings), self._everyone, rows), torch.arange(len(fold.embeddings))
+        assert self._joint_graph, "a head scores in the joint context only if it was trained in it"
+        return GraphBatch(self.standardise(fold.embeddings), self._joint_graph, rows), torch.arange(
+            len(fold.embeddings)
+        )
 
     def _attached(self, embeddings: Tensor) -> GraphBatch:
         known, size = len(self.reference), len(self.reference) + len(embeddings)
         links = no_pairs()
-        if self.settings.graph:
-            links = self._pairs(self._points(embeddings), among=self._points(self.reference))
+        if graph := self.graph:
+            links = _pairs(graph, self._points(graph, embeddings), among=self._points(graph, self.reference))
             links[1] += known
         x = self.standardise(torch.cat([self.reference, embeddings]))
         return GraphBatch(x, Graph(size, self.edges, links), torch.arange(known, size))
 
     def _graph(self, embeddings: Tensor, labels: Tensor | None = None) -> Graph:
-        if not self.settings.graph:
+        if not self.graph:
             return Graph(len(embeddings))
-        points = self._points(embeddings)
-        edges = construction.undirected(self._pairs(points), len(points))
-        if labels is not None and self.settings.edge_filter != "none":
+        points = self._points(self.graph, embeddings)
+        edges = construction.undirected(_pairs(self.graph, points), len(points))
+        if labels is not None and self.graph.edge_filter != "none":
             edges = drop_anomalies(edges, points, labels)
         return Graph(len(points), edges)
 
-    def _points(self, embeddings: Tensor) -> Tensor:
-        x = self.standardise(embeddings) if self.settings.scaled else embeddings
-        return construction.cosine_points(x) if self.settings.graph == "cosine" else construction.spearman_points(x)
+    def _points(self, graph: GraphSettings, embeddings: Tensor) -> Tensor:
+        x = self.standardise(embeddings) if graph.scaled else embeddings
+        return construction.cosine_points(x) if graph.graph == "cosine" else construction.spearman_points(x)
 
-    def _pairs(self, points: Tensor, among: Tensor | None = None) -> Tensor:
-        if self.settings.graph == "cosine":
-            return construction.top_k(points, self.settings.k, among)
-        return construction.above(points, self.settings.threshold, among)
+    def _naming_faults(self) -> AbstractContextManager[None]:
+        return nullcontext() if self.kind in HEADS else naming_faults(self.kind)
+
+
+def _pairs(graph: GraphSettings, points: Tensor, among: Tensor | None = None) -> Tensor:
+    if graph.graph == "cosine":
+        return construction.top_k(points, graph.k, among)
+    return construction.above(points, graph.threshold, among)

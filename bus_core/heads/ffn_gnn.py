@@ -8,35 +8,37 @@ from torch.nn.functional import normalize, pad
 from torch_geometric.utils import degree
 
 from bus_core.graphs.graph import Graph, adjacency
-from bus_core.heads.base import Dropout, GraphBatch, Network
-from bus_core.heads.catalogue import Settings
+from bus_core.heads.base import Dropout, GraphBatch, Head
+from bus_core.heads.catalogue import FfnGnnSettings
 
 ACTIVATIONS = {"elu": nn.ELU, "relu": nn.ReLU, "tanh": nn.Tanh}
 DENSE_FROM = 0.03
 """The share of all pairs from which a dense product beats a sparse one."""
 
 
-class FfnGnn(Network):
+class FfnGnn(Head):
     """With three graph layers it has the paper's nine FFN blocks: one before them, two in each, two after."""
 
-    def __init__(self, settings: Settings, widths: list[int], train_count: int) -> None:
-        super().__init__(settings, widths, train_count)
+    Settings = FfnGnnSettings
+
+    def __init__(self, settings: FfnGnnSettings, widths: list[int]) -> None:
+        super().__init__(settings, widths)
         self.input = ffn_block(sum(widths), settings)
         self.layers = nn.ModuleList(GraphLayer(settings) for _ in range(settings.layers))
         self.blocks = nn.ModuleList(ffn_block(settings.width, settings) for _ in range(2))
         self.output = nn.Linear(settings.width, 2)
 
-    def forward(self, scene: GraphBatch) -> Tensor:
-        neighbour_mean = mean_adjacency(scene.graph)
-        x = self.input(scene.x)
+    def forward(self, batch: GraphBatch) -> Tensor:
+        neighbour_mean = mean_adjacency(batch.graph)
+        x = self.input(batch.x)
         for layer in self.layers:
             x = x + layer(x, neighbour_mean)
         for block in self.blocks:
             x = x + block(x)
-        return self.output(x[scene.rows])
+        return self.output(x[batch.rows])
 
 
-def ffn_block(inputs: int, settings: Settings) -> nn.Sequential:
+def ffn_block(inputs: int, settings: FfnGnnSettings) -> nn.Sequential:
     """Batch normalisation, dropout and a dense layer."""
     return nn.Sequential(
         nn.BatchNorm1d(inputs),
@@ -49,7 +51,7 @@ def ffn_block(inputs: int, settings: Settings) -> nn.Sequential:
 class GraphLayer(nn.Module):
     """Prepare messages, average them over neighbours, combine them with the node, update and normalise."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: FfnGnnSettings) -> None:
         super().__init__()
         self.prepare = ffn_block(settings.width, settings)
         self.lstm = ConvLstm() if settings.combination == "convlstm" else None
@@ -89,6 +91,3 @@ def mean_adjacency(graph: Graph) -> Tensor:
     messages = graph.messages()
     matrix = adjacency(messages, 1 / degree(messages[1], graph.size)[messages[1]], graph.size)
     return matrix.to_dense() if messages.shape[1] > DENSE_FROM * graph.size**2 else matrix
-
-
-NETWORK = FfnGnn

@@ -6,6 +6,7 @@ from torch_geometric.utils import add_self_loops, degree, dropout_edge, spmm
 
 from bus_core.graphs.graph import Graph, adjacency
 from bus_core.heads.base import GraphBatch
+from bus_core.heads.catalogue import GcnSettings
 from bus_core.heads.mlp import Mlp
 
 
@@ -15,11 +16,13 @@ class Gcn(Mlp):
     PyG's `GCNConv` would add the bias after aggregating, and its `LayerNorm` would span the whole graph.
     """
 
-    def forward(self, scene: GraphBatch) -> Tensor:
+    Settings = GcnSettings
+
+    def forward(self, batch: GraphBatch) -> Tensor:
         # Edges are stored once, so dropping one drops both its directions.
-        edges, _ = dropout_edge(scene.graph.edges, self.settings.edge_dropout, training=self.training)
-        matrix = normalised_adjacency(Graph(scene.graph.size, edges, scene.graph.links))
-        return self.output(spmm(matrix, self.input(scene.x))[scene.rows])
+        edges, _ = dropout_edge(batch.graph.edges, self.settings.edge_dropout, training=self.training)
+        matrix = normalised_adjacency(Graph(batch.graph.size, edges, batch.graph.links))
+        return self.output(spmm(matrix, self.input(batch.x))[batch.rows])
 
 
 def normalised_adjacency(graph: Graph) -> Tensor:
@@ -29,6 +32,3 @@ def normalised_adjacency(graph: Graph) -> Tensor:
     degrees = degree(messages[1], graph.size)
     senders = torch.cat([degrees[within[0]], degrees[graph.links[0]] + 1])
     return adjacency(messages, (senders * degrees[messages[1]]).rsqrt(), graph.size)
-
-
-NETWORK = Gcn

@@ -1,13 +1,14 @@
 """The linear probe."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from bus_core.heads.base import GraphBatch, Network, TrainingData, as_logits
-from bus_core.heads.catalogue import Settings
-from bus_core.utils.training import Epoch, Watcher
+from bus_core.heads.base import GraphBatch, Head, TrainingData, as_logits
+from bus_core.heads.catalogue import LinearSettings
 
 INVERSE_PENALTIES = np.logspace(-4, 1, 11)
 MIN_CLASS_SIZE = 10
@@ -16,29 +17,29 @@ OVERFITTED = 1.1
 """With variants, the search for a penalty ends at this multiple of the least validation loss."""
 
 
-class Linear(Network):
+class Linear(Head):
     """Joined encoders each get a probe of their own, and the logits are averaged: in one regression, ten clinical
-    features would drown among a thousand others."""
+    features would count for little among a thousand others."""
 
+    Settings: ClassVar[type] = LinearSettings
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, settings: Settings, widths: list[int], train_count: int) -> None:
-        super().__init__(settings, widths, train_count)
+    def __init__(self, settings: LinearSettings, widths: list[int]) -> None:
+        super().__init__(settings, widths)
         self.register_buffer("weight", torch.zeros(sum(widths)))
         self.register_buffer("bias", torch.zeros(()))
 
-    def fit(self, data: TrainingData, watch: Watcher | None = None) -> list[Epoch]:
+    def fit(self, data: TrainingData) -> None:
         train = data.train_variants.split(self.widths, 2)
         validation = data.validation.x[data.validation.rows].split(self.widths, 1)
         weights = self.scan_weights(data)
         probes = [_best_probe(x, held_out, data, *weights) for x, held_out in zip(train, validation, strict=True)]
         self.weight = torch.cat([weight for weight, _ in probes]) / len(probes)
         self.bias = torch.stack([bias for _, bias in probes]).mean()
-        return []
 
-    def forward(self, scene: GraphBatch) -> Tensor:
-        return as_logits(scene.x[scene.rows] @ self.weight + self.bias)
+    def forward(self, batch: GraphBatch) -> Tensor:
+        return as_logits(batch.x[batch.rows] @ self.weight + self.bias)
 
     def scan_weights(self, data: TrainingData) -> tuple[Tensor, Tensor]:
         """The weights of the training scans and of the validation scans, each with a mean of 1."""
@@ -71,6 +72,3 @@ def _best_probe(
         if count > 1 and losses[-1] > OVERFITTED * min(losses):
             break
     return probes[np.argmin(losses)]
-
-
-NETWORK = Linear

@@ -1,6 +1,7 @@
 """From the heads that a study asks for to complete, checked settings."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from bus_core.cache.files import digest
@@ -8,28 +9,44 @@ from bus_core.cache.keys import code_digest, library_versions
 from bus_core.config import Context, HeadConfig, Range, Search, StudyConfig
 from bus_core.errors import BusError
 from bus_core.graphs.limit import check_edge_count
-from bus_core.heads.catalogue import HEADS, Settings
+from bus_core.heads.catalogue import HEADS, head_kind, shown_name, stored_settings
+from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
+from bus_core.utils.estimators import build_estimator, classes_in, to_plain
+from bus_core.utils.plugins import class_key, is_importable, is_plugin, load_class, short_name
 from bus_core.utils.strict import Strict
 
-LEAK_STUDY = "clinical-features"
-"""The one study that may read test labels, to show what its paper's edge filter gains by that."""
+_loaded_code: set[str] = set()
+"""The keys of the plug-in code that this process has held."""
 
 
 class HeadSpec(Strict):
+    """A head of a study. It holds only plain data, so a worker can receive it before it imports a plug-in."""
+
     name: str
     kind: str
-    settings: Settings
-    contexts: tuple[Context, ...]
+    values: dict[str, Any]
+    """The settings, as plain data."""
+    contexts: tuple[Context, ...] = ("single",)
     search: Search | None = None
     experiment: str = ""
+    plugin_key: str = ""
+    """Stands for a plug-in's code as it was when the study was planned."""
+
+    @property
+    def settings(self) -> Settings:
+        return head_kind(self.kind).settings.checked(self.values, f"Head {self.name}")
+
+    @property
+    def graph(self) -> GraphSettings | None:
+        return self.settings.graph_settings()
 
     @property
     def leaks(self) -> bool:
-        return self.settings.edge_filter == "leak"
+        return self.graph is not None and self.graph.edge_filter == "leak"
 
     @property
     def description(self) -> str:
-        return HEADS[self.kind].description
+        return head_kind(self.kind).description
 
     @property
     def key(self) -> str:
@@ -38,33 +55,58 @@ class HeadSpec(Strict):
 
     @property
     def code_key(self) -> str:
-        ours = "utils/training.py", "graphs/*.py", "heads/*.py", "study/heads.py", "study/tuning.py"
-        return digest(code_digest(*ours, "evaluation/metrics.py"), library_versions())
+        ours = "utils/training.py", "utils/estimators.py", "graphs/*.py", "heads/*.py", "study/heads.py"
+        return digest(
+            code_digest(*ours, "study/tuning.py", "evaluation/metrics.py"), library_versions(), self.plugin_key
+        )
 
     def check_size(self, scans: int, training_scans: int) -> None:
         """Refuse, before any training, a graph that would be too large."""
-        if self.settings.graph == "spearman" and self.settings.threshold is None:
+        if self.graph and self.graph.graph == "spearman" and self.graph.threshold is None:
             check_edge_count(math.comb(scans if "joint" in self.contexts else training_scans, 2))
 
+    def check_code(self) -> None:
+        """Refuse to train in a process whose plug-in is not the one that the results will be stored under."""
+        if self.plugin_key and self.plugin_key not in _loaded_code and _plugin_key(self) != self.plugin_key:
+            raise BusError(f"This worker has other code for the head {self.name}. Update its module, and restart it.")
+
     def shown_settings(self) -> dict[str, Any]:
-        """The settings that bear on this kind of head and its graph."""
-        unused = {"cosine": "threshold", "spearman": "k", None: ""}[self.settings.graph]
-        return {name: getattr(self.settings, name) for name in HEADS[self.kind].settings if name != unused}
+        """The settings, without the one that the head's kind of graph does not use."""
+        unused = {"cosine": "threshold", "spearman": "k"}[self.graph.graph] if self.graph else ""
+        return {name: value for name, value in self.values.items() if name != unused}
+
+    def value(self, setting: str) -> Any:
+        """A setting's value. A scikit-learn classifier knows its own defaults."""
+        if setting in self.values:
+            return self.values[setting]
+        estimator = build_estimator(self.kind, self.values)
+        return to_plain(estimator.get_params()[setting] if "__" in setting else getattr(estimator, setting))
 
     def varied(self, changes: dict[str, Any]) -> "HeadSpec":
-        settings = Settings.checked(self.settings.model_dump() | changes, f"Head {self.name}")
-        return self.model_copy(update={"settings": settings})
+        """The head with some settings changed and checked."""
+        settings, values = head_kind(self.kind).settings, self.values | changes
+        if settings is EstimatorSettings:
+            estimator = build_estimator(self.kind, values := to_plain(values))
+            if not any(hasattr(estimator, method) for method in ("predict_proba", "decision_function")):
+                raise BusError(f"{self.name} gives no scores. Choose one with `predict_proba` or `decision_function`.")
+        elif unknown := [name for name in changes if name not in settings.model_fields]:
+            known = ", ".join(settings.model_fields) or "none"
+            raise BusError(f"The head {self.name} has no setting {unknown[0]!r}. It has: {known}.")
+        values = settings.checked(values, f"Head {self.name}").model_dump(mode="json")
+        return self.model_copy(update={"values": values})
 
 
 def head_configs(config: StudyConfig) -> list[HeadConfig]:
-    heads = [HeadConfig(kind=head.strip().lower()) if isinstance(head, str) else head for head in config.heads]
-    for head in heads:
-        if head.kind not in HEADS:
-            raise BusError(f"There is no head {head.kind!r}. Choose from: {', '.join(HEADS)}.")
+    """The study's heads, each with a name."""
+    heads = [HeadConfig(kind=head) if isinstance(head, str) else head for head in config.heads]
+    for number, head in enumerate(heads):
+        kind = head.kind.strip() if is_plugin(head.kind.strip()) else head.kind.strip().lower()
+        head_kind(kind)
+        heads[number] = head.model_copy(update={"kind": kind})
         for encoder in head.encoders:
             if encoder not in config.encoders:
-                raise BusError(f"The head {head.name or head.kind} is for {encoder!r}. Add that to the encoders.")
-    return heads
+                raise BusError(f"The head {head.name or kind} is for {encoder!r}. Add that to the encoders.")
+    return [head.model_copy(update={"name": head.name or _default_name(head, heads)}) for head in heads]
 
 
 def resolve_heads(config: StudyConfig, encoder: str) -> list[HeadSpec]:
@@ -81,46 +123,78 @@ def resolve_heads(config: StudyConfig, encoder: str) -> list[HeadSpec]:
 
 
 def with_search(config: StudyConfig, trials: int) -> StudyConfig:
-    """The study with a tuned twin beside each graph head."""
+    """The study with a tuned copy beside each head that has a search space of its own."""
     heads = head_configs(config)
     search = Search.checked({"trials": trials}, "The search")
-    twins = [
-        head.model_copy(update={"name": f"{head.name or head.kind}-tuned", "search": search})
+    tuned = [
+        head.model_copy(update={"name": f"{head.name}-tuned", "search": search})
         for head in heads
-        if HEADS[head.kind].space and not (head.search or head.experiment)
+        if head_kind(head.kind).settings.space and not (head.search or head.experiment)
     ]
-    if not twins:
-        tunable = ", ".join(name for name, kind in HEADS.items() if kind.space)
-        raise BusError(f"None of the heads can be tuned. Add one of: {tunable}.")
-    return config.model_copy(update={"heads": [*heads, *twins]})
+    if not tuned:
+        tunable = ", ".join(name for name, kind in HEADS.items() if kind.settings.space)
+        raise BusError(f"None of the heads can be tuned. Add one of {tunable}, or give one a `search` in a study file.")
+    return config.model_copy(update={"heads": [*heads, *tuned]})
+
+
+def stored_head(kind: str, settings: dict[str, Any]) -> HeadSpec:
+    """The head that a run or a model recorded, to be trained again."""
+    return HeadSpec(name=shown_name(kind), kind=kind, values=stored_settings(kind, settings).model_dump(mode="json"))
+
+
+def check_promotable(kind: str, settings: dict[str, Any] | None = None) -> None:
+    """Refuse a head that a stored model could not import."""
+    for name in (kind, *classes_in(settings)):
+        if not is_importable(name):
+            raise BusError(
+                f"A model holds no code, and {short_name(name)} was defined in a notebook, a script or a function. "
+                "Put the class in a module, and repeat the study with it."
+            )
+
+
+def _default_name(head: HeadConfig, heads: list[HeadConfig]) -> str:
+    """Plug-ins that would share a name also get the settings in which they differ."""
+    name = shown_name(head.kind)
+    namesakes = [other for other in heads if not other.name and shown_name(other.kind) == name]
+    if head.kind in HEADS or all((other.kind, other.settings) == (head.kind, head.settings) for other in namesakes):
+        return name
+    own = to_plain(head.settings)
+    differing = (key for key in own if any(to_plain(other.settings).get(key) != own[key] for other in namesakes))
+    text = " ".join(f"{key}={own[key]}" for key in differing)
+    if len(text) > 30 or any(other.kind != head.kind for other in namesakes):
+        text = digest(head.kind, own)[:6]
+    return f"{name}({text})" if text else name
 
 
 def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
-    kind, name = HEADS[head.kind], head.name or head.kind
-    search = head.search and head.search.model_copy(update={"space": head.search.space or kind.space or {}})
-    for setting in (*head.settings, *(search.space if search else ())):
-        if setting not in kind.settings:
-            raise BusError(
-                f"A {head.kind} head has no setting {setting!r}. It has: {', '.join(kind.settings) or 'none'}."
-            )
-
-    contexts = tuple(dict.fromkeys(head.contexts)) or kind.contexts
-    shared = {"k": config.k} if config.k and "k" in kind.settings else {}
+    settings = head_kind(head.kind).settings
+    search = head.search and head.search.model_copy(update={"space": _plain_space(head.search.space or settings.space)})
+    contexts = tuple(dict.fromkeys(head.contexts)) or settings.contexts
+    shared = {"k": config.k} if config.k and issubclass(settings, NeighbourSettings) else {}
     spec = HeadSpec(
-        name=name, kind=head.kind, settings=kind.defaults, contexts=contexts, search=search, experiment=head.experiment
+        name=head.name, kind=head.kind, values={}, contexts=contexts, search=search, experiment=head.experiment
     ).varied(shared | head.settings)
 
-    if kind.defaults.graph and not spec.settings.graph:
-        raise BusError(f"Head {name} needs a graph. Set `graph` to cosine or spearman.")
-    if "graph" not in kind.settings and contexts != kind.contexts:
-        raise BusError(f"Head {name} scores each scan alone. Remove its `contexts`.")
-    if spec.leaks and not (config.name == LEAK_STUDY and head.experiment):
+    if not issubclass(settings, GraphSettings) and contexts != ("single",):
+        raise BusError(f"Head {head.name} scores each scan alone. Remove its `contexts`.")
+    if spec.leaks and not (head.kind in HEADS and head.experiment):
         raise BusError(
-            f"`edge_filter: leak` reads test labels, and exists only in the study {LEAK_STUDY}. Use `train`."
+            f"Head {head.name}: `edge_filter: leak` reads test labels, so only a built-in head with an `experiment` "
+            "title may use it. Use `train`."
         )
     if search:
         _check_space(spec, search)
-    return spec
+    return spec if head.kind in HEADS else spec.model_copy(update={"plugin_key": _plugin_key(spec)})
+
+
+def _plugin_key(head: HeadSpec) -> str:
+    names: Iterable[str] = (head.kind, *classes_in([head.values, head.search and head.search.space]))
+    _loaded_code.add(key := digest([class_key(load_class(name)) for name in names]))
+    return key
+
+
+def _plain_space(space: dict[str, Any]) -> dict[str, Any]:
+    return {name: values if isinstance(values, Range) else to_plain(values) for name, values in space.items()}
 
 
 def _check_space(spec: HeadSpec, search: Search) -> None:

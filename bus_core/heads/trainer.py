@@ -1,7 +1,11 @@
 """Trains heads on one fold."""
 
+import random
+
+import numpy as np
 import torch
 
+from bus_core.cache.files import digest
 from bus_core.config import Context
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
@@ -15,19 +19,24 @@ class Trainer:
 
     def __init__(self, fold: Embedded, seed: int) -> None:
         self.fold, self.seed = fold, seed
-        self._done: dict[object, Trained] = {}
+        self._done: dict[str, Trained] = {}
 
     def train(self, head: HeadSpec, context: Context, watch: Watcher | None = None) -> Trained:
-        """A watcher must see the epochs, so with one the training is neither reused nor kept."""
+        """The trained head and its learning curve.
+
+        A watcher must see the epochs, so with one the training is neither reused nor kept.
+        """
         if watch:
             return self._fresh(head, context, watch)
-        key = head.kind, head.settings, context
+        key = digest(head.kind, head.values, context)
         if key not in self._done:
             self._done[key] = self._fresh(head, context)
         return self._done[key]
 
     def _fresh(self, head: HeadSpec, context: Context, watch: Watcher | None = None) -> Trained:
         fold = self.fold
-        torch.manual_seed(self.seed)
+        head.check_code()
+        for seed in (torch.manual_seed, np.random.seed, random.seed):
+            seed(self.seed)
         classifier = Classifier(head.kind, head.settings, fold.widths, fold.embeddings[fold.train])
         return classifier, classifier.fit(fold, context, watch)

@@ -8,6 +8,7 @@ from bus_core.cache.files import digest
 from bus_core.config import Context
 from bus_core.evaluation.metrics import auc, score
 from bus_core.graphs import homophily
+from bus_core.heads.checks import check_scores_alone
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
@@ -21,6 +22,7 @@ DRAWN_EDGES = 300
 
 
 def add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> None:
+    """Search the head's settings if asked, train it, and add its rows, weights and metrics to `outcome`."""
     head, name = asked, slug(asked.name)
     if asked.search:
         tuner = Tuner(asked, trainer, digest(job.embedding_keys, asked.code_key))
@@ -34,10 +36,10 @@ def add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> N
             kind=head.kind,
             description=head.description,
             settings={name: value for name, value in asked.shown_settings().items() if name not in searched},
-            uses_graph=bool(head.settings.graph),
+            uses_graph=head.graph is not None,
             experiment=head.experiment,
             leaks=head.leaks,
-            fitted_settings=head.settings.model_dump(),
+            fitted_settings=head.values,
         )
     )
 
@@ -46,8 +48,12 @@ def add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> N
         if contexts:
             classifier, curve = trainer.train(head, contexts[0])
             add_curve(outcome, head.name, contexts[0], curve)
-            state = {key: value.numpy() for key, value in classifier.state_dict().items() if key != "reference"}
+            state = {
+                key: value.contiguous().numpy() for key, value in classifier.state_dict().items() if key != "reference"
+            }
             outcome.arrays[f"weights/heads/{name}{'-joint' if contexts == ['joint'] else ''}"] = state
+            if head.plugin_key and "single" in contexts:
+                check_scores_alone(head.name, classifier, trainer.fold.embeddings[trainer.fold.validation])
             for context in contexts:
                 _add_scores(outcome, job, head, classifier, trainer.fold, context)
 
@@ -66,7 +72,7 @@ def _add_scores(
 
     metrics = score(labels[job.fold.test], scores["test"].probabilities)
     metrics["validation_auc"] = auc(labels[job.fold.validation], scores["validation"].probabilities)
-    if head.settings.graph:
+    if head.graph:
         edges = scores["test"].edges
         facts = homophily.describe(edges, labels, job.scans["group"].to_numpy(), job.scans["source"].to_numpy())
         outcome.rows.append(GraphRow(head.name, context, **facts))
@@ -75,9 +81,9 @@ def _add_scores(
         if context != "joint":
             graphs["train"] = job.fold.train[classifier.edges.numpy()].astype(np.int32)
         outcome.arrays[f"graphs/{slug(head.name)}-{context}"] = graphs
-        if head.settings.graph == "spearman" and job.fold.number == 1 and context == head.contexts[0]:
+        if head.graph.graph == "spearman" and job.fold.number == 1 and context == head.contexts[0]:
             outcome.rows += [EdgeRow(head.name, source, target) for source, target in ids[_part_of(edges)].T]
-    prefix = f"{'LEAKING_' if head.leaks else ''}{slug(head.name)}_{context}"
+    prefix = f"{'LEAKING_' if head.leaks else ''}{slug(head.name.lower() if head.plugin_key else head.name)}_{context}"
     outcome.metrics |= {f"{prefix}_{metric}": value for metric, value in metrics.items()}
 
 

@@ -5,7 +5,6 @@ Each fold has a search of its own, because another fold's validation scans are t
 
 import itertools
 import math
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +14,7 @@ import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
-from sqlalchemy import func, select
+from sqlalchemy import URL, func, select
 from sqlalchemy.exc import DatabaseError
 
 from bus_core.cache.files import cache_dir, digest, lock
@@ -26,6 +25,7 @@ from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.graphs.homophily import edge_homophily
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
+from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say, track
 from bus_core.utils.training import Epoch
 
@@ -34,6 +34,11 @@ STARTUP_TRIALS = 5
 
 optuna.logging.set_verbosity(optuna.logging.WARNING)
 warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+warnings.filterwarnings("ignore", "Choices for a categorical distribution")  # Lists are stored well too.
+
+
+class _Pruned(BusError):
+    """Ends a weak trial. As a `BusError`, it is not taken for a plug-in's fault."""
 
 
 class Tuner:
@@ -55,7 +60,7 @@ class Tuner:
             self.study = self._open(storage)
             self.stored = self.study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED))
             space = self.search.space
-            start = {name: getattr(self.head.settings, name) for name in space}
+            start = {name: self.head.value(name) for name in space}
             if self.search.sampler == "grid":
                 for values in track(list(itertools.product(*space.values())), "Tuning"):
                     self._try(dict(zip(space, values, strict=True)))
@@ -109,16 +114,19 @@ class Tuner:
             self.trials.append(self.stored[number])
             return
         distributions = {name: _distribution(values) for name, values in self.search.space.items()}
-        self.study.sampler = self._sampler(number, fixed, distributions)
+        # A trial that is still waiting is this very one, queued just before the search was stopped.
+        if fixed and not self.study.get_trials(states=(TrialState.WAITING,)):
+            self.study.enqueue_trial({name: fixed[name] for name in fixed if _holds(distributions[name], fixed[name])})
+        self.study.sampler = self._sampler(number)
         trial = self.study.ask(distributions)
         params = trial.params | fixed
         trial.set_user_attr("params", params)
         trial.set_user_attr("factor", factor)
         try:
             value = self._evaluate(trial, self.head.varied(params))
-        except (optuna.TrialPruned, BusError) as error:
-            if isinstance(error, BusError):  # It diverged, or its graph is too dense.
-                say(f"Trial {number} of {self.head.name} is left out. {error}")
+        except BusError as error:
+            if not isinstance(error, _Pruned):  # It diverged, its graph is too dense, or a plug-in failed.
+                say(f"Trial {number} of {self.head.name} is left out. {error}", public=True)
             self.trials.append(self.study.tell(trial, state=TrialState.PRUNED))
         else:
             self.trials.append(self.study.tell(trial, value))
@@ -126,9 +134,9 @@ class Tuner:
     def _evaluate(self, trial: optuna.Trial, head: HeadSpec) -> float:
         def watch(epoch: Epoch) -> None:
             if epoch.epoch % PRUNING_INTERVAL == 0:
-                trial.report(epoch.metric(head.settings.stop_on), epoch.epoch)
+                trial.report(epoch.metric(head.values.get("stop_on", "auc")), epoch.epoch)
                 if trial.should_prune():
-                    raise optuna.TrialPruned
+                    raise _Pruned("The trial is weak.")
 
         # A deployed model scores in the single context, which also does not depend on the validation set's size.
         fitted = head.contexts[0]
@@ -138,20 +146,15 @@ class Tuner:
         labels = self.fold.labels.numpy()
         metrics = score(labels[self.fold.validation.numpy()], scores.probabilities)
         trial.set_user_attr("accuracy", metrics["accuracy"])
-        if head.settings.graph:
+        if head.graph:
             trial.set_user_attr("edges", classifier.training_edge_count())
             known = scores.edges[:, np.all(labels[scores.edges] != UNKNOWN, axis=0)]
             trial.set_user_attr("homophily", edge_homophily(known, labels))
         return metrics["auc"]
 
-    def _sampler(
-        self, number: int, fixed: dict[str, Any], distributions: dict[str, BaseDistribution]
-    ) -> optuna.samplers.BaseSampler:
+    def _sampler(self, number: int) -> optuna.samplers.BaseSampler:
         # A sampler that is seeded once would start over on resuming, and repeat its trials.
         seed = (self.seed * 10_007 + number) % 2**32
-        if fixed:
-            inside = {name: value for name, value in fixed.items() if _holds(distributions[name], value)}
-            return optuna.samplers.PartialFixedSampler(inside, optuna.samplers.RandomSampler(seed))
         if self.search.sampler == "gp":
             return optuna.samplers.GPSampler(seed=seed, n_startup_trials=STARTUP_TRIALS)
         return optuna.samplers.TPESampler(seed=seed, constant_liar=False)
@@ -182,7 +185,7 @@ def _exclusive_storage(name: str) -> Iterator[optuna.storages.RDBStorage]:
 
 
 def _storage(name: str) -> optuna.storages.RDBStorage:
-    if url := os.environ.get("BUS_OPTUNA_URL"):
+    if url := Environment().optuna_url:
         try:
             return optuna.storages.RDBStorage(url)
         except (DatabaseError, ImportError) as error:
@@ -192,11 +195,12 @@ def _storage(name: str) -> optuna.storages.RDBStorage:
             ) from None
     file = cache_dir() / "searches" / f"{name}.db"
     file.parent.mkdir(parents=True, exist_ok=True)
+    url = URL.create("sqlite", database=str(file)).render_as_string()
     try:
-        return optuna.storages.RDBStorage(f"sqlite:///{file}")
+        return optuna.storages.RDBStorage(url)
     except DatabaseError:
         file.unlink()
-        return optuna.storages.RDBStorage(f"sqlite:///{file}")
+        return optuna.storages.RDBStorage(url)
 
 
 def _distribution(values: Range | list[Any]) -> BaseDistribution:
@@ -210,4 +214,4 @@ def _distribution(values: Range | list[Any]) -> BaseDistribution:
 def _holds(distribution: Any, value: Any) -> bool:
     if isinstance(distribution, CategoricalDistribution):
         return value in distribution.choices
-    return value is not None and distribution.low <= value <= distribution.high
+    return isinstance(value, int | float) and distribution.low <= value <= distribution.high

@@ -3,13 +3,16 @@
 import importlib
 import re
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path
 
 from bus_core.errors import BusError
 from bus_core.utils.class_key import class_key
 
-__all__ = ["class_key", "is_importable", "is_plugin", "load_class", "name_of", "short_name"]
+__all__ = ["class_key", "is_importable", "is_plugin", "load_class", "name_of", "naming_faults", "short_name"]
 
 _NAME = re.compile(r"(?!(?i:timm|table|column):|[A-Za-z]:\w+\.\w+$)[^\W\d]\w*(\.\w+)*:[^\W\d][\w.<>]*(#[0-9a-f]+)?")
 _given: dict[str, type] = {}
@@ -65,10 +68,11 @@ def load_class(text: str) -> type:
             f"The class {short_name(text)} was defined in a notebook, a script or a function of another process. "
             "Put it in a module, and name it as `module:Class`."
         )
-    # Last on the path, so that a file of the user's never replaces a library.
-    if (folder := str(Path.cwd())) not in sys.path:
-        sys.path.append(folder)
-    importlib.invalidate_caches()
+    if module_name not in sys.modules and not module_name.startswith("bus_core."):
+        # Last on the path, so that a file of the user's never replaces a library.
+        if (folder := str(Path.cwd())) not in sys.path:
+            sys.path.append(folder)
+        importlib.invalidate_caches()
     try:
         module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
@@ -78,6 +82,26 @@ def load_class(text: str) -> type:
         place = getattr(module, "__file__", None) or module_name
         raise BusError(f"{place} has no class {name}. Check its spelling, with its capital letters.")
     return found
+
+
+@contextmanager
+def naming_faults(text: str) -> Iterator[None]:
+    """Turn an exception in the code of the class `text` into a `BusError` that says where it happened."""
+    try:
+        yield
+    except BusError:
+        raise
+    except Exception as error:
+        module = load_class(text).__module__
+        frames = traceback.walk_tb(error.__traceback__)
+        places = [
+            f" in {f.f_code.co_name}, line {line}," for f, line in frames if f.f_globals.get("__name__") == module
+        ]
+        fault = " ".join(str(error).split()).rstrip(".")
+        raise BusError(
+            f"{short_name(text)} failed{''.join(places[-1:])} with {type(error).__name__}: {fault}. "
+            "Check its code and its settings."
+        ) from error
 
 
 def _attribute(owner: object, path: str) -> object:

@@ -14,7 +14,8 @@ from torch_geometric.nn import GCNConv
 from bus_core.evaluation.metrics import auc
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.graphs.graph import Graph
-from bus_core.heads.catalogue import HEADS
+from bus_core.heads import check_head
+from bus_core.heads.catalogue import HEADS, stored_settings
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.ffn_gnn import ConvLstm
 from bus_core.heads.gcn import normalised_adjacency
@@ -28,20 +29,69 @@ FOLD = Embedded(X, [10], TRAIN, VALIDATION, LABELS.where(torch.arange(120) < 90,
 
 def fitted(kind, fold=FOLD, context="single", **changes):
     torch.manual_seed(0)
-    settings = HEADS[kind].defaults.model_copy(update={"epochs": 25, **changes})
+    settings = stored_settings(kind, {"epochs": 25, **changes})
     classifier = Classifier(kind, settings, fold.widths, fold.embeddings[fold.train])
     classifier.fit(fold, context)
     return classifier
 
 
 @pytest.mark.parametrize("kind", HEADS)
-def test_a_head_learns_scores_each_scan_alone_and_can_be_restored(kind):
-    classifier = fitted(kind, threshold=0.7)
-    together = classifier.score(FOLD, TEST, "single").probabilities
-    assert auc(LABELS[TEST], together) > 0.75
-    restored = Classifier.restore(kind, classifier.settings, [10], classifier.state_dict())
-    alone = np.concatenate([restored.predict(X[row][None]) for row in TEST])
-    np.testing.assert_allclose(alone, together, atol=1e-5)
+def test_built_in_heads_keep_the_contract_of_plug_ins(kind):
+    quick = {"epochs": 15, "threshold": 0.6, "balance": "sources"}
+    check_head(kind, **{name: value for name, value in quick.items() if name in HEADS[kind].settings.model_fields})
+    assert type(fitted(kind, epochs=1).network).Settings is HEADS[kind].settings
+
+
+def test_format_1_settings_are_read():
+    stored = {"graph": "cosine", "k": 3, "threshold": None, "scaled": True, "edge_filter": "none", "width": 8}
+    stored |= {"layers": 3, "activation": "elu", "combination": "convlstm", "dropout": 0.5, "edge_dropout": 0.2}
+    stored |= {"optimiser": "adam", "learning_rate": 1e-3, "weight_decay": 0, "batch_size": None}
+    stored |= {"epochs": 2, "patience": 50}
+    classifier = fitted("gated-gnn", k=3)
+    state = classifier.state_dict()
+    assert [name.removeprefix("network.") for name in state][4:] == ["weight", "bias", "labels", "gate"]
+    restored = Classifier.restore("gated-gnn", stored, [10], state)
+    np.testing.assert_array_equal(restored.predict(X[TEST]), classifier.predict(X[TEST]))
+    assert stored_settings("gcn", stored).stop_on == "accuracy"
+
+
+def test_balance_and_variants_are_a_weighted_regression_on_all_copies():
+    from sklearn.metrics import log_loss
+    from sklearn.utils.class_weight import compute_sample_weight
+
+    sources = (torch.arange(120) % 7 < 2).long()
+    variants = X + torch.randn(3, 120, 10, generator=torch.Generator().manual_seed(1))
+    fold = replace(FOLD, embeddings=variants.mean(0), sources=sources, variants=variants)
+    classifier = fitted("linear", fold, balance="sources")
+    cells = (2 * sources + LABELS).numpy()
+    by_cell = dict(zip(cells[TRAIN], compute_sample_weight("balanced", cells[TRAIN]), strict=True))
+    weights = np.array([by_cell[cell] for cell in cells])
+    z, copies = classifier.standardise(fold.embeddings), classifier.standardise(variants[:, TRAIN]).flatten(0, 1)
+    regressions = [
+        LogisticRegression(C=c).fit(copies, LABELS[TRAIN].repeat(3), np.tile(weights[TRAIN], 3) / 3)
+        for c in INVERSE_PENALTIES
+    ]
+    losses = [
+        log_loss(LABELS[VALIDATION], r.predict_proba(z[VALIDATION]), sample_weight=weights[VALIDATION])
+        for r in regressions
+    ]
+    expected = regressions[np.argmin(losses)].predict_proba(z[TEST])[:, 1]
+    np.testing.assert_allclose(classifier.predict(fold.embeddings[TEST]), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", ["linear", "gated-gnn"])
+def test_balance_keeps_a_head_from_taking_the_source_for_the_class(kind):
+    rows = torch.arange(400)
+    sources = rows % 2
+    labels = torch.where(rows % 10 < 2, 1 - sources, sources)
+    x = torch.randn(400, 6, generator=torch.Generator().manual_seed(0)) + 3 * sources[:, None] * torch.linspace(
+        -1, 1, 6
+    )
+    fold = Embedded(x, [6], rows[:300], rows[300:], labels, sources)
+    scores = {balance: fitted(kind, fold, balance=balance).predict(x[300:]) for balance in ("none", "sources")}
+    gaps = {balance: values[1::2].mean() - values[::2].mean() for balance, values in scores.items()}
+    assert gaps["none"] > 0.4
+    assert abs(gaps["sources"]) < 0.1
 
 
 @pytest.mark.parametrize("kind", HEADS)

@@ -80,3 +80,23 @@ def test_a_damaged_search_starts_over():
 def test_a_trial_that_cannot_be_trained_does_not_end_the_search():
     table = trials(tuner(sampler="grid", space={"learning_rate": [1e37, 1e-3]}))
     assert table[["state", "chosen"]].values.tolist() == [["pruned", False], ["complete", True]]
+
+
+def test_a_search_stopped_with_a_queued_trial_goes_on_with_that_trial(monkeypatch):
+    search = {"sampler": "grid", "space": {"k": [1, 3, 5]}}
+    stopped = tuner(**search)
+    with monkeypatch.context() as patch:
+        patch.setattr(Tuner, "_sampler", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            stopped.run()
+    resumed = tuner(**search)
+    resumed.run()
+    assert [trial.params["k"] for trial in resumed.trials] == [1, 3, 5]
+
+
+def test_trials_are_stored_inside_a_cache_with_any_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("BUS_CACHE_DIR", str(tmp_path / "50%25 done?"))
+    trials(tuner(trials=1))
+    assert [file.parent for file in tmp_path.rglob("*") if file.is_file() and file.stat().st_size] == [
+        cache_dir() / "searches"
+    ]

@@ -1,0 +1,83 @@
+"""The contract that every head keeps, as checks that outside code can run on itself."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from bus_core.config import StudyConfig
+from bus_core.errors import BusError
+from bus_core.evaluation.metrics import auc
+from bus_core.graphs.edge_filter import UNKNOWN
+from bus_core.heads.classifier import Classifier, Embedded
+from bus_core.heads.spec import resolve_heads
+from bus_core.heads.trainer import Trainer
+from bus_core.utils.estimators import estimator_settings
+from bus_core.utils.plugins import name_of
+
+TOLERANCE = 1e-4
+"""Probabilities that differ by less than this differ only by rounding."""
+MIN_AUC = 0.75
+
+
+def check_head(head: Any, **settings: Any) -> None:
+    """Train a head on made-up embeddings, and raise a `BusError` that names the first rule that it breaks.
+
+    `head` is a class, its name, or a scikit-learn classifier. It must learn an easy task, repeat its scores with the
+    same seed, give a `single` score that does not depend on the other scans, and give it again from its stored state.
+
+    >>> check_head("knn", k=3)
+    """
+    if not isinstance(head, str | type):
+        head, settings = type(head), estimator_settings(head) | settings
+    asked = {"kind": head if isinstance(head, str) else name_of(head), "settings": settings}
+    (spec,) = resolve_heads(StudyConfig.model_validate({"heads": [asked]}), "")
+    labels = torch.arange(160) % 2
+    x = torch.randn(160, 16, generator=torch.Generator().manual_seed(0)) + labels[:, None] * torch.linspace(-2, 2, 16)
+    train, validation, test = torch.arange(160).split([100, 30, 30])
+    fold = Embedded(x, [16], train, validation, labels.where(torch.arange(160) < 130, UNKNOWN))
+
+    for context in dict.fromkeys(["single", *spec.contexts]):
+        classifier, again = (Trainer(fold, seed=0).train(spec, context)[0] for _ in range(2))
+        scores = classifier.score(fold, test, context).probabilities
+        if not _agree(scores, again.score(fold, test, context).probabilities):
+            raise BusError(
+                f"{spec.name} gives other scores when it is trained again with the same seed. Draw random numbers "
+                "from the global generators of PyTorch or NumPy, which are seeded."
+            )
+        if context == "single":
+            check_scores_alone(spec.name, classifier, x[test])
+            _check_restored(spec.name, spec.kind, classifier, x[test])
+        if (reached := auc(labels[test], scores)) < MIN_AUC:
+            raise BusError(
+                f"{spec.name} reached an AUC of {reached:.2f} on an easy task, in the context {context}. "
+                "Check that the second logit is the positive class's, and that the head trains for long enough."
+            )
+
+
+def check_scores_alone(name: str, classifier: Classifier, embeddings: Tensor) -> None:
+    """Raise a `BusError` if the first few scans score otherwise alone than among all `embeddings`."""
+    alone = np.concatenate([classifier.predict(row[None]) for row in embeddings[:3]])
+    if not _agree(alone, classifier.predict(embeddings)[:3]):
+        raise BusError(
+            f"{name} gives a scan another score alone than among other scans. In eval mode, `forward` must not "
+            "normalise or pool over nodes, make edges undirected, build a graph of its own or use random numbers."
+        )
+
+
+def _check_restored(name: str, kind: str, classifier: Classifier, embeddings: Tensor) -> None:
+    state = load(save({key: value.clone().contiguous() for key, value in classifier.state_dict().items()}))
+    cure = "Keep all that it learns in parameters or buffers, and create those in `__init__`."
+    try:
+        restored = Classifier.restore(kind, classifier.settings.model_dump(mode="json"), classifier.widths, state)
+        scores = restored.predict(embeddings)
+    except BusError as error:
+        raise BusError(f"{name} cannot be restored from its state_dict(). {cure}") from error
+    if not _agree(scores, classifier.predict(embeddings)):
+        raise BusError(f"{name} gives other scores when it is restored from its state_dict(). {cure}")
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    return np.allclose(one, other, rtol=0, atol=TOLERANCE)
