@@ -46,7 +46,7 @@ def _date(text: str, order: str) -> date | None:
         if not re.search("[a-z]{3}", text):
             return None
         # A part that the text lacks would be taken from the default.
-        one, other = (parser.parse(text, datetime(year, year % 10, year % 10)).date() for year in (2001, 2002))
+        one, other = (parser.parse(text, default=datetime(2000 + n, n, n), ignoretz=True).date() for n in (1, 3))
         return one if one == other else None
     except (ValueError, OverflowError):
         return None

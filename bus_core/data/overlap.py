@@ -24,7 +24,7 @@ from bus_core.data.duplicates.matching import duplicate_pairs
 from bus_core.data.duplicates.search import copies_of
 from bus_core.data.duplicates.signature import LANDMARK, signature
 from bus_core.data.io.images import pixel_digest
-from bus_core.data.patients import MIN_DENSITY, MIN_RUNNING, are_running_numbers, running_number
+from bus_core.data.patients import MIN_RUNNING, are_running_numbers, running_number
 from bus_core.data.probe import probe
 from bus_core.errors import BusError
 from bus_core.utils.text import count, series
@@ -140,8 +140,9 @@ def _numbered_alike(cohort: Cohort, known: set[str], copies: Collection[str]) ->
                 proven.add(scan.source)
     alike = {}
     for source in sorted(keys.keys() - proven):
+        # The model knows only its training patients, so some of the first numbers may be new to it.
         first = sorted(keys[source], key=lambda key: running_number(key) or 0)[: 2 * MIN_RUNNING]
-        if are_running_numbers(keys[source]) and len(known.intersection(first)) >= MIN_DENSITY * len(first):
+        if are_running_numbers(keys[source]) and len(known.intersection(first)) >= len(first) / 2:
             alike[source] = known & keys[source]
     return alike
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 
-from bus_core.audit.findings import source_auc
+from bus_core.audit import gallery
 from bus_core.audit.page import inspect
-from bus_core.data.sources.catalogue import DATASETS
+from bus_core.config import DataOptions
+from bus_core.data.cohort import load_cohort
 from bus_core.errors import BusError
 
 
@@ -23,7 +23,7 @@ def test_every_image_has_a_row_that_says_what_became_of_it(tmp_path, put, dicom,
     Image.open(put("x/malignant/c.png")).save(folder / "d.jpg")
     put("x/normal/e.png"), put("x/benign/f.png"), put("x/benign/g.png")
     Image.new("L", (112, 96)).save(folder / "f_mask.png")
-    Image.new("L", (50, 50), 255).save(folder / "g_mask.png")
+    Image.new("L", (20, 20), 255).crop((-9, -9, 41, 41)).save(folder / "g_mask.png")
     Image.new("L", (50, 50)).save(folder / "h.png")
     (folder / "i.png").write_text("no image")
     dicom("x/benign/j.dcm", np.stack([scan] * 4))
@@ -52,7 +52,7 @@ def test_every_image_has_a_row_that_says_what_became_of_it(tmp_path, put, dicom,
         "banner",
     ):
         assert remark in summary
-    assert (tmp_path / "out/audit.html").read_text().count("data:image/jpeg") == 4
+    assert (tmp_path / "out/audit.html").read_text().count("data:image/jpeg") == 6
 
 
 def test_faulty_rows_and_shared_patient_ids_are_listed(tmp_path, put):
@@ -68,7 +68,6 @@ def test_faulty_rows_and_shared_patient_ids_are_listed(tmp_path, put):
         "several sources",
         "Missing mask",
         "row 2: 'IV' is not a BI-RADS category",
-        "AUC 1.00",
     ):
         assert remark in summary
     assert scans_csv(tmp_path / "out")["patient"]["a.png"] == "007"
@@ -122,9 +121,54 @@ def test_counts_that_differ_from_the_published_ones_are_shown(tmp_path, put):
     assert "busi has 1 / 0 / 0 benign / malignant / normal scans here; 437 / 210 / 133 were published" in summary
 
 
-def test_source_auc_on_the_encoder_papers_table():
-    counts = [dataset.published[:2] for dataset in DATASETS.values()]
-    labels = np.concatenate([np.repeat([0, 1], pair) for pair in counts])
-    shares = np.concatenate([np.full(sum(pair), pair[1] / sum(pair)) for pair in counts])
-    assert len(labels) == 6619
-    assert source_auc(counts) == pytest.approx(roc_auc_score(labels, shares))
+def test_videos_and_other_files_are_named(tmp_path, put):
+    put("x/benign/a.webp"), put("x/benign/b.gif"), put("x/malignant/c.jpg").rename(tmp_path / "x/malignant/c.jfif")
+    for name in ("malignant/clip.MP4", "benign/photo.heic", "benign/report.pdf"):
+        (tmp_path / "x" / name).write_text("something")
+    summary = inspect(tmp_path / "x", tmp_path / "out")
+    assert "5 images found, 3 usable" in summary
+    assert all(name in summary for name in ("clip.MP4", "photo.heic", "report.pdf"))
+    statuses = scans_csv(tmp_path / "out")["status"]
+    assert statuses[["clip.MP4", "photo.heic", "report.pdf"]].tolist() == ["video", "unreadable", "not an image"]
+    assert load_cohort(tmp_path / "out/scans.csv").table().equals(load_cohort(tmp_path / "x").table())
+
+
+def test_every_left_out_scan_opens_at_full_size_and_the_odd_label_comes_first(tmp_path, put, dicom, scan, monkeypatch):
+    from playwright.sync_api import sync_playwright
+
+    monkeypatch.setattr(gallery, "MAX_THUMBNAILS", 17)
+    original = put("x/malignant/odd.png")
+    put("x/benign/used.png"), put("x/normal/a #1 ø%.png"), put("x/unsorted/b.tif"), dicom("x/normal/c.dcm", scan)
+    for number in range(15):
+        shutil.copy(original, tmp_path / f"x/benign/{number}.png")
+    inspect(tmp_path / "x", tmp_path / "out")
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto((tmp_path / "out/audit.html").as_uri())
+        opened = page.evaluate(
+            """Promise.all([...document.querySelectorAll('figure a')].map(async link => {
+                const [small, full] = [new Image(), new Image()];
+                [small.src, full.src] = [link.firstChild.src, link.href];
+                await Promise.all([small.decode(), full.decode()]);
+                return [link.firstChild.alt, full.naturalWidth];
+            }))"""
+        )
+    assert opened[0] == ["odd.png", 112]
+    assert dict(opened[16:]) == {"b.tif": 112, "a #1 ø%.png": 112, "c.dcm": 192}
+
+
+def test_the_given_split_is_checked_and_survives_in_scans_csv(tmp_path, put):
+    rows = [f"{put(f'x/{n}.png').name},{n % 2},p{n % 7},{'test' if n > 6 else 'train'}" for n in range(9)]
+    (tmp_path / "x/labels.csv").write_text("\n".join(["file,label,patient,split", *rows]))
+    summary = inspect(tmp_path / "x", tmp_path / "out")
+    assert "The given split has 3 / 2 / 2 training / validation / test scans" in summary
+    assert "2 scans of 2 patients with the same patient or picture as a test scan" in summary
+    assert scans_csv(tmp_path / "out")["split"]["8.png"] == "test"
+
+
+def test_the_audit_speaks_of_the_named_classes(tmp_path, put):
+    put("x/cyst/a.png")
+    summary = inspect(tmp_path / "x", tmp_path / "out", DataOptions(classes=("cyst", "solid")))
+    assert "there is no usable solid scan" in summary
+    assert "malignant" not in summary + (tmp_path / "out/audit.html").read_text()

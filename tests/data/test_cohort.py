@@ -8,7 +8,9 @@ from PIL import Image, ImageOps
 from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort
-from bus_core.data.locations import known_files
+from bus_core.data.locations import known_scans
+from bus_core.errors import BusError
+from bus_core.results.rows import ScanRow
 
 
 @pytest.fixture
@@ -32,7 +34,7 @@ def test_ids_and_groups_ignore_place_order_and_patient_names(sheet, tmp_path):
     after = load_cohort([str(sheet.parent.rename(tmp_path / "moved"))])
     assert after.table().equals(before.table())
     assert after.facts == before.facts
-    assert known_files([after.scans[0].id, "unknown"]) == {after.scans[0].id: after.scans[0].file}
+    assert [scan.file for scan in known_scans([after.scans[0].id, "unknown"]).values()] == [after.scans[0].file]
 
 
 def test_the_fingerprint_follows_the_labels(sheet):
@@ -41,6 +43,31 @@ def test_the_fingerprint_follows_the_labels(sheet):
     after = load_cohort([str(sheet)])
     assert [scan.id for scan in after.scans] == [scan.id for scan in before.scans]
     assert after.facts.fingerprint != before.facts.fingerprint
+
+
+def test_the_table_tells_patients_and_lesions_apart_without_their_ids(tmp_path, put):
+    cells = ("Ada,1,50", "Ada,1,NA", "Ada,2,", "Bea,1,not available", ",,61")
+    rows = [f"{put(f'{number}.png').name},0,{text}" for number, text in enumerate(cells)]
+    (tmp_path / "x.csv").write_text("\n".join(["file,label,patient,lesion,Age (years)", *rows]))
+    cohort = load_cohort(tmp_path / "x.csv")
+    table = cohort.table().assign(age=cohort.column("age_years"))
+    table = table.set_axis([scan.file.stem for scan in cohort.scans]).sort_index()
+    assert list(cohort.table()) == list(ScanRow._fields)
+    assert table["patient"].factorize()[0].tolist() == [0, 0, 0, 1, 2]
+    assert table["lesion"].factorize()[0].tolist() == [0, 0, 1, 2, 3]
+    assert table.loc["4", ["patient", "lesion"]].tolist() == ["", ""]
+    assert table["age"].tolist() == ["50", "", "", "", "61"]
+    assert "Ada" not in table.to_csv() + cohort.facts.model_dump_json()
+    with pytest.raises(BusError, match=r"no column 'size'. Choose from: file, .* Age \(years\)"):
+        cohort.column("size")
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"data": 3}, {"data": []}, {"data": "demo", "classes": ("a", "A")}, {"data": "demo", "columns": "x"}]
+)
+def test_a_wrong_argument_is_a_bus_error(arguments):
+    with pytest.raises(BusError):
+        load_cohort(**arguments)
 
 
 def test_without_counts_what_it_leaves_out(sheet):

@@ -18,13 +18,21 @@ from bus_core.data.sources.dataset import Download
 from bus_core.errors import BusError
 
 
+class LikeZenodo(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["User-Agent"].startswith("python-requests"):
+            self.send_error(403)
+        else:
+            super().do_GET()
+
+
 @pytest.fixture
 def site(tmp_path, put):
     put("source/Dataset/benign/benign (1).png", "source/Dataset/benign/benign (1)_mask.png")
     shutil.make_archive(tmp_path / "site/scans", "zip", tmp_path / "source")
     (tmp_path / "site/login.zip").write_text("<html>Please sign in</html>")
     (tmp_path / "site/table.xlsx").write_text("not to be unpacked")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")) as server:
+    with HTTPServer(("127.0.0.1", 0), partial(LikeZenodo, directory=tmp_path / "site")) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -69,7 +77,7 @@ def test_no_network(publish):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         publish(Download(f"http://127.0.0.1:{deaf.getsockname()[1]}/scans.zip", None))
-        with pytest.raises(BusError, match="the connection failed"):
+        with pytest.raises(BusError, match=r"the connection failed.*kaggle\.com"):
             fetch("busi")
 
 

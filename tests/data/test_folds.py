@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bus_core.data.cohort import Cohort, Scan
-from bus_core.data.folds import make_folds
+from bus_core.data.folds import make_folds, split_cohort
+from bus_core.data.metadata import CohortMetadata
 from bus_core.errors import BusError
 
 
@@ -15,7 +16,7 @@ def cohort_of(rows):
     scans = [
         Scan(f"s{n:04}", "", Path(), label, source, group=f"g{group}") for n, (label, source, group) in enumerate(rows)
     ]
-    return Cohort(scans, facts=None)
+    return Cohort(scans, CohortMetadata(fingerprint="", sources=[], found=len(scans), left_out={}, duplicate_groups=0))
 
 
 LARGE = cohort_of(
@@ -42,9 +43,11 @@ def test_the_seed_alone_decides():
     assert first == again != other
 
 
-def test_a_group_that_spans_sources_sits_out_where_it_is_tested():
+def test_a_group_that_spans_sources_is_not_trained_on_where_it_is_tested():
     cohort = cohort_of([(n % 2, "ab"[n // 8], n) for n in range(16)] + [(0, "b", 0)])
-    a, b = make_folds(cohort, "leave-source-out", 3, seed=0)
+    splits = split_cohort(cohort, "leave-source-out", 3, seed=0)
+    assert splits.notes[0].endswith("1 scan when a is tested and 1 scan when b is tested.")
+    a, b = splits.folds
     assert (a.name, a.test.tolist(), sorted([*a.train, *a.validation])) == ("a", [*range(8)], [*range(8, 16)])
     assert (b.name, b.test.tolist(), sorted([*b.train, *b.validation])) == (
         "b",

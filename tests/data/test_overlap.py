@@ -1,5 +1,7 @@
+import hashlib
 import shutil
 
+import numpy as np
 import pytest
 from PIL import Image, ImageOps
 from safetensors.numpy import load, save
@@ -50,3 +52,62 @@ def test_a_cohort_without_patients_and_a_memory_of_another_format(tmp_path, put)
     assert overlap.seen_before(memory, cohort) == {cohort.scans[0].id: overlap.EXACT}
     with pytest.raises(BusError, match="another format"):
         overlap.seen_before(memory | {"format": memory["format"] + 1}, cohort)
+
+
+@pytest.fixture
+def site(tmp_path, put, monkeypatch):
+    """A cohort of new scans, one for each of the given patient ids."""
+    monkeypatch.setattr(overlap, "SCRYPT_COST", 2)
+
+    def load_site(name, patients, source=""):
+        rows = [f"{put(f'{name}/{n}.png').name},{n % 2},{patient},{source}" for n, patient in enumerate(patients)]
+        (tmp_path / name / "labels.csv").write_text("\n".join(["file,label,patient,source", *rows]))
+        return load_cohort(tmp_path / name)
+
+    return load_site
+
+
+@pytest.mark.parametrize(("old", "new"), [("00120", "120"), ("120", "00120"), ("P007", "p7")])
+def test_patients_are_found_across_lost_zeros_in_both_formats(site, old, new):
+    memory, cohort = overlap.remember(site("old", [old])), site("new", [new, "1200"])
+    hashed = hashlib.scrypt(f"/{old.lower()}".encode(), salt=memory["salt"].tobytes(), n=2, r=8, p=1, dklen=16)
+    first_format = memory | {"format": np.array([1], np.int32), "patients": np.frombuffer(hashed, np.uint8)[None]}
+    known = {scan.id: overlap.PATIENT for scan in cohort.scans if scan.patient == new}
+    assert overlap.seen_before(memory, cohort) == overlap.seen_before(first_format, cohort) == known
+
+
+def test_a_dicom_id_is_recognised_under_a_new_pseudonym(tmp_path, put, dicom):
+    for name, pseudonym in (("old", "A"), ("new", "B")):
+        dicom(f"{name}/a.dcm", np.array(Image.open(put("scratch.png"))), PatientID="00120")
+        (tmp_path / name / "labels.csv").write_text(f"file,label,patient\na.dcm,0,{pseudonym}\n")
+    memory = overlap.remember(load_cohort(tmp_path / "old"))
+    assert [*overlap.seen_before(memory, load_cohort(tmp_path / "new")).values()] == [overlap.PATIENT]
+
+
+def test_another_site_that_numbers_its_patients_alike_is_kept_and_counted(site, tmp_path):
+    memory = overlap.remember(site("oslo", range(1, 7)))
+    kept = overlap.leave_out_seen(memory, site("bergen", range(1, 9)), ["oslo"])
+    assert (len(kept.scans), kept.facts.left_out) == (8, {})
+    assert "6 patients with a number known from training are included" in kept.facts.notes[0]
+
+    for name, patients, source, known in (("later", range(1, 9), "oslo", 6), ("some", (2, 3, 5, 40, 41), "", 3)):
+        rest = overlap.leave_out_seen(memory, site(name, patients, source), ["oslo"])
+        assert (rest.facts.left_out, rest.facts.notes) == ({overlap.PATIENT: known}, [])
+
+    # One training picture under its old number shows that the numbers are the same.
+    shutil.copy(tmp_path / "oslo/0.png", tmp_path / "bergen/0.png")
+    rest = overlap.leave_out_seen(memory, load_cohort(tmp_path / "bergen"), ["oslo"])
+    assert rest.facts.left_out == {overlap.EXACT: 1, overlap.PATIENT: 5}
+
+
+def test_added_scans_are_known_like_the_first(site, tmp_path):
+    first, second, third = site("a", ["x"]), site("b", ["y"]), site("c", ["x", "y", "z"])
+    memory = load(save(overlap.add_scans(overlap.remember(first), second)))
+    assert {scan.patient for scan in overlap.leave_out_seen(memory, third).scans} == {"z"}
+    assert [overlap.has_seen(memory, c.scans[0].pixels()) for c in (first, second, third)] == [overlap.EXACT] * 2 + [""]
+
+
+def test_altered_pixels_of_a_training_scan_are_recognised(tmp_path, scan):
+    (tmp_path / "x/benign").mkdir(parents=True)
+    Image.fromarray(scan).save(tmp_path / "x/benign/a.png")
+    assert overlap.has_seen(overlap.remember(load_cohort(tmp_path / "x")), scan[5:, ::-1].copy()) == overlap.NEAR

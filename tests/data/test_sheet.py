@@ -1,11 +1,13 @@
+import zipfile
+
 import openpyxl
 import pytest
 
-from bus_core.data.cohort import load_cohort
+from bus_core.data.cohort import load_cohort, with_masks
 from bus_core.errors import BusError
 
-CLEAN = "file,label,patient\nimages/a.png,benign,00123\nimages/b 2.png,malignant,NA\n"
-EXPECTED = [("a.png", 0, "00123"), ("b 2.png", 1, "NA")]
+CLEAN = "file,label,patient\nimages/a.png,benign,00123\nimages/b 2.png,malignant,P2\n"
+EXPECTED = [("a.png", 0, "00123"), ("b 2.png", 1, "P2")]
 
 
 @pytest.fixture
@@ -13,9 +15,9 @@ def load(tmp_path, put):
     put("clinic/images/a.png"), put("clinic/images/b 2.png")
 
     def read(sheet, **options):
-        if isinstance(sheet, str):
+        if isinstance(sheet, str | bytes):
             path = tmp_path / "clinic/labels.csv"
-            path.write_bytes(sheet.encode())
+            path.write_bytes(sheet if isinstance(sheet, bytes) else sheet.encode())
         else:
             sheet.save(path := tmp_path / "clinic/labels.xlsx")
         return sorted((s.file.name, s.label, s.patient) for s in load_cohort([str(path)], **options).scans)
@@ -38,6 +40,15 @@ SAVED_AS = {
     "letters": CLEAN.replace("benign", "B").replace("malignant", "m"),
     "backslashes": CLEAN.replace("images/", ".\\images\\"),
     "another machine's paths": CLEAN.replace("images/", "C:\\Users\\Ann\\export\\images\\"),
+    "Windows-1252": CLEAN.replace("patient", "patient,note").replace("123", "123,Zoë Müller").encode("cp1252"),
+    "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "ids kept as text by a formula": CLEAN.replace("00123", '="00123"'),
+    "a note of two lines": CLEAN.replace("patient", "patient,note").replace("123", '123,"oval, small\nrecall"'),
+    "a diagnosis beside the label": CLEAN.replace("patient", "patient,diagnosis").replace("123", "123,cyst"),
+    "a second header that agrees": CLEAN.replace("patient", "patient,case")
+    .replace("123", "123,1")
+    .replace("P2", "P2,2"),
     "bare names": CLEAN.replace("images/", "").replace(".png", ""),
 }
 
@@ -59,13 +70,12 @@ def test_a_workbook_is_read_as_excel_shows_it(load):
         [None, "b 2.png", 1.0],
     ):
         sheet.append(row)
-    sheet["D4"].number_format = "00000"
     sheet.merge_cells("D4:D5")
-    assert load(book) == [("a.png", 0, "00123"), ("b 2.png", 1, "00123")]
+    assert load(book) == [("a.png", 0, "123"), ("b 2.png", 1, "123")]
 
 
 def test_headers_and_labels_can_be_mapped(load):
-    sheet = "Bild,Befund,label,patient\na.png,gutartig,x,00123\nb 2.png,Bösartig,y,NA\n"
+    sheet = "Bild,Befund,label,patient\na.png,gutartig,x,00123\nb 2.png,Bösartig,y,P2\n"
     options = {
         "columns": {"file": "bild", "label": "Befund"},
         "labels": {"Gutartig": "benign", "bösartig": "malignant"},
@@ -87,13 +97,25 @@ def test_mapping_one_number_withdraws_the_usual_meaning_of_the_others(load):
         (CLEAN.replace("images/a.png", ""), {}, "row 2: the file cell is empty"),
         (CLEAN.replace("00123", "Doe, Jane"), {}, "row 2 has more cells than the header"),
         (CLEAN.replace("label", "Befund"), {}, r"no column 'label' \(its headers: file, Befund, patient\)"),
-        (CLEAN.replace("label,patient", "class,diagnosis"), {}, "'class' and 'diagnosis' could each be"),
+        ("file,class,diagnosis\na.png,0,malignant\n", {}, "'class' and 'diagnosis' could each be the label"),
+        ("Case,Patient Name,file,label\n1,Ada,a.png,0\n2,Ada,b 2.png,0\n", {}, "'Case' and 'Patient Name' could each"),
+        ("file,label,label\na.png,0,1\n", {}, "'label' and 'label' could each be.*Rename one"),
+        (CLEAN.replace("00123", '"00123'), {}, "row 2 opens a quotation mark"),
+        (CLEAN.replace("00123", '"00123').replace("P2", 'P2"'), {}, "row 2 opens a quotation mark"),
+        (CLEAN.replace("00123", '"00123') + "images/a.png,benign,1\n" * 9000, {}, "row 2 opens a quotation mark"),
+        (CLEAN.replace("a.png", "z.png").replace("malignant", "x"), {}, "unknown label 'x'.*there is no file"),
+        (
+            "png_file,malignancy,birads_class\na.png,0,3\n",
+            {},
+            "no column 'file' and no column 'label'.*file=png_file.*label=malignancy.*birads=birads_class",
+        ),
         (CLEAN, {"columns": {"patient": "Nr"}}, "no column 'Nr'"),
         (CLEAN, {"columns": {"age": "Alter"}}, "no column 'age' to map"),
         (CLEAN, {"labels": {"x": "bad"}}, "cannot be mapped to 'bad'"),
         ("file,label\n", {}, "no rows"),
         ("", {}, "no column 'file'"),
     ],
+    ids=lambda value: str(value)[:40],
 )
 def test_a_faulty_sheet_names_its_cause(load, sheet, options, message):
     with pytest.raises(BusError, match=message):
@@ -107,12 +129,104 @@ def test_a_name_that_fits_two_files_is_not_guessed(load, put):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("a.csv", "not UTF-8"), ("a.xlsx", "Cannot read"), ("a.xls", "not a .csv")]
+    ("name", "message"), [("a.csv", "not UTF-8"), ("a.xlsx", "Cannot read"), ("a.zip", "not a CSV")]
 )
-def test_other_formats_say_how_to_save(tmp_path, name, message):
-    (tmp_path / name).write_bytes("file,label\né.png,benign".encode("cp1252"))
+def test_what_is_no_table_says_how_to_save_one(tmp_path, name, message):
+    (tmp_path / name).write_bytes(bytes(range(255)) * 3)
     with pytest.raises(BusError, match=message):
-        load_cohort([str(tmp_path / name)])
+        load_cohort(tmp_path / name)
+
+
+def test_an_open_document_sheet_is_read(tmp_path, put):
+    put("a.png")
+    rows = "".join(
+        "<table:table-row>"
+        + "".join(f'<table:table-cell office:value-type="string"><text:p>{c}</text:p></table:table-cell>' for c in row)
+        + "</table:table-row>"
+        for row in (("file", "label", "patient"), ("a.png", "malignant", "Zoë"))
+    )
+    with zipfile.ZipFile(tmp_path / "labels.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        book.writestr(
+            "content.xml", f'<office:spreadsheet><table:table table:name="A">{rows}</table:table></office:spreadsheet>'
+        )
+    assert [(scan.label, scan.patient) for scan in load_cohort(tmp_path).scans] == [(1, "Zoë")]
+
+
+def test_a_bare_name_is_a_scan_in_the_file_column_and_a_mask_in_the_mask_column(tmp_path, put):
+    put("images/a.png", "masks/a.png")
+    (tmp_path / "x.csv").write_text("file,label,mask\na.png,0,a.png\n")
+    (scan,) = load_cohort(tmp_path / "x.csv").scans
+    assert (scan.file.parent.name, scan.masks[0].parent.name) == ("images", "masks")
+
+
+def test_a_file_name_is_found_without_its_leading_zeros(load, put):
+    put("clinic/images/00012.png")
+    assert load("file,label\n12,benign\n") == [("00012.png", 0, "")]
+
+
+def test_the_reading_is_printed_with_the_likely_headers(load, capsys):
+    load("Image,Class,anonymized_patient,Age,birads_class\na.png,0,7,50,3\nb 2.png,M,8,60,5\n")
+    assert capsys.readouterr().err.splitlines() == [
+        "labels.csv: file from 'Image', label from 'Class', patient from 'anonymized_patient'. "
+        "Other headers: Age, birads_class. Did you mean --column birads=birads_class?",
+        "Labels: '0' as benign (1), 'M' as malignant (1).",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "options", "sources"),
+    [
+        ("site", ("left", "R"), {}, {"clinic"}),
+        ("site", ("left UOQ", "right 3 o'clock"), {}, {"clinic"}),
+        ("dataset", ("train", "test"), {}, {"clinic"}),
+        ("site", ("Oslo", "Bergen"), {}, {"Oslo", "Bergen"}),
+        ("site", ("Oslo", "Bergen"), {"source": ""}, {"clinic"}),
+        ("site", ("left", "right"), {"source": "site"}, {"left", "right"}),
+    ],
+)
+def test_only_a_column_of_places_gives_sources(tmp_path, put, header, cells, options, sources):
+    put("clinic/a.png"), put("clinic/b.png")
+    (tmp_path / "clinic/x.csv").write_text(f"file,label,{header}\na.png,0,{cells[0]}\nb.png,1,{cells[1]}\n")
+    assert {scan.source for scan in load_cohort(tmp_path / "clinic", options).scans} == sources
+
+
+def test_a_folder_that_the_user_did_not_type_is_not_published(tmp_path, put, monkeypatch):
+    for person in ("Ada Quill", "Bea Thorn"):
+        put(f"export/{person}/a.png")
+    (tmp_path / "export/Ada Quill/labels.csv").write_text("file,label\na.png,0\n")
+    monkeypatch.chdir(tmp_path / "export/Ada Quill")
+    for data, source in ((".", "own data"), ("labels.csv", "own data"), ("..", "own data"), ("../../export", "export")):
+        assert [facts.name for facts in load_cohort(data).facts.sources] == [source]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        'box\n"10,20,50,40"',
+        'bbox\n"[10, 20, 40, 20]"',
+        "xmin,ymin,xmax,ymax\n10,20,50,40",
+        "bbox_x,bbox_y,bbox_w,bbox_h\n10,20,40,20",
+    ],
+)
+def test_a_box_shows_where_the_lesion_is_but_is_no_outline(tmp_path, put, columns):
+    put("a.png")
+    (tmp_path / "x.csv").write_text("file,label," + columns.replace("\n", "\na.png,0,"))
+    cohort = load_cohort(tmp_path / "x.csv")
+    (scan,) = cohort.scans
+    assert (scan.mask().sum(), scan.mask()[20:40, 10:50].all(), scan.has_outline) == (800, True, False)
+    with pytest.raises(BusError, match="A box gives no shape"):
+        with_masks(cohort, "clinical")
+
+
+def test_a_sheet_without_a_mask_column_finds_the_masks_by_name(tmp_path, put):
+    put("images/a.png", "masks/a.png"), put("images/b.png", "images/b_mask.png"), put("images/c.png")
+    (tmp_path / "x.csv").write_text("file,label\na,0\nb,0\nc,1\n")
+    for data in (tmp_path / "x.csv", tmp_path):
+        cohort = load_cohort(data)
+        assert {scan.file.stem for scan in cohort.scans if scan.has_outline} == {"a", "b"}
+        assert cohort.facts.left_out == {}
 
 
 def test_optional_columns_and_unlisted_images(tmp_path, put):

@@ -6,8 +6,9 @@ from collections import Counter
 import pandas as pd
 import pytest
 
+from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
-from bus_core.data.sources.listing import list_entries
+from bus_core.data.sources.listing import list_data
 from bus_core.errors import BusError
 
 ROOT = "downloads/a long name (2)"
@@ -70,6 +71,19 @@ def test_bus_bra(root, add):
     assert load_cohort([str(root)]).table()[["birads", "device"]].values.tolist() == [["4", "Acme"]]
 
 
+def test_bus_bra_has_published_folds(root, add):
+    add("Images/bus_0007-l.png")
+    (root / "bus_data.csv").write_text("ID,Case,Pathology,BIRADS,Device\nbus_0007-l,7,malignant,4,Acme\n")
+    (root / "5-fold-cv.csv").write_text("ID,kFold\nbus_0007-l,3\n")
+    assert [(scan.fold, scan.split_in_sheet) for scan in load_cohort(root).scans] == [("3", False)]
+
+
+def test_bus_uc(root, add):
+    add("BUS_UC/Benign/images/01.png", "BUS_UC/Benign/masks/01.png")
+    add("BUS_UC/All/images/01.png", "BUS_UC/All/masks/01.png")
+    assert read(root, "bus-uc") == ([("01.png", 0, "", 1)], {"exact copy": 1})
+
+
 def test_us3m(root, add):
     for name in ("001/BUS_1.jpg", "001/DUS_1.jpg", "001/EUS_1.jpg", "2/BUS_2.jpg"):
         add(f"BD3M/{name}")
@@ -84,11 +98,19 @@ def test_qamebi(root, add):
     assert read(root, "qamebi") == (scans, {"outline drawn in": 1})
 
 
-@pytest.mark.parametrize("folders", [("GDPH", "SYSUCC"), ("img", "img")])
-def test_hover_trans(root, add, folders):
+@pytest.mark.parametrize(
+    ("folders", "table"),
+    [
+        (("GDPH", "SYSUCC"), ""),
+        (("img", "img"), "name,label\nbenign(1).png,0\nmalignant(1).png,1\n"),
+        (("img", "img"), "ID,reader1,fold\nbenign(1),3,0\nmalignant(1),5,1\n"),
+        (("img", "img"), "unknown,headers\n"),
+    ],
+)
+def test_hover_trans(root, add, folders, table):
     add(f"{folders[0]}/benign(1).png"), add(f"{folders[1]}/malignant(1).png")
-    if "img" in folders:
-        (root / "label.csv").write_text("name,label\nbenign(1).png,0\nmalignant(1).png,1\n")
+    if table:
+        (root / "label.csv").write_text(table)
     assert read(root, "hover-trans") == ([("benign(1).png", 0, "", 0), ("malignant(1).png", 1, "", 0)], {})
 
 
@@ -118,6 +140,17 @@ def test_a_folder_with_two_label_sheets_asks_which(root, add):
         load_cohort([str(root)])
 
 
+@pytest.mark.parametrize(
+    "content",
+    ["Zoë;Müller\n".encode("cp1252"), bytes(range(255)), b'a,b\n"open,1\n2,3,4\n', b"file,label\nother.wav,x\n"],
+)
+def test_an_unrelated_table_does_not_stop_a_cohort(root, add, content):
+    add("benign/a.png")
+    for name in ("notes.csv", "notes.xlsx"):
+        (root / name).write_bytes(content)
+    assert read(root, "downloads") == ([("a.png", 0, "", 0)], {})
+
+
 def test_what_is_no_data_says_so(root, add):
     with pytest.raises(BusError, match="not a folder, a sheet or a dataset"):
         load_cohort([str(root / "absent")])
@@ -130,13 +163,14 @@ def test_what_is_no_data_says_so(root, add):
 
 @pytest.mark.real_scans
 def test_the_real_folders_give_their_known_counts(real_data):
-    entries = list_entries([str(real_data)], {}, {})
-    counts = Counter((entry.source, entry.label) for entry in entries)
-    known = {"busi": (437, 210, 10), "breast-lesions-usg": (154, 98, 4), "bus-uclm": (6, 2, 6)}
+    entries = list_data([str(real_data)], DataOptions()).entries
+    counts = Counter((entry.source, entry.label) for entry in entries if entry.label)
+    known = {"busi": (437, 210, 10), "breast-lesions-usg": (154, 98, 4), "bus-uclm": (6, 2, 6), "bus-uc": (358, 453, 0)}
     assert counts == {
         (source, label): number
         for source, numbers in known.items()
         for label, number in zip(("benign", "malignant", "normal"), numbers, strict=True)
+        if number
     }
     assert sum(len(entry.masks) > 1 for entry in entries) == 17
 
@@ -151,7 +185,7 @@ def test_the_real_tables_give_the_published_counts(real_data, root):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
 
-    entries = list_entries([str(root)], {}, {})
+    entries = list_data([str(root)], DataOptions()).entries
     assert Counter((entry.source, entry.label) for entry in entries) == {
         ("bus-bra", "benign"): 1268,
         ("bus-bra", "malignant"): 607,

@@ -3,13 +3,14 @@
 import csv
 import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 
 import charset_normalizer
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, MergedCellsNotSupported, SheetVisibleEnum
 
 from bus_core.data.cells import plain, tidy
 from bus_core.errors import BusError
@@ -103,7 +104,7 @@ def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         return [(f"{path.name}, sheet '{name}'", _grid(book.get_sheet_by_name(name))) for name in visible]
     except Exception as error:  # a damaged workbook raises every kind
-        raise UnreadableSheet(f"Cannot read {path}: {error}. {SAVE_AGAIN}") from error
+        raise UnreadableSheet(f"Cannot read {path}: {str(error).rstrip('.')}. {SAVE_AGAIN}") from error
 
 
 def _readings(path: Path) -> Iterator[tuple[str, str, Callable[[], Iterator[list[str]]]]]:
@@ -157,7 +158,8 @@ def _grid(sheet: CalamineSheet) -> Grid:
         return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
     grid = [[text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
-        for row in grid[top + 1 : bottom + 1]:
-            row[left : left + 1] = grid[top][left : left + 1]
+    with suppress(MergedCellsNotSupported):  # in .ods and .xlsb
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+            for row in grid[top + 1 : bottom + 1]:
+                row[left : left + 1] = grid[top][left : left + 1]
     return grid

@@ -18,8 +18,8 @@ class Locator:
         """`files` gives the candidates, all under `root`. It is called once, when a cell needs it."""
         self.root, self._files = root, files
 
-    def find(self, cell: str, place: str) -> Path | None:
-        """The one file that fits; None if none does, and an error that starts with `place` if several do."""
+    def find(self, cell: str, place: str, prefer: Callable[[Path], bool] = bool) -> Path | None:
+        """The file that fits, or None. Of several, `prefer` must pick one: else an error starts with `place`."""
         path = PureWindowsPath(_folded(cell))
         written = tuple(part for part in path.parts if part != "..")
         if not written:
@@ -31,6 +31,8 @@ class Locator:
             for file, folders, depth in named
             if _ends_with(folders, written[:-1]) or (path.anchor and _ends_with(written[:-1], folders[depth:]))
         ]
+        if len(fits) > 1:
+            fits = list(filter(prefer, fits)) or fits
         if len(fits) > 1:
             raise BusError(f"{place}: '{cell}' fits both {fits[0]} and {fits[1]}. Write its path with its folders.")
         return fits[0] if fits else None

@@ -123,6 +123,10 @@ def files_near(folders: Iterable[Path]) -> list[Path]:
     return sorted(files + [file for file in tables if file.suffix.lower() in (".csv", ".xlsx", ".json")])
 
 
+def is_named_as_scan(file: Path, top: Path) -> bool:
+    return _identify(file, top, set(), False)[1] == Role.SCAN
+
+
 def status_by_suffix(file: Path) -> Status | None:
     """Why a file that holds pictures cannot be a scan, if its name tells."""
     suffix = file.suffix.lower()

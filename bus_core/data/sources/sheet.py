@@ -18,7 +18,7 @@ from bus_core.data.sources.boxes import read_boxes
 from bus_core.data.sources.class_folders import Folders
 from bus_core.data.sources.columns import REQUIRED, choose_columns, column_options, likely_headers, read_label_tables
 from bus_core.data.sources.locator import Locator, as_written
-from bus_core.data.sources.pairing import files_near, pair_nearby, status_by_suffix
+from bus_core.data.sources.pairing import files_near, is_named_as_scan, pair_nearby, status_by_suffix
 from bus_core.data.sources.spellings import HEADERS, birads_category, fold_name, split_name
 from bus_core.errors import BusError
 
@@ -130,7 +130,9 @@ class _Reader:
         written = as_written(self.sheet.parent, cell)
         if is_file(written):
             return written
-        return self._scans.find(cell, place) or (self._annotations.find(cell, place) if mask else None) or written
+        # `a.png` is `images/a.png` in the file column, and `masks/a.png` in the mask column.
+        found = self._scans.find(cell, place, lambda file: is_named_as_scan(file, self.sheet.parent) != mask)
+        return found or (self._annotations.find(cell, place) if mask else None) or written
 
     def _find_quietly(self, cell: str) -> Path | None:
         with suppress(BusError):
