@@ -10,21 +10,18 @@ from pathlib import Path
 
 import torch
 
-from bus_core.data.io.images import read_image
-from bus_core.model.inputs import scans_in
-from bus_core.model.predictor import Predictor
-from bus_core.tracking.registry import model_folder
+from bus_core import load_model
+from bus_core.data.io.images import find_images
 
 
 def main(uri: str, folder: Path) -> None:
-    with model_folder(uri) as files:
-        predictor = Predictor(files)
-    (encoder,) = predictor.encoders.values()
+    predictor = load_model(uri)
+    (encoder,) = predictor.encoder.encoders.values()
     picture = torch.randn(1, 3, 224, 224).to(next(encoder.parameters()).device)
     whole, forward = [], []
-    for file in list(scans_in([folder]))[:100]:
+    for file in [file for file in find_images(folder) if "mask" not in file.name][:100]:
         content, start = file.read_bytes(), time.perf_counter()
-        predictor.predict(read_image(content))
+        predictor.predict(content)
         middle = time.perf_counter()
         with torch.inference_mode():
             encoder.model(picture).cpu()

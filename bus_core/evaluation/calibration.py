@@ -1,13 +1,13 @@
-"""Probabilities that mean what they say, and the threshold that turns them into decisions."""
+"""Calibration: fitting it and measuring it.
+
+SciPy's optimisers and scikit-learn are imported where they are used: they are slow to load, and scoring needs neither.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
-
-from bus_core.errors import BusError
-from bus_core.evaluation.metrics import roc_curve
 
 MIN_SLOPE = 0.01
 """Calibration may flatten useless scores but never reverse them."""
@@ -17,10 +17,11 @@ BINS = 10
 
 
 def logits(probabilities: ArrayLike) -> np.ndarray:
+    """log(p / (1 - p)), finite at 0 and 1."""
     return logit(np.clip(np.asarray(probabilities, dtype=float), 1e-9, 1 - 1e-9))
 
 
-def calibrate(probabilities: ArrayLike, slope: float, intercept: float) -> np.ndarray:
+def calibrate(probabilities: ArrayLike, slope: float | np.ndarray, intercept: float | np.ndarray) -> np.ndarray:
     """sigmoid(slope * logit(p) + intercept)."""
     return expit(slope * logits(probabilities) + intercept)
 
@@ -28,16 +29,16 @@ def calibrate(probabilities: ArrayLike, slope: float, intercept: float) -> np.nd
 def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float]:
     """The slope and intercept for `calibrate`, by Platt's method; the identity where a class is missing.
 
-    The targets are (P + 1) / (P + 2) for the P malignant scans and 1 / (N + 2) for the N benign ones,
+    The targets are (P + 1) / (P + 2) for the P positive scans and 1 / (N + 2) for the N negative ones,
     which keeps the fit finite when the classes are separable.
     """
-    from scipy.optimize import minimize  # Slow to import, and a served model never fits.
+    from scipy.optimize import minimize
 
-    malignant, x = np.asarray(labels) == 1, logits(probabilities)
-    positives, negatives = malignant.sum(), (~malignant).sum()
+    positive, x = np.asarray(labels) == 1, logits(probabilities)
+    positives, negatives = positive.sum(), (~positive).sum()
     if not positives or not negatives:
         return 1.0, 0.0
-    targets = np.where(malignant, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    targets = np.where(positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
 
     def loss_and_gradient(line: np.ndarray) -> tuple[float, np.ndarray]:
         z, stretch = line[0] * x + line[1], line[0] - 1
@@ -49,27 +50,8 @@ def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float
     return float(fit.x[0]), float(fit.x[1])
 
 
-def choose_threshold(labels: ArrayLike, probabilities: ArrayLike, sensitivity: float | None = None) -> float:
-    """The highest threshold that reaches `sensitivity`; without one, Youden's.
-
-    Youden's maximises sensitivity + specificity - 1. It lies midway between the two scores that it parts,
-    and is 0.5 where a class is missing.
-    """
-    false, true, scores = roc_curve(labels, probabilities)
-    if sensitivity is not None:
-        if not 0 < sensitivity <= 1:
-            raise BusError(f"A sensitivity is above 0 and at most 1, not {sensitivity}: write 90% as 0.9.")
-        if np.isnan(true[-1]):
-            raise BusError("No validation scan is malignant, so no sensitivity can be set: use more scans.")
-        return float(scores[np.argmax(true >= sensitivity - 1e-12)])
-    if np.isnan(true[-1] + false[-1]):
-        return 0.5
-    best = 1 + int(np.argmax((true - false)[1:]))
-    return float(scores[best : best + 2].mean())
-
-
 class Reliability(NamedTuple):
-    """For each occupied tenth of the probability scale: mean probability, share malignant, scans."""
+    """For each occupied tenth of the probability scale: mean probability, share positive, scans."""
 
     predicted: np.ndarray
     observed: np.ndarray
@@ -82,14 +64,16 @@ class Reliability(NamedTuple):
 
 
 def reliability(labels: ArrayLike, probabilities: ArrayLike) -> Reliability:
+    from sklearn.calibration import calibration_curve
+
     scores = np.asarray(probabilities, dtype=float)
-    bins = np.minimum((scores * BINS).astype(int), BINS - 1)
-    scans = np.bincount(bins)
-    used = scans > 0
-    predicted, observed = (np.bincount(bins, weights=x)[used] / scans[used] for x in (scores, labels))
-    return Reliability(predicted, observed, scans[used])
+    observed, predicted = calibration_curve(labels, scores, pos_label=1, n_bins=BINS)
+    scans = np.bincount(np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(scores))
+    return Reliability(predicted, observed, scans[scans > 0])
 
 
 def brier(labels: ArrayLike, probabilities: ArrayLike) -> float:
     """The mean of (probability - label)^2."""
-    return float(np.mean((np.asarray(probabilities, dtype=float) - np.asarray(labels)) ** 2))
+    from sklearn.metrics import brier_score_loss
+
+    return float(brier_score_loss(labels, probabilities, pos_label=1, labels=[0, 1]))

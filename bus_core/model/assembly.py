@@ -1,80 +1,127 @@
 """Puts a study's artifacts together into the folder of a model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
+from mlflow.entities import Run
 from safetensors.torch import load, save
 
 from bus_core.encoders.inference import store_weights
 from bus_core.encoders.spec import EncoderSpec
 from bus_core.errors import BusError
-from bus_core.evaluation.calibration import calibrate, choose_threshold, fit_platt
+from bus_core.evaluation.calibration import calibrate, fit_platt
+from bus_core.evaluation.metrics import threshold_for
 from bus_core.heads.classifier import Classifier
+from bus_core.heads.spec import check_promotable, stored_head
 from bus_core.model.candidate import Candidate
+from bus_core.model.card import measure
 from bus_core.model.familiarity import distances, familiar_distance
+from bus_core.model.left_out import left_out_scores
+from bus_core.model.threshold import DEFAULT_SENSITIVITY, Threshold, choose_threshold
 from bus_core.results.outcome import slug
-from bus_core.tracking import writing
-from bus_core.tracking.manifest import MANIFEST, MEMORY, Manifest, Member
-from bus_core.tracking.reading import Recorded
+from bus_core.tracking.manifest import Manifest, Member
+from bus_core.tracking.reading import TrainedHead
 from bus_core.tracking.tracker import Tracker
+from bus_core.utils.progress import track
 
 
 def assemble(
-    tracker: Tracker, recorded: Recorded, candidate: Candidate, folder: Path, sensitivity: float | None
-) -> Manifest:
-    trained = recorded.trained(candidate.encoder, candidate.head)
-    scans = recorded.comparison.scans
-    encoder = EncoderSpec.model_validate(trained.encoder)
-    members, labels, calibrated, nearest = [], [], [], []
-    for fold, (run, row) in enumerate(zip(trained.runs, trained.rows, strict=True), start=1):
-        kind, settings = row.kind, row.fitted_settings or {}
-        embedded = load(tracker.download(run, "embeddings.safetensors"))
-        widths, embeddings = embedded["widths"].tolist(), embedded["embeddings"]
+    tracker: Tracker, trained: TrainedHead, candidate: Candidate, folder: Path, sensitivity: float | None
+) -> tuple[Manifest, Threshold]:
+    """Write the weights into `folder`. A `sensitivity` that the cases cannot support is refused."""
+    scans, facts = candidate.comparison.scans, candidate.comparison.facts
+    encoder, kind = EncoderSpec.model_validate(trained.encoder), trained.rows[0].kind
+    check_promotable(kind, trained.rows[0].fitted_settings or {})
+    validation, by_source = candidate.scores("validation"), facts.protocol == "leave-source-out"
+    is_tuned = any(part.mode == "tuned" for part in encoder.parts)
+    members, nearest, left_out = [], [], []
+    for fold, run in track(list(enumerate(trained.runs, start=1)), "Joining the folds"):
+        settings = trained.rows[fold - 1].fitted_settings or {}
+        stored = load(tracker.download(run, "embeddings.safetensors"))
+        widths, embeddings = stored["widths"].tolist(), stored["embeddings"]
         head = load(tracker.download(run, f"weights/heads/{slug(candidate.head)}.safetensors"))
-        head["reference"] = embeddings[embedded["train"]]
-        state = {f"head.{name}": value for name, value in head.items()}
-        for number, part in enumerate(encoder.parts):
-            if part.mode != "frozen":
-                learned = load(tracker.download(run, f"weights/encoder-{number}.safetensors"))
-                state |= {f"encoder-{number}.{name}": value for name, value in learned.items()}
-
-        validation = candidate.validation[candidate.validation["fold"] == fold]
-        slope, intercept = fit_platt(validation["label"], validation["probability"])
-        labels.append(validation["label"])
-        calibrated.append(calibrate(validation["probability"], slope, intercept))
+        head["reference"] = embeddings[stored["train"]]
         classifier = Classifier.restore(kind, settings, widths, head)
-        nearest += [distances(classifier, rows).amin(1) for rows in embeddings[embedded["validation"]].split(1024)]
-        train = scans.iloc[embedded["train"].numpy()]
-        members.append(
-            Member(
-                fold=fold,
-                settings=settings,
-                slope=slope,
-                intercept=intercept,
-                scans=train["scan"].tolist(),
-                labels=train["label"].tolist(),
-            )
-        )
+        nearest += [distances(classifier, rows).amin(1) for rows in embeddings[stored["validation"]].split(1024)]
+        if not by_source:
+            left_out += left_out_scores(scans, stored, stored_head(kind, settings), facts.seed, is_tuned)
+
+        own, train = validation[validation["fold"] == fold], scans.iloc[stored["train"].numpy()]
+        _check_head(classifier, embeddings[pd.Index(scans["scan"]).get_indexer(own["scan"])], own, candidate.head)
+        slope, intercept = fit_platt(own["label"], own["probability"])
+        ids, labels = train["scan"].tolist(), train["label"].tolist()
+        members.append(Member(fold=fold, settings=settings, slope=slope, intercept=intercept, scans=ids, labels=labels))
+        state = {f"head.{name}": value for name, value in head.items()} | _encoder_state(tracker, run, encoder)
         (folder / members[-1].file).write_bytes(save(state))
 
+    validation, test = _calibrated(validation, members), _calibrated(candidate.scores("test"), members)
+    threshold, basis = _threshold(validation, [test] if by_source else left_out, sensitivity or DEFAULT_SENSITIVITY)
+    if sensitivity:
+        threshold.check_supported(facts.cohort.classes[1])
     manifest = Manifest(
         encoder=store_weights(encoder, folder),
         head=candidate.head,
         kind=kind,
         widths=widths,
         members=members,
-        threshold=choose_threshold(np.concatenate(labels), np.concatenate(calibrated), sensitivity),
+        threshold=threshold.value,
         familiar_distance=familiar_distance(torch.cat(nearest).numpy()),
-        study=trained.study,
+        study=trained.study.model_copy(update={"run_id": facts.run_id, "date": facts.date, "cohort": facts.cohort}),
+        measured=measure(candidate, test, threshold, basis, encoder.needs_mask),
+        fine_tuning={
+            name.removeprefix("fine_tuning."): value
+            for name, value in trained.runs[0].data.params.items()
+            if name.startswith("fine_tuning.")
+        },
     )
-    (folder / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
-    (folder / MEMORY).write_bytes(_memory(tracker, recorded))
-    return manifest
+    return manifest, threshold
 
 
-def _memory(tracker: Tracker, recorded: Recorded) -> bytes:
-    runs = tracker.search(comparison=recorded.anchor.data.tags["bus.comparison"], memory="true")
-    if not runs:
+def memory_run(tracker: Tracker, comparison: str) -> Run:
+    """The run that holds the signatures of a comparison's scans."""
+    if not (runs := tracker.search(comparison=comparison, memory="true")):
         raise BusError("The run that held the scans' signatures was deleted. Repeat the study; its jobs are reused.")
-    return tracker.download(runs[0], writing.MEMORY)
+    return runs[0]
+
+
+def _check_head(classifier: Classifier, embeddings: torch.Tensor, recorded: pd.DataFrame, head: str) -> None:
+    """On another processor, rounding may change the neighbours of a few scans, but not of many."""
+    if np.isclose(classifier.predict(embeddings), recorded["probability"], rtol=0, atol=1e-3).mean() < 0.9:
+        raise BusError(
+            f"The head {head} no longer gives the scores that its study recorded: its class has changed, or it keeps "
+            "what it learned outside state_dict(). Repeat the study; bus_core.heads.check_head tests a class."
+        )
+
+
+def _encoder_state(tracker: Tracker, run: Run, encoder: EncoderSpec) -> dict[str, torch.Tensor]:
+    return {
+        f"encoder-{number}.{name}": value
+        for number, part in enumerate(encoder.parts)
+        if part.mode != "frozen"
+        for name, value in load(tracker.download(run, f"weights/encoder-{number}.safetensors")).items()
+    }
+
+
+def _calibrated(scores: pd.DataFrame, members: list[Member]) -> pd.DataFrame:
+    slope, intercept = np.array([(member.slope, member.intercept) for member in members])[scores["fold"] - 1].T
+    return scores.assign(probability=calibrate(scores["probability"], slope, intercept))
+
+
+def _threshold(validation: pd.DataFrame, left_out: list[pd.DataFrame], target: float) -> tuple[Threshold, str]:
+    """The threshold, and in words the scans that it was set on."""
+    outside = _mean_of_folds(pd.concat([validation[:0], *left_out]))
+    sources = outside.loc[outside["label"] == 1, "source"].nunique()
+    if sources < 2:
+        return choose_threshold(_mean_of_folds(validation), target), "validation scans"
+    threshold = choose_threshold(outside, target, left_out=True)
+    # Heads trained on fewer sources give less extreme scores. The target must hold at the training sources too.
+    inside = threshold_for(validation["label"], validation["probability"], target)
+    basis = f"the scans of {sources} sources, each scored by a head that was trained without it, with a safety margin"
+    return replace(threshold, value=min(threshold.value, inside)), basis
+
+
+def _mean_of_folds(scores: pd.DataFrame) -> pd.DataFrame:
+    return scores.groupby(["scan", "label", "group", "source"], as_index=False).agg({"probability": "mean"})

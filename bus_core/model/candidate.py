@@ -1,6 +1,6 @@
 """Chooses what to promote, on validation scans."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,20 @@ class Candidate:
     encoder: str
     head: str
     validation_auc: float
-    validation: pd.DataFrame
-    """`fold, scan, probability, label`."""
+    comparison: Comparison
+    """The study, with the predictions of this encoder and head alone."""
+
+    def scores(self, split: str) -> pd.DataFrame:
+        """`fold`, `probability` and the columns of `ScanRow`, for the `validation` or `test` scans."""
+        rows = self.comparison.predictions
+        return rows.loc[rows["split"] == split, ["fold", "scan", "probability"]].merge(self.comparison.scans)
 
 
 def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candidate:
     """The highest mean validation AUC in the single context, among the entries that match what is named."""
     heads = comparison.heads
+    if comparison.facts.protocol == "external":
+        raise BusError("That run evaluated a finished model, and trained none. Name a study with --run, or run one.")
     if heads.empty:
         raise BusError("No job of the study has finished. Repeat its command first.")
     for column, name in (("encoder", encoder), ("head", head)):
@@ -34,11 +41,19 @@ def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candida
 
     rows = comparison.predictions.query("split == 'validation' and context == 'single'")
     rows = rows.merge(heads[["encoder", "head"]]).merge(comparison.scans[["scan", "label"]])
-    candidates = []
+    merits = {}
     for (its_encoder, its_head), table in rows.groupby(["encoder", "head"]):
         by_fold = [auc(fold["label"], fold["probability"]) for _, fold in table.groupby("fold")]
         if len(by_fold) == len(comparison.facts.fold_names):
-            candidates.append(Candidate(its_encoder, its_head, float(np.mean(by_fold)), table))
-    if not candidates:
+            merits[its_encoder, its_head] = float(np.mean(by_fold))
+    if not merits:
         raise BusError("No such head has finished every fold in the context `single`. Run or complete its study first.")
-    return max(candidates, key=lambda candidate: candidate.validation_auc)
+    encoder, head = max(merits, key=merits.__getitem__)
+    own = replace(
+        comparison,
+        predictions=comparison.predictions.query("encoder == @encoder and head == @head and context == 'single'"),
+        heads=comparison.heads.query("encoder == @encoder and head == @head"),
+        origins=comparison.origins.query("encoder == @encoder and head == @head"),
+        failures=comparison.failures[:0],
+    )
+    return Candidate(encoder, head, merits[encoder, head], own)

@@ -1,66 +1,107 @@
-"""The model card, in Markdown."""
+"""The model card: its figures as data, and its text in Markdown."""
 
+import math
 import re
-from dataclasses import replace
+
+import pandas as pd
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.metrics import METRICS
-from bus_core.heads.catalogue import HEADS
+from bus_core.heads.catalogue import head_kind
 from bus_core.model.candidate import Candidate
-from bus_core.reporting.wording import metric_name, with_interval
-from bus_core.results.comparison import Comparison
-from bus_core.tracking.manifest import Manifest
+from bus_core.model.figures import auc_figure, figure, rates
+from bus_core.model.threshold import Threshold
+from bus_core.reporting.cautions import cautions
+from bus_core.tracking.manifest import Figure, Manifest, Measured
+from bus_core.utils.plugins import is_plugin
+from bus_core.utils.text import count, series
+
+ONE_SOURCE = (
+    "The threshold was not checked on a source left out. Expect a lower sensitivity at another hospital, "
+    "and set the threshold there with `bus adapt`."
+)
 
 
-def model_card(manifest: Manifest, comparison: Comparison, candidate: Candidate, sensitivity: float | None) -> str:
-    facts, encoder = manifest.study, manifest.encoder
-    own = comparison.predictions.query(
-        "encoder == @candidate.encoder and head == @candidate.head and context == 'single'"
+def held_out_auc(candidate: Candidate) -> Figure | None:
+    """The report's figure: the mean over test folds. None if no test fold has both classes."""
+    value, low, high = Analysis(candidate.comparison).summary.iloc[0][["auc", "auc_low", "auc_high"]]
+    return None if math.isnan(value) else figure("AUC", value, low, high)
+
+
+def measure(candidate: Candidate, test: pd.DataFrame, threshold: Threshold, basis: str, needs_mask: bool) -> Measured:
+    """`test` has the calibrated scores of the test scans, and `basis` names the scans behind the threshold."""
+    facts = candidate.comparison.facts
+    positive = facts.cohort.classes[1]
+    sources = [(name, rows) for name, rows in test.groupby("source") if rows["label"].nunique() == 2]
+    figures = [auc_figure(rows, f"AUC on {name}") for name, rows in sources] if sources[1:] else []
+    # Some sources' outlines nearly give the label away, and a pooled figure would hide that.
+    if not (needs_mask and figures) and (pooled := held_out_auc(candidate)):
+        figures.insert(0, pooled)
+    method = (
+        f"Measured on {count(len(test), 'test scan')} ({test['label'].sum()} {positive}) in "
+        f"{count(test['group'].nunique(), 'group')}, with the protocol {facts.protocol}. Each was scored by the model "
+        "of the fold that tested it, not by the ensemble. The rates are at the model's threshold, and the intervals "
+        "are 95%."
     )
-    figures = Analysis(replace(comparison, predictions=own)).summary.iloc[0]
-    rule = f"reaches a sensitivity of {sensitivity}" if sensitivity else "maximises Youden's index"
-    labels = comparison.scans["label"]
+    if facts.protocol == "leave-source-out" and threshold.has_margin:
+        method += " The threshold was set on these scores, so the rates are not an independent check of it."
+    notes = cautions(candidate.comparison)
+    if shortfall := threshold.shortfall(positive):
+        notes.append(f"The threshold is unreliable: {shortfall}.")
+    if not threshold.has_margin:
+        notes.append(ONE_SOURCE)
+    figures += rates(test, threshold.value)
+    return Measured(figures=figures, method=method, threshold=threshold.describe(positive, basis), cautions=notes)
+
+
+def model_card(manifest: Manifest) -> str:
+    facts, encoder, measured = manifest.study, manifest.encoder, manifest.measured
+    assert measured
+    negative, positive = facts.cohort.classes
+    inputs = ["the scan", *["its mask"] * encoder.needs_mask, *encoder.columns]
     weights = dict.fromkeys(part.backbone for part in encoder.parts if part.weights)
-    lines = [
-        f"# {_text(encoder.name)} with {_text(manifest.head)}",
-        "",
-        "**For research only. Not a medical device.** It must not inform the care of a patient.",
-        *(["", "**Trained on simulated scans.**"] if facts.cohort.simulated else []),
-        "",
-        f"It gives the probability that the lesion in a B-mode breast scan is malignant, from the scan"
-        f"{' and its mask' if encoder.needs_mask else ' alone'}. The encoder is {_text(encoder.describe())}. "
-        f"The head is {HEADS[manifest.kind].description}. The models of {len(manifest.members)} folds are each "
-        f"calibrated on their validation scans, and averaged. The threshold, {manifest.threshold:.3f}, {rule} "
-        "on those scans.",
-        "",
-        "## Results",
-        "",
-        f"Mean over the test folds ({facts.protocol}) of each fold's own model, uncalibrated and at 0.5, with 95% "
-        "intervals by bootstrap over groups. The ensemble has seen these scans: measure it with `bus evaluate`.",
-        "",
-        *(f"- {metric_name(metric)}: {with_interval(figures, metric)}" for metric in METRICS),
-        f"- validation AUC, on which it was chosen: {candidate.validation_auc:.3f}",
-        "",
-        "## Limits",
-        "",
-        "- It knows two classes, and gives one of them to a scan without a lesion too.",
-        "- Calibration and threshold hold for the training data's scanners and share of malignant scans.",
-        "- It holds no pixels or names, but is not anonymous: it can tell if a scan or patient id was in training.",
-        "- Scores fall at other hospitals. The flag `unfamiliar` catches gross differences only.",
-        *(f"- {_text(note)}" for note in facts.notes),
-        "",
-        "## Data and licences",
-        "",
-        f"{len(labels)} scans, {labels.sum()} of them malignant, in {comparison.scans['group'].nunique()} groups.",
-        "",
-        *(
-            f"- {_text(s.name)}: {_text(s.licence or 'no licence stated')}. {_text(s.citation)}"
-            for s in facts.cohort.sources
-        ),
-        *(f"- Weights of {_text(b.architecture)}: {_text(b.licence or 'no licence stated')}." for b in weights),
+    task = (
+        f"It gives the probability that a B-mode {facts.cohort.organ} scan is {positive} and not {negative}, from "
+        f"{series(inputs)}. The encoder is {encoder.describe()}. The head is {head_kind(manifest.kind).description}. "
+        f"It is the mean of {count(len(manifest.members), 'model')}, one for each fold, calibrated on validation scans."
+    )
+    if adaptation := manifest.adaptation:
+        task += f" It is {adaptation.parent}, adapted to {series(source.name for source in adaptation.sources)}."
+    limits = [
+        "It knows two classes, and gives one of them to a scan without a lesion too.",
+        f"Its probabilities hold for the scanners and the share of {positive} scans that it was calibrated on.",
+        "It holds no pixels or names, but is not anonymous: it can tell if a scan or patient id was in training.",
+        "The flag `unfamiliar` catches gross differences only.",
     ]
-    return "\n".join(lines) + "\n"
+    if is_plugin(manifest.kind):
+        limits.append(f"The head's class, {manifest.kind}, is not stored. It must be importable where the model runs.")
+    licences = [
+        *(f"{s.name}: {s.licence or 'no licence stated'}. {s.citation}" for s in manifest.sources),
+        *(f"Weights of {b.architecture}: {b.licence or 'no licence stated'}." for b in weights),
+    ]
+    blocks = [
+        f"# {_text(encoder.name)} with {_text(manifest.head)}",
+        "**For research only. Not a medical device.** It must not inform the care of a patient.",
+        *["**Trained on simulated scans.**"] * manifest.simulated,
+        _text(task),
+        _text(measured.threshold),
+        "## Results",
+        _text(measured.method),
+        _items([f"{each.name}: {each}" for each in measured.figures]),
+        "## Cautions",
+        _items([*measured.cautions, *limits]),
+        "## Study, data and licences",
+        _text(f"From the study {facts.name}" + (f" (run {facts.run_id})." if facts.run_id else ".")),
+        _items(licences),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _items(lines: list[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
 
 
 def _text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>&|#~$])", r"\\\1", " ".join(text.split()))
+    """Text that Markdown shows as it is, except for our own commands and columns in backticks."""
+    pieces = re.split(r"(`[a-z][a-z -]*`)", " ".join(text.split()))
+    pieces[::2] = [re.sub(r"([\\`*_\[\]<>&|#~$])", r"\\\1", piece) for piece in pieces[::2]]
+    return "".join(pieces)

@@ -1,109 +1,128 @@
 """External validation: a frozen model and threshold on scans that it has never seen."""
 
-from collections.abc import Sequence
+import os
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
 
 from bus_core.cache.files import digest
-from bus_core.data.cohort import Cohort, load_cohort, with_masks
-from bus_core.data.overlap import seen_before
-from bus_core.errors import BusError
+from bus_core.data.cohort import NO_MASK, Cohort, Data, read_cohort
+from bus_core.data.given import tested_part
+from bus_core.errors import explaining_os_errors
+from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.evaluation.metrics import score
-from bus_core.heads.catalogue import HEADS
-from bus_core.model.predictor import Prediction, load_model
+from bus_core.model.new_data import for_model, predict_cohort, usable_scans
+from bus_core.model.predictor import Predictor, load_model
+from bus_core.model.request import EvaluateOptions
 from bus_core.reporting.build import Report, build_report, default_folder
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome
-from bus_core.results.rows import HeadRow, PredictionRow
+from bus_core.results.rows import DiceRow, HeadRow, PredictionRow
+from bus_core.results.study import EncoderRecord, StudyRecord
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
 from bus_core.tracking.manifest import Manifest
 from bus_core.tracking.tracker import connect
-from bus_core.utils.progress import track
+from bus_core.utils.text import series
+
+GRID = 96
+"""The side of the grid on which a found lesion is kept, for the page of mistakes."""
 
 
+@explaining_os_errors()
 def evaluate(
-    uri: str | Path,
-    data: str | Path | Sequence[str | Path] | Cohort,
-    *,
-    experiment: str = "",
-    out: str | Path | None = None,
-    command: str = "",
+    uri: str | os.PathLike[str], data: Data, *, out: str | Path | None = None, command: str = "", **options: Any
 ) -> Report:
-    """Score new data with a frozen model and threshold, record a run, and write its report to `out`."""
-    uri, out = str(uri), Path(out).expanduser() if out else None
-    if not isinstance(data, Cohort):
-        data = load_cohort([str(item) for item in ([data] if isinstance(data, str | Path) else data)])
-    predictor, cohort = load_model(uri), data
-    seen = seen_before(predictor.memory, cohort)
-    tracker = connect(experiment, create=True)
-    manifest = predictor.manifest
-    if len(seen) == len(cohort.scans):
-        raise BusError("The model was trained on all of these scans or their patients. Give it data that is new to it.")
-    for why in sorted(set(seen.values())):
-        cohort = cohort.without([scan for scan in seen if seen[scan] == why], why)
-    needs_mask = manifest.encoder.needs_mask
-    if needs_mask:
-        cohort = with_masks(cohort, "this model")
+    """Score `data` with the model at `uri` and its threshold, record a run, and write its report to `out`.
 
-    predictions = [
-        predictor.predict(scan.pixels(), scan.mask() if needs_mask else None) for scan in track(cohort.scans, "Scoring")
-    ]
-    notes = _notes(manifest, cohort, len(seen), sum(prediction.unfamiliar for prediction in predictions))
-    encoder = manifest.encoder.name
+    The options are those of `bus evaluate`: `test_from`, `experiment`, `device`, and the fields of `DataOptions` and
+    `ClinicalOptions`. Scans that the model has seen are left out, and so are those that a `split` does not mark test.
+    """
+    request = EvaluateOptions.checked(options, "The options")
+    predictor = load_model(uri, request.device)
+    manifest, encoder = predictor.manifest, predictor.manifest.encoder
+    asked = tested_part(read_cohort(data, for_model(request, predictor)), request.test_from)
+    cohort = usable_scans(predictor, asked, predictor.memory, manifest.sources)
+    tables = study_tables(cohort, request)
+    tracker = connect(request.experiment, create=True)
+
+    outcome, notes = _score(predictor, cohort)
     facts = StudyMetadata(
-        name=f"External validation of {uri if uri.startswith('models:/') else 'a model'}",
+        name=f"External validation of {predictor.title}",
         cohort=cohort.facts,
         protocol="external",
         fold_names=["new data"],
         seed=manifest.study.seed,
         command=command,
         versions=writing.versions(),
-        encoders={encoder: manifest.encoder.describe()},
+        encoders={encoder.name: encoder.describe()},
         threshold=manifest.threshold,
-        notes=notes,
+        sensitivity=request.sensitivity,
+        prevalence=request.prevalence,
+        test_from=str(request.test_from or ""),
+        notes=[*_about_training(manifest, asked, cohort), *notes],
     )
-
     with tracker.explaining():
         close_abandoned(tracker)
     with open_run(tracker, facts.name, {"kind": "evaluation"}) as parent:
-        key, outcome = digest(parent), _outcome(manifest, cohort, predictions)
-        params = {"model": uri, "model.digest": digest(manifest.model_dump()), "threshold": manifest.threshold}
+        key = digest(parent)
+        params = {"model": predictor.title, "model.digest": digest(manifest.model_dump()), "threshold": facts.threshold}
         tracker.log(parent, params, outcome.metrics)
-        with open_run(tracker, f"{encoder} on new data", {"kind": "job", "key": key, "comparison": key}, parent) as job:
-            writing.record_outcome(tracker, job, outcome, cohort.table())
-        entry = {"heads": [manifest.head], "jobs": [key], "embeddings": key}
-        writing.publish(tracker, parent, key, facts, cohort, {encoder: entry})
+        tags = {"kind": "job", "key": key, "comparison": key}
+        with open_run(tracker, f"{encoder.name} on new data", tags, parent) as job:
+            tracker.log(job, {f"fine_tuning.{name}": value for name, value in _recipe(manifest).items()})
+            writing.record_outcome(tracker, job, outcome, cohort.table(), predictor.classes)
+        entry = EncoderRecord(results={manifest.head: [key]}, embeddings=key, needs_mask=encoder.needs_mask)
+        record = StudyRecord(facts=facts, encoders={encoder.name: entry})
+        writing.record_parent(tracker, parent, key, record, cohort, tables)
         return build_report(tracker, out or default_folder("evaluation"), parent, upload=True)
 
 
-def _notes(manifest: Manifest, cohort: Cohort, seen: int, unfamiliar: int) -> list[str]:
-    trained_on = manifest.study.cohort.sources
-    notes = [
-        f"The model was trained on {', '.join(source.name for source in trained_on)}. "
-        + (
-            f"{seen} scans here are training scans, copies of them or of the same patients, and are left out."
-            if seen
-            else "No scan here is a training scan, a copy of one or of a patient known from training."
-        )
-    ]
-    if manifest.study.cohort.simulated:
+def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:
+    """The results, and notes on the scans that the model flagged."""
+    manifest, outcome = predictor.manifest, Outcome()
+    probabilities, unfamiliar, without_lesion = [], 0, 0
+    for scan, prediction in zip(cohort.scans, predict_cohort(predictor, cohort), strict=True):
+        probabilities.append(prediction.probability)
+        unfamiliar += prediction.unfamiliar
+        without_lesion += prediction.lesion_found is False
+        outcome.rows.append(PredictionRow(manifest.head, "single", "test", scan.id, prediction.probability))
+        if (found := prediction.lesion) is not None:
+            outcome.found[scan.id] = np.array(
+                Image.fromarray(found).convert("L").resize((GRID, GRID), Image.Resampling.BOX)
+            )
+            if scan.has_outline:
+                mask = scan.mask()
+                outcome.rows.append(DiceRow(scan.id, float(2 * (found & mask).sum() / (found.sum() + mask.sum()))))
+    outcome.metrics = score([scan.label for scan in cohort.scans], probabilities, manifest.threshold)
+    classifier, settings = predictor.classifiers[0], manifest.members[0].settings
+    description = f"{classifier.description}, as a calibrated ensemble of its folds"
+    outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, bool(settings.get("graph"))))
+    flagged = {"are unlike any training scan": unfamiliar, "show no lesion that the model can find": without_lesion}
+    total = len(cohort.scans)
+    return outcome, [f"{n} of the {total} scans {what}. They are included." for what, n in flagged.items() if n]
+
+
+def _recipe(manifest: Manifest) -> dict[str, str]:
+    is_tuned = any(part.mode == "tuned" for part in manifest.encoder.parts)
+    return manifest.fine_tuning or ({"settings": "not recorded in the model"} if is_tuned else {})
+
+
+def _about_training(manifest: Manifest, asked: Cohort, cohort: Cohort) -> list[str]:
+    trained = f"The model was trained on {series(source.name for source in manifest.study.cohort.sources)}"
+    if manifest.adaptation:
+        trained += f", and adapted to {series(source.name for source in manifest.adaptation.sources)}"
+    bare = cohort.facts.left_out.get(NO_MASK, 0)
+    if seen := len(asked.scans) - len(cohort.scans) - bare:
+        overlap = f"{seen} scans here are training scans, copies of them or of the same patients, and are left out."
+    else:
+        overlap = "No scan here is a training scan, a copy of one or of a patient known from training."
+    notes = [f"{trained}. {overlap}"]
+    if manifest.simulated:
         notes.append("The model was trained on simulated scans.")
     pretraining = {source for part in manifest.encoder.parts for source in part.backbone.saw}
     if known := pretraining & {source.name for source in cohort.facts.sources}:
-        notes.append(f"Its encoder was pretrained on {', '.join(sorted(known))}, so those scans are not new to it.")
-    if unfamiliar:
-        notes.append(f"{unfamiliar} of the {len(cohort.scans)} scans are unlike any training scan. They are included.")
+        notes.append(f"Its encoder was pretrained on {series(sorted(known))}, so those scans are not new to it.")
     return notes
-
-
-def _outcome(manifest: Manifest, cohort: Cohort, predictions: list[Prediction]) -> Outcome:
-    probabilities = [prediction.probability for prediction in predictions]
-    outcome = Outcome(metrics=score([scan.label for scan in cohort.scans], probabilities, manifest.threshold))
-    description = f"{HEADS[manifest.kind].description}, as a calibrated ensemble of its folds"
-    uses_graph = bool(manifest.members[0].settings.get("graph"))
-    outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, uses_graph))
-    outcome.rows += [
-        PredictionRow(manifest.head, "single", "test", scan.id, probability)
-        for scan, probability in zip(cohort.scans, probabilities, strict=True)
-    ]
-    return outcome

@@ -11,9 +11,12 @@ TIMES_MEDIAN = 1.6
 BLANK_SHARE = 0.98
 
 
-def distances(classifier: Classifier, embeddings: Tensor) -> Tensor:
-    """The root mean square difference from each training scan, in z-scores."""
-    own, known = classifier.standardise(embeddings), classifier.standardise(classifier.reference)
+def distances(classifier: Classifier, embeddings: Tensor, others: Tensor | None = None) -> Tensor:
+    """The root mean square difference from each training scan, or each of `others`, in z-scores."""
+    own, known = (
+        classifier.standardise(embeddings),
+        classifier.standardise(classifier.reference if others is None else others),
+    )
     return torch.cdist(own, known) / own.shape[1] ** 0.5
 
 

@@ -5,6 +5,7 @@ from html import escape
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from torch import Tensor
 
 NO_LESION = "No lesion was found, so the score says little. If there is one, give a box around it."
@@ -29,8 +30,8 @@ class Prediction:
     """What the reader says of the file, such as which frame of a loop it took."""
     lesion: np.ndarray | None = field(default=None, repr=False)
     """The found lesion, as a boolean mask over the ultrasound region."""
-    origin: tuple[int, int] = field(default=(0, 0), repr=False)
-    """x and y of the ultrasound region in the file's picture. Not zero where a DICOM file is cropped."""
+    region: tuple[int, int, int, int] = field(default=(0, 0, 0, 0), repr=False)
+    """x0, y0, x1, y1 of the ultrasound region in the file's picture, which is all of it except in DICOM."""
     size: tuple[int, int] = field(default=(0, 0), repr=False)
     """Width and height of the file's picture."""
     focus: np.ndarray | None = field(default=None, repr=False)
@@ -59,6 +60,17 @@ class Prediction:
         )
         return " ".join([answer, *[NO_LESION] * (self.lesion_found is False), *[UNFAMILIAR] * self.unfamiliar])
 
+    @property
+    def origin(self) -> tuple[int, int]:
+        return self.region[:2]
+
+    def mask_picture(self) -> Image.Image:
+        """The found lesion in white on black, at the size of the file's whole picture."""
+        picture, (x0, y0, x1, y1) = Image.new("L", self.size), self.region
+        if self.lesion is not None:
+            picture.paste(Image.fromarray(self.lesion).resize((x1 - x0, y1 - y0), Image.Resampling.NEAREST), (x0, y0))
+        return picture
+
     def row(self) -> dict[str, object]:
         """The cells of `Predictor.columns`."""
         return {
@@ -67,14 +79,15 @@ class Prediction:
             "unfamiliar": self.unfamiliar,
             **{f"fold_{fold}": value for fold, value in self.by_fold.items()},
             "lesion_found": self.lesion_found,
-            "remarks": " ".join(self.remarks),
+            "remarks": " ".join([*[NO_LESION] * (self.lesion_found is False), *self.remarks]),
+            "error": "",
         }
 
     def __str__(self) -> str:
         return " ".join([self.sentence, *self.remarks])
 
     def _repr_html_(self) -> str:
-        cells = {"file": self.file, **self.row(), "threshold": self.threshold}
+        cells = {"file": self.file, "threshold": self.threshold, **self.row(), "remarks": " ".join(self.remarks)}
         rows = "".join(
             f"<tr><th>{name}</th><td>{f'{value:.3f}' if isinstance(value, float) else escape(str(value))}</td></tr>"
             for name, value in cells.items()

@@ -1,6 +1,5 @@
 """Scores new scans. It needs its own folder and nothing else: no cache, training data or model hub."""
 
-import json
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,52 +8,72 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from safetensors import SafetensorError
 from safetensors import numpy as stored_arrays
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file
 from scipy.special import expit
+from torch import Tensor
 
+from bus_core.data.io.annotations import Box
+from bus_core.encoders.device import use_device
 from bus_core.encoders.inference import StoredEncoder, with_prefix
-from bus_core.errors import BusError
+from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.calibration import calibrate, logits
 from bus_core.heads.classifier import Classifier
 from bus_core.model.familiarity import distances, is_blank
+from bus_core.model.local import LOCAL, LocalScans
 from bus_core.model.prediction import Prediction
-from bus_core.model.reading import Picture, box_in_region, file_of, origin_of, read_frame, read_outline
-from bus_core.tracking.manifest import MANIFEST, MEMORY, MODEL_FORMAT, Manifest, Measured
+from bus_core.model.reading import AnyBox, Picture, box_in_region, file_of, read_frame, read_outline, region_of
+from bus_core.model.self_check import check
+from bus_core.tracking.download import stored_model
+from bus_core.tracking.manifest import MEMORY, Manifest, Measured
 
 _LOCK = threading.Lock()
 """One for all models: PyTorch crashes when two threads use an Apple GPU at once."""
 
 
-def load_model(uri: str | os.PathLike[str]) -> "Predictor":
-    """The model at `models:/NAME@champion`, `models:/NAME/3` or in a folder. Its stored code is not run."""
-    from bus_core.tracking.registry import model_folder, registered_as
+@explaining_os_errors()
+def load_model(uri: str | os.PathLike[str], device: str = "") -> "Predictor":
+    """The model at `models:/NAME@champion`, `models:/NAME/3` or in a folder. Its stored code is not run.
 
-    name, version = registered_as(str(uri))
-    # By its version, because the alias may move in between.
-    with model_folder(f"models:/{name}/{version}" if version else str(uri)) as folder:
-        return Predictor(folder, name, version)
+    `device` is `cpu`, `cuda`, `cuda:1` or `mps`. It holds for all encoders of this process.
+    """
+    if device:
+        use_device(device)
+    with stored_model(str(uri)) as model:
+        return Predictor(*model)
 
 
 class Predictor:
     """The folds' models as an ensemble around one trunk. Threads may share it."""
 
-    def __init__(self, folder: Path, name: str = "model", version: str = "") -> None:
-        document = json.loads((folder / MANIFEST).read_bytes())
-        if document["format"] > MODEL_FORMAT:
-            raise BusError(f"The model is in format {document['format']}, which needs a newer bus-graph. Upgrade.")
-        self.manifest = Manifest.model_validate(document)
+    def __init__(self, folder: Path, name: str = "model", version: str = "", checked: bool = True) -> None:
         self.name, self.version = name, version
         """As registered. A model from a folder has the folder's name, and no version."""
-        self.memory = stored_arrays.load((folder / MEMORY).read_bytes())
-        """Signatures of the scans and patients that it has seen, for `data.overlap`."""
-        states = [load_file(folder / member.file) for member in self.manifest.members]
-        with _LOCK:
-            self.encoder = StoredEncoder(self.manifest.encoder, folder, states)
-        self.classifiers = [
-            Classifier.restore(self.manifest.kind, member.settings, self.manifest.widths, with_prefix(state, "head."))
-            for member, state in zip(self.manifest.members, states, strict=True)
-        ]
+        try:
+            self.manifest = manifest = Manifest.read(folder)
+            self.memory = stored_arrays.load((folder / MEMORY).read_bytes())
+            """Signatures of the scans and patients that it has seen, for `data.overlap`."""
+            states = [load_file(folder / member.file) for member in manifest.members]
+            with _LOCK:
+                self.encoder = StoredEncoder(manifest.encoder, folder, states)
+            self.classifiers = [
+                Classifier.restore(manifest.kind, member.settings, manifest.widths, with_prefix(state, "head."))
+                for member, state in zip(manifest.members, states, strict=True)
+            ]
+            self.local = LocalScans(**load((folder / LOCAL).read_bytes())) if manifest.adaptation else None
+            if checked and manifest.format > 1:
+                check(self, folder)
+        except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
+            cause = " ".join(str(error).split())[:200]
+            raise BusError(
+                f"The model cannot be loaded ({cause}). Copy its folder again, or promote it anew."
+            ) from error
+
+    @property
+    def title(self) -> str:
+        """The URI of its version. It may be published, so it never holds a path."""
+        return f"models:/{self.name}/{self.version}" if self.version else "a model from a folder"
 
     @property
     def classes(self) -> tuple[str, str]:
@@ -73,7 +92,7 @@ class Predictor:
     @property
     def uses_neighbours(self) -> bool:
         """Whether a score depends on the nearest training scans."""
-        return self.manifest.kind == "knn" or bool(self.manifest.members[0].settings.get("graph"))
+        return self.classifiers[0].uses_neighbours
 
     @property
     def finds_lesion(self) -> bool:
@@ -83,14 +102,13 @@ class Predictor:
     @property
     def columns(self) -> list[str]:
         """The headers of a table of its predictions."""
-        folds = [f"fold_{member.fold}" for member in self.manifest.members]
-        return ["probability", "decision", "unfamiliar", *folds, *["lesion_found"] * self.finds_lesion, "remarks"]
+        return list(self.manifest.outputs)
 
     def predict(
         self,
         scan: Picture,
-        mask: Picture | Sequence[Picture] | None = None,
-        box: str | Sequence[float] | None = None,
+        mask: Picture | Sequence[Picture | Box] | None = None,
+        box: AnyBox | None = None,
         columns: Mapping[str, object] = {},
         explain: bool = False,
     ) -> Prediction:
@@ -107,46 +125,42 @@ class Predictor:
         if box is not None and not self.finds_lesion:
             raise BusError(f"The encoder {encoder.name} does not look for the lesion, so it takes no box. Give none.")
         if missing := [name for name in encoder.columns if name not in columns]:
-            raise BusError(f"This model needs the value of `{missing[0]}`. Give it, or an empty value if unknown.")
+            raise BusError(
+                f"This model needs the value of `{missing[0]}`. Give it in a sheet, with --value {missing[0]}=VALUE, "
+                "or in `columns`. An empty value means that it is unknown."
+            )
         frame = read_frame(scan)
         pixels = frame.pixels()
         outline = read_outline(mask, scan, frame) if encoder.needs_mask and mask is not None else None
         inside = None if box is None else box_in_region(box, frame)
         values = {name: "" if pd.isna([columns[name]])[0] else str(columns[name]) for name in encoder.columns}
-        by_fold, calibrated, nearest = {}, [], []
-        with _LOCK, torch.inference_mode():
+        with _LOCK:
             encoded = self.encoder.encode(pixels, outline, inside, values, explain)
-            for member, classifier, embedding in zip(
-                self.manifest.members, self.classifiers, encoded.embeddings, strict=True
-            ):
-                by_fold[member.fold] = float(classifier.predict(embedding)[0])
-                calibrated.append(calibrate(by_fold[member.fold], member.slope, member.intercept))
-                nearest.append(float(distances(classifier, embedding).min()))
+            probability, by_fold = self.score(encoded.embeddings)
+        nearest = self._distance_to_known_scans(encoded.embeddings)
         return Prediction(
-            probability=float(np.mean(calibrated)),
+            probability=probability,
             threshold=self.threshold,
             classes=self.classes,
-            unfamiliar=is_blank(pixels) or bool(np.mean(nearest) > self.manifest.familiar_distance),
+            unfamiliar=is_blank(pixels) or nearest > self.manifest.familiar_distance,
             by_fold=by_fold,
             file=file_of(scan),
             lesion_found=None if encoded.lesion is None else bool(encoded.lesion.any()),
-            remarks=tuple(remark.advice for remark in getattr(frame, "remarks", ())),
+            remarks=tuple(f"{remark[0].upper()}{remark[1:]}. {remark.advice}" for remark in frame.remarks),
             lesion=encoded.lesion,
-            origin=origin_of(frame),
+            region=region_of(frame),
             size=frame.picture.size,
             focus=encoded.focus,
             embeddings=encoded.embeddings,
         )
 
     def predict_files(self, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> pd.DataFrame:
-        """The table of `bus predict` for files or folders: `file`, `columns`, and `error` where there is no score."""
-        from bus_core.model.inputs import scans_in
-        from bus_core.model.scoring import score_all, to_table
+        """The table of `bus predict` for files, folders or sheets: `file`, `label` where it is known, and `columns`."""
+        from bus_core.model.batch import Batch
 
-        files = scans_in([Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)])
-        table = to_table(self, score_all(self, files.items()))
-        table.insert(0, "file", [str(file) for file in files])
-        return table
+        paths = [paths] if isinstance(paths, str | os.PathLike) else paths
+        batch = Batch(self, [Path(path).expanduser() for path in paths])
+        return batch.table(batch.score())
 
     def combine(self, predictions: Iterable[Prediction]) -> Prediction:
         """One answer for the views of one lesion: the mean of their logits, at the same threshold."""
@@ -187,6 +201,30 @@ class Predictor:
             )
         ]
         return list(dict.fromkeys((scan, label) for _, scan, label in sorted(found)))[:count]
+
+    @torch.inference_mode()
+    def score(self, embeddings: list[Tensor]) -> tuple[float, dict[int, float]]:
+        """From one scan's embeddings to its probability, and to each fold's before calibration."""
+        by_fold = {
+            member.fold: float(classifier.predict(embedding)[0])
+            for member, classifier, embedding in zip(self.manifest.members, self.classifiers, embeddings, strict=True)
+        }
+        probability = self.ensemble(by_fold)
+        if self.local and (adaptation := self.manifest.adaptation):
+            correction = self.local.correction(self.classifiers, embeddings)
+            probability = float(calibrate(probability, adaptation.slope, adaptation.intercept + correction))
+        return probability, by_fold
+
+    def ensemble(self, by_fold: Mapping[int, float]) -> float:
+        """The mean of the folds' calibrated probabilities: the score before any adaptation."""
+        return float(np.mean([calibrate(by_fold[m.fold], m.slope, m.intercept) for m in self.manifest.members]))
+
+    def _distance_to_known_scans(self, embeddings: list[Tensor]) -> float:
+        nearest = []
+        for fold, (classifier, embedding) in enumerate(zip(self.classifiers, embeddings, strict=True)):
+            known = [classifier.reference, *([self.local.embeddings[fold]] if self.local else [])]
+            nearest.append(min(float(distances(classifier, embedding, rows).min()) for rows in known))
+        return float(np.mean(nearest))
 
     def __repr__(self) -> str:
         title = f"{self.name}, version {self.version}" if self.version else self.name

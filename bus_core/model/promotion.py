@@ -1,86 +1,134 @@
-"""Registers a study's winner, and decides whether it becomes the champion."""
+"""Registers a study's best model, and decides whether it becomes the champion."""
 
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from bus_core.errors import BusError
-from bus_core.model.assembly import assemble
-from bus_core.model.candidate import choose
-from bus_core.model.card import model_card
+from bus_core.cache.files import digest
+from bus_core.errors import BusError, explaining_os_errors
+from bus_core.model.assembly import assemble, memory_run
+from bus_core.model.candidate import Candidate, choose
+from bus_core.model.card import held_out_auc
+from bus_core.model.registration import SIMULATED, Registered, new_folder, register, verdict
 from bus_core.model.request import Promotion
+from bus_core.model.threshold import Threshold
+from bus_core.tracking import writing
+from bus_core.tracking.manifest import MEMORY, MODEL_FORMAT, Manifest
 from bus_core.tracking.reading import read_comparison
-from bus_core.tracking.registry import CHALLENGER, CHAMPION, GateMetrics, Registry
+from bus_core.tracking.registry import CHALLENGER, CHAMPION, ROLLED_BACK, Registry, VersionTags
 from bus_core.tracking.tracker import connect
+from bus_core.utils.text import count, series
+
+MIN_GROUPS = 20
+"""Of each class among the test scans. With fewer, the bootstrap's lower bound cannot be trusted."""
 
 
-@dataclass(frozen=True)
-class Promoted:
-    uri: str
-    version: str
-    objection: str
-    """Why it is only the challenger, if it is."""
-    summary: str
-
-
-def promote(name: str | Promotion = "", **options: Any) -> Promoted:
+@explaining_os_errors()
+def promote(name: str | Promotion = "", **options: Any) -> Registered:
     """Register a study's best model under `name`, and make it the champion if it passes the gates.
 
     The options are those of `bus promote`: `experiment`, `run`, `encoder`, `head`, `sensitivity`, `minimum_auc`,
     `allow_demo` and `force`. The result has the model's `uri`, for `load_model`.
     """
-    request = name if isinstance(name, Promotion) else Promotion.checked({"name": name, **options}, "promote")
+    request = name if isinstance(name, Promotion) else Promotion.checked({"name": name, **options}, "The options")
     tracker = connect(request.experiment, beside_run=request.run)
     recorded = read_comparison(tracker, request.run)
-    comparison = recorded.comparison
     if recorded.shuffled:
         raise BusError("That study's labels were shuffled, so its models are worthless. Name another with --run.")
-    candidate = choose(comparison, request.encoder, request.head)
+    candidate = choose(recorded.comparison, request.encoder, request.head)
+    trained, comparison = (
+        recorded.trained(candidate.encoder, candidate.head),
+        recorded.anchor.data.tags["bus.comparison"],
+    )
 
     registry = Registry(tracker, request.name)
-    with tracker.explaining(), tempfile.TemporaryDirectory(prefix="bus-") as scratch:
-        folder = Path(scratch) / "model"
-        folder.mkdir()
-        manifest = assemble(tracker, recorded, candidate, folder, request.sensitivity)
-        card = model_card(manifest, comparison, candidate, request.sensitivity)
-        standing = GateMetrics(
-            comparison=recorded.anchor.data.tags["bus.comparison"],
+    with tracker.explaining(), new_folder() as folder:
+        manifest, threshold = assemble(tracker, trained, candidate, folder, request.sensitivity)
+        memory = memory_run(tracker, comparison)
+        (folder / MEMORY).write_bytes(tracker.download(memory, writing.MEMORY))
+        cohort, jobs = manifest.study.cohort, [run.data.tags["bus.key"] for run in trained.runs]
+        task = cohort.classes, cohort.organ, memory.data.tags.get("bus.patients")
+        tags = VersionTags(
+            encoder=candidate.encoder,
+            head=candidate.head,
+            comparison=comparison,
             validation_auc=candidate.validation_auc,
-            simulated=comparison.facts.cohort.simulated,
+            simulated=manifest.simulated,
             needs_mask=manifest.encoder.needs_mask,
+            identity=digest(MODEL_FORMAT, jobs, candidate.head, threshold.target, task),
+            study=recorded.anchor.info.run_id,
+            data=cohort.fingerprint,
         )
-        version = registry.add(folder, manifest, card, standing)
-        objection = "" if request.force else _objection(request, standing, registry)
+        version, headline = register(registry, folder, manifest, tags)
+        objection = ""
+        if not request.force and version != registry.champion():
+            objection = (
+                _taken_back(registry, version, tags)
+                or (SIMULATED if tags.simulated and not request.allow_demo else "")
+                or weak_evidence(candidate, threshold, request.minimum_auc)
+                or _against_champion(registry, tags)
+            )
         registry.place(version, objection)
 
     uri = f"models:/{request.name}@{CHALLENGER if objection else CHAMPION}"
-    verdict = f"It is not the champion: {objection}" if objection else "It is the champion."
-    masks = " It needs a mask with every scan." if standing.needs_mask else ""
-    summary = (
-        f"Registered {candidate.encoder} with {candidate.head} as version {version} of {request.name} "
-        f"(validation AUC {candidate.validation_auc:.3f}, threshold {manifest.threshold:.3f}).{masks}\n{verdict}\n{uri}"
-    )
-    return Promoted(uri, version, objection, summary)
+    lines = [headline, *_details(manifest, candidate), verdict(objection), uri]
+    return Registered(uri, version, objection, "\n".join(lines))
 
 
-def _objection(request: Promotion, standing: GateMetrics, registry: Registry) -> str:
-    if standing.simulated and not request.allow_demo:
-        return "it was trained on simulated scans. Pass --allow-demo if you mean it."
-    if standing.validation_auc < request.minimum_auc:
-        return f"its validation AUC is below the minimum of {request.minimum_auc} (--minimum-auc)."
+def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float) -> str:
+    """Why the test scans do not show that the model works, or "". The validation AUC chose it, and so is biased."""
+    classes, test = candidate.comparison.facts.cohort.classes, candidate.scores("test")
+    for label, name in enumerate(classes):
+        if (groups := test.loc[test["label"] == label, "group"].nunique()) < MIN_GROUPS:
+            return (
+                f"there is too little evidence. It was tested on {count(groups, f'{name} group')} (patients, where "
+                f"they are known), and a champion needs {MIN_GROUPS} of each class. Add patients, or pass --force."
+            )
+    if not (auc := held_out_auc(candidate)):
+        return "no test fold has both classes, so it has no test AUC. Choose other folds, or pass --force."
+    if (auc.value if auc.low is None else auc.low) < minimum_auc:
+        return f"the lower bound of its test AUC, {auc}, is below the minimum of {minimum_auc} (--minimum-auc)."
+    if shortfall := threshold.shortfall(classes[1]):
+        return f"{shortfall}. Add patients, ask for less with --sensitivity, or pass --force."
+    return ""
+
+
+def _taken_back(registry: Registry, version: str, tags: VersionTags) -> str:
+    """A version that lost the alias does not regain it by itself, nor do its weights under another threshold."""
+    twins = [number for number, other in registry.versions().items() if other and other.training == tags.training]
+    for twin in [version] if registry.champion() in twins else twins:
+        if registry.was_rolled_back(twin):
+            cause = ROLLED_BACK if twin == version else f"its weights were rolled back, as version {twin}"
+            return f"{cause}. Pass --force to make it the champion all the same."
+        if twin in registry.champions():
+            return f"it was the champion before, as version {twin}, and was replaced. Pass --force to bring it back."
+    return ""
+
+
+def _against_champion(registry: Registry, tags: VersionTags) -> str:
     if not (version := registry.champion()):
         return ""
-    champion = registry.standing(version)
-    if champion and champion.simulated and not standing.simulated:
+    champion = registry.versions()[version]
+    if champion and champion.simulated and not tags.simulated:
         return ""
-    if not champion or champion.comparison != standing.comparison:
+    if not champion or champion.comparison != tags.comparison:
         return (
             f"the champion, version {version}, was validated on other scans or folds. "
             "Compare the two with `bus evaluate`, then pass --force or move the alias."
         )
-    if standing.needs_mask and not champion.needs_mask:
+    if tags.needs_mask and not champion.needs_mask:
         return f"it needs masks, and the champion, version {version}, does not. Pass --force if its users have them."
-    if standing.validation_auc < champion.validation_auc:
+    if tags.validation_auc < champion.validation_auc:
         return f"the champion, version {version}, has a higher validation AUC ({champion.validation_auc:.3f})."
     return ""
+
+
+def _details(manifest: Manifest, candidate: Candidate) -> list[str]:
+    facts, measured = manifest.study, manifest.measured
+    assert measured
+    needs = ["a mask"] * manifest.encoder.needs_mask + [f"the value of {name}" for name in manifest.encoder.columns]
+    return [
+        f"It comes from the study {facts.name} (run {facts.run_id}), on {len(candidate.comparison.scans)} scans of "
+        f"{series(source.name for source in manifest.sources)}, and was chosen on validation scans.",
+        f"On test scans: {', '.join(f'{figure.name} {figure}' for figure in measured.figures)}.",
+        measured.threshold,
+        *([f"It needs {series(needs)} with every scan."] if needs else []),
+    ]

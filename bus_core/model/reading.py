@@ -1,6 +1,7 @@
 """From a scan, mask or box as a caller gives it to the arrays that an encoder takes."""
 
 import io
+import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +9,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from bus_core.data.io.annotations import Box
 from bus_core.data.io.frame import Frame
-from bus_core.data.io.images import decode, fit_mask, read_mask
-from bus_core.encoders.inference import Box
+from bus_core.data.io.images import decode
+from bus_core.data.io.masks import read_lesion
 from bus_core.errors import BusError
 
 Picture = str | os.PathLike[str] | bytes | np.ndarray
 """A file's path, its bytes, or pixels: height by width, perhaps by colour."""
+AnyBox = Box | str | Sequence[float]
 
 
 def file_of(picture: Picture) -> Path | None:
@@ -27,41 +30,37 @@ def read_frame(scan: Picture) -> Frame:
     return decode(_source(scan))
 
 
-def read_outline(mask: Picture | Sequence[Picture], scan: Picture, frame: Frame) -> np.ndarray:
-    """One mask or the union of several, over the scan's ultrasound region."""
-    if isinstance(mask, np.ndarray) and mask.dtype == bool and mask.ndim == 2:
-        return fit_mask(mask, frame)
+def read_outline(mask: Picture | Sequence[Picture | Box], scan: Picture, frame: Frame) -> np.ndarray:
+    """One mask or the union of several, of the shape of `frame.pixels()`."""
     masks = mask if isinstance(mask, list | tuple) else [mask]
-    return read_mask([_source(each) for each in masks], scan=_source(scan))
+    lesion = read_lesion([each if isinstance(each, Box) else _source(each) for each in masks], file_of(scan), frame)
+    if lesion.is_box:
+        raise BusError("This model needs the lesion's mask, and was given only a box. Give an outline.")
+    return lesion.mask
 
 
-def origin_of(frame: Frame) -> tuple[int, int]:
-    return frame.region[1].start or 0, frame.region[0].start or 0
+def region_of(frame: Frame) -> tuple[int, int, int, int]:
+    rows, columns = range(frame.picture.height)[frame.region[0]], range(frame.picture.width)[frame.region[1]]
+    return columns.start, rows.start, columns.stop, rows.stop
 
 
-def parse_box(box: str | Sequence[float]) -> Box:
+def parse_box(box: AnyBox) -> Box:
     """
-    >>> parse_box("10, 20, 110.4, 90")
-    (10, 20, 110, 90)
+    >>> parse_box([10, 20, 110, 90]) == parse_box("10,20,110,90")
+    True
     """
-    try:
-        x0, y0, x1, y1 = (round(float(value)) for value in (box.split(",") if isinstance(box, str) else box))
-    except (TypeError, ValueError, OverflowError):
-        raise BusError(f"A box is four numbers, not {box!r}. Write X0,Y0,X1,Y1 in pixels, from the top left.") from None
-    if x0 >= x1 or y0 >= y1:
-        raise BusError(f"The box {x0},{y0},{x1},{y1} is empty. Give its top left corner, then its bottom right corner.")
-    return x0, y0, x1, y1
+    return box if isinstance(box, Box) else Box.parse(",".join(map(str, np.ravel(np.array(box, dtype=object)))))
 
 
-def box_in_region(box: str | Sequence[float], frame: Frame) -> Box:
-    """A box is given on the file's whole picture, as a viewer shows it."""
-    x0, y0, x1, y1 = parse_box(box)
-    (left, top), (height, width) = origin_of(frame), frame.pixels().shape
-    inside = max(x0 - left, 0), max(y0 - top, 0), min(x1 - left, width), min(y1 - top, height)
-    fits = min(x0, y0) >= 0 and x1 <= frame.picture.width and y1 <= frame.picture.height
-    if not fits or inside[0] >= inside[2] or inside[1] >= inside[3]:
+def box_in_region(box: AnyBox, frame: Frame) -> tuple[int, int, int, int]:
+    """From a box on the file's whole picture, as a viewer shows it, to one on `frame.pixels()`."""
+    box, (width, height) = parse_box(box), frame.picture.size
+    drawn = np.zeros((height, width), np.uint8)
+    if min(box.x0, box.y0) >= 0 and box.x1 <= width and box.y1 <= height:
+        drawn[math.floor(box.y0) : math.ceil(box.y1), math.floor(box.x0) : math.ceil(box.x1)] = 255
+    if not (inside := Image.fromarray(frame.crop(drawn)).getbbox()):
         raise BusError(
-            f"The box {x0},{y0},{x1},{y1} is not inside the scan, which is {left},{top},{left + width},{top + height}. "
+            f"The box {box} is not inside the scan, which is {Box(*region_of(frame))}. "
             "Write X0,Y0,X1,Y1 in pixels, from the top left."
         )
     return inside

@@ -8,7 +8,7 @@ from mlflow.models import set_model
 from mlflow.pyfunc import PythonModel, PythonModelContext
 
 from bus_core.model.predictor import Predictor
-from bus_core.model.scoring import score_all, to_table
+from bus_core.model.scoring import Case, by_lesion, score_all, to_table
 
 
 class ServedModel(PythonModel):
@@ -16,13 +16,15 @@ class ServedModel(PythonModel):
         self.predictor = Predictor(Path(context.artifacts["model"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """A row for each row of `image`, and perhaps `mask`: the bytes of files in any format that we read."""
-        masks = model_input.get("mask", [None] * len(model_input))
-        scans = [
-            (image, [mask] if isinstance(mask, bytes) else [])
-            for image, mask in zip(model_input["image"], masks, strict=True)
-        ]
-        return to_table(self.predictor, score_all(self.predictor, scans))
+        """A row for each row. `image` and `mask` are the bytes of files; rows with one `lesion` share their answer."""
+        rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
+        cases = [Case(row["image"], [row["mask"]] if row.get("mask") else [], _given(row, "box"), row) for row in rows]
+        results = list(score_all(self.predictor, cases))
+        return to_table(self.predictor, by_lesion(self.predictor, results, [_given(row, "lesion") for row in rows]))
+
+
+def _given(row: dict[str, Any], name: str) -> str | None:
+    return None if row.get(name) is None else str(row[name]) or None
 
 
 set_model(ServedModel())

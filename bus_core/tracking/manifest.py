@@ -1,12 +1,18 @@
 """`model.json`: what a registered model is, beside its weights. docs/models.md describes the folder."""
 
-from typing import Any
+import json
+from pathlib import Path
+from typing import Any, Self
 
+from pydantic import Field
+
+from bus_core.data.metadata import SourceMetadata
 from bus_core.encoders.spec import EncoderSpec
+from bus_core.errors import BusError
 from bus_core.results.comparison import StudyMetadata
 from bus_core.utils.strict import Strict
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 MANIFEST, MEMORY = "model.json", "memory.safetensors"
 
 
@@ -50,6 +56,18 @@ class Measured(Strict):
     cautions: list[str]
 
 
+class Adaptation(Strict):
+    """The step that `bus adapt` puts after the ensemble: sigmoid(slope * logit(score) + intercept + local probe)."""
+
+    parent: str
+    """Such as models:/lesions/3."""
+    sources: list[SourceMetadata]
+    """Of the local scans."""
+    slope: float
+    intercept: float
+    threshold_before: float
+
+
 class Manifest(Strict):
     format: int = MODEL_FORMAT
     encoder: EncoderSpec
@@ -63,3 +81,33 @@ class Manifest(Strict):
     study: StudyMetadata
     measured: Measured | None = None
     """Absent in format 1."""
+    fine_tuning: dict[str, str] = Field({})
+    """The settings with which the encoder was fine-tuned. Absent in format 1."""
+    adaptation: Adaptation | None = None
+
+    @property
+    def sources(self) -> list[SourceMetadata]:
+        """Of all scans that it has learned from."""
+        return [*self.study.cohort.sources, *(self.adaptation.sources if self.adaptation else [])]
+
+    @property
+    def simulated(self) -> bool:
+        return any(source.simulated for source in self.sources)
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        """The columns of a table of predictions, with their MLflow types."""
+        folds = {f"fold_{member.fold}": "double" for member in self.members}
+        found = {"lesion_found": "boolean"} if self.encoder.learns_from_masks else {}
+        columns = {"probability": "double", "decision": "string", "unfamiliar": "boolean", **folds, **found}
+        return columns | {"remarks": "string", "error": "string"}
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        document = json.loads((folder / MANIFEST).read_bytes())
+        if document["format"] > MODEL_FORMAT:
+            raise BusError(f"The model is in format {document['format']}, which needs a newer bus-graph. Upgrade.")
+        return cls.model_validate(document)

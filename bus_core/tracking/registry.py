@@ -1,41 +1,73 @@
 """MLflow's model registry: versions, and the aliases `champion` and `challenger`."""
 
+import json
 import shutil
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version as installed
 from pathlib import Path
+from typing import Self
 
 import mlflow
 from mlflow.entities.model_registry import RegisteredModel
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType
+from pydantic import BaseModel
 
 from bus_core.cache.keys import PACKAGE
-from bus_core.errors import BusError, Halt
+from bus_core.errors import BusError
 from bus_core.tracking.lifecycle import open_run
-from bus_core.tracking.manifest import MANIFEST, MODEL_FORMAT, Manifest
+from bus_core.tracking.manifest import MODEL_FORMAT, Manifest
 from bus_core.tracking.tracker import Tracker, connect_server
 from bus_core.utils.text import series
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+WHY, ROLLED_BACK = "why_not_champion", "it was rolled back"
 REQUIREMENTS = (
     "mlflow filelock numpy opencv-python-headless pandas pillow platformdirs pydantic pydicom pyyaml rich "
-    "python-gdcm safetensors scikit-image scipy timm torch torch-geometric torchvision"
+    "python-gdcm safetensors scikit-image scipy timm torch torch-geometric torchvision "
+    "nibabel pynrrd pydantic-settings scikit-learn"
 )
 
 
-@dataclass(frozen=True)
-class GateMetrics:
-    """What the gates know of a version."""
+class VersionTags(BaseModel):
+    """What the gates know of a version. Each field is a tag, with `bus.` in front of all but the first two."""
 
+    encoder: str
+    head: str
     comparison: str
     validation_auc: float
     simulated: bool
     needs_mask: bool
+    identity: str = ""
+    """Equal for two versions that would be the same model."""
+    study: str = ""
+    data: str = ""
+    """The study's run, and the fingerprint of its scans."""
+    parent: str = ""
+    """The model from which it was adapted."""
+
+    @property
+    def training(self) -> tuple[str, str, str, float]:
+        """Equal for two versions with the same weights, whatever their thresholds."""
+        return self.encoder, self.head, self.comparison, self.validation_auc
+
+    def to_mlflow(self) -> dict[str, str]:
+        return {
+            name if name in ("encoder", "head") else f"bus.{name}": value
+            if isinstance(value, str)
+            else json.dumps(value)
+            for name, value in self
+            if value != ""
+        }
+
+    @classmethod
+    def from_mlflow(cls, tags: dict[str, str]) -> Self | None:
+        """None for a version that was registered by another tool."""
+        if "bus.comparison" not in tags:
+            return None
+        return cls.model_validate({name.removeprefix("bus."): value for name, value in tags.items()})
 
 
 @dataclass(frozen=True)
@@ -45,7 +77,7 @@ class Registry:
     tracker: Tracker
     name: str
 
-    def add(self, folder: Path, manifest: Manifest, card: str, standing: GateMetrics) -> str:
+    def add(self, folder: Path, manifest: Manifest, card: str, tags: VersionTags) -> str:
         client = self.tracker.client
         if not self._model():
             client.create_registered_model(self.name, description="For research only. Not a medical device.")
@@ -53,59 +85,58 @@ class Registry:
             with self.tracker.uploading(run_id) as staging:
                 _save_pyfunc(staging / "model", folder, manifest)
                 (staging / "model" / "MODEL_CARD.md").write_text(card, encoding="utf-8")
-            tags = {
-                "encoder": manifest.encoder.name,
-                "head": manifest.head,
-                "bus.comparison": standing.comparison,
-                "bus.validation_auc": repr(standing.validation_auc),
-                "bus.simulated": str(standing.simulated).lower(),
-                "bus.needs_mask": str(standing.needs_mask).lower(),
-            }
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
-            return str(client.create_model_version(self.name, source, run_id, tags, description=card[:5000]).version)
+            version = client.create_model_version(self.name, source, run_id, tags.to_mlflow(), description=card[:5000])
+        return str(version.version)
+
+    def versions(self) -> dict[str, VersionTags | None]:
+        """By number, the newest first."""
+        found = [version for version in self.tracker.client.search_model_versions() if version.name == self.name]
+        found.sort(key=lambda version: -int(version.version))
+        return {str(version.version): VersionTags.from_mlflow(version.tags) for version in found}
 
     def champion(self) -> str:
         model = self._model()
         return str(model.aliases.get(CHAMPION, "")) if model else ""
 
-    def standing(self, version: str) -> GateMetrics | None:
-        tags = self.tracker.client.get_model_version(self.name, version).tags
-        if "bus.comparison" not in tags:
-            return None
-        flags = (tags[name] == "true" for name in ("bus.simulated", "bus.needs_mask"))
-        return GateMetrics(tags["bus.comparison"], float(tags["bus.validation_auc"]), *flags)
+    def champions(self) -> list[str]:
+        """The champions so far that were not rolled back, the present one last."""
+        model = self._model()
+        history = model.tags.get("bus.champions", "").split() if model else []
+        present = self.champion()
+        return [*history, present] if present and history[-1:] != [present] else history
+
+    def was_rolled_back(self, version: str) -> bool:
+        return self.tracker.client.get_model_version(self.name, version).tags.get(WHY, "").startswith(ROLLED_BACK)
 
     def place(self, version: str, objection: str) -> None:
+        """Make a version the champion or, given a reason against that, the challenger."""
         if objection:
-            self.tracker.client.set_model_version_tag(self.name, version, "why_not_champion", objection)
+            self.tracker.client.set_model_version_tag(self.name, version, WHY, objection)
             self.tracker.client.set_registered_model_alias(self.name, CHALLENGER, version)
-        else:
-            self._crown([*self._line(), version])
+        elif version != self.champion():
+            self._set_champions([*self.champions(), version])
 
     def roll_back(self) -> str:
         """Give the alias back to the champion before this one, which becomes the challenger."""
         if not self._model():
             raise BusError(f"There is no registered model {self.name!r}. Check the name.")
-        versions = {str(v.version) for v in self.tracker.client.search_model_versions() if v.name == self.name}
-        present = self.champion()
-        line = [version for version in self._line() if version in versions and version != present]
-        if not line:
+        versions, present = self.versions(), self.champion()
+        history = [version for version in self.champions() if version in versions and version != present]
+        if not history:
             raise BusError(f"{self.name} has had no earlier champion. Move the alias in MLflow's UI instead.")
-        self._crown(line)
+        self._set_champions(history)
         if present:
-            self.place(present, "it was rolled back.")
-        return line[-1]
+            self.place(present, f"{ROLLED_BACK}.")
+        return history[-1]
 
-    def _line(self) -> list[str]:
-        """The champions so far, the present one last."""
-        model = self._model()
-        line = model.tags.get("bus.champions", "").split() if model else []
-        present = self.champion()
-        return [*line, present] if present and line[-1:] != [present] else line
-
-    def _crown(self, line: list[str]) -> None:
-        self.tracker.client.set_registered_model_tag(self.name, "bus.champions", " ".join(line[-100:]))
-        self.tracker.client.set_registered_model_alias(self.name, CHAMPION, line[-1])
+    def _set_champions(self, history: list[str]) -> None:
+        client, version = self.tracker.client, history[-1]
+        client.set_registered_model_tag(self.name, "bus.champions", " ".join(history[-100:]))
+        client.set_registered_model_alias(self.name, CHAMPION, version)
+        client.delete_model_version_tag(self.name, version, WHY)
+        if str(client.get_registered_model(self.name).aliases.get(CHALLENGER)) == version:
+            client.delete_registered_model_alias(self.name, CHALLENGER)
 
     def _model(self) -> RegisteredModel | None:
         try:
@@ -116,53 +147,43 @@ class Registry:
             raise
 
 
-def registered_as(uri: str) -> tuple[str, str]:
-    """The name and version that a `models:/` URI points to now. Any other has a name and no version."""
-    if not uri.startswith("models:/"):
-        return Path(uri).absolute().name, ""
-    tracker = connect_server()
+def download(uri: str, scratch: str) -> tuple[Path, str, str]:
+    """The folder, name and version of the model at a `models:/` or `runs:/` URI."""
+    tracker, name, version = connect_server(), "model", ""
+    with tracker.explaining():
+        if uri.startswith("models:/"):
+            name, version = _resolve(tracker, uri)
+            uri = f"models:/{name}/{version}"  # The alias may move meanwhile.
+        return Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch, tracking_uri=tracker.uri)), name, version
+
+
+def _resolve(tracker: Tracker, uri: str) -> tuple[str, str]:
     try:
-        with tracker.explaining():
-            name, *version = get_model_name_and_version(tracker.client, uri)
-            return name, str(tracker.client.get_model_version(name, version[0]).version)
-    except Halt:
-        raise
-    except (BusError, IndexError):
-        models = tracker.client.search_registered_models()
+        name, version = get_model_name_and_version(tracker.client, uri)
+        return name, str(tracker.client.get_model_version(name, version).version)
+    except (MlflowException, ValueError):
+        models = tracker.client.search_registered_models()  # This fails too if the server is the cause.
         known = [f"models:/{model.name}@{alias}" for model in models for alias in sorted(model.aliases)]
         cure = f"Choose from: {series(known)}." if known else "Register one with `bus promote`."
         raise BusError(f"There is no model {uri}. {cure}") from None
 
 
-@contextmanager
-def model_folder(uri: str) -> Iterator[Path]:
-    """The files that `Predictor` reads. The code stored beside them is not run."""
-    with tempfile.TemporaryDirectory(prefix="bus-", ignore_cleanup_errors=True) as scratch:
-        if not (root := Path(uri).expanduser()).is_dir():
-            if not uri.startswith(("models:/", "runs:/")):
-                raise BusError(f"{uri!r} is not a model. Write models:/NAME@champion, models:/NAME/3 or a folder.")
-            tracker = connect_server()
-            with tracker.explaining():
-                root = Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch, tracking_uri=tracker.uri))
-        if not (root / "artifacts" / "model" / MANIFEST).exists():
-            raise BusError(f"{uri} was not made by `bus promote`. Give a model that was.")
-        yield root / "artifacts" / "model"
-
-
 def _save_pyfunc(path: Path, folder: Path, manifest: Manifest) -> None:
     # MLflow notes where it copied code from; a scratch folder says nothing of the user's machine.
     code = shutil.copytree(PACKAGE, folder.parent / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
-    inputs = [ColSpec("binary", "image"), ColSpec("binary", "mask", required=manifest.encoder.needs_mask)]
-    outputs = {"probability": "double", "decision": "string", "unfamiliar": "boolean"}
-    outputs |= {f"fold_{member.fold}": "double" for member in manifest.members}
-    outputs |= {"remarks": "string", "error": "string"}
+    encoder = manifest.encoder
+    inputs = [
+        ColSpec("binary", "image"),
+        ColSpec("binary", "mask", required=encoder.needs_mask),
+        *(ColSpec(AnyType(), name, required=False) for name in dict.fromkeys(["lesion", "box", *encoder.columns])),
+    ]
     mlflow.pyfunc.save_model(
         path,
         python_model=str(code / "model" / "served.py"),
         artifacts={"model": str(folder)},
         code_paths=[str(code)],
         signature=mlflow.models.ModelSignature(
-            Schema([*inputs]), Schema([ColSpec(kind, name) for name, kind in outputs.items()])
+            Schema([*inputs]), Schema([ColSpec(kind, name) for name, kind in manifest.outputs.items()])
         ),
         pip_requirements=[f"{name}=={installed(name).split('+')[0]}" for name in REQUIREMENTS.split()],
         metadata={"bus_format": MODEL_FORMAT, "needs_mask": manifest.encoder.needs_mask},

@@ -1,9 +1,14 @@
+import gc
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bus_core.errors import BusError
 from ml_project.commands.studies import show
-from ml_project.options import SheetOptions, command_line, listed
+from ml_project.options import ComparisonOptions, SheetOptions, command_line, listed
+
+if TYPE_CHECKING:
+    from bus_core.model.predictor import Predictor
 
 
 def promote(
@@ -33,9 +38,9 @@ def promote(
     run
         The id of a study's run, to choose among its scans and folds instead of the latest study's.
     sensitivity
-        Set the threshold to reach this sensitivity on validation scans, instead of by Youden's index.
+        The sensitivity for which the threshold is set; 0.9 by default.
     minimum_auc
-        The least validation AUC of a champion; 0.75 by default.
+        A champion's test AUC has a 95% interval that starts here or higher; 0.7 by default.
     allow_demo
         Let a model of simulated scans become the champion.
     force
@@ -45,11 +50,11 @@ def promote(
 
     from bus_core.model.request import Promotion
 
-    request = Promotion.checked(given, "The options")
+    Promotion.checked(given, "The options")  # Before the slow imports.
 
     from bus_core.model import promotion
 
-    print(promotion.promote(request).summary)
+    print(promotion.promote(**given).summary)
 
 
 def rollback(*, name: str) -> None:
@@ -68,7 +73,19 @@ def rollback(*, name: str) -> None:
         print(f"Version {Registry(tracker, name).roll_back()} is the champion of {name} again.")
 
 
-def predict(model_uri: str, /, *scans: Path, mask: list[Path] | None = None, page: Path | None = None) -> None:
+def predict(
+    model_uri: str,
+    /,
+    *scans: Path,
+    mask: list[Path] | None = None,
+    box: str = "",
+    value: list[str] | None = None,
+    together: bool = False,
+    save_masks: Path | None = None,
+    page: Path | None = None,
+    show_training: bool = False,
+    device: str = "",
+) -> None:
     """Score files or folders, and print a CSV.
 
     Parameters
@@ -76,38 +93,56 @@ def predict(model_uri: str, /, *scans: Path, mask: list[Path] | None = None, pag
     model_uri
         Such as models:/NAME@champion.
     scans
-        Images, DICOM included, or folders of them.
+        Images, DICOM included, folders of them, or a sheet with the column `file`.
     mask
         The mask of a single scan, for a model that needs one. NAME_mask.png beside a scan is found by itself.
+    box
+        X0,Y0,X1,Y1: a box around the lesion of a single scan, in pixels. It replaces the lesion finder.
+    value
+        NAME=VALUE, such as age=54, for a model that takes a column of the sheet.
+    together
+        The scans are views of one lesion: give one answer. With a sheet, one for each of its lesions or patients.
+    save_masks
+        Write each found lesion into this folder, as NAME_found.png.
     page
-        Also write this HTML page, with each scan's nearest training scans and where the encoder looked.
+        Also write this HTML page, with each scan, its lesion and where the encoder looked.
+    show_training
+        Also picture and name the nearest training scans on the page. They are other patients' data.
+    device
+        cpu, cuda, cuda:1 or mps.
     """
-    from bus_core.model.inputs import scans_in
-
+    if not scans:
+        raise BusError("No scan was given. Write files or folders after the model's URI.")
     if page and page.suffix.lower() not in (".html", ".htm"):
         raise BusError(f"--page takes the name of the page to write, such as page.html, not {page}.")
-    files = scans_in(scans, mask or ())
+    if faulty := [pair for pair in value or () if "=" not in pair]:
+        raise BusError(f"--value takes a name and a value, as in age=54, not {faulty[0]!r}.")
 
-    from bus_core.model.predictor import load_model
-    from bus_core.model.scoring import score_all, to_table
-    from bus_core.utils.progress import say, track
+    predictor = _load(model_uri, device)
+
+    from bus_core.model.batch import Batch
+    from bus_core.utils.progress import say
     from bus_core.utils.safe_csv import write_csv
 
-    predictor = load_model(model_uri)
-    results = list(score_all(predictor, track(files.items(), "Scoring"), explain=bool(page)))
-    table = to_table(predictor, results)
-    table.insert(0, "file", [str(file) for file in files])
-    if predictor.manifest.study.cohort.simulated:
+    batch = Batch(predictor, scans, mask or (), box, dict(pair.split("=", 1) for pair in value or ()))
+    results = batch.score(explain=bool(page), mask_folder=save_masks)
+    if predictor.manifest.simulated:
         say("The model was trained on simulated scans.")
-        table["simulated"] = True
-    write_csv(table, sys.stdout)
+    write_csv(batch.table(results, together), sys.stdout)
+    errors = [result for result in results if isinstance(result, BusError)]
+    scored = [result for result in results if not isinstance(result, BusError)]
+    if empty := sum(result.lesion_found is False for result in scored):
+        say(f"No lesion was found in {empty} of {len(results)} scans; the column `lesion_found` says which.")
     if page:
         from bus_core.model.page import write_explanation
 
-        write_explanation(predictor, dict(zip(files, results, strict=True)), page)
+        files = [entry.file for entry in batch.entries]
+        masks = {file: case.masks for file, case in zip(files, batch.cases, strict=True)}
+        is_one_lesion = together and scored and len(set(batch.lesions())) == 1 and None not in batch.lesions()
+        answer = predictor.combine(scored) if is_one_lesion else None
+        write_explanation(predictor, dict(zip(files, results, strict=True)), page, masks, answer, show_training)
         say(f"Page: {page.absolute()}")
-    errors = [result for result in results if isinstance(result, BusError)]
-    if len(errors) == len(results):
+    if not scored:
         raise errors[0]
     if errors:
         say(f"{len(errors)} of {len(results)} files could not be scored; the column `error` says why.")
@@ -118,9 +153,12 @@ def evaluate(
     /,
     *,
     data: list[str],
+    test_from: str | None = None,
     experiment: str = "",
+    device: str = "",
     out: Path | None = None,
     sheet: SheetOptions | None = None,
+    comparison: ComparisonOptions | None = None,
 ) -> None:
     """Validate a frozen model on new data.
 
@@ -130,16 +168,78 @@ def evaluate(
         Such as models:/NAME@champion.
     data
         A dataset's name, a folder or a label sheet. Scans and patients known from training are left out.
+        If the sheet has a split column, only its test scans are scored.
+    test_from
+        Score only the scans from this day on, written as 2024-03-01. Needs a date column.
     experiment
         The MLflow experiment.
+    device
+        cpu, cuda, cuda:1 or mps.
     out
         The report's folder; reports/evaluation by default.
     """
-    from bus_core.data.cohort import load_cohort
-
-    sheet = sheet or SheetOptions()
-    cohort = load_cohort(listed(data), sheet.columns, sheet.labels)
+    options = (sheet or SheetOptions()).given() | (comparison or ComparisonOptions()).given()
+    options |= {"test_from": test_from, "experiment": experiment, "device": device}
 
     from bus_core.model import evaluation
 
-    show(evaluation.evaluate(model_uri, cohort, experiment=experiment, out=out, command=command_line(sys.argv[1:])))
+    show(evaluation.evaluate(model_uri, listed(data), out=out, command=command_line(sys.argv[1:]), **options))
+
+
+def adapt(
+    model_uri: str,
+    /,
+    *,
+    data: list[str],
+    name: str,
+    sensitivity: float | None = None,
+    experiment: str = "",
+    device: str = "",
+    allow_demo: bool = False,
+    force: bool = False,
+    sheet: SheetOptions | None = None,
+) -> None:
+    """Fit a model to your hospital from some labelled scans, and register the result.
+
+    Parameters
+    ----------
+    model_uri
+        Such as models:/NAME@champion.
+    data
+        A folder or a label sheet of local scans. About 50 patients are a good start.
+    name
+        The registered model that gets the new version.
+    sensitivity
+        The sensitivity for which the threshold is set; 0.9 by default.
+    experiment
+        The MLflow experiment.
+    device
+        cpu, cuda, cuda:1 or mps.
+    allow_demo
+        Let a model of simulated scans become the champion.
+    force
+        Make it the champion whatever the gates say.
+    """
+    options = {"sensitivity": sensitivity, "experiment": experiment, "device": device}
+    options |= {"allow_demo": allow_demo, "force": force, **(sheet or SheetOptions()).given()}
+
+    from bus_core.model import adaptation
+
+    print(adaptation.adapt(model_uri, listed(data), name=name, **options).summary)
+
+
+def _load(uri: str, device: str) -> "Predictor":
+    """`load_model` for a fresh process, in which imports take most of the time."""
+    from bus_core.encoders.device import use_device
+    from bus_core.tracking.download import fetching_model
+
+    gc.disable()  # Imports make a million objects that all stay alive. Searching them for garbage takes seconds.
+    try:
+        with fetching_model(uri) as fetched:
+            use_device(device)
+            from bus_core.model.predictor import Predictor
+
+            return Predictor(*fetched())
+    finally:
+        gc.freeze()
+        gc.enable()

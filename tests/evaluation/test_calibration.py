@@ -1,11 +1,8 @@
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.calibration import calibration_curve
-from sklearn.metrics import brier_score_loss
 
-from bus_core.errors import BusError
-from bus_core.evaluation.calibration import brier, calibrate, choose_threshold, fit_platt, reliability
+from bus_core.evaluation.calibration import brier, calibrate, fit_platt, reliability
 
 
 @pytest.fixture
@@ -39,27 +36,10 @@ def test_platt_keeps_the_order_on_poor_validation_sets(labels, probabilities):
     assert (np.diff(calibrated) > 0).all()
 
 
-def test_youden_parts_the_classes_midway():
-    assert choose_threshold([0, 1, 0, 0, 1, 1], [0.1, 0.15, 0.2, 0.3, 0.5, 0.9]) == pytest.approx(0.4)
-    assert choose_threshold([1, 1], [0.1, 0.2]) == 0.5
-
-
-@pytest.mark.parametrize(("sensitivity", "threshold"), [(1, 0.1), (0.9, 0.2), (0.81, 0.2), (0.8, 0.3)])
-def test_the_highest_threshold_that_reaches_a_sensitivity(sensitivity, threshold):
-    probabilities = [*np.arange(1, 11) / 10, 0.05, 0.25]
-    assert choose_threshold([1] * 10 + [0, 0], probabilities, sensitivity) == threshold
-
-
-@pytest.mark.parametrize(("labels", "sensitivity", "cure"), [([0, 1], 90, "0.9"), ([0, 0], 0.9, "more scans")])
-def test_an_impossible_sensitivity_is_refused(labels, sensitivity, cure):
-    with pytest.raises(BusError, match=cure):
-        choose_threshold(labels, [0.2, 0.8], sensitivity)
-
-
-def test_reliability_and_brier_match_scikit_learn(overconfident):
-    bins = reliability(*overconfident)
-    np.testing.assert_allclose((bins.observed, bins.predicted), calibration_curve(*overconfident, n_bins=10))
-    assert brier(*overconfident) == pytest.approx(brier_score_loss(*overconfident))
+def test_reliability_and_brier_by_hand():
+    labels, probabilities = [0, 1, 1, 0], [0.25, 0.25, 0.95, 0.0]
+    np.testing.assert_allclose(reliability(labels, probabilities), [[0, 0.25, 0.95], [0, 0.5, 1], [1, 2, 1]])
+    assert brier(labels, probabilities) == pytest.approx((0.25**2 + 0.75**2 + 0.05**2) / 4)
 
 
 def test_calibration_error_weighs_bins_by_their_scans():

@@ -1,0 +1,110 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.metrics import roc_auc_score
+
+from bus_core import BusError, evaluate, load_model
+from bus_core.data.demo import write_cohort
+from bus_core.model.adaptation import adapt
+from bus_core.model.local_fit import INTERCEPT_VARIANCE, cross_validate, fit_local, probe
+from ml_project.commands import models as commands
+from tests.model.conftest import new_name
+
+
+def hospital(seed, count=50, unused_signal=0.0, width=40):
+    """Scores that are shifted downward, and embeddings that may hold more of the label than the scores do."""
+    random = np.random.default_rng(seed)
+    labels = (np.arange(count) % 5 < 2).astype(int)
+    x = random.normal(size=(count, width))
+    x[:, 0] += unused_signal * labels
+    x[:, 0] -= 0.4 * unused_signal
+    probability = expit(random.normal(1.4 * labels) - 3)
+    scores = pd.DataFrame({"probability": probability, "label": labels, "group": range(count)})
+    return scores, x / np.linalg.norm(x, axis=1, keepdims=True)
+
+
+def outcomes(unused_signal, draws=40):
+    new, points = hospital(1000, 3000, unused_signal)
+    for seed in range(draws):
+        fit = fit_local(*hospital(seed, unused_signal=unused_signal), 0.9)
+        adapted = fit.apply(new["probability"], points)
+        gain = roc_auc_score(new["label"], adapted) - roc_auc_score(new["label"], new["probability"])
+        yield (adapted[new["label"] == 1] >= fit.threshold.value).mean(), gain, fit.weight.any()
+
+
+def test_where_embeddings_add_nothing_the_threshold_alone_reaches_the_target():
+    sensitivity, gain, probed = np.mean(list(outcomes(0)), axis=0)
+    assert sensitivity == pytest.approx(0.905, abs=0.025)
+    assert gain > -0.005
+    assert probed < 0.25
+
+
+def test_where_embeddings_add_much_the_probe_is_used_and_the_target_holds():
+    sensitivity, gain, probed = np.mean(list(outcomes(3)), axis=0)
+    assert sensitivity > 0.88
+    assert gain > 0.05
+    assert probed > 0.9
+
+
+def test_the_closed_form_equals_fitting_without_each_group():
+    scores, points = hospital(0, 12)
+    labels, groups, offset = scores["label"].to_numpy(), np.arange(12) // 3, np.linspace(-1, 1, 12)
+    kernel = 3 * points @ points.T
+    held_out = probe(kernel, offset, labels, groups)[1]
+    dual = probe(kernel[3:, 3:], offset[3:], labels[3:], groups[3:] - 1)[0]
+    np.testing.assert_allclose(held_out[:3], offset[:3] + (kernel[:3, 3:] + INTERCEPT_VARIANCE) @ dual)
+
+
+def test_views_of_one_patient_do_not_pass_for_a_gain():
+    aucs = []
+    for seed in range(10):
+        scores, points = hospital(seed, 30, width=200)
+        rows = np.repeat(np.arange(30), 4)
+        scores, points = scores.iloc[rows].reset_index(drop=True), points[rows]
+        after = cross_validate(scores, points, fit_local(scores, points, 0.9))
+        aucs.append(
+            roc_auc_score(after["label"], after["rank"]) - roc_auc_score(scores["label"], scores["probability"])
+        )
+    assert np.mean(aucs) < 0.01
+
+
+def test_adapt_registers_a_model_that_knows_its_parent_and_its_patients(models, tracker, tmp_path, capsys):
+    local, name = write_cohort(tmp_path / "local", count=72, seed=5), new_name()
+    table = pd.read_csv(local).assign(source="our hospital", split=["train"] * 60 + ["test"] * 12)
+    table.to_csv(local, index=False)
+    commands.adapt(models.masks, data=[str(local)], name=name)
+    printed = capsys.readouterr().out
+    uri = printed.splitlines()[-1]
+    assert uri == f"models:/{name}/1"
+    assert all(words in printed for words in ("before", "after", "60 local scans", "It is the champion"))
+
+    parent, model = load_model(models.masks), load_model(uri)
+    assert tracker.client.get_model_version(name, "1").tags["bus.parent"] == f"models:/{parent.name}/1"
+    scored = model.predict_files(local).query("label == 'malignant'")
+    assert (scored["decision"] == "malignant").mean() >= 0.85
+    assert not scored["unfamiliar"].any()
+    assert adapt(models.masks, local, name=name).uri == uri
+
+    table.drop(columns="split").to_csv(local, index=False)
+    assert len(evaluate(uri, local).predictions) == 12
+    again = adapt(uri, local, name=name)
+    assert "72 local scans" in again.summary
+    assert "has a champion" in again.objection
+    with pytest.raises(BusError, match="needs at least 49"):
+        adapt(models.masks, local, name=name, sensitivity=0.98)
+    with pytest.raises(BusError, match="trained on all"):
+        adapt(models.masks, models.sheet, name=name)
+
+
+def test_a_model_learns_a_hospital_whose_labels_follow_another_rule(models, tmp_path):
+    local = write_cohort(tmp_path / "local", count=100, seed=6)
+    table = pd.read_csv(local)
+    table["label"] = table["label"].map({"benign": "malignant", "malignant": "benign"})
+    table[:68].to_csv(local, index=False)
+    table[68:].to_csv(rest := local.with_name("rest.csv"), index=False)
+    adapted = adapt(models.masks, local, name=new_name())
+    assert "probe improved" in adapted.summary
+    tables = [load_model(uri).predict_files(rest) for uri in (models.masks, adapted.uri)]
+    before, after = (roc_auc_score(each["label"] == "malignant", each["probability"]) for each in tables)
+    assert before < 0.3 < 0.7 < after

@@ -1,0 +1,80 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.stats import binomtest, norm
+
+from bus_core import BusError
+from bus_core.heads.spec import stored_head
+from bus_core.model.figures import rates
+from bus_core.model.left_out import left_out_scores
+from bus_core.model.threshold import choose_threshold
+
+
+def cases(scores, group=None, source="a"):
+    return pd.DataFrame({"probability": scores, "label": 1, "group": group or range(len(scores)), "source": source})
+
+
+@pytest.mark.parametrize(
+    ("count", "target", "rank"), [(9, 0.9, 1), (18, 0.9, 1), (19, 0.9, 2), (19, 0.8, 4), (3, 0.9, 1)]
+)
+def test_the_threshold_is_the_order_statistic_that_keeps_the_target(count, target, rank):
+    assert choose_threshold(cases(np.arange(1, count + 1) / 100), target).value == pytest.approx(rank / 100)
+
+
+def test_many_views_of_one_patient_count_as_one_case():
+    threshold = choose_threshold(cases([0.1, 0.2, *[0.9] * 40], group=[0, 1, *[2] * 40]), 0.9)
+    assert (threshold.cases, threshold.value) == (3, pytest.approx(0.1))
+
+
+def test_a_target_that_the_cases_cannot_support_is_refused_with_one_that_they_can():
+    scores = cases(np.linspace(0.1, 0.9, 40))
+    with pytest.raises(BusError, match=r"98% needs at least 49 malignant cases .* there are 40. Ask for 0.97 or less"):
+        choose_threshold(scores, 0.98).check_supported("malignant")
+    choose_threshold(scores, 0.97).check_supported("malignant")
+    with pytest.raises(BusError, match="100%"):
+        choose_threshold(scores, 1).check_supported("malignant")
+
+
+def test_the_margin_keeps_the_target_at_a_new_source_whose_scores_are_shifted():
+    random, reached = np.random.default_rng(0), []
+    for _ in range(150):
+        *shifts, new = random.normal(0, 0.75, 3)
+        scores = cases(random.normal(np.repeat(shifts, 120)), source=np.repeat(["a", "b"], 120))
+        reached.append([norm.sf(choose_threshold(scores, 0.9, margin).value - new) for margin in (False, True)])
+    without, with_margin = np.mean(reached, axis=0)
+    assert without < 0.88 < 0.895 < with_margin
+
+
+def test_the_intervals_of_rates_are_clopper_and_pearsons():
+    (sensitivity,) = rates(cases(np.arange(20) / 20), 0.1)
+    assert (sensitivity.low, sensitivity.high) == pytest.approx(tuple(binomtest(18, 20).proportion_ci()))
+    assert rates(cases([0.5] * 10), 0.1)[0].low == pytest.approx(binomtest(10, 10).proportion_ci().low)
+
+
+@pytest.fixture
+def fold():
+    """The first feature tells the label at source a, and its opposite at source b."""
+    rows = np.arange(240)
+    scans = pd.DataFrame({"scan": rows, "group": rows, "label": rows % 2, "source": np.where(rows % 4 < 2, "a", "b")})
+    x = np.random.default_rng(0).normal(size=(240, 3))
+    x[:, 0] += 4 * (scans["label"] == (scans["source"] == "a"))
+    split = {"train": torch.arange(120), "validation": torch.arange(120, 180)}
+    return scans, {"embeddings": torch.tensor(x).float(), "widths": torch.tensor([3]), **split}
+
+
+def scored(scans, stored, tuned=False):
+    return pd.concat(left_out_scores(scans, stored, stored_head("linear", {}), 0, tuned)).sort_index()
+
+
+def test_each_source_is_scored_by_a_head_that_never_saw_it_nor_any_test_label(fold):
+    scans, stored = fold
+    scores = scored(scans, stored)
+    assert list(scores.index) == list(range(180))
+    assert ((scores["probability"] > 0.5) == scores["label"]).mean() < 0.1
+    flipped = scans.assign(label=scans["label"].mask(scans.index >= 180, 1))
+    assert scored(flipped, stored)["probability"].equals(scores["probability"])
+
+
+def test_scans_that_a_fine_tuned_encoder_learned_from_are_not_scored(fold):
+    assert list(scored(*fold, tuned=True).index) == list(range(120, 180))
