@@ -24,7 +24,7 @@ from bus_core.data.cohort import Scan, load_cohort
 from bus_core.data.folds import Fold, make_folds
 from bus_core.encoders.catalogue import BACKBONES
 from bus_core.encoders.checkpoints import load_model
-from bus_core.encoders.views import whole
+from bus_core.encoders.preprocessing import whole
 from bus_core.encoders.weights import locate
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]

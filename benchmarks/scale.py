@@ -22,19 +22,19 @@ COMPUTED = 64
 def prepare() -> None:
     from bus_core.config import read_study
     from bus_core.data.demo import write_cohort
-    from bus_core.encoders.prepared import prepare_views
+    from bus_core.encoders.prepared import prepare_scans
     from bus_core.encoders.trunks import Trunk
     from bus_core.study.plan import make_plan
 
     write_cohort(Path("cohort"), SCANS)
     Path("study.yaml").write_text(STUDY)
     plan = make_plan(read_study(Path("study.yaml")))
-    prepare_views(plan.cohort, {"whole"})
+    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
     part, scans = plan.jobs[0].encoder.parts[0], plan.jobs[0].scans
     Trunk(part, scans[: COMPUTED // 2]).fill()  # The other half is left to the study.
     trunk = Trunk(part, scans)
     for original, key in zip(cycle(trunk.keys[: COMPUTED // 2]), trunk.keys[COMPUTED:]):
-        shutil.copyfile(trunk.store.path(original), trunk.store.path(key))
+        shutil.copyfile(trunk.stores[0].path(original), trunk.stores[0].path(key))
 
 
 def graph() -> None:

@@ -35,7 +35,8 @@ class Encoder(nn.Module, ABC):
         self.backbone = backbone
 
     @abstractmethod
-    def trunk(self, views: Tensor) -> Features: ...
+    def trunk(self, inputs: Tensor, /) -> Features:
+        """`inputs` are grey bytes of shape (scans, side, side), unless the encoder is `measured`."""
 
     @abstractmethod
     def new_body(self) -> Body:
@@ -47,14 +48,16 @@ class Encoder(nn.Module, ABC):
     def new_classifier(self) -> nn.Module:
         return nn.Linear(EMBEDDING_WIDTH, 2)
 
-    def normalise(self, views: Tensor) -> Tensor:
+    def normalise(self, pictures: Tensor) -> Tensor:
         """Grey bytes become the three channels that the weights were trained on."""
-        mean, std = (torch.tensor(values).to(views.device) for values in (self.backbone.mean, self.backbone.std))
-        return (views[:, None] / 255 - mean[:, None, None]) / std[:, None, None]
+        mean, std = (torch.tensor(values).to(pictures.device) for values in (self.backbone.mean, self.backbone.std))
+        return (pictures[:, None] / 255 - mean[:, None, None]) / std[:, None, None]
 
 
-def build_encoder(backbone: Backbone, weights: Path | None) -> Encoder:
-    encoder: Encoder = import_module(f"bus_core.encoders.{backbone.family}").ENCODER(backbone, weights)
+def build_encoder(backbone: Backbone, weights: Path | None, module: str = "", layers: tuple[int, ...] = ()) -> Encoder:
+    """`module` is the backbone's family unless it is given. Only vision transformers take `layers`."""
+    kind = import_module(f"bus_core.encoders.{module or backbone.family}").ENCODER
+    encoder: Encoder = kind(backbone, weights, layers) if layers else kind(backbone, weights)
     return encoder.eval()
 
 

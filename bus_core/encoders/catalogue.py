@@ -4,14 +4,14 @@ from typing import Literal
 
 from bus_core.utils.strict import Strict
 
-Family = Literal["cnn", "vit", "staged", "measured"]
+Family = Literal["cnn", "vit", "staged", "measured", "plugin"]
 """The module of this package that builds the encoder."""
 
 
 class Backbone(Strict):
     family: Family
     architecture: str
-    """A timm architecture or, in the family `measured`, the view that is the embedding."""
+    """A timm architecture, a plug-in's class or, in the family `measured`, the preprocessing that is the embedding."""
     description: str
     hub: str = ""
     """The Hugging Face repository that holds `model.safetensors`."""
@@ -22,6 +22,9 @@ class Backbone(Strict):
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     saw: tuple[str, ...] = ()
     """Sources that were part of its pretraining."""
+    depth: int = 12
+    patch: int = 16
+    """A vision transformer's number of layers, and the side of its patches in pixels."""
 
     @property
     def is_pretrained(self) -> bool:
@@ -49,6 +52,7 @@ BACKBONES = {
         architecture="vit_small_patch8_224",
         description="ViT-S/8 pretrained with DINO",
         hub="timm/vit_small_patch8_224.dino",
+        patch=8,
         licence="Apache-2.0",
     ),
     "ijepa": Backbone(
@@ -56,6 +60,8 @@ BACKBONES = {
         architecture="vit_huge_patch14_gap_224",
         description="ViT-H/14 pretrained on ImageNet with I-JEPA",
         hub="facebook/ijepa_vith14_1k",
+        depth=32,
+        patch=14,
         licence="CC BY-NC 4.0",
     ),
     "dinov2": Backbone(
@@ -63,6 +69,7 @@ BACKBONES = {
         architecture="vit_small_patch14_dinov2",
         description="ViT-S/14 pretrained with DINOv2",
         hub="facebook/dinov2-small",
+        patch=14,
         licence="Apache-2.0",
     ),
     "clinical": Backbone(
@@ -73,6 +80,6 @@ BACKBONES = {
     "hog": Backbone(
         family="measured",
         architecture="hog",
-        description="histograms of oriented gradients of the whole scan",
+        description="histograms of oriented gradients of the whole scan, in grey and resized to 224 x 224 pixels",
     ),
 }

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features
-from bus_core.encoders.views import SIZE
+from bus_core.encoders.preprocessing import SIZE
 
 CHANNELS = (1, 32, 64, 128)
 
@@ -14,8 +14,8 @@ CHANNELS = (1, 32, 64, 128)
 class CnnEncoder(Encoder):
     width = CHANNELS[-1] * (SIZE // 8) ** 2
 
-    def trunk(self, views: Tensor) -> Features:
-        return {"pixels": views}
+    def trunk(self, pictures: Tensor) -> Features:
+        return {"pixels": pictures}
 
     def new_body(self) -> Body:
         return Convolutions()

@@ -1,4 +1,4 @@
-"""Encoders without weights: the view is already the embedding."""
+"""Encoders without weights: the input is already the embedding."""
 
 from torch import Tensor
 
@@ -6,8 +6,8 @@ from bus_core.encoders.base import Body, Encoder, Features
 
 
 class MeasuredEncoder(Encoder):
-    def trunk(self, views: Tensor) -> Features:
-        return {"values": views}
+    def trunk(self, inputs: Tensor) -> Features:
+        return {"values": inputs}
 
     def new_body(self) -> Body:
         return Values()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import cycle
 
 import torch
 from torch import Tensor, nn
@@ -36,6 +37,10 @@ class Frozen(nn.Module):
     def forward(self, features: Features) -> Tensor:
         return self.body(features)
 
+    def embed(self, variants: list[Features]) -> Tensor:
+        """Shape (variants, scans, width)."""
+        return torch.stack([self(features) for features in variants])
+
     def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
         return []
 
@@ -64,16 +69,18 @@ class FineTuned(Frozen):
         return self.projection(self.body(features))
 
     def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
-        def logits(rows: Tensor) -> Tensor:
+        turns = cycle(range(trunk.part.variants))
+
+        def logits(variants: list[Features]) -> Tensor:
             with mixed_precision():
-                return self.classifier(self(trunk.features(rows)))
+                return self.classifier(self.embed(variants).mean(0))
 
         def batches() -> Iterator[Scored]:
             for batch in shuffled_batches(len(split.train), recipe.batch_size):
-                yield logits(split.train[batch]), split.train_labels[batch].to(device())
+                yield logits([trunk.features(split.train[batch], next(turns))]), split.train_labels[batch].to(device())
 
         def validate() -> Scored:
-            parts = [logits(rows) for rows in split.validation.split(recipe.batch_size)]
+            parts = [logits(trunk.variants(rows)) for rows in split.validation.split(recipe.batch_size)]
             return torch.cat(parts), split.validation_labels.to(device())
 
         self.requires_grad_()

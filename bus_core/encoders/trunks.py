@@ -14,11 +14,15 @@ from bus_core.cache.files import lock
 from bus_core.encoders.base import Encoder, Features, build_encoder
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.device import device, mixed_precision
-from bus_core.encoders.prepared import view_keys
-from bus_core.encoders.spec import Part, view_folder
+from bus_core.encoders.plugin import PluginEncoder
+from bus_core.encoders.prepared import input_keys
+from bus_core.encoders.preprocessing import Preprocessing
+from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import exact_weights
 from bus_core.errors import BusError
 from bus_core.utils.progress import say, track
+
+Rows = Sequence[int] | np.ndarray | torch.Tensor
 
 
 class Trunk:
@@ -26,40 +30,57 @@ class Trunk:
 
     def __init__(self, part: Part, scans: pd.DataFrame, bucket: Bucket | None = None) -> None:
         self.part, self.scans, self.bucket = part, scans, bucket
-        self.keys = view_keys(part.view, scans)
-        self.store = ArrayCache(f"trunks/{part.trunk_key}", bucket)
+        self.keys = input_keys(part.inputs[0], scans)
+        self.stores = [ArrayCache(f"trunks/{key}", bucket) for key in part.trunk_keys]
+        """One for each variant."""
 
     @property
     def encoder(self) -> Encoder:
         part = self.part
-        return _loaded(part.backbone, exact_weights(part.backbone, part.weights, self.bucket), part.weights)
+        weights = exact_weights(part.backbone, part.weights, self.bucket)
+        return _loaded(part.backbone, weights, part.module, part.layers, part.weights)
 
     def fill(self) -> int:
         """Compute what is missing or damaged, and return how many scans that was."""
         with lock(self.part.trunk_key):
-            missing = self.store.gather(self.keys)
-            if not missing:
+            missing = [store.gather(self.keys) for store in self.stores]
+            if not (count := len(set().union(*missing))):
                 return 0
-            say(f"Running the trunk of {self.part.backbone.architecture} on {len(missing)} scans.")
-            views, encoder = self.views(self.part.view, missing), self.encoder.to(device())
+            say(f"Running the trunk of {self.part.backbone.architecture} on {count} scans.")
+            encoder = self.encoder.to(device())
             # On a CPU, small batches stay in its caches and are quicker.
             size = 4 if device() == "cpu" else 64
-            for start in track(range(0, len(missing), size), "Trunk"):
-                keys = missing[start : start + size]
-                with torch.inference_mode(), mixed_precision():
-                    features = encoder.trunk(torch.from_numpy(views.stack(keys)["view"]).to(device()))
+            batches = [
+                (inputs, store, keys[start : start + size])
+                for step, store, keys in zip(self.part.inputs, self.stores, missing, strict=True)
+                for inputs in [self.inputs(step, keys)]
+                for start in range(0, len(keys), size)
+            ]
+            for inputs, store, keys in track(batches, "Trunk"):
+                arrays = {name: values.cpu().numpy() for name, values in run_trunk(encoder, inputs.stack(keys)).items()}
                 for row, key in enumerate(keys):
-                    self.store.write(key, {name: values[row].cpu().numpy() for name, values in features.items()})
-            return len(missing)
+                    store.write(key, {name: values[row] for name, values in arrays.items()})
+            return count
 
-    def features(self, rows: Sequence[int] | np.ndarray | torch.Tensor) -> Features:
-        return on_device(self.store.stack([self.keys[row] for row in rows]))
+    def features(self, rows: Rows, variant: int = 0) -> Features:
+        return on_device(self.stores[variant].stack([self.keys[row] for row in rows]))
 
-    def views(self, view: str, keys: list[str]) -> ArrayCache:
-        store = ArrayCache(view_folder(view), self.bucket)
+    def variants(self, rows: Rows) -> list[Features]:
+        return [self.features(rows, variant) for variant in range(len(self.stores))]
+
+    def inputs(self, step: Preprocessing, keys: list[str]) -> ArrayCache:
+        store = ArrayCache(step.folder, self.bucket)
         if store.gather(keys):
-            raise BusError("Prepared scans vanished from the cache during the study. Repeat the command.")
+            raise BusError("Prepared scans vanished from the cache during the study. Repeat the command.", public=True)
         return store
+
+
+@torch.inference_mode()
+def run_trunk(encoder: Encoder, batch: Arrays) -> Features:
+    """The trunk's output for a batch of preprocessed scans. Their frames are passed on."""
+    tensors = {name: torch.from_numpy(values).to(device()) for name, values in batch.items()}
+    with mixed_precision():
+        return encoder.trunk(tensors.pop("input")) | tensors
 
 
 def on_device(arrays: Arrays) -> Features:
@@ -67,6 +88,9 @@ def on_device(arrays: Arrays) -> Features:
 
 
 @lru_cache(maxsize=2)
-def _loaded(backbone: Backbone, weights: Path | None, _sha256: str) -> Encoder:
-    """The digest is part of the key, since a file may be overwritten while a notebook lives on."""
-    return build_encoder(backbone, weights)
+def _loaded(backbone: Backbone, weights: Path | None, module: str, layers: tuple[int, ...], key: str) -> Encoder:
+    """`key` names the weights' content, since a file may be overwritten while a notebook lives on."""
+    encoder = build_encoder(backbone, weights, module, layers)
+    if isinstance(encoder, PluginEncoder):
+        encoder.check_code(key)
+    return encoder

@@ -1,6 +1,8 @@
 """Vision transformers: every block but the last is the trunk."""
 
 import copy
+import math
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +19,43 @@ from bus_core.encoders.checkpoints import load_model
 
 class VitEncoder(Encoder):
     """Its vector joins the last block's output to the mean patch token at a quarter, half and three quarters
-    of the depth."""
+    of the depth. Given `layers`, the deepest is the last block, and the others give the mean tokens."""
 
-    def __init__(self, backbone: Backbone, weights: Path) -> None:
+    def __init__(self, backbone: Backbone, weights: Path, layers: tuple[int, ...] = ()) -> None:
         super().__init__(backbone, weights)
         self.model = load_model(backbone.architecture, weights)
         depth = len(self.model.blocks)
-        self.tapped = {max(depth * quarter // 4, 1) for quarter in (1, 2, 3)}
-        self.width = self.model.embed_dim * (len(self.tapped) + 1)
+        self.layers = layers or (*sorted({max(depth * quarter // 4, 1) for quarter in (1, 2, 3)}), depth)
+        del self.model.blocks[self.layers[-1] :]
+        self.width = self.model.embed_dim * len(self.layers)
 
-    def trunk(self, views: Tensor) -> Features:
-        model = self.model
-        x = model.norm_pre(model._pos_embed(model.patch_embed(self.normalise(views))))
-        taps = []
-        for layer, block in enumerate(model.blocks[:-1], start=1):
-            x = block(x)
-            if layer in self.tapped:
-                taps.append(layer_norm(x[:, model.num_prefix_tokens :].float(), x.shape[-1:]).mean(1))
+    def tokens(self, pictures: Tensor, layers: Collection[int]) -> dict[int, Tensor]:
+        """The output of each of these layers, of shape (scans, tokens, width). The patches come last."""
+        model, layers = self.model, sorted(layers)
+        if pictures.shape[1:] != model.patch_embed.img_size:
+            # The copy shares the blocks, and has its own position embeddings.
+            model = copy.deepcopy(model, {id(model.blocks): model.blocks})
+            model.set_input_size(img_size=pictures.shape[1:])
+        outputs = model.forward_intermediates(
+            self.normalise(pictures),
+            [layer - 1 for layer in layers],
+            return_prefix_tokens=True,
+            stop_early=True,
+            output_fmt="NLC",
+            intermediates_only=True,
+        )
+        if model.num_prefix_tokens:
+            outputs = [torch.cat([prefix, patches], 1) for patches, prefix in outputs]
+        return dict(zip(layers, outputs, strict=True))
+
+    def normalised_patches(self, tokens: Tensor) -> Tensor:
+        return layer_norm(tokens[:, self.model.num_prefix_tokens :].float(), tokens.shape[-1:])
+
+    def trunk(self, pictures: Tensor) -> Features:
+        model, (*tapped, last) = self.model, self.layers
+        tokens = self.tokens(pictures, {*tapped, last - 1})
+        x = tokens[last - 1]
+        taps = [x[:, 0, :0].float(), *(self.normalised_patches(tokens[layer]).mean(1) for layer in tapped)]
         # Tokens are kept as the last block's LayerNorm sees them, which also keeps them in half precision's range.
         variance, mean = torch.var_mean(x.float(), dim=-1, correction=0, keepdim=True)
         scale = (variance + model.blocks[-1].norm1.eps).sqrt()
@@ -60,7 +82,7 @@ class LastBlock(Body):
         super().__init__()
         self.block = copy.deepcopy(model.blocks[-1])
         self.norm = copy.deepcopy(nn.Sequential(model.norm, model.fc_norm))
-        self.prefix, self.grid = model.num_prefix_tokens, model.patch_embed.grid_size
+        self.prefix = model.num_prefix_tokens
         self.takes_class_token = model.global_pool == "token"
 
     def forward(self, features: Features) -> Tensor:
@@ -73,7 +95,7 @@ class LastBlock(Body):
     def focus(self, features: Features) -> Tensor:
         """How much each patch agrees with the pooled vector."""
         patches = self._tokens(features)[:, self.prefix :]
-        return torch.cosine_similarity(patches, self.pooled(features)[:, None], dim=-1).unflatten(1, self.grid)
+        return as_grid(torch.cosine_similarity(patches, self.pooled(features)[:, None], dim=-1))
 
     def _tokens(self, features: Features) -> Tensor:
         return self.norm(self.block(features["tokens"] * features["scale"] + features["mean"]))
@@ -102,7 +124,7 @@ class ClassTokenBlock(LastBlock):
     def focus(self, features: Features) -> Tensor:
         """The class token's attention, averaged over heads."""
         attention = self._attend(features["tokens"])[1]
-        return attention.mean(1)[:, self.prefix :].unflatten(1, self.grid)
+        return as_grid(attention.mean(1)[:, self.prefix :])
 
     def _attend(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
         attn, gain, shift = self.block.attn, self.block.norm1.weight, self.block.norm1.bias
@@ -115,6 +137,11 @@ class ClassTokenBlock(LastBlock):
         attention = (probe @ tokens.mT).softmax(-1)
         mixed = (attention @ tokens) * gain + shift
         return torch.einsum("bhc,hdc->bhd", mixed, w_value.unflatten(0, heads)).flatten(1) + b_value, attention
+
+
+def as_grid(patches: Tensor) -> Tensor:
+    """From (scans, patches, ...) to (scans, rows, columns, ...)."""
+    return patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
 
 
 def _has_plain_class_token(model: Any) -> bool:

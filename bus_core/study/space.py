@@ -2,37 +2,42 @@
 
 import shutil
 
+import numpy as np
 import torch
 
 from bus_core.cache.files import cache_dir
-from bus_core.encoders.base import EMBEDDING_WIDTH
-from bus_core.encoders.tops import FineTuned
-from bus_core.encoders.trunks import Trunk
-from bus_core.encoders.views import SIZE
+from bus_core.encoders.device import device
+from bus_core.encoders.embedding import TOPS
+from bus_core.encoders.preprocessing import preprocess
+from bus_core.encoders.trunks import Trunk, run_trunk
 from bus_core.errors import Halt
 from bus_core.study.plan import Job, missing_embeddings
 
 MEASURED_BYTES = 25_000
-"""The largest view that is its own embedding."""
+"""The size of `hog`, which is taken for every input that is its own embedding."""
 
 
+@torch.no_grad()
 def bytes_needed(jobs: list[Job]) -> int:
     """What the jobs will add to the cache. This loads each encoder, so faulty weights are refused here too."""
     scans, trunks, total = jobs[0].scans, {}, 0
+    pixels = np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
     for part, keys in missing_embeddings(jobs).items():
         trunk = Trunk(part, scans)
-        missing = sum(not trunk.store.path(key).exists() for key in trunk.keys)
+        missing = [sum(not store.path(key).exists() for key in trunk.keys) for store in trunk.stores]
         if part.backbone.family == "measured":
-            total += MEASURED_BYTES * (2 * missing + len(keys) * len(scans))
+            total += MEASURED_BYTES * (2 * missing[0] + len(keys) * len(scans))
             continue
-        encoder = trunk.encoder.cpu()
-        with torch.no_grad():
-            features = encoder.trunk(torch.zeros(1, SIZE, SIZE, dtype=torch.uint8)) if missing else {}
-        trunks[part.trunk_key] = missing * (SIZE**2 + sum(values.nbytes for values in features.values()))
-        if part.mode == "tuned":
-            # Twice: the weights are also an artifact, which is staged on this disk and often stays there.
-            total += 2 * len(keys) * sum(values.nbytes for values in FineTuned(encoder).learned().values())
-        total += len(keys) * len(scans) * 4 * (EMBEDDING_WIDTH if part.mode == "tuned" else encoder.width)
+        encoder = trunk.encoder.to(device())
+        top, variants = TOPS[part.mode](encoder).to(device()).eval(), []
+        examples = preprocess(part.inputs, pixels, pixels > 0)
+        for example, store, count in zip(examples, trunk.stores, missing, strict=True):
+            features = run_trunk(encoder, {name: values[None] for name, values in example.items()})
+            trunks[store.folder] = count * sum(values.nbytes for values in (example["input"], *features.values()))
+            variants.append({name: values.float() for name, values in features.items()})
+        # Twice: the weights are also an artifact, which is staged on this disk and often stays there.
+        total += 2 * len(keys) * sum(values.nbytes for values in top.learned().values())
+        total += len(keys) * len(scans) * top.embed(variants).nbytes
     return total + sum(trunks.values())
 
 

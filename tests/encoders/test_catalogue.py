@@ -8,14 +8,18 @@ from bus_core.config import StudyConfig
 from bus_core.encoders.base import build_encoder
 from bus_core.encoders.catalogue import BACKBONES
 from bus_core.encoders.checkpoints import empty_model
-from bus_core.encoders.spec import resolve_encoder
+from bus_core.encoders.names import resolve_encoder
+from bus_core.encoders.preprocessing import Preprocessing, preprocess, whole
 from bus_core.encoders.tops import FineTuned
-from bus_core.encoders.views import VIEWS
 from bus_core.encoders.weights import exact_weights
 from bus_core.errors import BusError
 from tests.support import write_checkpoint
 
 PIXELS = torch.randint(256, (3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+def prepared(name, pixels, mask=None):
+    return preprocess([Preprocessing(name)], pixels, mask)[0]["input"]
 
 
 def built(text):
@@ -54,22 +58,22 @@ def test_cnn_has_the_papers_size():
 
 
 def test_hog_has_6084_values():
-    assert VIEWS["hog"](np.zeros((300, 500), np.uint8), None).shape == (6084,)
+    assert prepared("hog", np.zeros((300, 500), np.uint8), None).shape == (6084,)
 
 
-def test_the_whole_view_keeps_the_edges_and_the_crop_keeps_the_lesion():
+def test_the_whole_scan_keeps_the_edges_and_the_crop_keeps_the_lesion():
     pixels, mask = np.zeros((100, 400), np.uint8), np.zeros((100, 400), bool)
     pixels[:20, :20], mask[:20, :20] = 255, True
-    assert VIEWS["whole"](pixels, None)[0, 0] == 255
-    assert (VIEWS["crop"](pixels, mask) > 127).mean() == pytest.approx((20 / 25) ** 2, abs=0.02)
+    assert prepared("whole", pixels, None)[0, 0] == 255
+    assert (prepared("crop", pixels, mask) > 127).mean() == pytest.approx((20 / 25) ** 2, abs=0.02)
 
 
 def test_the_shape_is_the_masks_alone_wherever_it_lies():
     mask = np.zeros((200, 400), bool)
     mask[50:91, 100:141] = True
-    shape = VIEWS["shape"](np.zeros(mask.shape, np.uint8), mask)
+    shape = prepared("shape", np.zeros(mask.shape, np.uint8), mask)
     assert (shape > 127).mean() == pytest.approx((41 / 61) ** 2, abs=0.02)
-    np.testing.assert_array_equal(VIEWS["shape"](np.full(mask.shape, 90, np.uint8), np.roll(mask, 200)), shape)
+    np.testing.assert_array_equal(prepared("shape", np.full(mask.shape, 90, np.uint8), np.roll(mask, 200)), shape)
 
 
 def test_names_are_written_one_way(tiny_vit):
@@ -80,6 +84,20 @@ def test_names_are_written_one_way(tiny_vit):
     assert not resolve_encoder(f"{tiny_vit}@lesion", StudyConfig()).needs_mask
 
 
+def test_the_first_variant_is_the_plain_resized_scan():
+    pixels = np.random.default_rng(0).integers(256, size=(300, 421), dtype=np.uint8)
+    np.testing.assert_array_equal(prepared("whole", pixels), whole(pixels))
+
+
+def test_settings_are_read_from_the_name_in_any_order(tiny_vit):
+    encoder = resolve_encoder(f"{tiny_vit}@variants=2@SIZE=96@layers=2-3.5@found+column:ER+", StudyConfig(frozen=True))
+    assert encoder.name.endswith("@found@layers=2-3.5@size=96@variants=2+column:ER+")
+    part = encoder.parts[0]
+    assert (part.mode, part.layers, [step.side for step in part.inputs]) == ("found", (2, 3, 5), [96, 128])
+    assert (encoder.finds_lesion, encoder.needs_mask, encoder.columns) == (True, False, ("ER+",))
+    assert all(words in encoder.describe() for words in ("layers 2, 3, 5", "96 x 96", "marks erased", "2 variants"))
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -88,7 +106,22 @@ def test_names_are_written_one_way(tiny_vit):
         ("timm:nonesuch", "timm has no model"),
         ("cnn@frozen", "no pretrained weights"),
         ("resnet18@lesion", "vision transformer"),
-        ("dinov2@crop@shape", "two views"),
+        ("dinov2@crop@shape", "two inputs"),
+        ("resnet18@found", "vision transformer"),
+        ("dinov2@lesion@variants=2", "goes alone"),
+        ("dinov2@found@crop", "does not take `@crop`"),
+        ("dinov2@found@layers=6-13", "layers from 1 to 12"),
+        ("dinov2@layers=9-6", "layers from 1 to 12"),
+        ("dinov2@layers=6..9", "layers from 1 to 12"),
+        ("dinov2@size=256", "Try 266"),
+        ("dinov2@size=14000", "from 64 to 1024"),
+        ("dinov2@variants", "from 1 to 4"),
+        ("dinov2@variants=2@variants=3", "two values"),
+        ("dinov2@varients=2", "The settings are"),
+        ("cnn@size=128", "does not take `@size`"),
+        ("hog@variants=2", "does not take `@variants`"),
+        ("table:nowhere.csv", "no table of embeddings"),
+        ("hog+column:", "needs the header"),
         ("dino=missing.safetensors", "no checkpoint at missing.safetensors"),
     ],
 )

@@ -4,16 +4,17 @@ import pytest
 import timm
 import torch
 from timm.models import register_model
+from torch.nn.functional import layer_norm
 
 from bus_core.config import StudyConfig
 from bus_core.encoders.base import build_encoder
 from bus_core.encoders.catalogue import BACKBONES
-from bus_core.encoders.spec import resolve_encoder
+from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.vit import ClassTokenBlock, LastBlock
 from bus_core.encoders.weights import locate
 from tests.support import write_checkpoint
 
-VIEWS = torch.randint(256, (2, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+PIXELS = torch.randint(256, (2, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
 
 
 @register_model
@@ -34,7 +35,7 @@ def as_cached(features):
 
 def test_class_token_step_equals_the_plain_block_in_values_and_gradients(tiny_vit):
     encoder = encoder_of(tiny_vit)
-    features = {name: values.double() for name, values in encoder.trunk(VIEWS).items()}
+    features = {name: values.double() for name, values in encoder.trunk(PIXELS).items()}
     # Normalised anew, so that rounding to half precision does not hide a small fault.
     x = features["tokens"] * features["scale"] + features["mean"]
     variance, features["mean"] = torch.var_mean(x, dim=-1, correction=0, keepdim=True)
@@ -56,10 +57,31 @@ def test_trunk_and_body_together_are_timms_model(tiny_vit):
     encoder = encoder_of(tiny_vit)
     body = encoder.new_body()
     assert isinstance(body, ClassTokenBlock)
-    features = as_cached(encoder.trunk(VIEWS))
-    torch.testing.assert_close(body.pooled(features), encoder.model(encoder.normalise(VIEWS)), atol=5e-3, rtol=0)
+    features = as_cached(encoder.trunk(PIXELS))
+    torch.testing.assert_close(body.pooled(features), encoder.model(encoder.normalise(PIXELS)), atol=5e-3, rtol=0)
     assert body(features).shape == (2, encoder.width)
     assert body.focus(features).shape == (2, 14, 14)
+
+
+@pytest.mark.parametrize("layers", [(3,), (1, 2, 4)])
+def test_chosen_layers_at_another_size_are_timms_and_the_trunk_stops_there(tiny_vit, layers):
+    backbone = resolve_encoder(tiny_vit, StudyConfig()).parts[0].backbone
+    pixels, weights = PIXELS[:, :96, :96], Path(backbone.file)
+    plain = encoder_of(tiny_vit)
+    plain.model.set_input_size(img_size=(96, 96))
+    indices = [layer - 1 for layer in layers]
+    outputs = plain.model.get_intermediate_layers(plain.normalise(pixels), indices, return_prefix_tokens=True)
+    patches = [layer_norm(tokens, tokens.shape[-1:]) for tokens, _ in outputs]
+
+    found = build_encoder(backbone, weights, "patches", layers)
+    assert len(found.model.blocks) == layers[-1]
+    ours = found.trunk(pixels)["patches"].flatten(1, 2).float()
+    torch.testing.assert_close(ours, torch.stack(patches).mean(0), atol=5e-3, rtol=0)
+
+    frozen = build_encoder(backbone, weights, layers=layers)
+    expected = [*(tokens.mean(1) for tokens in patches[:-1]), plain.model.norm(outputs[-1][1][:, 0])]
+    ours = frozen.new_body()(as_cached(frozen.trunk(pixels)))
+    torch.testing.assert_close(ours, torch.cat(expected, 1), atol=5e-3, rtol=0)
 
 
 def test_ijepa_layout_matches_transformers(tmp_path):
@@ -73,8 +95,8 @@ def test_ijepa_layout_matches_transformers(tmp_path):
     )
     body = encoder.new_body()
     assert type(body) is LastBlock
-    expected = theirs(encoder.normalise(VIEWS)).last_hidden_state.mean(1)
-    torch.testing.assert_close(body.pooled(as_cached(encoder.trunk(VIEWS))), expected, atol=2e-3, rtol=0)
+    expected = theirs(encoder.normalise(PIXELS)).last_hidden_state.mean(1)
+    torch.testing.assert_close(body.pooled(as_cached(encoder.trunk(PIXELS))), expected, atol=2e-3, rtol=0)
 
 
 def test_dino_is_recognised_and_takes_the_fast_path(tmp_path):
@@ -91,6 +113,6 @@ def test_pretrained_encoders_match_transformers(name, options):
 
     backbone = BACKBONES[name]
     encoder = build_encoder(backbone, locate(backbone, name))
-    expected = AutoModel.from_pretrained(backbone.hub, **options).eval()(encoder.normalise(VIEWS)).last_hidden_state
-    ours = encoder.new_body().pooled(as_cached(encoder.trunk(VIEWS)))
+    expected = AutoModel.from_pretrained(backbone.hub, **options).eval()(encoder.normalise(PIXELS)).last_hidden_state
+    ours = encoder.new_body().pooled(as_cached(encoder.trunk(PIXELS)))
     torch.testing.assert_close(ours, expected[:, 0], atol=1e-2, rtol=0)

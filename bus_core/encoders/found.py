@@ -1,0 +1,52 @@
+"""`@found`: mean tokens of the found lesion alone. Features of the whole scan mostly describe the scanner."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import gelu, pixel_shuffle
+
+from bus_core.encoders.base import Features
+from bus_core.encoders.finder import BATCH, DETAIL, FindsLesion, grown, mean_tokens
+from bus_core.encoders.patches import PatchEncoder
+
+WIDTH = 48
+REACHES = (1, 2, 4)
+
+
+class SeparableFinder(nn.Module):
+    def __init__(self, token_width: int) -> None:
+        super().__init__()
+        self.input = nn.Linear(token_width, WIDTH)
+        self.context = nn.ModuleList(
+            nn.Sequential(
+                nn.Conv2d(WIDTH, WIDTH, 3, padding=reach, dilation=reach, groups=WIDTH), nn.Conv2d(WIDTH, WIDTH, 1)
+            )
+            for reach in REACHES
+        )
+        self.output = nn.Conv2d(WIDTH, DETAIL**2, 1)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        x = gelu(self.input(patches)).movedim(-1, 1)
+        for convolution in self.context:
+            x = x + gelu(convolution(x))
+        return pixel_shuffle(self.output(x), DETAIL)[:, 0]
+
+
+class FoundPooling(FindsLesion):
+    side = 64
+    learning_rate = 8e-3
+
+    def __init__(self, encoder: PatchEncoder) -> None:
+        super().__init__(encoder)
+        self.finder = SeparableFinder(encoder.model.embed_dim)
+
+    def patches(self, features: Features) -> Tensor:
+        return self.body(features)
+
+    def pooled(self, features: Features, inside: Tensor) -> Tensor:
+        return mean_tokens([inside, grown(inside) - inside, inside * (1 - inside)], self.patches(features))
+
+    def sample(self, sources: np.ndarray) -> Tensor:
+        """Each source is drawn equally often."""
+        _, source, counts = np.unique(sources, return_inverse=True, return_counts=True)
+        return torch.multinomial(torch.tensor(1 / counts[source]), BATCH, replacement=True)

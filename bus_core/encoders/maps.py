@@ -1,0 +1,46 @@
+"""Maps of where the lesion is. A map has the shape (scans, side, side), and covers a whole scan or one variant."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample, interpolate
+
+from bus_core.encoders.variants import Region
+
+
+def to_variant(maps: Tensor, frames: Tensor, side: int) -> Tensor:
+    """Maps of whole scans, as they lie on the variants that have these frames."""
+    start, end = frames.chunk(2, dim=1)
+    return _resample(maps, (end - start) / 2, (end + start) / 2, side)
+
+
+def to_scan(maps: Tensor, frames: Tensor, side: int) -> Tensor:
+    """The inverse of `to_variant`. What a variant does not show is 0."""
+    start, end = frames.chunk(2, dim=1)
+    return _resample(maps, 2 / (end - start), (start + end) / (start - end), side)
+
+
+def resized(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return interpolate(maps[:, None].cpu(), shape, mode="bilinear", antialias=True)[:, 0]
+
+
+def ellipse(box: Region, shape: tuple[int, ...]) -> np.ndarray:
+    """A boolean mask of the ellipse that fills the box.
+
+    >>> ellipse((1, 0, 5, 4), (4, 6)).sum(1).tolist()
+    [2, 4, 4, 2]
+    """
+    left, top, right, bottom = box
+    y, x = np.ogrid[: shape[0], : shape[1]]
+    return np.hypot((2 * x + 1 - left - right) / (right - left), (2 * y + 1 - top - bottom) / (bottom - top)) <= 1
+
+
+def dice(first: Tensor, second: Tensor, smoothing: float = 0) -> Tensor:
+    """Twice the overlap over the sum of the areas, for each pair of maps."""
+    return (2 * (first * second).sum((1, 2)) + smoothing) / (first.sum((1, 2)) + second.sum((1, 2)) + smoothing)
+
+
+def _resample(maps: Tensor, scale: Tensor, shift: Tensor, side: int) -> Tensor:
+    matrices = torch.cat([torch.diag_embed(scale), shift[..., None]], 2)
+    grid = affine_grid(matrices, [len(maps), 1, side, side], align_corners=False)
+    return grid_sample(maps[:, None], grid, align_corners=False)[:, 0]

@@ -1,0 +1,75 @@
+"""A user's own encoder: a class whose instances turn a batch of pictures into a batch of vectors."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save
+from torch import Tensor, nn
+
+from bus_core.encoders.base import Body, Encoder, Features
+from bus_core.encoders.catalogue import Backbone
+from bus_core.encoders.measured import Values
+from bus_core.errors import BusError
+from bus_core.utils.plugins import class_key, load_class
+
+CONTRACT = (
+    "An encoder's class takes no arguments. Its instances are called with a tensor of shape (scans, 1, side, side) "
+    "and values from 0 to 1, and return finite numbers of shape (scans, width)."
+)
+
+
+class PluginEncoder(Encoder):
+    def __init__(self, backbone: Backbone, weights: Path | None) -> None:
+        """`weights` is the copy in a registered model. Without it, the instance keeps the weights that it made."""
+        super().__init__(backbone, weights)
+        kind = load_class(backbone.architecture)
+        try:
+            with torch.random.fork_rng(devices=[]):
+                torch.manual_seed(0)
+                self.model: Any = kind()
+            if weights and isinstance(self.model, nn.Module):
+                self.model.load_state_dict(load_file(weights))
+        except Exception as error:
+            raise self._fault(f"could not be built ({type(error).__name__}: {error})") from error
+
+    def trunk(self, pictures: Tensor) -> Features:
+        try:
+            values = torch.as_tensor(self.model(pictures[:, None] / 255)).float()
+        except Exception as error:
+            raise self._fault(f"failed ({type(error).__name__}: {error})") from error
+        if values.ndim != 2 or len(values) != len(pictures) or not values.numel():
+            raise self._fault(f"gave the shape {tuple(values.shape)} for a batch of {len(pictures)}")
+        if not values.isfinite().all():
+            raise self._fault("gave a value that is not finite")
+        return {"values": values}
+
+    def new_body(self) -> Body:
+        return Values()
+
+    @torch.no_grad()
+    def key(self, side: int) -> str:
+        """Changes with the class's code and weights. Weights outside PyTorch show only in what it returns."""
+        state = self.eval().state_dict() or self.trunk(random_pictures(side))
+        tensors = save({name: value.detach().cpu().contiguous().clone() for name, value in state.items()})
+        return f"{class_key(type(self.model))}-{hashlib.sha256(tensors).hexdigest()}"
+
+    def check_code(self, key: str) -> None:
+        """Another process may import another version of the class than the one that the study was planned with."""
+        if not key.startswith(class_key(type(self.model))):
+            raise BusError(
+                f"The code of {self.backbone.architecture} is not what the study was planned with. "
+                "Install the same code on every worker, and repeat the command.",
+                public=True,
+            )
+
+    def _fault(self, what: str) -> BusError:
+        return BusError(f"The encoder {self.backbone.architecture} {' '.join(what.split())}. {CONTRACT}")
+
+
+def random_pictures(side: int) -> Tensor:
+    return torch.randint(256, (2, side, side), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+ENCODER = PluginEncoder

@@ -1,0 +1,84 @@
+"""Inputs that come from a sheet and not from pixels: a table of embeddings, or one column."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from bus_core.data.cohort import Cohort
+from bus_core.encoders.preprocessing import Preprocessing
+from bus_core.errors import BusError
+
+MAX_CATEGORIES = 50
+NOT_EMBEDDINGS = r"(?i)|unnamed: \d+|index|__index_level_\d+__|id|label|patient|lesion|source|split|fold|mask|date"
+"""Columns that a table may carry along. The label, or the row number of a sorted table, would give the answer away."""
+
+
+def read_input(step: Preprocessing, cohort: Cohort) -> np.ndarray:
+    """Shape (scans, width), float32."""
+    return _read_table(Path(step.source), cohort) if step.name == "table" else _read_column(step.source, cohort)
+
+
+def cell_input(cell: str, header: str, is_numeric: bool) -> np.ndarray:
+    """One new scan's row of a column."""
+    from bus_core.data.cells import read_numbers
+
+    numbers = read_numbers([cell], header) if is_numeric else None
+    if is_numeric and (numbers is None or np.isinf(numbers).any()):
+        raise BusError(f"The model was trained on numbers in `{header}`, and got {cell!r}. Give a number.")
+    return _rows([cell], numbers)[0]
+
+
+def _read_column(header: str, cohort: Cohort) -> np.ndarray:
+    from bus_core.data.cells import read_numbers
+
+    cells = cohort.column(header)
+    rows = _rows(cells, read_numbers(cells, header))
+    numbers, codes = (values[~np.isnan(values)] for values in rows.T)
+    if not len(numbers) + len(codes):
+        raise BusError(f"The column `{header}` is empty for all scans. Fill it, or leave it out of the encoder.")
+    if np.isinf(numbers).any():
+        raise BusError(f"The column `{header}` has an infinite number. Correct it, or leave the cell empty.")
+    texts = [cell for cell in cells if read_numbers([cell], header) is None] if len(codes) else []
+    if 0 < len(texts) < len(codes) / 10 and len(set(codes)) > 10:
+        raise BusError(f"The column `{header}` has numbers, but also {texts[0]!r}. Correct that cell, or empty it.")
+    if (count := len(set(codes))) > MAX_CATEGORIES:
+        raise BusError(
+            f"The column `{header}` has {count} different texts, and the limit is {MAX_CATEGORIES} categories. "
+            "Group them, or choose a column that is not an id, a date or free text."
+        )
+    return rows
+
+
+def _rows(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
+    """Each row is a number and a category's code, with NaN for the one that does not apply, and both for a gap.
+
+    The code is a checksum of 24 bits, which float32 holds exactly. So no stored array holds the category's name.
+    """
+    from bus_core.data.cells import is_missing
+
+    rows = np.full((len(cells), 2), np.nan, np.float32)
+    if numbers is not None:
+        rows[:, 0] = numbers
+    else:
+        names = (" ".join(cell.casefold().split()) for cell in cells)
+        rows[:, 1] = [np.nan if is_missing(name) else zlib.crc32(name.encode()) >> 8 for name in names]
+    return rows
+
+
+def _read_table(file: Path, cohort: Cohort) -> np.ndarray:
+    from bus_core.data.scan_sheet import read_scan_sheet
+
+    table = read_scan_sheet(file, cohort)
+    table = table.loc[:, ~table.columns.astype(str).str.strip().str.fullmatch(NOT_EMBEDDINGS)]
+    if len(texts := table.select_dtypes(exclude="number").columns):
+        raise BusError(f"The column `{texts[0]}` of {file.name} holds text. Keep only `file` and columns of numbers.")
+    if table.columns.empty:
+        raise BusError(f"{file.name} has no embeddings. Give it a column of numbers for each dimension.")
+    values = table.to_numpy(np.float32)
+    if len(lacking := np.flatnonzero(~np.isfinite(values).all(1))):
+        raise BusError(
+            f"{file.name} has no row, or a gap, for {len(lacking)} of the {len(values)} scans, such as "
+            f"{cohort.scans[lacking[0]].file.name}. Give every scan a full row."
+        )
+    return values

@@ -1,0 +1,147 @@
+"""Plug-in encoders, tables of embeddings and columns of the sheet."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bus_core.config import StudyConfig
+from bus_core.encoders.names import resolve_encoder
+from bus_core.errors import BusError
+from tests.encoders.fitting import Fitted
+
+PLUGINS = """
+import torch
+
+class Pooled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = torch.nn.Sequential(torch.nn.Conv2d(1, 5, 16, 16), torch.nn.Dropout())
+        self.layers[0].bias.data += float(open("bias.txt").read())
+
+    def forward(self, pictures):
+        return self.layers(pictures).amax((2, 3))
+
+class Greys:
+    def __call__(self, pictures):
+        return pictures.numpy().mean((1, 3))
+
+class Flat:
+    def __call__(self, pictures):
+        return pictures.mean()
+"""
+
+
+@pytest.fixture
+def plugins(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    Path("bias.txt").write_text("0")
+    Path("my_encoders.py").write_text(PLUGINS)
+    yield
+    sys.modules.pop("my_encoders", None)
+
+
+@pytest.fixture
+def rows(sheet):
+    """The sheet with absolute paths, so that it can be saved anywhere."""
+    rows = pd.read_csv(sheet)
+    return rows.assign(**{name: [str(Path(sheet).parent / file) for file in rows[name]] for name in ("file", "mask")})
+
+
+def in_scan_order(rows, fitted):
+    return rows.set_index(rows["file"].map(lambda file: Path(file).resolve())).loc[
+        [s.file.resolve() for s in fitted.scans]
+    ]
+
+
+def test_a_plugin_is_stored_with_its_weights(sheet, plugins, tmp_path):
+    fitted = Fitted(sheet, "my_encoders:Pooled@variants=2+my_encoders:Greys@size=64")
+    assert fitted.values.shape == (48, 5 + 64)
+    pixels = fitted.scans[0].pixels()
+    assert fitted.values[0, 5:].mean() == pytest.approx(pixels.mean() / 255, abs=0.01)
+    np.testing.assert_allclose(fitted.stored(tmp_path).encode(pixels).embeddings[0][0], fitted.values[0], atol=1e-5)
+
+    Path("bias.txt").write_text("1")
+    np.testing.assert_allclose(fitted.stored(tmp_path).encode(pixels).embeddings[0][0], fitted.values[0], atol=1e-5)
+    (tmp_path / "later").mkdir()
+    with pytest.raises(BusError, match="changed since the study"):
+        fitted.stored(tmp_path / "later")
+
+
+def test_a_plugin_is_cached_by_its_code_and_weights(plugins):
+    def key():
+        sys.modules.pop("my_encoders", None)
+        return resolve_encoder("my_encoders:Pooled", StudyConfig()).parts[0].trunk_key
+
+    keys = [key(), key()]
+    Path("bias.txt").write_text("1")
+    keys.append(key())
+    Path("my_encoders.py").write_text(PLUGINS.replace("amax", "sum"))
+    assert keys[0] == keys[1]
+    assert len({*keys, key()}) == 3
+
+
+def test_a_plugin_that_breaks_the_contract_is_told_so(plugins):
+    with pytest.raises(BusError, match=r"gave the shape \(\).*\(scans, width\)"):
+        resolve_encoder("my_encoders:Flat", StudyConfig())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_table_gives_its_numbers_but_not_its_label_or_row_number(sheet, rows, tmp_path, suffix):
+    table = rows[["file"]].assign(label=rows["label"].eq("malignant") * 1, a=np.arange(48) / 4, b=-np.arange(48.0))
+    file, names = tmp_path / f"a+b.{suffix}", set()
+    for factor in (1, 2):
+        table["b"] *= factor
+        getattr(table[::-1], f"to_{suffix}")(file)
+        fitted = Fitted(sheet, f"table:{file}")
+        np.testing.assert_array_equal(fitted.values, in_scan_order(table, fitted)[["a", "b"]])
+        names.add(fitted.job.encoder.name)
+    assert len(names) == 2
+    with pytest.raises(BusError, match="cannot be promoted"):
+        fitted.stored(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [(lambda t: t[1:], "1 of the 48"), (lambda t: t.assign(b="x"), "holds text"), (lambda t: t[["file"]], "no embed")],
+)
+def test_a_faulty_table_is_refused(sheet, rows, tmp_path, change, message):
+    change(rows[["file"]].assign(a=1.0)).to_csv(tmp_path / "table.csv", index=False)
+    with pytest.raises(BusError, match=message):
+        Fitted(sheet, f"table:{tmp_path / 'table.csv'}")
+
+
+def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, rows, tmp_path):
+    split = Fitted(sheet, "clinical")
+    rows, train, test = in_scan_order(rows, split), split.fold.train, split.fold.test
+    ages, sides = 30.0 + np.arange(48), np.array(["left", "Right", "right "] * 16, object)
+    ages[test] += 1000
+    ages[test[0]], sides[test[0]], sides[test[1]] = np.nan, "", "both"
+    rows.assign(age=ages, side=sides).to_csv(tmp_path / "labels.csv", index=False)
+    fitted = Fitted(tmp_path / "labels.csv", "column:age+column:side")
+    age, side = (part.values for part in fitted.parts)
+
+    median = np.quantile(ages[train], 0.5, method="lower")
+    np.testing.assert_allclose(age[:, 0], np.nan_to_num(ages - median) / ages[train].std(), rtol=1e-5)
+    assert len(np.unique(side[train], axis=0)) == 2
+    np.testing.assert_allclose(side[test[:2]], [side[train].mean(0)] * 2)
+    assert not {"age", "side"} & set(fitted.job.scans.columns)
+
+    model, pixels = fitted.stored(tmp_path), fitted.scans[0].pixels()
+    for row in (train[0], *test[:3]):
+        cells = {"age": "" if np.isnan(ages[row]) else str(ages[row]), "side": sides[row].upper()}
+        np.testing.assert_allclose(model.encode(pixels, columns=cells).embeddings[0][0], fitted.values[row])
+    with pytest.raises(BusError, match="needs the column `side`"):
+        model.encode(pixels, columns={"age": "50"})
+    with pytest.raises(BusError, match="trained on numbers"):
+        model.encode(pixels, columns={"age": "old", "side": "left"})
+
+
+@pytest.mark.parametrize(("cells", "message"), [([""] * 48, "is empty"), ([*range(47), "4O"], "but also '4O'")])
+def test_a_faulty_column_is_refused(rows, tmp_path, cells, message):
+    rows.assign(age=cells).to_csv(tmp_path / "labels.csv", index=False)
+    with pytest.raises(BusError, match=message):
+        Fitted(tmp_path / "labels.csv", "column:age")
