@@ -65,5 +65,5 @@ def halved(values: Tensor) -> Tensor:
     """Half precision, as the cache holds it. A registered model rounds alike, so it repeats the study's scores."""
     half = values.half()
     if not half.isfinite().all():
-        raise BusError("The encoder's activations are not finite in half precision. Check its weights.")
+        raise BusError("The encoder's activations are not finite in half precision. Check its weights.", public=True)
     return half

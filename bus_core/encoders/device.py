@@ -8,6 +8,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 from bus_core.errors import BusError
+from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def use_device(name: str = "") -> None:
     Without a name, BUS_DEVICE decides. Without that, a GPU is used if one works, and otherwise the CPU.
     """
     global _chosen
-    name = (name or os.environ.get("BUS_DEVICE", "")).strip().lower()
+    name = (name or Environment().device).strip().lower()
     if not re.fullmatch(r"(cpu|mps|cuda(:(0|[1-9]\d?))?)?", name):
         raise BusError(f"There is no device {name!r}. Choose cpu, cuda, cuda:N or mps.", public=True)
     gpu = _installed_gpu()

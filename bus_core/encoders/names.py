@@ -11,7 +11,7 @@ from bus_core.encoders.preprocessing import SIZE
 from bus_core.encoders.spec import EncoderSpec, Mode, Part
 from bus_core.encoders.variants import VARIANTS
 from bus_core.encoders.weights import locate
-from bus_core.errors import BusError
+from bus_core.errors import BusError, public_errors
 
 MODES: tuple[Mode, ...] = ("frozen", "lesion", "found")
 PICTURES = ("clean", "crop", "shape")
@@ -22,6 +22,7 @@ MIN_SIZE, MAX_SIZE = 64, 1024
 Settings = dict[str, str]
 
 
+@public_errors()
 def resolve_encoder(text: str, config: StudyConfig) -> EncoderSpec:
     """The encoder that `text` names. Missing weights are downloaded, and a mistake in the name is a BusError."""
     # A file's own name may hold a plus sign, and a header may end in one.

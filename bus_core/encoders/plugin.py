@@ -65,7 +65,7 @@ class PluginEncoder(Encoder):
             )
 
     def _fault(self, what: str) -> BusError:
-        return BusError(f"The encoder {self.backbone.architecture} {' '.join(what.split())}. {CONTRACT}")
+        return BusError(f"The encoder {self.backbone.architecture} {' '.join(what.split())}. {CONTRACT}", public=True)
 
 
 def random_pictures(side: int) -> Tensor:

@@ -68,7 +68,7 @@ class Part(Strict):
     def trunk_keys(self) -> list[str]:
         """For each variant, a key of all that the trunk's output depends on besides the scan."""
         backbone, versions = self.backbone, library_versions()
-        code = code_digest(*(f"encoders/{name}.py" for name in ("base", "checkpoints", backbone.family, self.module)))
+        code = code_digest(*(f"encoders/{name}.py" for name in ("base", "checkpoint*", backbone.family, self.module)))
         network = [backbone.architecture, backbone.mean, backbone.std, self.weights, self.layers, code]
         machine = [] if backbone.family == "measured" else [versions["torch"], versions["timm"], describe_device()]
         return [digest(network, machine, step.folder, step.source) for step in self.inputs]

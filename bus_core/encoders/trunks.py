@@ -46,7 +46,7 @@ class Trunk:
             missing = [store.gather(self.keys) for store in self.stores]
             if not (count := len(set().union(*missing))):
                 return 0
-            say(f"Running the trunk of {self.part.backbone.architecture} on {count} scans.")
+            say(f"Running the trunk of {self.part.backbone.architecture} on {count} scans.", public=True)
             encoder = self.encoder.to(device())
             # On a CPU, small batches stay in its caches and are quicker.
             size = 4 if device() == "cpu" else 64

@@ -6,7 +6,7 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import cache_dir
 from bus_core.cache.keys import file_digest
 from bus_core.encoders.catalogue import Backbone
-from bus_core.errors import BusError, halting_on_full_disk
+from bus_core.errors import BusError, halting_on_full_disk, public_errors
 
 HUB_FILE = "model.safetensors"
 
@@ -31,6 +31,7 @@ def locate(backbone: Backbone, name: str) -> Path:
             ) from error
 
 
+@public_errors()
 def exact_weights(backbone: Backbone, sha256: str, bucket: Bucket | None = None) -> Path | None:
     """The very file that a study recorded, or None for an encoder that has no pretrained weights."""
     if not backbone.is_pretrained:
