@@ -1,5 +1,6 @@
 """An encoder is a frozen trunk, run once for each scan, and a body that may be trained on the trunk's output."""
 
+import math
 from abc import ABC, abstractmethod
 from importlib import import_module
 from pathlib import Path
@@ -59,6 +60,11 @@ def build_encoder(backbone: Backbone, weights: Path | None, module: str = "", la
     kind = import_module(f"bus_core.encoders.{module or backbone.family}").ENCODER
     encoder: Encoder = kind(backbone, weights, layers) if layers else kind(backbone, weights)
     return encoder.eval()
+
+
+def as_grid(patches: Tensor) -> Tensor:
+    """From (scans, patches, ...) to (scans, rows, columns, ...)."""
+    return patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
 
 
 def halved(values: Tensor) -> Tensor:

@@ -5,9 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pixel_shuffle
 
-from bus_core.encoders.base import Features
+from bus_core.encoders.base import Encoder, Features
 from bus_core.encoders.finder import BATCH, DETAIL, FindsLesion, grown, mean_tokens
-from bus_core.encoders.patches import PatchEncoder
 
 WIDTH = 48
 REACHES = (1, 2, 4)
@@ -36,9 +35,9 @@ class FoundPooling(FindsLesion):
     side = 64
     learning_rate = 8e-3
 
-    def __init__(self, encoder: PatchEncoder) -> None:
+    def __init__(self, encoder: Encoder) -> None:
         super().__init__(encoder)
-        self.finder = SeparableFinder(encoder.model.embed_dim)
+        self.finder = SeparableFinder(encoder.width)
 
     def patches(self, features: Features) -> Tensor:
         return self.body(features)

@@ -1,12 +1,16 @@
 """`@lesion`: the frozen embedding, joined with the mean token inside the lesion and the mean token around it."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, pixel_shuffle
 
-from bus_core.encoders.base import Features
+from bus_core.encoders.base import Features, as_grid
 from bus_core.encoders.finder import DETAIL, FindsLesion, grown, mean_tokens
-from bus_core.encoders.vit import VitEncoder, as_grid
+
+if TYPE_CHECKING:
+    from bus_core.encoders.vit import VitEncoder
 
 WIDTH = 64
 
@@ -28,7 +32,7 @@ class LesionFinder(nn.Module):
 class LesionPooling(FindsLesion):
     learning_rate = 5e-3
 
-    def __init__(self, encoder: VitEncoder) -> None:
+    def __init__(self, encoder: "VitEncoder") -> None:
         super().__init__(encoder)
         self.prefix, self.side = encoder.model.num_prefix_tokens, DETAIL * encoder.model.patch_embed.grid_size[0]
         self.finder = LesionFinder(encoder.model.embed_dim)

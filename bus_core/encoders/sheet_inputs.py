@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from bus_core.data.cells import is_missing, read_numbers, spelling, tidy
 from bus_core.data.cohort import Cohort
+from bus_core.data.scan_sheet import read_scan_sheet
 from bus_core.encoders.preprocessing import Preprocessing
 from bus_core.errors import BusError
 
 MAX_CATEGORIES = 50
-NOT_EMBEDDINGS = r"(?i)|unnamed: \d+|index|__index_level_\d+__|id|label|patient|lesion|source|split|fold|mask|date"
+NOT_EMBEDDINGS = r"(?i)index|id|label|patient|lesion|source|split|fold|mask|date"
 """Columns that a table may carry along. The label, or the row number of a sorted table, would give the answer away."""
 
 
@@ -21,8 +23,6 @@ def read_input(step: Preprocessing, cohort: Cohort) -> np.ndarray:
 
 def cell_input(cell: str, header: str, is_numeric: bool) -> np.ndarray:
     """One new scan's row of a column."""
-    from bus_core.data.cells import read_numbers
-
     numbers = read_numbers([cell], header) if is_numeric else None
     if is_numeric and (numbers is None or np.isinf(numbers).any()):
         raise BusError(f"The model was trained on numbers in `{header}`, and got {cell!r}. Give a number.")
@@ -30,8 +30,6 @@ def cell_input(cell: str, header: str, is_numeric: bool) -> np.ndarray:
 
 
 def _read_column(header: str, cohort: Cohort) -> np.ndarray:
-    from bus_core.data.cells import read_numbers
-
     cells = cohort.column(header)
     rows = _rows(cells, read_numbers(cells, header))
     numbers, codes = (values[~np.isnan(values)] for values in rows.T)
@@ -55,20 +53,16 @@ def _rows(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
 
     The code is a checksum of 24 bits, which float32 holds exactly. So no stored array holds the category's name.
     """
-    from bus_core.data.cells import is_missing
-
     rows = np.full((len(cells), 2), np.nan, np.float32)
     if numbers is not None:
         rows[:, 0] = numbers
     else:
-        names = (" ".join(cell.casefold().split()) for cell in cells)
+        names = (spelling(tidy(cell)) for cell in cells)
         rows[:, 1] = [np.nan if is_missing(name) else zlib.crc32(name.encode()) >> 8 for name in names]
     return rows
 
 
 def _read_table(file: Path, cohort: Cohort) -> np.ndarray:
-    from bus_core.data.scan_sheet import read_scan_sheet
-
     table = read_scan_sheet(file, cohort)
     table = table.loc[:, ~table.columns.astype(str).str.strip().str.fullmatch(NOT_EMBEDDINGS)]
     if len(texts := table.select_dtypes(exclude="number").columns):

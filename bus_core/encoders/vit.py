@@ -1,7 +1,6 @@
 """Vision transformers: every block but the last is the trunk."""
 
 import copy
-import math
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear
 
-from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features, halved
+from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features, as_grid, halved
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.checkpoints import load_model
 
@@ -137,11 +136,6 @@ class ClassTokenBlock(LastBlock):
         attention = (probe @ tokens.mT).softmax(-1)
         mixed = (attention @ tokens) * gain + shift
         return torch.einsum("bhc,hdc->bhd", mixed, w_value.unflatten(0, heads)).flatten(1) + b_value, attention
-
-
-def as_grid(patches: Tensor) -> Tensor:
-    """From (scans, patches, ...) to (scans, rows, columns, ...)."""
-    return patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
 
 
 def _has_plain_class_token(model: Any) -> bool:

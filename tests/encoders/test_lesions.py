@@ -1,6 +1,5 @@
 """Encoders that find the lesion, in a study and in a registered model."""
 
-
 import numpy as np
 import pytest
 import torch
