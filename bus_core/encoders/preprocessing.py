@@ -11,14 +11,11 @@ from PIL import Image
 from bus_core.cache.arrays import Arrays
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest
-from bus_core.encoders.variants import VARIANTS, Region
+from bus_core.encoders.variants import VARIANTS, Region, bounds
 
 SIZE = 224
 CROP_MARGIN = 0.25
 """Tissue kept on each side of the lesion, as a share of its longer side."""
-BLACK = 2
-MIN_LIT = 0.05
-"""An outer row or column is a margin if a smaller share of it is brighter than black."""
 LIBRARIES = ("numpy", "pillow", "scipy", "scikit-image", "opencv-python-headless")
 
 
@@ -63,14 +60,13 @@ def _everything(pixels: np.ndarray, _: object) -> tuple[np.ndarray, Region]:
 
 
 def _clean(pixels: np.ndarray, _: object) -> tuple[np.ndarray, Region]:
-    from bus_core.encoders.erasing import erase_marks
+    from bus_core.encoders.erasing import clean
 
-    pixels = erase_marks(pixels)
-    return pixels, _bounds(*((pixels > BLACK).mean(axis) > MIN_LIT for axis in (0, 1)))
+    return clean(pixels)
 
 
 def _crop(pixels: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Region]:
-    left, top, right, bottom = _bounds(mask.any(0), mask.any(1))
+    left, top, right, bottom = bounds(mask.any(0), mask.any(1))
     margin = round(CROP_MARGIN * (max(right - left, bottom - top) - 1))
     height, width = mask.shape
     return pixels, (
@@ -84,12 +80,6 @@ def _crop(pixels: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Region]:
 def _shape(_: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Region]:
     """The lesion's silhouette, which does not depend on the scanner's greys."""
     return _crop(mask.astype(np.uint8) * 255, mask)
-
-
-def _bounds(columns: np.ndarray, rows: np.ndarray) -> Region:
-    """From the first true value to the last; everything if none is true."""
-    right, bottom = (len(flags) - int(flags[::-1].argmax()) for flags in (columns, rows))
-    return int(columns.argmax()), int(rows.argmax()), right, bottom
 
 
 def _outline(_: np.ndarray, mask: np.ndarray) -> np.ndarray:

@@ -15,6 +15,12 @@ Region = tuple[int, int, int, int]
 """x0, y0, x1, y1, in pixels."""
 
 
+def bounds(columns: np.ndarray, rows: np.ndarray) -> Region:
+    """From the first true value to the last; everything if none is true."""
+    right, bottom = (len(flags) - int(flags[::-1].argmax()) for flags in (columns, rows))
+    return int(columns.argmax()), int(rows.argmax()), right, bottom
+
+
 class Variant(NamedTuple):
     description: str
     scale: float = 1
