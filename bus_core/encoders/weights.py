@@ -40,6 +40,8 @@ def exact_weights(backbone: Backbone, sha256: str, bucket: Bucket | None = None)
         file = _place(backbone, sha256)
         if not file.exists() or file_digest(file) != sha256:
             bucket.download(file)
+    elif backbone.file and (moved := _in_working_folder(Path(backbone.file), sha256)):
+        file = moved
     else:
         file = locate(backbone, f"timm:{backbone.architecture}")
     if file_digest(file) != sha256:
@@ -51,6 +53,12 @@ def share_weights(backbone: Backbone, sha256: str, bucket: Bucket) -> None:
     place = _place(backbone, sha256)
     if (file := exact_weights(backbone, sha256)) and place.name not in bucket.names_in(place.parent):
         bucket.upload(file, place)
+
+
+def _in_working_folder(recorded: Path, sha256: str) -> Path | None:
+    """A checkpoint moves with its project folder, so the end of its recorded path is tried from there."""
+    places = (Path(*recorded.parts[-count:]).absolute() for count in range(len(recorded.parts), 0, -1))
+    return next((file for file in places if file.is_file() and file_digest(file) == sha256), None)
 
 
 def _place(backbone: Backbone, sha256: str) -> Path:
