@@ -47,7 +47,7 @@ def graph() -> None:
     labels = torch.randint(2, (size,))
     train, validation, test = torch.arange(size).split([8 * SCANS, SCANS, SCANS])
     fold = Embedded(torch.randn(size, 512) + 0.1 * labels[:, None], [512], train, validation, labels)
-    settings = HEADS["gcn"].defaults.model_copy(update={"epochs": 5})
+    settings = HEADS["gcn"].settings(epochs=5)
     classifier = Classifier("gcn", settings, fold.widths, fold.embeddings[train])
     classifier.fit(fold, "split")
     for context in ("split", "single"):
