@@ -14,9 +14,11 @@ from PIL import Image
 
 from bus_core.cache.files import digest
 from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.keys import code_digest
 from bus_core.data.entry import Entry, Status
 from bus_core.data.inspection import InspectedScan, Inspection
 from bus_core.data.io.images import UnreadableImage, read_colours
+from bus_core.data.probe import CODE
 
 MAX_SETS = 300
 MAX_PER_SET = 12
@@ -98,4 +100,4 @@ def _thumbnail(file: Path) -> str:
         picture.save(stream, "JPEG", quality=80)
         return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
 
-    return cached_json("thumbnails", (file_signature(file), THUMBNAIL), draw)
+    return cached_json("thumbnails", (code_digest(*CODE), file_signature(file), THUMBNAIL), draw)

@@ -29,10 +29,8 @@ OPTIONAL_COLUMNS = ("lesion", "box", "split", "fold", "date")
 """`scans.csv` has these only if the data does, so that it can serve as the label sheet."""
 
 
-def inspect(data: Data, out: Path, options: DataOptions | None = None, labels=None) -> str:
+def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
-    if labels is not None:
-        options = DataOptions(columns=options, labels=labels)
     options = options or DataOptions()
     listing = list_data(data_items(data), options)
     sheets = {entry.sheet for entry in listing.entries}

@@ -10,9 +10,10 @@ import numpy as np
 from bus_core.errors import BusError
 
 MISSING = re.compile(
-    r"|[-\u2013\u2014?]+|<?na>?|n[/.] ?a|nan|nat|null|\\n|missing|unknown|not available"
+    r"|[-?]+|<?na>?|n[/.] ?a|nan|nat|null|\\n|missing|unknown|not available"
     r"|#(n/a|nv|name\?|(value|wert|ref|num|null|div/0)!)"
 )
+PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----")
 THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?\s*")
 
 
@@ -23,8 +24,8 @@ def tidy(cell: str) -> str:
 
 
 def spelling(value: str) -> str:
-    """For comparing values: without letter case or width, stray spaces, a full stop, or a float's `.0`."""
-    folded = " ".join(unicodedata.normalize("NFKC", value).casefold().split())
+    """For comparing values: without letter case, width, curly marks, stray spaces, a full stop, or a float's `.0`."""
+    folded = " ".join(unicodedata.normalize("NFKC", value).casefold().translate(PUNCTUATION).split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", folded).rstrip(".")
 
 
@@ -67,5 +68,5 @@ def _number(cell: str, thousands: bool) -> float:
     except ValueError:
         if is_missing(tidy(cell)) or spelling(cell) == "none":
             return math.nan
-        text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)|^'", "", spelling(tidy(text))).replace("\u2212", "-")
+        text = re.sub(r"(?<=\d)[ '](?=\d{3}\b)|^'", "", spelling(tidy(text)))
         return float(text[:-1]) / 100 if text.endswith("%") else float(text)

@@ -20,9 +20,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from bus_core.data.cohort import Cohort
-from bus_core.data.duplicates.matching import duplicate_pairs
-from bus_core.data.duplicates.search import copies_of
-from bus_core.data.duplicates.signature import LANDMARK, signature
+from bus_core.data.duplicates.search import copies_of, is_copy
+from bus_core.data.duplicates.signature import LANDMARK
 from bus_core.data.io.images import pixel_digest
 from bus_core.data.patients import MIN_RUNNING, are_running_numbers, running_number
 from bus_core.data.probe import probe
@@ -95,13 +94,15 @@ def leave_out_seen(memory: Memory, cohort: Cohort, sources: Collection[str] = ()
     return cohort
 
 
-def has_seen(memory: Memory, pixels: np.ndarray) -> str:
-    """EXACT or NEAR if these grey pixels are those of a training scan, and otherwise ""."""
+def has_seen(memory: Memory, pixels: np.ndarray, near: bool = True) -> str:
+    """EXACT or NEAR if these grey pixels are those of a training scan, and otherwise "".
+
+    The search for near-duplicates takes far longer than that for the very pixels, and `near=False` skips it.
+    """
     _check_format(memory)
     if (memory["contents"] == np.frombuffer(bytes.fromhex(pixel_digest(pixels)), np.uint8)).all(axis=1).any():
         return EXACT
-    stored = _signatures(memory)
-    return NEAR if any(len(stored) in pair for pair in duplicate_pairs([*stored, signature(pixels)])) else ""
+    return NEAR if near and is_copy(_signatures(memory), pixels) else ""
 
 
 def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[dict[str, str], list[str]]:
@@ -123,8 +124,8 @@ def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[
     seen = {scan.id: reasons.get(scan.id, GROUP) for scan in cohort.scans if scan.site_group in groups}
     note = (
         f"Patients are numbered from 1 both in the training data and in {series(alike)}. They are taken for different "
-        f"people, and {count(sum(map(len, alike.values())), 'patient')} with a number known from training are included. "
-        "If they are the same people, the scores are optimistically biased: name their source as in training."
+        f"people, and {count(sum(map(len, alike.values())), 'patient')} with a known number are included. "
+        "If they are the same people, the scores are too high: give their source the name it had in training."
     )
     return seen, [note] if alike else []
 

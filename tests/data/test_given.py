@@ -162,7 +162,7 @@ def test_what_cannot_be_used_says_why_and_stops_no_other_protocol(rows, load):
         (rows.replace("test", "validation"), None, None, "no usable scan is marked"),
         (rows.assign(split="test"), None, None, "no scan is left to train on"),
         (rows.assign(split=["val", *rows["split"][1:]]), None, None, "given validation set has no malignant scan"),
-        (bare.assign(fold="first"), None, None, "row 2: 'first' is not a fold"),
+        (bare.assign(fold="first"), None, None, r"row \d+: 'first' is not a fold"),
         (bare, "given", None, "needs test scans"),
         (bare, None, DAY, "needs the dates"),
         (bare.assign(date="01/02/2024"), None, DAY, "could be 2024-01-02 or 2024-02-01"),

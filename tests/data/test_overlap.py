@@ -88,7 +88,7 @@ def test_another_site_that_numbers_its_patients_alike_is_kept_and_counted(site, 
     memory = overlap.remember(site("oslo", range(1, 7)))
     kept = overlap.leave_out_seen(memory, site("bergen", range(1, 9)), ["oslo"])
     assert (len(kept.scans), kept.facts.left_out) == (8, {})
-    assert "6 patients with a number known from training are included" in kept.facts.notes[0]
+    assert "6 patients with a known number are included" in kept.facts.notes[0]
 
     for name, patients, source, known in (("later", range(1, 9), "oslo", 6), ("some", (2, 3, 5, 40, 41), "", 3)):
         rest = overlap.leave_out_seen(memory, site(name, patients, source), ["oslo"])

@@ -42,6 +42,7 @@ SAVED_AS = {
     "another machine's paths": CLEAN.replace("images/", "C:\\Users\\Ann\\export\\images\\"),
     "Windows-1252": CLEAN.replace("patient", "patient,note").replace("123", "123,Zoë Müller").encode("cp1252"),
     "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "a row of totals and a note": CLEAN + "Total,1,2\nExported by Dr. Doe\n",
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "ids kept as text by a formula": CLEAN.replace("00123", '="00123"'),
     "a note of two lines": CLEAN.replace("patient", "patient,note").replace("123", '123,"oval, small\nrecall"'),
@@ -159,6 +160,11 @@ def test_a_bare_name_is_a_scan_in_the_file_column_and_a_mask_in_the_mask_column(
     (tmp_path / "x.csv").write_text("file,label,mask\na.png,0,a.png\n")
     (scan,) = load_cohort(tmp_path / "x.csv").scans
     assert (scan.file.parent.name, scan.masks[0].parent.name) == ("images", "masks")
+
+
+@pytest.mark.parametrize("text", ["≥5", "→", "Nguyễn", "ÄÖÜ", "良性"])
+def test_utf_8_is_never_taken_for_windows_text(load, text):
+    assert load(f"file,label,patient\na.png,0,{text}\n") == [("a.png", 0, text)]
 
 
 def test_a_file_name_is_found_without_its_leading_zeros(load, put):

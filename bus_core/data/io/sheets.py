@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from bus_core.errors import BusError
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 SHEET_SUFFIXES = {".csv", ".tsv", *WORKBOOK_SUFFIXES}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+"""The first that fits is taken. The library's own ranking puts Windows-1252 before UTF-8 with signs such as `≥`."""
 HEADER_DEPTH = 30
 MAX_COLUMNS = 16_384
 SAVE_AGAIN = "Save it again as 'CSV UTF-8' or as .xlsx."
@@ -113,13 +115,14 @@ def _readings(path: Path) -> Iterator[tuple[str, str, Callable[[], Iterator[list
         yield from ((name, "", grid.__iter__) for name, grid in read_worksheets(path))
         return
     try:
-        text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS).best()
+        fits = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf)
     except OSError as error:
         raise UnreadableSheet(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if text is None:
+    if not fits:
         raise UnreadableSheet(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
+    text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding)))
     for separator in ",;\t|":
-        yield path.name, separator, partial(_split, str(text), separator)
+        yield path.name, separator, partial(_split, text, separator)
 
 
 def _split(text: str, separator: str) -> Iterator[list[str]]:

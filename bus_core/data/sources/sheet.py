@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from bus_core.config import DataOptions
-from bus_core.data.cells import is_missing, spelling
+from bus_core.data.cells import is_missing, plain, spelling
 from bus_core.data.dates import read_dates
 from bus_core.data.entry import TRAIN, UNUSED, Entry, Status, files_of
 from bus_core.data.io.files import find_files, is_file, is_image
-from bus_core.data.io.formats import is_volume
+from bus_core.data.io.formats import IMAGE_SUFFIXES, is_volume
 from bus_core.data.io.sheets import Table
 from bus_core.data.patients import is_id
 from bus_core.data.sources.boxes import read_boxes
@@ -112,6 +112,9 @@ class _Reader:
                 faults=faults | _split_faults(row.place, given, split, fold),
             )
             has_box = any(not is_missing(row.cells[index]) for index in box_indices)
+            if not is_file(entry.file) and _is_footer(cell, labelled="label" in index):
+                self.lines.append(f"{row.place} names no scan, and is skipped.")
+                continue
             if not is_file(entry.file):
                 cause = f"there is no file '{cell['file']}'" if cell["file"] else "the file cell is empty"
                 entry = replace(
@@ -153,6 +156,13 @@ class _Reader:
         ):
             line += f" Did you mean {column_options(likely)}?"
         self.lines.append(line)
+
+
+def _is_footer(cell: dict[str, str], labelled: bool) -> bool:
+    """A row of totals, or a note under the table."""
+    if plain(cell["file"]) in ("total", "totals", "grandtotal", "sum"):
+        return True
+    return labelled and not cell["label"] and Path(cell["file"]).suffix.lower() not in IMAGE_SUFFIXES
 
 
 def _split_faults(place: str, given: dict[str, str], split: str, fold: str | None) -> dict[str, str]:
