@@ -42,7 +42,7 @@ heads:
     experiment: Bayesian optimisation
     search: {sampler: gp, trials: 8}
 
-  # The paper's edge filter reads test labels. These show what that is worth; `leak` is never ranked or promoted.
+  # The paper's edge filter reads test labels. These measure that effect; `leak` is never ranked or promoted.
   - &filter {kind: ffn-gnn, encoders: [clinical], contexts: [joint], experiment: edge filter,
              name: all-pairs, settings: {stop_on: accuracy, threshold: null}}
   - {<<: *filter, name: all-pairs-filtered, settings: {stop_on: accuracy, threshold: null, edge_filter: train}}

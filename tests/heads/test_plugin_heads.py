@@ -3,6 +3,7 @@
 import importlib
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -287,3 +288,11 @@ def test_built_in_heads_are_planned_without_pytorch():
         "[(h.key, h.description, h.leaks) for h in resolve_heads(StudyConfig(), '')]; print('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "False\n"
+
+
+def test_the_heads_in_the_manual_work(write_gat):
+    gat, nearest_mean, check = re.findall(r"```python\n(.*?)```", (ROOT / "docs/heads.md").read_text(), re.DOTALL)
+    assert gat in GAT
+    cells = {"__name__": "__main__"}
+    exec(nearest_mean + check, cells)
+    check_head(cells["NearestMean"])
