@@ -15,7 +15,7 @@ from timm.models import VisionTransformer
 from torch import nn
 
 from bus_core.encoders.checkpoint_files import State, from_transformers, read_state
-from bus_core.encoders.views import SIZE
+from bus_core.encoders.preprocessing import SIZE
 from bus_core.errors import BusError
 
 _PREFERRED = ("target_encoder", "encoder", "teacher", "model", "state_dict", "model_state_dict")

@@ -12,7 +12,7 @@ from torch.nn.functional import interpolate
 from bus_core.encoders.base import Body, Encoder, Features, halved
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.checkpoints import load_model
-from bus_core.encoders.views import SIZE
+from bus_core.encoders.preprocessing import SIZE
 from bus_core.errors import BusError
 
 
@@ -40,8 +40,8 @@ class StagedEncoder(Encoder):
         early = self._intermediate(sample) if x.ndim == 4 else x[:0]
         self.stops_early = early.shape == x.shape and torch.allclose(early, x, rtol=1e-4, atol=1e-4)
 
-    def trunk(self, views: Tensor) -> Features:
-        pixels = self._pixels(views)
+    def trunk(self, pictures: Tensor) -> Features:
+        pixels = self._pixels(pictures)
         x = self._intermediate(pixels) if self.stops_early else self._last_stages_inputs(pixels)[0]
         # Single tokens of DINOv3 can be too large for half precision.
         return {"map": halved(x) if self.rope is None else x.float()}
@@ -52,8 +52,8 @@ class StagedEncoder(Encoder):
             return LastStage(stage, self.channels_come_last)
         return RotaryBlock(stage, self.rope, self.model)
 
-    def _pixels(self, views: Tensor) -> Tensor:
-        x = self.normalise(views)
+    def _pixels(self, pictures: Tensor) -> Tensor:
+        x = self.normalise(pictures)
         if self.model.pretrained_cfg.get("fixed_input_size"):
             x = interpolate(x, self.model.pretrained_cfg["input_size"][1:], mode="bicubic")
         return x.contiguous(memory_format=torch.channels_last)
