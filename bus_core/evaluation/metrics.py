@@ -93,11 +93,3 @@ def threshold_for(labels: ArrayLike, probabilities: ArrayLike, sensitivity: floa
     positive = np.sort(np.asarray(probabilities, dtype=float)[np.asarray(labels) == 1])
     needed = max(1, math.ceil(sensitivity * len(positive) - 1e-9))
     return float(positive[-needed]) if len(positive) else math.nan
-
-
-def roc_curve(labels: ArrayLike, probabilities: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """False and true positive rates at each distinct score, and those scores, falling from infinity."""
-    malignant = np.asarray(labels) == 1
-    negated, step = np.unique(-np.asarray(probabilities, dtype=float), return_inverse=True)
-    false, true = (np.r_[0, np.bincount(step, weights=kind).cumsum()] for kind in (~malignant, malignant))
-    return ratio(false, false[-1]), ratio(true, true[-1]), np.r_[np.inf, -negated]

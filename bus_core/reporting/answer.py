@@ -68,11 +68,16 @@ def _choice(context: ReportContext) -> str:
     text = f"The highest of {len(analysis.ranked):,} test scores is optimistically biased."
     if not analysis.selection.possible:
         return f"{text} There are no validation scans for an unbiased choice."
-    if chosen.name == analysis.ranked.index[0]:
-        text += " The validation scans choose the same entry."
+    if chosen.name == analysis.favourites.index[0]:
+        text += " The validation scans choose "
     else:
-        figure = _figure(context, chosen, context.metric)
-        text += f" The validation scans choose {entry_name(chosen)}, with a test {context.metric_name} of {figure}."
+        text += " Among the entries that can score one new scan, the validation scans choose "
+    if chosen.name == analysis.ranked.index[0]:
+        text += "the same entry."
+    else:
+        text += (
+            f"{entry_name(chosen)}, with a test {context.metric_name} of {_figure(context, chosen, context.metric)}."
+        )
     if context.folds > 1 and not analysis.ranked["by_source"].any():
         text += f" If each fold chooses on its own validation scans, the test {context.metric_name} is "
         text += f"{with_interval(analysis.expected, 'score')}."
@@ -93,8 +98,12 @@ def _rates(context: ReportContext) -> str:
 
     if not context.analysis.scores.has_validation_thresholds:
         return f"At the {'frozen ' * (facts.protocol == 'external')}threshold of {facts.threshold:.3g}, {rates()}."
-    target = f"{percent(facts.sensitivity)} sensitivity on validation scans"
-    text = f"The threshold of {entry_name(chosen)} was set for {target}."
+    positives = [int(fold.labels.sum()) for fold in context.analysis.scores.validation]
+    amount = " to ".join(f"{n:,}" for n in sorted({min(positives), max(positives)}))
+    text = (
+        f"The threshold of {entry_name(chosen)} was set for {percent(facts.sensitivity)} sensitivity on validation "
+        f"scans ({amount} {context.classes[1]}{' in each fold' * (context.folds > 1)})."
+    )
     if chosen["by_source"]:
         return f"{text} In the test {rates('_at_threshold')}."
     return (

@@ -137,7 +137,7 @@ def _small_test_sets(scores: Scores) -> Iterator[str]:
         yield "No test set has both classes, so there is no AUC; accuracy is used in its place."
     elif one_class:
         yield (
-            f"The test scans of fold {series(one_class)} are of one class. A metric that needs the other "
+            f"The test scans of {series(one_class)} are of one class. A metric that needs the other "
             "class is the mean of the remaining folds."
         )
     fewest = scores.comparison.scans.iloc[scores.tested].groupby("label")["group"].nunique().min()

@@ -20,7 +20,7 @@ def checklist(context: ReportContext, answers: dict[str, str], tables: list[str]
         lines += ["", f"## {part}"]
         for topic, known, missing in topics:
             lines += ["", f"### {topic}", ""]
-            lines += [f"- [x] **Known:** {markdown_text(known)}"] if known.strip() else []
+            lines += [f"- [x] **Known:** {markdown_text(line)}" for line in known.splitlines() if line.strip()]
             lines += [f"- [ ] **Authors:** {markdown_text(missing)}"] if missing else []
     return "\n".join(lines) + "\n"
 
@@ -28,7 +28,7 @@ def checklist(context: ReportContext, answers: dict[str, str], tables: list[str]
 def _topics(
     context: ReportContext, answers: dict[str, str], tables: list[str]
 ) -> dict[str, list[tuple[str, str, str]]]:
-    """For each part of a manuscript: a topic, what is known, and what the authors must add."""
+    """For each part of a manuscript: a topic, what is known (a point on each line), and what the authors must add."""
     facts, scores, methods = context.facts, context.analysis.scores, paragraphs(context)
     negative, positive = context.classes
     external = facts.protocol in ("external", "leave-source-out")
@@ -65,7 +65,7 @@ def _topics(
             ("Privacy and missing data", "", "How the scans were de-identified, and why any data are missing."),
             (
                 "Sample size",
-                f"The test scans were {count(len(tested), 'scan')}, {tested['label'].sum():,} of them {positive}.",
+                f"We tested {count(len(tested), 'scan')}, {tested['label'].sum():,} of them {positive}.",
                 "Why this size is enough.",
             ),
             ("Partitions", methods["Partitions"], "Whether test results were seen before the final analysis."),
@@ -97,7 +97,7 @@ def _topics(
             ),
             (
                 "Performance",
-                " ".join([*(f"{question} {reply}" for question, reply in answers.items()), see("summary", "units")]),
+                "\n".join([*(f"{question} {reply}" for question, reply in answers.items()), see("summary", "units")]),
                 "",
             ),
             ("Calibration", see("calibration"), ""),
@@ -122,7 +122,7 @@ def _topics(
         "Discussion and declarations": [
             (
                 "Limitations",
-                " ".join([*alerts(scores), *limits(scores)]),
+                "\n".join([*alerts(scores), *limits(scores)]),
                 "Other sources of bias, and what the results mean for practice.",
             ),
             ("Ethics and registration", "", "Approval, consent, the protocol, and any involvement of patients."),

@@ -33,15 +33,15 @@ class ReportContext:
     @cached_property
     def shortlist(self) -> pd.DataFrame:
         """The few entries that the page shows in detail, chosen on validation: the best of each of the leading
-        encoders, and the best graph head."""
-        favourites = self.analysis.favourites
+        encoders, and the best graph head. Those that can score one new scan come first."""
+        favourites = self.analysis.favourites.sort_values("context", key=lambda names: names != "single", kind="stable")
         leading = favourites.drop_duplicates("encoder").index[: SHORTLIST - 1]
         graph = favourites.index[favourites["uses_graph"]][:1]
         return favourites.loc[list(dict.fromkeys([*leading, *graph, *favourites.index]))[:SHORTLIST]]
 
     @property
     def chosen(self) -> pd.Series:
-        """The entry that the detailed sections follow: the best on validation, so that no test score picks it.
+        """The entry that the detailed sections follow: the best on validation of those that can score one new scan.
 
         A row of `Analysis.summary`, whose `name` is the entry's number. It exists unless `shortlist` is empty.
         """

@@ -9,6 +9,8 @@ import textwrap
 from collections.abc import Iterator
 from itertools import zip_longest
 
+import numpy as np
+
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import MINUS
 
@@ -102,15 +104,15 @@ def _overflow(parts: list[list[tuple[Column, Lines]]]) -> float:
 
 
 def _parts(table: Table, wrap_width: int) -> list[list[tuple[Column, Lines]]]:
-    """The columns, in sets that fit the page. Each set repeats the leading text columns, which name the rows."""
+    """The columns, in the fewest equal sets that fit the page. Each repeats the leading text columns."""
     rows = table.rows
     columns = [(one, _lines(one, [row[at] for row in rows], wrap_width)) for at, one in enumerate(table.columns)]
     naming = next((at for at, one in enumerate(table.columns) if one.numeric), 1)
-    parts = [columns[: naming + 1]]
-    for column in columns[naming + 1 :]:
-        if _overflow([[*parts[-1], column]]):
-            parts.append(columns[:naming])
-        parts[-1].append(column)
+    for count in range(1, len(columns) - naming + 1):
+        shares = np.array_split(np.arange(naming, len(columns)), count)
+        parts = [columns[:naming] + [columns[at] for at in share] for share in shares]
+        if not _overflow(parts):
+            break
     return parts
 
 

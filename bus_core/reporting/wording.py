@@ -33,7 +33,7 @@ def heading(name: str) -> str:
 
 
 def factor_title(factor: str) -> str:
-    return "BI-RADS category" if factor == "birads" else heading(factor)
+    return "BI-RADS" if factor == "birads" else heading(factor)
 
 
 def metric_name(metric: str) -> str:

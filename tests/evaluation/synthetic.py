@@ -106,7 +106,7 @@ def build(
     rng = np.random.default_rng(seed)
     table = make_scans(scans, rng, prevalence)
     group, label, ids = pd.factorize(table["group"])[0], table["label"].to_numpy(), table["scan"].to_numpy()
-    fold_names = [str(number + 1) for number in range(folds)]
+    fold_names = [f"fold {number + 1}" for number in range(folds)]
     part = group % (10 if protocol == "holdout" else 3 if (protocol, folds) == ("given", 1) else folds)
     if protocol == "leave-source-out":
         part, sources = pd.factorize(table["source"])

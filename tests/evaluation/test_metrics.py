@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics as sk
 
-from bus_core.evaluation.metrics import auc, confusion, roc_curve, score
+from bus_core.evaluation.metrics import auc, confusion, score
 
 
 @pytest.fixture
@@ -34,10 +34,6 @@ def test_every_rate_matches_scikit_learn(tied, threshold):
     }
     truth |= {"fpr": 1 - truth["specificity"], "fdr": 1 - truth["precision"], "fnr": 1 - truth["sensitivity"]}
     assert confusion(*tied, threshold).all_rates() == pytest.approx(truth)
-
-
-def test_roc_curve_matches_scikit_learn(tied):
-    np.testing.assert_allclose(roc_curve(*tied), sk.roc_curve(*tied, drop_intermediate=False))
 
 
 @pytest.mark.filterwarnings("error")

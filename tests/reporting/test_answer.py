@@ -32,7 +32,11 @@ def test_a_target_sensitivity_stands_beside_the_one_reached():
     threshold = rows.query("split == 'validation'")["probability"].min()
     reached = (rows.query("split == 'test'")["probability"] >= threshold).mean()
     reply = answer(study)["How often is it right?"]
-    assert f"set for 97.5% sensitivity on validation scans. On the test scans, sensitivity is {reached:.3f}" in reply
+    positives = (rows["split"] == "validation").sum()
+    assert (
+        f"97.5% sensitivity on validation scans ({positives} malignant). On the test scans, sensitivity is {reached:.3f}"
+        in reply
+    )
 
 
 def test_an_entry_that_is_given_masks_has_no_pooled_headline():
@@ -51,6 +55,8 @@ def test_an_entry_that_is_given_masks_has_no_pooled_headline():
 def test_a_leader_that_needs_other_test_scans_is_pointed_out():
     replies = answer(context(heads=[head("gcn", ("split",), loss=-1, graph=True), head("linear")]))
     assert "cannot score one new scan" in replies["Which entry leads?"]
+    assert "one new scan, the validation scans choose mae with linear" in replies["What should one expect?"]
+    assert replies["How often is it right?"].startswith("The threshold of mae with linear")
 
 
 def test_only_a_left_out_source_speaks_for_another_hospital():

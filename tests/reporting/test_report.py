@@ -25,7 +25,7 @@ def page_of(out):
 
 
 def words_of(out):
-    return html.unescape(re.sub("<[^>]*>", "", page_of(out).partition("<main>")[2]))
+    return html.unescape(re.sub("<[^>]*>", "", page_of(out).partition("<main>")[2].partition("<script>")[0]))
 
 
 def words_in_figure(path):

@@ -21,6 +21,14 @@ def exclusions(context: ReportContext) -> dict[str, int]:
     return {reason: n for reason, n in (cohort.left_out | {"see the notes": unexplained}).items() if n > 0}
 
 
+def _not_tested(context: ReportContext, scans: int) -> str:
+    if context.folds > 1 or context.comparison.folds.empty:
+        return f"{scans:,} never tested" if scans else ""
+    sizes = context.comparison.folds["split"].value_counts()
+    uses = {"train": "training", "validation": "validation"}
+    return "\n".join(f"{sizes[split]:,} for {use}" for split, use in uses.items() if split in sizes)
+
+
 def flow_chart(context: ReportContext) -> Chart:
     scans, excluded = context.comparison.scans, exclusions(context)
     tested = scans.iloc[context.analysis.tested]
@@ -32,7 +40,7 @@ def flow_chart(context: ReportContext) -> Chart:
     reasons = [wrapped(f"{reason}: {n:,}", 48) for reason, n in excluded.items()]
     losses = [
         "\n".join([f"{sum(excluded.values()):,} left out", *reasons]) if excluded else "",
-        f"{len(scans) - len(tested):,} not tested" if len(tested) < len(scans) else "",
+        _not_tested(context, len(scans) - len(tested)),
     ]
     # The y axis counts lines of text, downward.
     gaps = [max(4.2, loss.count("\n") + 3.5) for loss in losses]

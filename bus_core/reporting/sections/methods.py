@@ -4,7 +4,7 @@ from bus_core.evaluation.bootstrap import REPLICATES
 from bus_core.reporting.clinical import parts as clinical
 from bus_core.reporting.context import ReportContext
 from bus_core.reporting.sections.flow import exclusions, tally
-from bus_core.reporting.wording import CONTEXTS, percent, settings
+from bus_core.reporting.wording import CONTEXTS, entry_name, percent, settings
 from bus_core.utils.text import count, series
 
 MAX_DESCRIBED = 10
@@ -71,10 +71,9 @@ def _data(context: ReportContext) -> str:
     if excluded := exclusions(context):
         reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
         text += f" Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
-    text += (
-        f" The scans of one patient, and near-duplicate images ({count(cohort.duplicate_groups, 'set')}), form "
-        f"a group; there were {count(scans['group'].nunique(), 'group')}."
-    )
+    groups = count(scans["group"].nunique(), "group")
+    text += f" The scans of one patient and their near-duplicates form a group; there were {groups}"
+    text += f", and {count(cohort.duplicate_groups, 'set')} of near-duplicates." if cohort.duplicate_groups else "."
     if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
         text += f" Patients are not identified in {series(anonymous)}, so one patient may be in several groups."
     return text
@@ -95,7 +94,7 @@ def _partitions(context: ReportContext) -> str:
 
 def _encoders(context: ReportContext) -> str:
     described = [name for name in context.encoders if name in context.facts.encoders]
-    parts = ["An encoder turns a scan into a vector of numbers, its embedding."] if described else []
+    parts = ["Every scan was read as an 8-bit grey image. An encoder turns it into a vector, its embedding."]
     for name in described[:MAX_DESCRIBED]:
         own = context.analysis.summary[context.analysis.summary["encoder"] == name]
         parts.append(f"Encoder {name}: {_sentence(context.facts.encoders[name])}")
@@ -151,11 +150,15 @@ def _statistics(context: ReportContext) -> str:
             "after Holm's correction within its family of comparisons. Where the best of several heads was "
             "compared, it was chosen on validation scans."
         )
+        text += f" The detailed analyses are of {entry_name(context.chosen)}, which was chosen in the same way."
     return text
 
 
 def _software(context: ReportContext) -> str:
-    text = ", ".join(f"{name} {version}" for name, version in context.facts.versions.items())
-    codes = sorted(set(context.analysis.summary["code"]) - {""})
-    mixed = f" The entries come from bus-graph {series(codes)}; see tables/origins.csv." if len(codes) > 1 else ""
-    return text and f"We used {text}.{mixed}"
+    versions = dict(context.facts.versions)
+    parts = [f"The encoders ran on: {versions.pop('device')}."] if "device" in versions else []
+    if versions:
+        parts.insert(0, f"We used {series((f'{name} {version}' for name, version in versions.items()), most=20)}.")
+    if len(codes := sorted(set(context.analysis.summary["code"]) - {""})) > 1:
+        parts.append(f"The entries come from bus-graph {series(codes)}; see tables/origins.csv.")
+    return " ".join(parts)

@@ -37,7 +37,8 @@ def _sources(context: ReportContext) -> Table:
     frame["licence"] = frame["licence"].replace("", "not recorded")
     columns = [tables.text("Source", "source", aside="citation"), tables.text("Licence", "licence")]
     caption = f"The fingerprint of the data is {context.facts.cohort.fingerprint}."
-    return Table("sources", "Sources", caption, frame, columns, most=20)
+    credited = any(source.citation or source.licence for source in context.facts.cohort.sources)
+    return Table("sources", "Sources", caption, frame, columns, most=20, on_page=credited)
 
 
 def _origins(context: ReportContext) -> Table:

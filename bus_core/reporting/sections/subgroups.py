@@ -42,7 +42,7 @@ def subgroup_tables(context: ReportContext) -> Iterator[Table]:
         columns, shown = [tables.text(title, "level"), *measures], frame[frame["entry"] == context.chosen.name]
         yield Table(
             name,
-            f"By {factor if factor.islower() and factor != 'birads' else title}",
+            f"By {title if factor == 'birads' else factor}",
             caption,
             frame,
             columns,

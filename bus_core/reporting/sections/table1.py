@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.subgroups import subgroups
-from bus_core.reporting import tables
 from bus_core.reporting.context import ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import Row, factor_title, heading
@@ -36,15 +35,19 @@ def table1(context: ReportContext) -> Table:
     subsets = {
         (factor_title(factor), level): inside for (factor, level), inside in subgroups(context.comparison).items()
     }
-    subsets |= {(f"Fold {context.facts.fold_names[fold - 1]}", name): own for (fold, name), own in members.items()}
+    held_out = " left out" * (context.facts.protocol == "leave-source-out")
+    subsets |= {
+        (heading(context.facts.fold_names[fold - 1]) + held_out, name): own for (fold, name), own in members.items()
+    }
     rows = [
         *_units(scans, list(columns.values())),
         *((*key, *(np.sum(inside & own) for own in columns.values())) for key, inside in subsets.items()),
     ]
     frame = pd.DataFrame(rows, columns=["characteristic", "level", *columns])
-    shown = frame.assign(characteristic=frame["characteristic"].mask(frame["characteristic"].duplicated(), ""))
-    shown = shown[frame.groupby("characteristic")["level"].transform(lambda own: len(own) > 1 or own.eq("").all())]
-    layout = [tables.text("Characteristic", "characteristic"), tables.text("", "level")]
+    shown = frame[(frame["level"] == "") | frame["characteristic"].duplicated(keep=False)]
+    layout = [
+        Column("Characteristic", lambda row: Cell(": ".join(filter(None, [row["characteristic"], row["level"]]))))
+    ]
     layout += [_count_column(name, int(own.sum())) for name, own in columns.items()]
     caption = (
         "Numbers of scans, with their share of the column. A group is one patient's scans and their near-duplicates. "

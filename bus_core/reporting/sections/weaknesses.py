@@ -37,7 +37,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
         return
     if (ranked := len(context.analysis.ranked)) > 1:
         covered = len(context.breakdown.entries)
-        text = f"This section follows {entry_name(context.chosen)}, the best entry on validation scans."
+        text = f"This section follows {entry_name(context.chosen)}, which was chosen on validation scans."
         text += " It pools the test scans of all folds." * (context.folds > 1)
         yield text + (f" Its CSV files cover {covered:,} of the {ranked:,} entries." if covered < ranked else "")
     if context.facts.protocol == "leave-source-out":
