@@ -11,6 +11,7 @@ import yaml
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from bus_core.errors import BusError
+from bus_core.utils.estimators import estimator_settings
 from bus_core.utils.plugins import name_of
 from bus_core.utils.strict import Strict, explained
 
@@ -26,7 +27,7 @@ def _named(value: Any) -> Any:
     if isinstance(value, type):
         return name_of(value)
     if hasattr(value, "get_params"):
-        return HeadConfig(kind=name_of(type(value)), settings=value.get_params(deep=False))
+        return HeadConfig(kind=name_of(type(value)), settings=estimator_settings(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

@@ -26,7 +26,7 @@ FLAGS = ("--frozen", "--shuffle-labels", "--patient-folders")
 COMMANDS: list[Callable[..., None]] = [
     *(studies.run, studies.tune, studies.report),
     *(data.inspect, data.fetch, data.features),
-    *(models.promote, models.rollback, models.predict, models.evaluate, web_app),
+    *(models.promote, models.rollback, models.predict, models.evaluate, models.adapt, web_app),
     *(workspace.ui, workspace.serve, workspace.cache),
 ]
 for _place, _command in enumerate(COMMANDS):

@@ -30,7 +30,7 @@ class StudyRecord(BaseModel):
 
     @classmethod
     def read(cls, document: dict[str, Any]) -> "StudyRecord":
-        if any("jobs" in encoder for encoder in document["encoders"].values()):
+        if document["format"] == 1:
             encoders = {name: _from_format_1(encoder) for name, encoder in document["encoders"].items()}
             document = document | {"encoders": encoders, "inputs": [_FORMAT_1_MASKS]}
         return cls.model_validate(document)

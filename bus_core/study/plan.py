@@ -14,8 +14,9 @@ from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.folds import Fold, split_cohort
 from bus_core.encoders.device import use_device
 from bus_core.encoders.keys import embedding_key
+from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.prepared import scan_table
-from bus_core.encoders.spec import EncoderSpec, Part, resolve_encoder
+from bus_core.encoders.spec import EncoderSpec, Part
 from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.heads.spec import HeadSpec, resolve_heads

@@ -51,7 +51,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         "study.seed": config.seed,
     }
     with tracker.uploading(run_id) as folder:
-        settings = config.model_dump(mode="json", exclude_defaults=True, fallback=repr)
+        settings = config.model_dump(mode="json", exclude_defaults=True)
         (folder / "study.yaml").write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
     tracker.log(run_id, params)
     record = StudyRecord(

@@ -15,7 +15,6 @@ from bus_core.cache.keys import code_version, library_versions
 from bus_core.config import CLASSES
 from bus_core.data.cohort import Cohort
 from bus_core.data.metadata import CohortMetadata
-from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import JOB_TABLES, CurveRow, HeadRow, TrialRow
 from bus_core.results.study import StudyRecord
@@ -55,13 +54,6 @@ def record_parent(
         write_document(folder / STUDY, record.model_dump())
         write_document(folder / SCANS, {name: table.to_dict("list") for name, table in tables.items()})
     tracker.log(run_id, tags={"bus.comparison": comparison, **data_tags(cohort.facts)})
-
-
-def publish(
-    tracker: Tracker, run_id: str, comparison: str, facts: StudyMetadata, cohort: Cohort, entries: Mapping[str, Any]
-) -> None:
-    record = StudyRecord.read({"facts": facts, "encoders": entries})
-    record_parent(tracker, run_id, comparison, record, cohort, {})
 
 
 def data_tags(cohort: CohortMetadata) -> dict[str, str]:

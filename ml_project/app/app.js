@@ -47,7 +47,7 @@ async function summarise() {
 class Scan {
   answer = null;
   box = null;
-  origin = [0, 0];
+  region = null;
 
   constructor(file) {
     this.file = file;
@@ -97,7 +97,7 @@ class Scan {
     later(async () => {
       try {
         const result = await post("/score", await this.upload(box));
-        Object.assign(this, { answer: result.answer, origin: result.origin, box });
+        Object.assign(this, { answer: result.answer, region: result.region, box });
         this.part("figure").innerHTML = result.picture;
         this.part(".text").innerHTML = result.text;
         show(this.part(".error"), "");
@@ -120,24 +120,31 @@ class Scan {
     return { scan: await base64(this.file), mask: mask && (await base64(mask)), box, columns };
   }
 
-  // A box is in pixels of the whole file. The picture may be a part of it, which starts at `origin`.
+  // A box is in pixels of the whole file. The picture shows its `region`, perhaps stretched.
+  fileToPicture() {
+    const { width, height } = this.part(".scan").viewBox.baseVal;
+    const [x0, y0, x1, y1] = this.region;
+    return new DOMMatrix().scale(width / (x1 - x0), height / (y1 - y0)).translate(-x0, -y0);
+  }
+
   draw(box) {
     this.part(".box")?.remove();
     if (!box) return;
     const picture = this.part(".scan");
     const shape = picture.appendChild(document.createElementNS(picture.namespaceURI, "rect"));
-    const place = { x: box[0] - this.origin[0], y: box[1] - this.origin[1], width: box[2] - box[0], height: box[3] - box[1] };
+    const place = { x: box[0], y: box[1], width: box[2] - box[0], height: box[3] - box[1], transform: this.fileToPicture() };
     for (const [name, value] of Object.entries({ class: "box", ...place })) shape.setAttribute(name, value);
   }
 
   drag(start) {
     if (start.button) return;
     const picture = this.part(".scan");
-    const { width, height } = picture.viewBox.baseVal;
+    const [left, top, right, bottom] = this.region;
     const pixel = (event) => {
-      const { x, y } = new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
-      const within = (value, end) => Math.round(Math.min(Math.max(value, 0), end));
-      return [within(x, width) + this.origin[0], within(y, height) + this.origin[1]];
+      const shown = new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
+      const { x, y } = shown.matrixTransform(this.fileToPicture().inverse());
+      const within = (value, low, high) => Math.round(Math.min(Math.max(value, low), high));
+      return [within(x, left, right), within(y, top, bottom)];
     };
     const [x0, y0] = pixel(start);
     const boxTo = (event) => {

@@ -82,9 +82,9 @@ def create_app(model: Predictor) -> FastAPI:
         prediction = model.predict(upload.scan, upload.mask, upload.box, upload.columns)
         return {
             "answer": Answer.model_validate(prediction, from_attributes=True),
-            "origin": prediction.origin,
+            "region": prediction.region,
             "picture": parts.picture(picture(pixels, LARGE, found=prediction.lesion)),
-            "text": parts.text(prediction, has_seen(model.memory, pixels)),
+            "text": parts.text(prediction, has_seen(model.memory, pixels, near=False)),
         }
 
     @app.post("/summary")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from bus_core.cache.clearing import clear
-from bus_core.encoders.prepared import prepare_views
+from bus_core.encoders.prepared import prepare_scans
 from bus_core.results.rows import PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
@@ -25,7 +25,7 @@ HEADS = [
 
 def first_job(study):
     plan = make_plan(study)
-    prepare_views(plan.cohort, {"whole", "clinical", "outline"})
+    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
     return plan.jobs[0]
 
 
@@ -35,7 +35,7 @@ def predictions(job):
 
 
 def test_test_labels_alter_no_prediction_but_the_leaking_heads(sheet, tiny_vit):
-    job = first_job(config(sheet, name="clinical-features", encoders=[f"{tiny_vit}+clinical"], heads=HEADS))
+    job = first_job(config(sheet, encoders=[f"{tiny_vit}+clinical"], heads=HEADS))
     flipped = job.scans.copy()
     flipped.loc[job.fold.test, "label"] = 1 - flipped["label"]
     before, after = predictions(job), predictions(replace(job, scans=flipped))
@@ -54,7 +54,7 @@ def test_fine_tuning_moves_the_last_block_and_differs_between_folds(sheet, tiny_
     from safetensors.numpy import load_file
 
     plan = make_plan(config(sheet, encoders=[tiny_vit]))
-    prepare_views(plan.cohort, {"whole"})
+    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
     first, second = (compute(job).arrays for job in plan.jobs)
     pretrained = load_file(tiny_vit.split("=")[1])["blocks.5.attn.qkv.weight"]
     assert 0 < np.abs(first["weights/encoder-0"]["body.block.attn.qkv.weight"] - pretrained).max() < 1e-3

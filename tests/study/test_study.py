@@ -18,7 +18,6 @@ from bus_core.cache.keys import code_version
 from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError, Halt
 from bus_core.model.promotion import promote
-from bus_core.model.request import Promotion
 from bus_core.reporting.build import build_report
 from bus_core.study import worker
 from bus_core.study.plan import make_plan
@@ -96,7 +95,7 @@ def test_a_study_that_fails_hides_no_earlier_result(tracker, sheet):
         run_study(config(sheet, heads=["linear", {"kind": "mlp", "settings": {"learning_rate": 1e37, "epochs": 2}}]))
     comparison = failure.value.report.comparison
     assert (set(comparison.predictions["head"]), len(comparison.failures)) == ({"linear"}, 2)
-    assert "clinical with linear" in promote(Promotion(name=tracker.experiment)).summary
+    assert "clinical with linear" in promote(name=tracker.experiment).summary
 
 
 def test_an_added_head_is_trained_alone_and_its_failure_hides_nothing(tracker, sheet, monkeypatch):
@@ -193,7 +192,7 @@ def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
     from safetensors.numpy import load_file
 
     from bus_core.data.io.images import read_image
-    from bus_core.encoders.views import whole
+    from bus_core.encoders.preprocessing import whole
 
     sheet = write_cohort(tmp_path / "export", count=30)
     for file in list(sheet.parent.glob("*/scan-*.png")):
@@ -201,7 +200,7 @@ def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
     sheet.write_text(sheet.read_text().replace("scan-", "Zyxwold-").replace("S0-P", "Qwertzen"))
     study = config(str(sheet), encoders=["hog", "clinical"])
     report = run_study(study)
-    promote(Promotion(name=tracker.experiment))
+    promote(name=tracker.experiment)
     assert "Zyxwold" in report.page.with_name("predictions.csv").read_text()
 
     scan = next(sheet.parent.glob("images/*"))
@@ -238,4 +237,4 @@ def test_real_scans_carry_a_signal_and_shuffled_labels_none(tracker, real_data):
         results = pd.read_csv(report.page.with_name("results.csv"))
         assert results.groupby(["head", "context"])["auc"].mean().between(low, high).all()
     with pytest.raises(BusError, match="shuffled"):
-        promote(Promotion(name="never"))
+        promote(name="never")
