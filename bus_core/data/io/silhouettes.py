@@ -9,6 +9,8 @@ MAX_LABELS = 8
 """A picture with no more levels than this holds labels, without noise."""
 NOISE = 32
 """The most by which JPEG moves the background's colour."""
+MAX_NOISY_SHAPES = 40
+"""More than these are the bright spots of a dark scan."""
 
 
 def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
@@ -86,6 +88,8 @@ def _is_flat(levels: np.ndarray) -> bool:
     if changes.mean() < 0.2 and not cv2.erode(changes, _square(11)).any():
         return True
     shapes = (levels > peak // 4).view(np.uint8)
+    if cv2.connectedComponents(shapes)[0] > MAX_NOISY_SHAPES:
+        return False
     far, near = cv2.dilate(shapes, _square(17)) == 0, cv2.dilate(shapes, _square(5)) == 0
     if (levels[far] > 6).sum() > 0.01 * far.sum() or levels[near].sum() > near.sum() * peak / 32 or not near.any():
         return False
