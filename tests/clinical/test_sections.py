@@ -1,0 +1,94 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from bus_core.audit.page import inspect
+from bus_core.config import DataOptions
+from bus_core.data.demo import write_cohort
+from bus_core.evaluation.analysis import Analysis
+from bus_core.reporting.clinical import parts
+from bus_core.reporting.context import ReportContext
+from bus_core.reporting.report import write_report
+from bus_core.results.rows import COLUMNS
+from tests.clinical.planted import with_text
+from tests.evaluation.synthetic import build, head, rescored
+
+
+def study(protocol="given", folds=1, marked=0.0, scans=450, **more):
+    """With a perfect reader, a useless model, and marks on the share `marked` of the positive scans."""
+    comparison, rng = build({"mae": 1.5}, [head("linear")], scans, folds, protocol, **more), np.random.default_rng(0)
+    table = comparison.scans[["scan"]]
+    marks = 50 * comparison.scans["label"] * (rng.random(scans) < marked)
+    measures = {"width": 500, "height": 400, "colour": 0, "marks": marks, "lower marks": 0, "central marks": 0}
+    scores = {"senior": comparison.scans["label"], "<old>": rng.random(scans)}
+    return replace(
+        comparison,
+        appearance=table.assign(**measures).melt("scan", var_name="name"),
+        comparators=table.assign(**scores).melt("scan", var_name="name", value_name="score"),
+    )
+
+
+def answers(comparison):
+    return parts.answers(ReportContext(Analysis(comparison)))
+
+
+def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
+    write_report(study(marked=0.6), tmp_path / "report", {})
+    promised = {
+        "units": {"unit", "encoder", "head", "context", "auc"},
+        "comparators": {"name", "auc", "sensitivity", "specificity"},
+        "shortcuts": {"name", "auc"},
+        "utility": {"sensitivity", "ppv", "ppv_low", "npv", "npv_high", "biopsies_avoided", "cancers_missed"},
+    }
+    tables = {name: pd.read_csv(tmp_path / "report" / "tables" / f"{name}.csv") for name in promised}
+    assert all(columns <= set(tables[name].columns) for name, columns in promised.items())
+    assert tables["comparators"]["name"].tolist() == ["birads", "senior", "<old>"]
+    page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
+    assert "significantly worse than senior; significantly better than &lt;old&gt;" in page
+    assert "Yes. Burnt-in text or calipers alone predict the label" in page
+    assert "scans that this shortcut does not tell apart, mae with linear has an AUC of 0." in page
+    assert (tmp_path / "report" / "figures" / "decision_curve.png").exists()
+
+
+@pytest.mark.parametrize(("marked", "words"), [(0, "None was found"), (1, "tells nearly all scans apart")])
+def test_the_answer_on_shortcuts(marked, words):
+    assert words in answers(study("external", marked=marked))["Is there a shortcut?"]
+
+
+def test_a_model_that_spoils_birads_does_not_add_to_it():
+    comparison = rescored(study("external"), "fold == 1", lambda label: np.where(label, 0.05, 0.95))
+    assert answers(comparison)["Does it add to BI-RADS?"].startswith("No. ")
+
+
+@pytest.mark.parametrize(
+    "comparison",
+    [
+        replace(build(), folds=pd.DataFrame(columns=COLUMNS["folds"])),
+        study("leave-source-out", 2),
+        study("external", scans=20, prevalence=1),
+        study("cv", 3, scans=9),
+        study("cv", 3, failed=[("mae", 2)]),
+    ],
+    ids=["older run", "sources left out", "one class", "nine scans", "failed fold"],
+)
+def test_unusual_studies_give_whole_sentences_and_tables(comparison):
+    context = ReportContext(Analysis(comparison))
+    blocks = [block for section in parts.SECTIONS.values() for block in section(context)]
+    cells = [cell.text for block in blocks for row in getattr(block, "rows", []) for cell in row]
+    sentences = " ".join([*parts.answers(context).values(), *parts.methods(context)])
+    assert cells
+    assert "nan" not in cells
+    assert not {"nan", "n/a", "()"} & set(sentences.replace(",", " ").replace(".", " ").split())
+
+
+def test_the_audit_reports_planted_text_and_not_clean_scans(tmp_path):
+    sheet, rng = write_cohort(tmp_path / "data", 60), np.random.default_rng(0)
+    assert "Shortcut:" not in inspect([str(sheet)], tmp_path / "audit", DataOptions())
+    for file in pd.read_csv(sheet).query("label == 'malignant'")["file"]:
+        with Image.open(path := Path(sheet).parent / file) as scan:
+            with_text(scan, rng).save(path)
+    assert "Shortcut: text or calipers alone" in inspect([str(sheet)], tmp_path / "audit", DataOptions())
