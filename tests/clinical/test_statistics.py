@@ -180,7 +180,18 @@ def test_predictive_values_have_jeffreys_intervals_even_without_errors(threshold
     assert (fn == 0) == (threshold < 0.1)
     for name, (right, wrong) in {"ppv": (tp, fp), "npv": (tn, fn), "sensitivity": (tp, fn)}.items():
         expected = proportion_confint(right, right + wrong, method="jeffreys")
-        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(expected, abs=0.015)
+        assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(expected, abs=0.006)
+
+
+def test_copies_within_a_group_do_not_narrow_an_interval():
+    once = study("external", scans=300)
+    twice = replace(
+        once,
+        scans=pd.concat([once.scans, once.scans.assign(scan=once.scans["scan"] + "b")], ignore_index=True),
+        predictions=pd.concat([once.predictions, once.predictions.assign(scan=once.predictions["scan"] + "b")]),
+    )
+    one, other = (clinical(own).utility.loc[0, ["ppv_low", "ppv_high"]].tolist() for own in (once, twice))
+    assert one == pytest.approx(other, abs=0.005)
 
 
 def test_a_scan_that_two_folds_test_counts_once():

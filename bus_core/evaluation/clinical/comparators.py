@@ -98,7 +98,9 @@ def compare(analysis: Analysis, entry: int, comparators: list[Comparator]) -> pd
     sides = [estimates[side + name][row] for row, name in enumerate(table["measure"]) for side in ("model_", "")]
     both = Estimate(np.array([side.value for side in sides]), np.array([side.replicates for side in sides]))
     model = np.arange(0, len(sides), 2)
-    return table.join(differences(both, model, model + 1, analysis.bootstrap.groups))
+    tests = differences(both, model, model + 1, analysis.bootstrap.groups)
+    ends = ["difference_low", "difference_high"]
+    return table.join(tests.assign(**tests[ends].clip(-1, 1)))
 
 
 def _measure(test: Pooled, comparator: Comparator, weights: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.bootstrap import Estimate
 from bus_core.evaluation.calibration import calibrate, fit_platt
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.metrics import cells, ratio
@@ -13,6 +12,7 @@ from bus_core.evaluation.scores import Split
 
 PER = 1000
 """At a stated prevalence, counts are for this many scans."""
+DRAWS = 10_000
 RISK_THRESHOLDS = np.arange(1, 51) / 100
 
 
@@ -31,21 +31,34 @@ def utility(analysis: Analysis, entry: int, ratings: np.ndarray) -> pd.DataFrame
     # Repeated hold-outs test a scan several times, and it must count once.
     outcomes = cells(test.labels, test.probabilities, test.thresholds) / np.bincount(test.scans)[test.scans]
     subsets = {"all": outcomes, "biopsied": outcomes * (ratings[test.scans] >= birads.BIOPSY)}
-    subsets = {name: own for name, own in subsets.items() if own[:2].any() and own[2:].any()}
-    counts = analysis.bootstrap.run(lambda weights: {name: own @ weights[test.scans] for name, own in subsets.items()})
+    groups = analysis.comparison.scans["group"].to_numpy()[test.scans]
+    counts = {
+        name: pd.DataFrame(own.T).groupby(groups).sum().to_numpy()
+        for name, own in subsets.items()
+        if own[:2].any() and own[2:].any()
+    }
     rows = [{"population": name, **_measures(own, facts.seed)} for name, own in counts.items()]
     if rows and facts.prevalence:
         rows.append({"population": "stated", **_measures(counts["all"], facts.seed, facts.prevalence)})
     return pd.DataFrame(rows)
 
 
-def _measures(counts: Estimate, seed: int, prevalence: float | None = None) -> dict[str, float]:
-    # Draws from a sample without errors have none, and would claim certainty. Jeffreys' prior adds a random
-    # amount, half a scan on average, to each cell of each draw.
-    smoothed = counts.replicates + np.random.default_rng(abs(seed)).gamma(0.5, size=counts.replicates.shape)
-    values, draws = (_rates(own, prevalence) for own in (counts.value, smoothed))
-    scans = PER if prevalence else counts.value.sum()
-    share = prevalence or counts.value[:2].sum() / scans
+def _draws(by_group: np.ndarray, seed: int) -> np.ndarray:
+    """The four cells by DRAWS, from a Bayesian bootstrap of the groups with Jeffreys' prior.
+
+    The usual bootstrap of a sample without errors has none, and would claim certainty. For independent scans,
+    this one gives Jeffreys' interval. Each group has an exponential weight, so k alike ones have a gamma weight.
+    """
+    rng, (kinds, sizes) = np.random.default_rng(abs(seed)), np.unique(by_group, axis=0, return_counts=True)
+    return np.asarray(kinds.T @ rng.gamma(sizes[:, None], size=(len(sizes), DRAWS)) + rng.gamma(0.5, size=(4, DRAWS)))
+
+
+def _measures(by_group: np.ndarray, seed: int, prevalence: float | None = None) -> dict[str, float]:
+    """`by_group` has a row for each group, with its TP, FN, FP and TN."""
+    counts = by_group.sum(axis=0)
+    values, draws = _rates(counts, prevalence), _rates(_draws(by_group, seed), prevalence)
+    scans = PER if prevalence else counts.sum()
+    share = prevalence or counts[:2].sum() / scans
     for rates in (values, draws):
         rates["biopsies_avoided"] = np.round(rates["specificity"] * (1 - share) * scans, 6)
         rates["cancers_missed"] = np.round((1 - rates["sensitivity"]) * share * scans, 6)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from bus_core.evaluation import paired
 from bus_core.evaluation.clinical.shortcuts import ALPHA, FOLDS, MARKS
 from bus_core.reporting import tables
+from bus_core.reporting.clinical.wording import corrected_p
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import Row, entry_name, heading, number, p_value, with_interval
@@ -48,6 +50,11 @@ def answers(context: ReportContext) -> dict[str, str]:
         return {}
     found = frame[frame["significant"]].to_dict("records")
     text = _warning(context, found) if found else "None was found."
+    if not found and (nearest := frame.sort_values("p_holm").iloc[0])["p_holm"] < paired.ALPHA:
+        text = (
+            f"None is significant at the level {ALPHA}. The nearest is {nearest['name']}, with an AUC of "
+            f"{with_interval(nearest, 'auc')} and {corrected_p(nearest)}."
+        )
     return {"Is there a shortcut?": text}
 
 

@@ -50,7 +50,7 @@ def _table(context: ReportContext, frame: pd.DataFrame) -> Table:
         Column(missed, lambda row: tables.number("", "cancers_missed", _digits(row)).cell(row), numeric=True),
     ]
     caption = (
-        f"For {entry_name(context.chosen)} at {_threshold(context)}, with 95% intervals"
+        f"For {entry_name(context.chosen)} at {_threshold(context)}, with 95% Jeffreys intervals"
         f"{' and the folds pooled' * (context.folds > 1)}. PPV, NPV: positive and negative predictive value."
     )
     if context.classes == CLASSES:
@@ -111,8 +111,8 @@ def methods(context: ReportContext) -> str:
     if context.clinical.utility.empty:
         return ""
     text = (
-        "Intervals of predictive values and counts come from the same bootstrap, with Jeffreys' prior added to each "
-        "cell of the confusion matrix, so that a sample without errors has an interval too."
+        "Intervals of predictive values and counts come from a Bayesian bootstrap of the groups with Jeffreys' prior, "
+        "so that a sample without errors has an interval too."
     )
     if context.facts.prevalence:
         text += " Values at the stated prevalence follow from sensitivity and specificity by Bayes' rule."
