@@ -33,10 +33,8 @@ def test_a_target_sensitivity_stands_beside_the_one_reached():
     reached = (rows.query("split == 'test'")["probability"] >= threshold).mean()
     reply = answer(study)["How often is it right?"]
     positives = (rows["split"] == "validation").sum()
-    assert (
-        f"97.5% sensitivity on validation scans ({positives} malignant). On the test scans, sensitivity is {reached:.3f}"
-        in reply
-    )
+    assert f"97.5% sensitivity on validation scans ({positives} malignant)." in reply
+    assert f"On the test scans, sensitivity is {reached:.3f}" in reply
 
 
 def test_an_entry_that_is_given_masks_has_no_pooled_headline():
