@@ -1,7 +1,7 @@
 """All that needs a file's pixels, done in one decoding and remembered."""
 
 import base64
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from bus_core.cache.json_cache import cached_json, file_signature
 from bus_core.cache.keys import code_digest
+from bus_core.data.appearance import measure
 from bus_core.data.duplicates.signature import LANDMARK, Landmarks
 from bus_core.data.io.annotations import Box
 from bus_core.data.io.frame import Frame, Remark
@@ -17,7 +18,7 @@ from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
 from bus_core.data.io.masks import read_lesion
 from bus_core.data.io.silhouettes import looks_like_mask
 
-CODE = ("data/probe.py", "data/io/*.py", "data/duplicates/signature.py")
+CODE = ("data/probe.py", "data/io/*.py", "data/duplicates/signature.py", "data/appearance.py", "data/marks.py")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Probe:
     device: str
     frames: int
     remarks: tuple[Remark, ...]
+    appearance: dict[str, float] = field(hash=False)
+    """What `appearance.measure` gives."""
     encoded_signature: str
     encoded_aligned_signature: str
     mask_content: str = ""
@@ -72,6 +75,7 @@ def _examine(file: Path, masks: tuple[Path | Box, ...]) -> dict[str, Any]:
         "device": frame.device,
         "frames": frame.frames,
         "remarks": frame.remarks,
+        "appearance": measure(frame),
         "encoded_signature": base64.b64encode(landmarks.signature().tobytes()).decode(),
         "encoded_aligned_signature": base64.b64encode(landmarks.aligned_signature().tobytes()).decode(),
     } | (_examine_masks(masks, file, frame) if masks else {})

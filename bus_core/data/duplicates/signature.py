@@ -38,25 +38,28 @@ class Landmarks:
         small, flat = _shrink(pixels)
         # The root evens out bright and dark tissue, so that landmarks spread over the whole depth.
         levels = np.sqrt(small, dtype=np.float32)
-        self._blurred = np.stack([cv2.GaussianBlur(levels, (0, 0), sigma) for sigma in SIGMAS])
+        self._blurred = np.empty((len(SIGMAS), *levels.shape), np.float32)
+        for sigma, layer in zip(SIGMAS, self._blurred, strict=True):
+            cv2.GaussianBlur(levels, (0, 0), sigma, dst=layer)
         level, y, x = _blobs(self._blurred)
         width = PATCH_SIGMAS * SIGMAS[0] * 2 ** (level / 3)
         chosen = np.flatnonzero(_in_tissue(flat, x, y, width))[:LANDMARKS]
         self._level, self._y, self._x, self._width = np.array([np.rint(level - 1).clip(0), y, x, width])[
             :, chosen, None
         ]
+        self._upright = self._patches(0)
 
-    def signature(self, angles: float | np.ndarray = 0) -> np.ndarray:
+    def signature(self, angles: float | np.ndarray | None = None) -> np.ndarray:
         """LANDMARK records, whose patches are turned by an angle in radians: one for all, or one for each."""
         landmarks = np.zeros(len(self._x), LANDMARK)
-        signs = COSINES @ self._patches(angles) @ COSINES.T > 0
+        signs = COSINES @ (self._upright if angles is None else self._patches(angles)) @ COSINES.T > 0
         landmarks["hash"] = np.packbits(signs.reshape(-1, 64), axis=1, bitorder="little").view("<u8")[:, 0]
         landmarks["x"], landmarks["y"], landmarks["width"] = np.rint([self._x, self._y, self._width])[..., 0]
         return landmarks
 
     def aligned_signature(self) -> np.ndarray:
         """Each patch is turned to the main direction of its edges, so the hashes survive turning the scan."""
-        patches = self._patches(0)
+        patches = self._upright
         gradients = (patches[:, 1:-1, 2:] - patches[:, 1:-1, :-2]) + 1j * (patches[:, 2:, 1:-1] - patches[:, :-2, 1:-1])
         # Squaring doubles the angle, so that the opposite sides of an edge add up.
         return self.signature(np.angle(-(gradients**2 * WINDOW).sum(axis=(1, 2))) / 2)
@@ -107,12 +110,14 @@ def _blobs(blurred: np.ndarray) -> np.ndarray:
     """Level, row and column of the extremes of the difference of Gaussians, the strongest first."""
     import cv2
 
-    response = np.abs(np.diff(blurred, axis=0))
-    around = np.stack([cv2.dilate(layer, np.ones((3, 3), np.uint8)) for layer in response])
-    peaks = np.zeros(response.shape, bool)
-    peaks[1:-1] = response[1:-1] >= np.maximum(np.maximum(around[:-2], around[2:]), around[1:-1].clip(0.01))
-    peaks[:, [0, -1]] = peaks[:, :, [0, -1]] = False
-    found = np.array(np.unravel_index(np.flatnonzero(peaks), peaks.shape))
+    response = cv2.absdiff(blurred[1:].reshape(-1, blurred.shape[2]), blurred[:-1].reshape(-1, blurred.shape[2]))
+    # The levels lie below each other in one image. That spoils only their first and last rows, which are left out.
+    around = cv2.dilate(response, np.ones((3, 3), np.uint8))
+    peaks = ((response == around) & (response >= 0.01)).reshape(-1, *blurred.shape[1:])
+    response, around = response.reshape(peaks.shape), around.reshape(peaks.shape)
+    peaks[[0, -1]] = peaks[:, [0, -1]] = peaks[:, :, [0, -1]] = False
+    level, y, x = found = np.array(np.unravel_index(np.flatnonzero(peaks), peaks.shape))
+    found = found[:, response[level, y, x] >= np.maximum(around[level - 1, y, x], around[level + 1, y, x])]
     strength = response[tuple(found)]
 
     # A parabola through each peak and its two neighbours places it between the grid's points.

@@ -72,7 +72,11 @@ class Frame:
 
     def pixels(self) -> np.ndarray:
         """Grey uint8, height by width."""
-        return self.crop(np.asarray(self.picture.convert("L")))
+        return self.crop(self._grey)
+
+    @cached_property
+    def _grey(self) -> np.ndarray:
+        return np.asarray(self.picture if self.picture.mode == "L" else self.picture.convert("L"))
 
     def colours(self) -> np.ndarray:
         """RGB uint8, height by width by 3, of the same size as `pixels`."""

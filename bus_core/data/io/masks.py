@@ -63,7 +63,7 @@ def _fit(mask: np.ndarray, frame: Frame) -> np.ndarray:
             sizes = f"{mask.shape[1]} x {mask.shape[0]} pixels, and its scan {whole.shape[1]} x {whole.shape[0]}"
             raise UnusableMask(MaskProblem.OTHER_SIZE, sizes)
         whole[frame.region], mask = mask, whole
-    return frame.crop(mask.view(np.uint8) * np.uint8(255)) > 127
+    return mask[frame.region] if frame.aspect == 1 else frame.crop(mask * np.uint8(255)) > 127
 
 
 def _shape(frame: Frame) -> tuple[int, int]:
