@@ -1,5 +1,6 @@
 """What a flow run shows in the Prefect UI, and what it must not."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,8 +13,6 @@ from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.build import Report
 from bus_core.results.comparison import ENTRY
-from bus_core.study.study import JobsFailed
-from bus_core.tracking.lifecycle import reason
 from bus_core.tracking.tracker import Tracker
 from bus_core.utils.progress import listening, say
 
@@ -37,7 +36,7 @@ def log(message: str) -> None:
 
 def for_prefect(error: Exception) -> BusError:
     """The error without its causes, and without its text unless that is sure to name no scan."""
-    if isinstance(error, JobsFailed) or (isinstance(error, BusError) and error.public):
+    if isinstance(error, BusError) and error.public:
         return BusError(str(error))
     return BusError(
         "The reason may name a scan, so it is only in the output of the process that ran this flow; for `bus ui`, "
@@ -52,5 +51,5 @@ def showing_only_public() -> Iterator[None]:
         with listening(log):
             yield
     except Exception as error:
-        say(f"Error: {reason(error)}")
+        say(f"Error: {error}" if isinstance(error, BusError) else traceback.format_exc())
         raise for_prefect(error) from None

@@ -25,7 +25,7 @@ START_SECONDS = 180
 
 
 class Children:
-    """Processes that end when this one does: flows/shutdown.py, itself one of them, sees to that."""
+    """Processes that end when this one does: flows/shutdown.py, which is one of them, ends the others."""
 
     def __init__(self, environment: dict[str, str]) -> None:
         self.environment = environment

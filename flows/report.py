@@ -1,10 +1,9 @@
 """The report flow."""
 
-from pathlib import Path
-
 from prefect import flow
 
 from bus_core.reporting.build import build_report
+from bus_core.study.runner import report_folder
 from bus_core.tracking.tracker import connect
 from flows.display import show_results, showing_only_public
 
@@ -19,4 +18,4 @@ def report_flow(experiment: str = "", out: str = "") -> None:
         out: The report's folder; reports/EXPERIMENT if empty.
     """
     tracker = connect(experiment)
-    show_results(build_report(tracker, Path(out).expanduser() if out else None), tracker)
+    show_results(build_report(tracker, report_folder(out)), tracker)

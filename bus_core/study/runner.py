@@ -1,5 +1,6 @@
 """Runs a study from its settings to its report. An executor decides where the work is done."""
 
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -103,17 +104,19 @@ def run_study(
         if not isinstance(config, StudyConfig):
             raise BusError(f"A study is a StudyConfig or a YAML file, not a {type(config).__name__}.")
         plan = make_plan(config)
-        folder = Path(out).expanduser() if out else None
-        _check_writable(folder or Path("reports"))
+        folder = report_folder(out)
         with open_study(plan, command, launcher) as study:
             study.remember_scans()
             return executor(Work(study, study.prepare() if study.pending else None, folder))
 
 
-def _check_writable(folder: Path) -> None:
+def report_folder(out: str | Path | None) -> Path | None:
+    """`out` as a path, or None for the default. A folder that cannot be written is refused."""
+    folder = Path(os.path.expanduser(out or "reports"))  # noqa: PTH111 - Path's own method fails for `~nobody`
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         message = f"Cannot write the report to {folder} ({error.strerror}). Choose another folder as `out`."
         raise BusError(message, public=True) from error
+    return folder if out else None

@@ -66,8 +66,8 @@ def close_abandoned(tracker: Tracker, launcher: str = "") -> list[Run]:
     abandoned = []
     for run_id, run in running.items():
         tags = run.data.tags
-        stillborn = project and "bus.owner" not in tags and tags.get("mlflow.source.name") == project
-        if run_id != launcher and (stillborn or ("bus.owner" in tags and not _is_alive(tags))):
+        never_started = project and "bus.owner" not in tags and tags.get("mlflow.source.name") == project
+        if run_id != launcher and (never_started or ("bus.owner" in tags and not _is_alive(tags))):
             abandoned.append(run)
     closed = {run.info.run_id for run in abandoned}
     abandoned += [

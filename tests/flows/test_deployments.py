@@ -7,7 +7,7 @@ import pytest
 import requests
 from prefect.client.orchestration import get_client
 from prefect.flow_engine import run_flow
-from prefect.logging.handlers import APILogHandler
+from prefect.logging.handlers import APILogWorker
 
 from bus_core.config import StudyConfig
 from bus_core.errors import BusError
@@ -71,7 +71,7 @@ def run_deployment(saved, sent):
 
 
 def finished(flow_run):
-    APILogHandler.flush()
+    APILogWorker.drain_all()
     with get_client(sync_client=True) as client:
         logs = client.request("POST", "/logs/filter", json={"logs": {"flow_run_id": {"any_": [str(flow_run)]}}})
         return client.read_flow_run(flow_run), "\n".join(line["message"] for line in logs.json())
