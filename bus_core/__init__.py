@@ -9,12 +9,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["BusError", "StudyConfig", "evaluate", "load_cohort", "load_model", "promote", "run_study"]
+__all__ = ["BusError", "StudyConfig", "adapt", "evaluate", "load_cohort", "load_model", "promote", "run_study"]
 
 if TYPE_CHECKING:
     from bus_core.config import StudyConfig
     from bus_core.data.cohort import load_cohort
     from bus_core.errors import BusError
+    from bus_core.model.adaptation import adapt
     from bus_core.model.evaluation import evaluate
     from bus_core.model.predictor import load_model
     from bus_core.model.promotion import promote
@@ -23,6 +24,7 @@ else:
     _MODULES = {
         "BusError": "errors",
         "StudyConfig": "config",
+        "adapt": "model.adaptation",
         "evaluate": "model.evaluation",
         "load_cohort": "data.cohort",
         "load_model": "model.predictor",

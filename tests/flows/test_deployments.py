@@ -79,7 +79,7 @@ def finished(flow_run):
 
 def test_a_run_with_an_override_trains_on_the_saved_data(tracker, sheet):
     flow_run, log = run_deployment(config(sheet, heads=["knn"], k=5), {"config": {"k": None, "seed": 4}})
-    assert flow_run.state_name == "Completed"
+    assert flow_run.state_name == "Completed", flow_run.state.message
     assert StudyConfig(**flow_run.parameters["config"]) == config(sheet, heads=["knn"], k=5, seed=4)
     (study,) = tracker.search(kind="study")
     assert (study.data.params["study.scans"], study.data.params["study.seed"]) == ("48", "4")

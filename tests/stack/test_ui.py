@@ -95,7 +95,7 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
         report = page.frame_locator("iframe").first
         report.locator("nav a").last.click()
         expect(report.locator("h2").last).to_be_in_viewport()
-        expect(report.get_by_text("tables/results.csv").first).to_be_visible()
+        expect(report.get_by_text("tables/summary.csv").first).to_be_visible()
 
         endless = launch(heads=[{"kind": "gcn", "search": {"trials": 10_000}}])
         wait_for(lambda: len(connect().search(kind="job")) == 3, 400)
