@@ -4,6 +4,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,6 +25,7 @@ def tidy(cell: str) -> str:
     return re.sub(r'^="(.*)"$', r"\1", " ".join(visible.split()))
 
 
+@lru_cache(2**12)
 def spelling(value: str) -> str:
     """For comparing values: without letter case, width, curly marks, stray spaces, a full stop, or a float's `.0`."""
     folded = " ".join(unicodedata.normalize("NFKC", value).casefold().translate(PUNCTUATION).split())
@@ -45,6 +48,8 @@ def read_numbers(cells: Sequence[str], name: str) -> np.ndarray | None:
     >>> read_numbers(["0,5", "NA", "1.234,5", "12%"], "size").tolist()
     [0.5, nan, 1234.5, 0.12]
     """
+    with suppress(ValueError):
+        return np.array(cells, float)
     with_comma = [cell for cell in cells if "," in cell]
     thousands = bool(with_comma) and all(map(THOUSANDS.fullmatch, with_comma))
     try:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
+from functools import lru_cache
 
 from dateutil import parser
 
@@ -52,6 +53,7 @@ def _date(text: str, order: str) -> date | None:
         return None
 
 
+@lru_cache(2**15)
 def _from_numbers(first: str, second: str, third: str, separator: str, order: str) -> date | None:
     if len(first) == 4:
         order = "ymd"

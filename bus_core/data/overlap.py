@@ -115,19 +115,27 @@ def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[
         if scan.content in contents or index in near
     }
     known = _known_keys(memory, cohort)
-    alike = {site: keys for site, keys in _numbered_alike(cohort, known, reasons).items() if site not in sources}
+    counting = _numbered_alike(cohort, known, reasons)
+    alike = {site: keys for site, keys in counting.items() if site not in sources}
     for scan in cohort.scans:
         keys = known.intersection(scan.identities)
         if any(scan.source not in alike or running_number(key) is None for key in keys):
             reasons.setdefault(scan.id, PATIENT)
     groups = {scan.site_group for scan in cohort.scans if scan.id in reasons}
     seen = {scan.id: reasons.get(scan.id, GROUP) for scan in cohort.scans if scan.site_group in groups}
-    note = (
-        f"Patients are numbered from 1 both in the training data and in {series(alike)}. They are taken for different "
-        f"people, and {count(sum(map(len, alike.values())), 'patient')} with a known number are included. "
-        "If they are the same people, the scores are too high: give their source the name it had in training."
-    )
-    return seen, [note] if alike else []
+    notes = []
+    if alike:
+        notes.append(
+            f"Patients are numbered from 1 both in the training data and in {series(alike)}. They are taken for "
+            f"different people, and {count(sum(map(len, alike.values())), 'patient')} with a known number are "
+            "included. If they are the same people, the scores are too high: name their source as in training."
+        )
+    if same := sorted(counting.keys() - alike.keys()):
+        notes.append(
+            f"The training data also came from {series(same)}, so equal patient numbers are taken for the same people. "
+            "If this is another site that also counts from 1, name it in a `source` column."
+        )
+    return seen, notes
 
 
 def _numbered_alike(cohort: Cohort, known: set[str], copies: Collection[str]) -> dict[str, set[str]]:

@@ -69,10 +69,10 @@ def _read_table(path: Path) -> tuple[list[str], list[str], pd.DataFrame]:
     for table in tables:
         index = _file_column(table.headers, table.name)
         cells += table.column(index)
-        columns = list(zip(*(row.cells for row in table.rows), strict=True)) or [()] * len(table.headers)
+        columns = np.array([row.cells for row in table.rows], object).reshape(-1, len(table.headers)).T
         # A column without a header is a data frame's row numbers.
         values = {
-            header: _values(column, f"{table.name}, column '{header}'")
+            header: _values(column.tolist(), f"{table.name}, column '{header}'")
             for number, (header, column) in enumerate(zip(table.headers, columns, strict=True))
             if number != index and header and not header.startswith("Unnamed: ")
         }

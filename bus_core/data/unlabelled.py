@@ -1,6 +1,6 @@
 """From what is given to `bus predict` to scans: each with its masks and, if it is known, its label."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -14,10 +14,11 @@ from bus_core.data.sources.catalogue import read_public
 from bus_core.data.sources.class_folders import read_class_folders
 from bus_core.data.sources.labels import read_labels
 from bus_core.data.sources.listing import list_data
-from bus_core.data.sources.pairing import files_near, pair_files, pair_nearby
+from bus_core.data.sources.pairing import ROBOFLOW, files_near, pair_files, pair_nearby
 from bus_core.data.sources.sheet import read_sheet
 from bus_core.errors import BusError
 
+FEW = 30
 SCANS = (Status.OK, Status.COPY, Status.NORMAL, Status.NO_LABEL, Status.UNKNOWN_LABEL, Status.NOT_LISTED)
 
 
@@ -74,9 +75,22 @@ def _named(files: set[Path], options: DataOptions) -> dict[Path, Entry]:
     entries = {}
     for folder, scans in by_folder.items():
         nearby = files_near([folder])
+        related = _related(scans, nearby) if len(scans) < FEW < len(nearby) else nearby
         # `*.png` names the masks too. They are paired all the same.
-        paired = pair_nearby(scans, nearby) + pair_files([file for file in nearby if file.parent == folder], folder)
+        paired = pair_nearby(scans, related) + pair_files([file for file in related if file.parent == folder], folder)
         entries |= {entry.file: Entry(entry.file, masks=entry.masks) for entry in paired if entry.masks}
         with suppress(BusError):  # a dataset's table may be damaged
             entries |= {entry.file: entry for entry in read_labels(read_public(nearby), options)[0]}
     return entries
+
+
+def _related(scans: set[Path], files: list[Path]) -> list[Path]:
+    """The files that could be masks of a few scans, so that the rest of a large folder is not opened."""
+    names = {match[1] if (match := ROBOFLOW.fullmatch(scan.stem)) else scan.stem for scan in scans}
+    stems = Counter(file.stem for file in files)
+    return [
+        file
+        for file in files
+        if any(name.casefold() in file.name.casefold() for name in names)
+        or (file.suffix.lower() == ".json" and stems[file.stem] == 1)  # COCO; LabelMe's lie beside their scans
+    ]

@@ -92,7 +92,7 @@ def test_another_site_that_numbers_its_patients_alike_is_kept_and_counted(site, 
 
     for name, patients, source, known in (("later", range(1, 9), "oslo", 6), ("some", (2, 3, 5, 40, 41), "", 3)):
         rest = overlap.leave_out_seen(memory, site(name, patients, source), ["oslo"])
-        assert (rest.facts.left_out, rest.facts.notes) == ({overlap.PATIENT: known}, [])
+        assert (rest.facts.left_out, len(rest.facts.notes)) == ({overlap.PATIENT: known}, bool(source))
 
     # One training picture under its old number shows that the numbers are the same.
     shutil.copy(tmp_path / "oslo/0.png", tmp_path / "bergen/0.png")

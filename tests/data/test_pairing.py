@@ -103,6 +103,13 @@ def test_a_single_file_or_its_folder_gets_the_mask(tmp_path, put, scan, mask):
         assert outcome(find_scans([path], DataOptions()), tmp_path / "x") == {scan: [mask]}
 
 
+def test_a_single_file_in_a_large_folder_gets_only_its_own_mask(tmp_path, put):
+    file = put("x/1.png", "x/1_mask.png", "x/mask.png")
+    for number in range(2, 40):
+        (tmp_path / f"x/{number}.png").touch(), (tmp_path / f"x/{number}_mask.png").touch()
+    assert outcome(find_scans([file], DataOptions()), tmp_path / "x") == {"1.png": ["1_mask.png"]}
+
+
 def test_a_sheet_for_prediction_needs_no_labels(tmp_path, put):
     put("a.png", "drawn.png")
     (tmp_path / "new.csv").write_text("file,mask,age\na,drawn,50\ngone.png,,60\n")

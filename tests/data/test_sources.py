@@ -8,8 +8,10 @@ import pytest
 
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
+from bus_core.data.sources.catalogue import DATASETS
 from bus_core.data.sources.listing import list_data
 from bus_core.errors import BusError
+from tests.support import ROOT as ROOT_OF_PROJECT
 
 ROOT = "downloads/a long name (2)"
 
@@ -118,6 +120,15 @@ def test_breast_bus(root, add):
     add("original/000012.png", "GT/000012.png")
     pd.DataFrame({"Image": [12], "Type": ["Malignant"]}).to_excel(root / "DatasetB.xlsx", index=False)
     assert read(root, "breast-bus") == ([("000012.png", 1, "", 1)], {})
+
+
+def test_the_dataset_that_the_docs_add_is_read(root, add, monkeypatch):
+    code = (ROOT_OF_PROJECT / "docs/data.md").read_text("utf-8").rpartition("```python")[2].partition("```")[0]
+    exec(code, module := {})
+    monkeypatch.setitem(DATASETS, "example", module["DATASET"])
+    add("Example-2024/scans/17.png", "Example-2024/outlines/17.png")
+    (root / "Example-2024/cases.csv").write_text("Image,Patient,Pathology\n17,4,Malignant\n")
+    assert read(root, "example") == ([("17.png", 1, "4", 1)], {})
 
 
 def test_class_folders_keep_masks_out_of_the_scans(root, add):

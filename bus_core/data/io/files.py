@@ -26,11 +26,17 @@ def find_files(folder: Path) -> list[Path]:
     return sorted(file for file in files if file not in ours)
 
 
-def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The folders and the files directly in a folder; none if it cannot be listed."""
-    _, folders, names = next(os.walk(folder), ("", [], []))
-    files = {folder / name for name in names if not is_litter(name)} - _our_output(folder, names)
-    return [folder / name for name in sorted(folders) if not is_litter(name)], sorted(files)
+def folders_in(folder: Path) -> list[Path]:
+    """The folders directly in a folder; none if it cannot be listed."""
+    _, names, _ = next(os.walk(folder), ("", [], []))
+    return [folder / name for name in sorted(names) if not is_litter(name)]
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Likewise its files."""
+    _, _, names = next(os.walk(folder), ("", [], []))
+    files, ours = [folder / name for name in sorted(names) if not is_litter(name)], _our_output(folder, names)
+    return [file for file in files if file not in ours] if ours else files
 
 
 def absolute(path: Path | str) -> Path:

@@ -13,7 +13,6 @@ from bus_core.data.sources.spellings import split_name
 
 def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> list[Entry]:
     """The nearest folder named after a class gives the label; without one, the scan's annotation may."""
-    options = options or DataOptions()
     entries = pair_files(files, top)
     scans = [entry for entry in entries if entry.status == Status.OK]
     folders = Folders(top, {entry.file.parent for entry in scans}, options)

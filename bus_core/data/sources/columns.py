@@ -8,6 +8,7 @@ from pathlib import Path
 
 from bus_core.config import DataOptions
 from bus_core.data.cells import is_missing, plain, spelling
+from bus_core.data.entry import TEST, TRAIN, VALIDATION
 from bus_core.data.io.sheets import NoHeader, Table, positions, read_tables
 from bus_core.data.patients import is_id, patient_key
 from bus_core.data.sources.labels import label_meanings
@@ -72,7 +73,9 @@ def choose_columns(table: Table, options: DataOptions, find: Finder) -> Columns:
             indices = positions(table.headers, header)
         else:
             wanted = set(map(plain, _spellings(column, options.columns)))
-            indices = [index for index, key in enumerate(keys) if key in wanted]
+            indices = [
+                index for index, key in enumerate(keys) if key in wanted and index not in columns.indices.values()
+            ]
         if len(indices) > 1 or (column in ("source", "split") and not header):
             readings = {index: _reading(column, table.column(index), options, find) for index in indices}
             suited = [i for i in indices if keys[i] == column or _suits(column, table.column(i), readings[i])]
@@ -103,7 +106,7 @@ def _reading(column: str, cells: list[str], options: DataOptions, find: Finder) 
         return [find(cell) if cell else None for cell in cells[:SAMPLE]]
     readers: dict[str, Callable[[str], object]] = {
         "patient": lambda cell: is_id(cell) and patient_key(cell),
-        "source": lambda cell: not BODY_SITE.fullmatch(spelling(cell)) and not split_name(cell) and spelling(cell),
+        "source": lambda cell: not BODY_SITE.fullmatch(spelling(cell)) and spelling(cell),
         "split": split_name,
         "fold": fold_name,
         "birads": birads_category,
@@ -113,10 +116,13 @@ def _reading(column: str, cells: list[str], options: DataOptions, find: Finder) 
 
 
 def _suits(column: str, cells: list[str], reading: list[object]) -> bool:
-    filled = [meaning for cell, meaning in zip(cells, reading, strict=False) if not is_missing(cell)]
-    if column == "split" and not {"train", "test"} & set(filled):
-        return False
-    return 2 * sum(map(bool, filled)) > len(filled)
+    filled = [(cell, meaning) for cell, meaning in zip(cells, reading, strict=False) if not is_missing(cell)]
+    meanings = [meaning for _, meaning in filled]
+    if column == "split":  # a `dataset` of `internal` and `external` is a source
+        return TRAIN in meanings or set(meanings) - {VALIDATION} == {TEST}
+    if column == "source":  # one of several hospitals may be called Central
+        return 2 * len(set(filter(None, meanings))) >= len({spelling(cell) for cell, _ in filled}) > 0
+    return 2 * sum(map(bool, meanings)) > len(meanings)
 
 
 def _agree(column: str, one: list[object], other: list[object]) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bus_core.data.entry import Entry, Status
 from bus_core.data.io.annotations import annotated_images
-from bus_core.data.io.files import is_image, list_folder
+from bus_core.data.io.files import files_in, folders_in, is_image
 from bus_core.data.io.formats import VIDEO_SUFFIXES, is_volume, mask_stem
 from bus_core.data.sources.locator import Locator, as_written
 from bus_core.errors import BusError
@@ -109,7 +109,7 @@ def files_near(folders: Iterable[Path]) -> list[Path]:
     mask_folders = {
         ancestor: [
             child
-            for child in list_folder(ancestor)[0]
+            for child in folders_in(ancestor)
             if child not in ancestors and any(pattern.fullmatch(child.name.casefold()) for pattern in FOLDERS.values())
         ]
         for ancestor in ancestors
@@ -118,9 +118,9 @@ def files_near(folders: Iterable[Path]) -> list[Path]:
         for ancestor in (folder, *folder.parents[:3]):
             below = folder.relative_to(ancestor).parts
             places |= {child.joinpath(*below[start:]) for child in mask_folders[ancestor] for start in (0, 1)}
-    tables = [file for folder in above - places for file in list_folder(folder)[1]]
-    files = [file for place in places for file in list_folder(place)[1]]
-    return sorted(files + [file for file in tables if file.suffix.lower() in (".csv", ".xlsx", ".json")])
+    tables = [file for folder in sorted(above - places) for file in files_in(folder)]
+    files = [file for place in sorted(places) for file in files_in(place)]
+    return files + [file for file in tables if file.suffix.lower() in (".csv", ".xlsx", ".json")]
 
 
 def is_named_as_scan(file: Path, top: Path) -> bool:

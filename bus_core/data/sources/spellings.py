@@ -1,6 +1,7 @@
 """The usual ways to write headers, splits, folds and BI-RADS categories."""
 
 import re
+from functools import lru_cache
 from itertools import product
 
 from bus_core.data.cells import is_missing, plain, spelling
@@ -54,6 +55,7 @@ BODY_SITE = re.compile(
 )
 
 
+@lru_cache(2**12)
 def split_name(cell: str) -> str:
     """TRAIN, VALIDATION, TEST or UNUSED; "" for anything else.
 
