@@ -26,7 +26,7 @@ class ClinicalAnalysis:
 
     @cached_property
     def units(self) -> pd.DataFrame:
-        return by_unit(self.analysis)
+        return by_unit(self.analysis, self.entry)
 
     @cached_property
     def comparators(self) -> pd.DataFrame:

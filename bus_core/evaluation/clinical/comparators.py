@@ -9,6 +9,7 @@ from scipy import sparse
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.bootstrap import Estimate, weighted_auc, weighted_confusion
 from bus_core.evaluation.clinical import birads
+from bus_core.evaluation.clinical.rates import rates
 from bus_core.evaluation.metrics import ratio
 from bus_core.evaluation.paired import differences
 from bus_core.evaluation.scores import Pooled
@@ -95,6 +96,9 @@ def compare(analysis: Analysis, entry: int, comparators: list[Comparator]) -> pd
             "measure": ["sensitivity" if comparator.is_call else "auc" for comparator in comparators],
         }
     )
+    # The usual bootstrap has no interval for a rate without errors, as the sensitivity of BI-RADS often is.
+    jeffreys = pd.DataFrame(rates(analysis, test, one.scores[test.scans], one.threshold) for one in comparators)
+    table.update(jeffreys.filter(regex="^(sensitivity|specificity)_"), overwrite=False)
     sides = [estimates[side + name][row] for row, name in enumerate(table["measure"]) for side in ("model_", "")]
     both = Estimate(np.array([side.value for side in sides]), np.array([side.replicates for side in sides]))
     model = np.arange(0, len(sides), 2)

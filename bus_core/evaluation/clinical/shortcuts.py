@@ -72,7 +72,8 @@ class Shortcuts:
             return ""
         values = self.inputs[name][self.labels == label]
         if name in (COLOUR, MARKS):
-            return f"in {np.mean(values[:, 0] > 0):.0%}"
+            shares = np.mean(values > 0, axis=0)
+            return f"{shares[0]:.0%} of scans" + (f", {shares[-1]:.0%} in the centre" if name == MARKS else "")
         return " \N{MULTIPLICATION SIGN} ".join(f"{round(median, 2):g}" for median in np.median(values, axis=0))
 
     def table(self) -> pd.DataFrame:

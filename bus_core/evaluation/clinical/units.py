@@ -42,13 +42,13 @@ def pool(split: Split, units: np.ndarray) -> Split:
     return Split(split.scans[first], (np.bincount(unit, split.labels) > 0).astype(int), pooled)
 
 
-def by_unit(analysis: Analysis) -> pd.DataFrame:
-    """A row for each ranked entry and unit, validation's favourite first.
+def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
+    """A row for each ranked entry and unit, `chosen` first and then in validation's order.
 
     `negative` and `positive` count the tested units, and `mixed` those with scans of both classes. The MEASURES
     are means over folds. Each unit has its own threshold, chosen on the pooled validation scans.
     """
-    entries, scans = analysis.favourites.index, analysis.comparison.scans
+    entries, scans = analysis.favourites.index.drop(chosen).insert(0, chosen), analysis.comparison.scans
     tables = []
     for unit, numbers in unit_numbers(scans).items():
         labels = scans["label"].iloc[analysis.scores.tested].groupby(numbers[analysis.scores.tested])

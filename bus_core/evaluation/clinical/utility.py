@@ -7,12 +7,9 @@ from numpy.typing import ArrayLike
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.calibration import calibrate, fit_platt
 from bus_core.evaluation.clinical import birads
-from bus_core.evaluation.metrics import cells, ratio
+from bus_core.evaluation.clinical.rates import rates
 from bus_core.evaluation.scores import Split
 
-PER = 1000
-"""At a stated prevalence, counts are for this many scans."""
-DRAWS = 10_000
 RISK_THRESHOLDS = np.arange(1, 51) / 100
 
 
@@ -24,63 +21,17 @@ def calibrated(validation: Split, entry: int, probabilities: np.ndarray) -> np.n
 def utility(analysis: Analysis, entry: int, ratings: np.ndarray) -> pd.DataFrame:
     """The entry at `Scores.thresholds`, with the folds pooled. A population needs scans of both classes.
 
-    `population` is `all` test scans, `biopsied` (those whose `ratings` advise a biopsy) or `stated` (PER scans
-    at `facts.prevalence`). `biopsies_avoided` are the true negatives, and `cancers_missed` the false negatives.
+    The columns are those of `rates`, and `population`: `all` test scans, `biopsied` (those whose `ratings` advise
+    a biopsy) or `stated` (at `facts.prevalence`).
     """
-    test, facts = analysis.scores.pooled(entry), analysis.facts
-    # Repeated hold-outs test a scan several times, and it must count once.
-    outcomes = cells(test.labels, test.probabilities, test.thresholds) / np.bincount(test.scans)[test.scans]
-    subsets = {"all": outcomes, "biopsied": outcomes * (ratings[test.scans] >= birads.BIOPSY)}
-    groups = analysis.comparison.scans["group"].to_numpy()[test.scans]
-    counts = {
-        name: pd.DataFrame(own.T).groupby(groups).sum().to_numpy()
-        for name, own in subsets.items()
-        if own[:2].any() and own[2:].any()
+    test, prevalence = analysis.scores.pooled(entry), analysis.facts.prevalence
+    biopsied = np.where(ratings[test.scans] >= birads.BIOPSY, test.probabilities, np.nan)
+    rows = {
+        "all": rates(analysis, test, test.probabilities, test.thresholds),
+        "biopsied": rates(analysis, test, biopsied, test.thresholds),
+        "stated": rates(analysis, test, test.probabilities, test.thresholds, prevalence) if prevalence else {},
     }
-    rows = [{"population": name, **_measures(own, facts.seed)} for name, own in counts.items()]
-    if rows and facts.prevalence:
-        rows.append({"population": "stated", **_measures(counts["all"], facts.seed, facts.prevalence)})
-    return pd.DataFrame(rows)
-
-
-def _draws(by_group: np.ndarray, seed: int) -> np.ndarray:
-    """The four cells by DRAWS, from a Bayesian bootstrap of the groups with Jeffreys' prior.
-
-    The usual bootstrap of a sample without errors has none, and would claim certainty. For independent scans,
-    this one gives Jeffreys' interval. Each group has an exponential weight, so k alike ones have a gamma weight.
-    """
-    rng, (kinds, sizes) = np.random.default_rng(abs(seed)), np.unique(by_group, axis=0, return_counts=True)
-    return np.asarray(kinds.T @ rng.gamma(sizes[:, None], size=(len(sizes), DRAWS)) + rng.gamma(0.5, size=(4, DRAWS)))
-
-
-def _measures(by_group: np.ndarray, seed: int, prevalence: float | None = None) -> dict[str, float]:
-    """`by_group` has a row for each group, with its TP, FN, FP and TN."""
-    counts = by_group.sum(axis=0)
-    values, draws = _rates(counts, prevalence), _rates(_draws(by_group, seed), prevalence)
-    scans = PER if prevalence else counts.sum()
-    share = prevalence or counts[:2].sum() / scans
-    for rates in (values, draws):
-        rates["biopsies_avoided"] = np.round(rates["specificity"] * (1 - share) * scans, 6)
-        rates["cancers_missed"] = np.round((1 - rates["sensitivity"]) * share * scans, 6)
-    row = {"scans": round(scans), "prevalence": share}
-    for name, value in values.items():
-        low, high = np.quantile(draws[name], [0.025, 0.975])
-        row |= {name: value, f"{name}_low": np.minimum(low, value), f"{name}_high": np.maximum(high, value)}
-    return row
-
-
-def _rates(confusion: np.ndarray, prevalence: float | None) -> dict[str, np.ndarray]:
-    tp, fn, fp, tn = confusion
-    sensitivity, specificity = tp / (tp + fn), tn / (tn + fp)
-    if prevalence:
-        tp, fn = prevalence * sensitivity, prevalence * (1 - sensitivity)
-        tn, fp = (1 - prevalence) * specificity, (1 - prevalence) * (1 - specificity)
-    return {
-        "sensitivity": sensitivity,
-        "specificity": specificity,
-        "ppv": ratio(tp, tp + fp),
-        "npv": ratio(tn, tn + fn),
-    }
+    return pd.DataFrame({"population": name, **row} for name, row in rows.items() if row)
 
 
 def net_benefit(labels: np.ndarray, risks: ArrayLike, thresholds: np.ndarray) -> np.ndarray:

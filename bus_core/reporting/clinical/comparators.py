@@ -145,10 +145,10 @@ def methods(context: ReportContext) -> str:
     if not added.empty:
         inputs = "the model's calibrated log odds and those of the middle of the BI-RADS category's range of risk"
         if added["fitted"].all():
-            text += f" To combine the two, a logistic regression on {inputs} was fitted on {validation_scans(context)}."
+            text += f" To combine the model with BI-RADS, a logistic regression on {inputs} was fitted on {validation_scans(context)}."
         else:
             text += (
-                f" To combine the two, {inputs} were added. This rule was fixed in advance, for use with fewer "
+                f" To combine the model with BI-RADS, {inputs} were added. This rule was fixed in advance, for use with fewer "
                 f"than {MIN_TO_FIT} rated validation scans of a class."
             )
     return text

@@ -23,14 +23,18 @@ def blocks(context: ReportContext) -> Iterator[Block]:
         tables.text(heading(negative), "negative"),
         tables.text(heading(positive), "positive"),
         tables.number("AUC alone", "auc"),
-        Column("p, Holm", lambda row: Cell(p_value(row["p_holm"])), numeric=True),
+        Column(
+            "p, Holm",
+            lambda row: Cell("no variation" if pd.isna(row["p_holm"]) else p_value(row["p_holm"])),
+            numeric=True,
+        ),
     ]
     caption = (
         "How well each predicts the label of test scans, with 95% intervals; 0.5 is chance. The classes are "
         f"described by their medians, or by the share of scans in which it was found. Significant is p < {ALPHA}."
     )
     if frame["significant"].any():
-        columns.append(Column("Leader's AUC among alike scans", _leader_cell, numeric=True))
+        columns.append(Column("Leader's AUC among similar scans", _leader_cell, numeric=True))
         caption += (
             f" The last column is for {entry_name(context.analysis.ranked.iloc[0])}, and counts only pairs of scans "
             "that the shortcut does not tell apart."
@@ -59,7 +63,7 @@ def answers(context: ReportContext) -> dict[str, str]:
 
 
 def _warning(context: ReportContext, found: list[Row]) -> str:
-    (first, *others), (negative, positive) = found, context.classes
+    first, *others = found
     leader = context.analysis.ranked.iloc[0]
     opening = (
         "Burnt-in text or calipers alone predict" if first["name"] == MARKS else f"The {first['name']} alone predicts"
@@ -72,12 +76,11 @@ def _warning(context: ReportContext, found: list[Row]) -> str:
         )
     else:
         text += (
-            f"Among the {first['leader_negative']:,.0f} {negative} and {first['leader_positive']:,.0f} {positive} "
-            f"scans that this shortcut does not tell apart, {entry_name(leader)} has an AUC of "
+            f"Comparing only scans that are similar in {first['name']}, {entry_name(leader)} has an AUC of "
             f"{with_interval(first, 'leader_auc')}, against {number(leader['auc'])} on all."
         )
         if first["name"] == MARKS:
-            text += " Those scans may still have marks that are too faint to be found."
+            text += " Faint marks can be missed, so that figure may still be too high."
     if others:
         text += " Also significant: " + series(f"{row['name']} (AUC {number(row['auc'])})" for row in others) + "."
     return text
@@ -87,10 +90,10 @@ def methods(context: ReportContext) -> str:
     frame = context.clinical.shortcuts
     if frame.empty:
         return ""
-    names = series(sorted(frame["name"], reverse=True))
+    names = ", ".join(sorted(frame["name"]))
     external = context.facts.protocol == "external"
     folds = f"by {FOLDS}-fold grouped cross-validation" if external else "with the model's training and test scans"
     return (
-        f"To find shortcuts, the label was predicted from each of {names} alone, {folds}. "
+        f"To find shortcuts, the label was predicted from one property at a time ({names}), {folds}. "
         f"Each AUC was tested against 0.5 by a rank test over groups, with Holm's correction, at the level {ALPHA}."
     )

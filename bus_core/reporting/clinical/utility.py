@@ -50,11 +50,11 @@ def _table(context: ReportContext, frame: pd.DataFrame) -> Table:
         Column(missed, lambda row: tables.number("", "cancers_missed", _digits(row)).cell(row), numeric=True),
     ]
     caption = (
-        f"For {entry_name(context.chosen)} at {_threshold(context)}, with 95% Jeffreys intervals"
+        f"For {entry_name(context.chosen)} at {_threshold(context)}, with Jeffreys' 95% intervals (which can differ a little from the other tables')"
         f"{' and the folds pooled' * (context.folds > 1)}. PPV, NPV: positive and negative predictive value."
     )
     if context.classes == CLASSES:
-        caption += " The counts suppose one biopsy for each scan, which is left out where the model says benign."
+        caption += " The counts assume that every scan leads to a biopsy unless the model calls it benign."
     names = {"biopsies_avoided": "ruled_out", "cancers_missed": "missed"} if context.classes != CLASSES else {}
     stored = frame.rename(columns={old + end: new + end for old, new in names.items() for end in ("", "_low", "_high")})
     return Table("utility", "Acting on the model's calls", caption, stored, columns, shown=frame)
