@@ -46,7 +46,7 @@ def test_mistakes_in_a_file(read, text, message):
         ({"kind": "linear", "settings": {"k": 3}}, "no setting 'k'"),
         ({"kind": "gcn", "settings": {"dropout": 1}}, "less than 1"),
         ({"kind": "mlp", "contexts": ["joint"]}, "each scan alone"),
-        ({"kind": "gcn", "settings": {"edge_filter": "leak"}, "experiment": "x"}, "reads test labels"),
+        ({"kind": "gcn", "settings": {"edge_filter": "leak"}}, "reads test labels"),
         ({"kind": "gcn", "search": {"space": {"edge_filter": ["leak"]}}}, "may not read test labels"),
         ({"kind": "gcn", "search": {"sampler": "grid"}}, "Give a list of values"),
     ],

@@ -10,6 +10,7 @@ import requests
 from playwright.sync_api import expect
 from pydicom.data import get_testdata_file
 
+from bus_core import load_model
 from bus_core.reporting.build import build_report
 from bus_core.tracking.tracker import connect
 from ml_project.app.guard import MAX_MEGABYTES
@@ -159,7 +160,10 @@ def test_the_app_gives_the_scores_of_bus_predict(inside, predict, browser, addre
     for row in (0, 2):
         alone = predict(files[row], "--box", boxed["box"][row])["probability"][0]
         assert boxed["probability"][row] == pytest.approx(alone, abs=1e-6)
-        assert alone != expected[row]
+    assert boxed["probability"][0] != pytest.approx(expected[0])
+    x0, y0, x1, y1 = load_model(inside.uri).predict(files[2]).region
+    dragged = [x0 + 0.3 * (x1 - x0), y0 + 0.3 * (y1 - y0), x0 + 0.6 * (x1 - x0), y0 + 0.7 * (y1 - y0)]
+    assert list(map(int, boxed["box"][2].split(","))) == pytest.approx(dragged, abs=3)
     assert all(url.startswith((address, "data:", "blob:")) for url in requested)
 
 
