@@ -4,6 +4,7 @@ import ast
 import hashlib
 import shutil
 import subprocess
+import threading
 import time
 from functools import cache
 from importlib.metadata import version
@@ -15,6 +16,8 @@ from bus_core.cache.files import atomic_write, cache_dir, digest
 PACKAGE = Path(__file__).parents[1]
 NUMERIC_LIBRARIES = ("torch", "timm", "torch-geometric", "scikit-learn", "scikit-image", "optuna")
 _IMPORTED = time.time()
+_PARSER = threading.Lock()
+"""In Python 3.11, `ast.parse` can fail when two threads call it at once."""
 
 
 @cache
@@ -29,7 +32,8 @@ def code_digest(*patterns: str) -> str:
 @cache
 def bare_code(file: Path) -> str:
     """A file's code without comments and docstrings."""
-    tree = ast.parse(file.read_bytes())
+    with _PARSER:
+        tree = ast.parse(file.read_bytes())
     for node in ast.walk(tree):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
             node.value.value = ""
