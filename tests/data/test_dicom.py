@@ -199,6 +199,13 @@ def test_padding_and_planar_configuration_change_nothing_in_a_jpeg(scan, dicom):
         )
 
 
+def test_a_jpeg_with_an_adobe_marker_is_converted_from_ybr_once(scan, dicom):
+    rgb = np.dstack([scan] * 3)
+    marked = encoded(rgb).replace(b"\xff\xdb", b"\xff\xee\x00\x0eAdobe\x00\x64\0\0\0\0\x01\xff\xdb", 1)
+    data = with_frame(dicom("scan.dcm", rgb, "YBR_FULL"), marked, uid.JPEGBaseline8Bit)
+    np.testing.assert_array_equal(read_colours(data), read_colours(marked))
+
+
 def test_a_frame_on_which_gdcm_aborts_is_an_error_and_the_next_is_read():
     file = SHIPPED / "SC_rgb_jpeg_gdcm.dcm"
     padded = get_frame(pydicom.dcmread(file).PixelData, 0).replace(b"\xff\xda", b"\0\0\xff\xda")

@@ -1,6 +1,7 @@
 """A DICOM file's header and stored frames, in any transfer syntax, within the limits on size."""
 
 import io
+import re
 import struct
 import zlib
 from typing import Any, BinaryIO
@@ -20,6 +21,7 @@ MAX_DEFLATED_HEADER = 4_000_000
 PLUGINS = {uid.JPEGBaseline8Bit: "pillow", uid.JPEGExtended12Bit: "pillow", uid.RLELossless: "pydicom"}
 GDCM_SYNTAXES = {uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000}
 START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
+ADOBE_YBR_MARKER = re.compile(rb"\xff\xee\x00\x0eAdobe.{6}\x01", re.DOTALL)
 
 
 class DicomFile:
@@ -64,6 +66,9 @@ class DicomFile:
             return decode_with_gdcm(self._syntax, encapsulate([data]), options)
         if self._syntax == uid.JPEGExtended12Bit and self.header.BitsStored > 8:
             raise ValueError("its transfer syntax, JPEG Extended with 12 bits, cannot be decoded")
+        if self._syntax != uid.RLELossless and options["samples_per_pixel"] == 3 and ADOBE_YBR_MARKER.search(data):
+            # With this marker Pillow would convert YBR to RGB, and pydicom would do so again.
+            data, options["photometric_interpretation"] = ADOBE_YBR_MARKER.sub(b"", data, 1), "YBR_FULL"
         plugin = PLUGINS[self._syntax]
         return get_decoder(self._syntax).as_array(encapsulate([data]), decoding_plugin=plugin, **options)[0]
 
