@@ -61,7 +61,8 @@ class _Describer:
         members = {
             name: member
             for name, member in vars(cls).items()
-            if isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
+            if (isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")))
+            and not _is_generated(name, member)
         }
         defaults = {name: field.default for name, field in vars(cls).get("__pydantic_fields__", {}).items()}
         return cls.__name__, self.describe((cls.__bases__, *members.items(), *defaults.items()))
@@ -127,6 +128,13 @@ def _content(value: Any) -> object:
     if hasattr(value, "__dict__") and not _library(type(value).__module__):
         return tuple(vars(value).items())
     return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
+
+
+def _is_generated(name: str, member: object) -> bool:
+    """PyTorch Geometric adds methods to a layer's class when the first layer is made."""
+    if name in ("propagate", "collect", "edge_updater", "edge_collect"):
+        return str(getattr(member, "__module__", "")).endswith(("_propagate", "_edge_updater"))
+    return name in ("_orig_propagate", "_jinja_propagate", "_orig_edge_updater", "_jinja_edge_updater")
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

@@ -296,3 +296,12 @@ def test_the_heads_in_the_manual_work(write_gat):
     cells = {"__name__": "__main__"}
     exec(nearest_mean + check, cells)
     check_head(cells["NearestMean"])
+
+
+def test_a_message_passing_layer_keeps_its_key_once_it_is_used(write_gat):
+    layer = "class Mine(GATConv):\n    def message(self, x_j, alpha):\n        return x_j * alpha[..., None]\n\n\n"
+    write_gat("class Gat(Head):", f"{layer}GATConv = Mine\n\n\nclass Gat(Head):")
+    head = {"kind": "gat:Gat", "settings": {"epochs": 1}}
+    before = specs(head)[0].key
+    assert "propagate" in vars(type(trained(head).network.attention))
+    assert specs(head)[0].key == before
