@@ -18,11 +18,11 @@ def subgroups(comparison: Comparison) -> dict[tuple[str, str], np.ndarray]:
         factors[name] = scans["scan"].map(rows.set_index("scan")["level"])
     members = {}
     for name, column in factors.items():
-        values = column.fillna("").astype(str).to_numpy()
-        if levels := sorted(set(values) - {""}):
+        values = column.fillna("").astype(str).replace("", UNKNOWN).to_numpy()
+        if levels := sorted(set(values) - {UNKNOWN}):
             if name not in FACTORS:
                 levels.sort(key=_numbers)
-            members |= {(name, level or UNKNOWN): values == level for level in [*levels, ""] if level in values}
+            members |= {(name, level): values == level for level in [*levels, UNKNOWN] if level in values}
     return members
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from bus_core.reporting.tables import Cell, Column, Table
 from bus_core.reporting.wording import MINUS
 
+DASH = "\N{EN DASH}"
 FONT_SIZE = 8
 TEXT_WIDTH = 345
 """Points. The standard `article` class; the pages of journals are wider."""
@@ -22,6 +23,18 @@ MAX_LINES = 42
 """What fits on a page under a long caption."""
 WRAP_WIDTHS = (70, 50, 36, 26, 20, 15, 12)
 """Letters in a line of a text cell. The widest that gives the fewest parts is used."""
+LETTER_WIDTHS = {
+    letter: width
+    for letters, width in {
+        ".,:;il": 2.4,
+        " fj": 2.9,
+        "()rst": 3.4,
+        "0123456789acegoz" + DASH: 4.3,
+        "bdhknpquvxy": 4.8,
+    }.items()
+    for letter in letters
+}
+"""Points, in Computer Modern at `FONT_SIZE`. Other letters are taken to be wide."""
 
 ESCAPES = str.maketrans(
     {mark: "\\" + mark for mark in "&%$#_{}"}
@@ -49,7 +62,7 @@ Lines = list[list[str]]
 
 
 def latex_text(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(ESCAPES))
+    return re.sub("-(?=-)", "-{}", " ".join(text.split()).translate(ESCAPES)).replace(DASH, "--")
 
 
 def to_latex(table: Table) -> str:
@@ -65,7 +78,8 @@ def to_latex(table: Table) -> str:
         used += height + 2
     first = [rf"\caption{{{_caption(f'{table.title}. {table.legend}')}}}", rf"\label{{tab:{table.name}}}"]
     later = [r"\addtocounter{table}{-1}", rf"\caption[]{{{_caption(table.title)}, continued.}}"]
-    style = rf"\centering\fontsize{{{FONT_SIZE}}}{{9.5}}\selectfont\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}"
+    style = rf"\smallskip\centering\fontsize{{{FONT_SIZE}}}{{9.5}}\selectfont"
+    style += rf"\setlength{{\tabcolsep}}{{{COLUMN_GAP / 2:g}pt}}"
     lines = [r"% Needs \usepackage{booktabs}"]
     for number, tabulars in enumerate(pages):
         body = "\n\\par\\medskip\n".join(tabulars)
@@ -80,23 +94,20 @@ def _caption(text: str) -> str:
 
 
 def _lines(column: Column, cells: list[Cell], width: int) -> Lines:
-    def wrap(text: str) -> list[str]:
-        return [text] if column.numeric else textwrap.wrap(text, width)
+    def lines(text: str, aside: str) -> list[str]:
+        if column.numeric:
+            # A dash saves room, but could be taken for a sign.
+            return [text, *filter(None, [aside if re.search(f"[+{MINUS}]", aside) else aside.replace(" to ", DASH)])]
+        return [*textwrap.wrap(text, width), *textwrap.wrap(aside and f"({aside})", width)]
 
-    body = [[*wrap(text), *(wrap(f"({aside})") if aside else [])] for text, aside in cells]
-    longest = max([11, *(len(line) for cell in body for line in cell)])
+    body = [lines(*cell) for cell in cells]
+    longest = max([12, *(len(line) for cell in body for line in cell)])
     return [textwrap.wrap(column.title.replace("²", " squared"), longest), *body]
 
 
 def _width(lines: Lines) -> float:
-    """Points, a little above those of Computer Modern at `FONT_SIZE`."""
-
-    def letter(one: str) -> float:
-        if one in " .,:;()fijlrst":
-            return 3.1
-        return 4.5 if one.isascii() and one.isalnum() and not one.isupper() and one not in "mw" else 7.2
-
-    return COLUMN_GAP + max((sum(map(letter, line)) for cell in lines for line in cell), default=0)
+    widths = (sum(LETTER_WIDTHS.get(letter, 7.4) for letter in line) for cell in lines for line in cell)
+    return COLUMN_GAP + max(widths, default=0)
 
 
 def _overflow(parts: list[list[tuple[Column, Lines]]]) -> float:

@@ -48,4 +48,4 @@ def test_tables_fit_the_page_at_seven_points_or_more(name, tmp_path, monkeypatch
     page = ElementTree.fromstring(run("pdftohtml", "-xml", "-stdout", "-zoom", "3", "-i", "all.pdf").encode())
     points = [int(font.get("size")) / 3 for font in page.iter("fontspec") if font.get("family") != "unknown"]
     assert min(points) >= 7
-    assert "(0." in "".join(page.itertext())
+    assert "\N{EN DASH}0." in "".join(page.itertext())

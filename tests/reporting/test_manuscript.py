@@ -37,4 +37,4 @@ def test_latex_is_escaped(name, latex):
 def test_a_long_table_says_that_it_is_cut():
     latex = to_latex(table_of("a", "b", "c"))
     assert r"\caption{Title. 95\% sure. The first 2 of 3 rows; the CSV has all.}" in latex
-    assert latex.count(r"& $-$0.500 $\pm$ 0.100 \\") == latex.count(r"& ($-$0.600 to 0.700) \\") == 2
+    assert latex.count(r"& $-$0.500 $\pm$ 0.100 \\") == latex.count(r"& $-$0.600 to 0.700 \\") == 2

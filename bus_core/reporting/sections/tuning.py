@@ -35,7 +35,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     trials = trials_of(context, *SEARCHERS)
     if trials.empty:
         return
-    yield "Each fold is tuned on its own validation scans, and its test scans are scored once, with the best settings."
+    yield "Settings are tuned on validation scans, anew in each split. Test scans are scored once, with the best ones."
     searches = list(trials.groupby(["encoder", "head"], sort=False))
     for place, (_, search) in enumerate(searches[:MAX_SEARCHES], start=1):
         yield _search_chart(context, search, f"tuning_{place}")
