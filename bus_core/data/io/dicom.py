@@ -79,7 +79,8 @@ def _windowed(values: np.ndarray, header: Dataset) -> np.ndarray:
     """pydicom maps the window onto the range of the dataset that it is given, so it gets one of 8 bits."""
     screen = Dataset()
     screen.PhotometricInterpretation, screen.BitsStored, screen.PixelRepresentation = "MONOCHROME2", 8, 0
-    screen.update({tag: header[tag] for tag in (0x00281050, 0x00281051)})  # centre and width
+    screen.add(header["WindowCenter"])
+    screen.add(header["WindowWidth"])
     screen.VOILUTFunction = header.get("VOILUTFunction") or "LINEAR"
     return np.rint(apply_windowing(values, screen)).astype(np.uint8)
 

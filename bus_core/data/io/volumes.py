@@ -52,7 +52,7 @@ def _oriented(values: np.ndarray, axes: np.ndarray, origin: np.ndarray) -> np.nd
     ends = origin + steps * (np.array(values.shape[:2]) - 1)
     if (np.abs(ends[backwards]) > np.abs(steps[backwards])).any():
         raise UnusableMask(MaskProblem.AXES, "it is mirrored, and does not start where the scan starts")
-    return np.flip(values, backwards.tolist()).T
+    return np.flip(values, tuple(backwards)).T
 
 
 def _read_nifti(stream: BinaryIO, head: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, None]:
