@@ -8,7 +8,7 @@ from bus_core.config import CLASSES, ORGAN
 from bus_core.data.cells import spelling
 from bus_core.data.cohort import PATIENT_CURE, assemble
 from bus_core.data.demo import DEMO
-from bus_core.data.entry import NORMAL, Entry, Status
+from bus_core.data.entry import NORMAL, TEST, Entry, Status
 from bus_core.data.folds import split_cohort
 from bus_core.data.groups import PLACEHOLDER_SHARE
 from bus_core.data.inspection import InspectedScan, Inspection
@@ -43,9 +43,10 @@ def _obstacles(found: Inspection) -> Iterator[Finding]:
 def _duplicates(found: Inspection) -> Iterator[Finding]:
     sets = found.duplicate_sets
     if conflicts := [members for members in sets if members[0].entry.status == Status.CONFLICT]:
+        locked = any(s.entry.split_in_sheet and s.entry.split == TEST for members in conflicts for s in members)
         yield Finding(
             f"Opposite labels in {count(len(conflicts), 'set')} of duplicates: "
-            f"their {sum(map(len, conflicts))} scans are left out.",
+            f"their {sum(map(len, conflicts))} scans are left out{', except from the given test set' * locked}.",
             [", ".join(f"{s.entry.file.name} [{s.entry.label}]" for s in members) for members in conflicts],
         )
     if sets:

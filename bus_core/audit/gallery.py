@@ -52,7 +52,7 @@ def make_gallery(found: Inspection, out: Path, draft: Path) -> Gallery:
     sets = sorted(map(_duplicate_set, found.duplicate_sets), key=lambda group: (not group.opposed, -group.size))
     shown = sets[: max(MAX_SETS, sum(group.opposed for group in sets))]
     in_sets = dict.fromkeys(entry for group in shown for entry in group.shown)
-    left_out = defaultdict(list)
+    left_out: dict[Status, list[Entry]] = defaultdict(list)
     for entry in sorted(found.entries, key=lambda entry: (entry.status == Status.NORMAL, entry.status, entry.file)):
         if entry.status != Status.OK and entry not in in_sets:
             left_out[entry.status].append(entry)

@@ -182,7 +182,8 @@ def _judged_again(
     everyone: list[Scan], rank: Callable[[Scan], int], reason: Callable[[Scan, list[Scan]], str]
 ) -> list[Scan]:
     """Each scan with the reason that it is left out now. `reason` also gets its exact copies, the best ranked first."""
-    by_id, settled = defaultdict(list), []
+    by_id: dict[str, list[Scan]] = defaultdict(list)
+    settled: list[Scan] = []
     for scan in sorted(everyone, key=rank):
         (by_id[scan.id] if scan.left_out in ("", Status.COPY, Status.CONFLICT) else settled).append(scan)
     return [replace(scan, left_out=reason(scan, copies)) for copies in by_id.values() for scan in copies] + settled

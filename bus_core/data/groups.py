@@ -53,7 +53,7 @@ def group_scans(scans: Sequence[Opened], twins: list[tuple[str, str]], listed: I
     contents = list(dict.fromkeys(found.content for _, found in scans))
 
     def joined(links: Iterable[tuple[str, str]]) -> list[str]:
-        names = {}
+        names: dict[str, str] = {}
         for members in clusters(contents, [*twins, *links]):
             names |= dict.fromkeys(members, "g" + digest("group", members[0])[:12])
         return [names[found.content] for _, found in scans]

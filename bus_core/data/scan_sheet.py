@@ -33,15 +33,14 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
     if not is_file(path):
         raise BusError(f"There is no file {file}. Check the path.")
     cells, places, frame = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_table(path)
-    files = _match(cells, places, path.parent, cohort)
-    rows = np.flatnonzero([file is not None for file in files])
-    if not len(rows):
+    files = {row: match for row, match in enumerate(_match(cells, places, path.parent, cohort)) if match}
+    if not files:
         example = f" Its first is '{cells[0]}', and a scan is {cohort.scans[0].file}." if cells else ""
         raise BusError(
             f"No row of {path.name} names a scan of the data.{example} Write the paths as in the label sheet."
         )
-    if len(rows) < len(files):
-        say(f"{path.name}: {count(len(files) - len(rows), 'row')} of files that are not among the scans are not used.")
+    if len(files) < len(cells):
+        say(f"{path.name}: {count(len(cells) - len(files), 'row')} skipped, for files that are not among the scans.")
 
     keys = [column for column in by if column in frame.columns]
     levels = list(frame[keys].astype(object).fillna("").itertuples(index=False)) if keys else [()] * len(frame)
@@ -50,7 +49,7 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
     firsts: dict[object, int] = {}
     chosen: dict[tuple[str, object], int] = {}
     # An exact copy's row stands for its scan, unless the scan has a row of its own.
-    for row in sorted(rows, key=lambda row: files[row] not in used):
+    for row in sorted(files, key=lambda row: files[row] not in used):
         first = firsts.setdefault((files[row], levels[row]), row)
         if first != row and not frame.iloc[first].equals(frame.iloc[row]):
             raise BusError(f"{places[row]} names '{cells[row]}' again, with other values. Keep one row for each scan.")

@@ -72,7 +72,7 @@ def _named(files: set[Path], options: DataOptions) -> dict[Path, Entry]:
     by_folder = defaultdict(set)
     for file in files:
         by_folder[file.parent].add(file)
-    entries = {}
+    entries: dict[Path, Entry] = {}
     for folder, scans in by_folder.items():
         nearby = files_near([folder])
         related = _related(scans, nearby) if len(scans) < FEW < len(nearby) else nearby

@@ -110,8 +110,9 @@ class _Reader:
         taken = files_of(public)
         files = [file for file in files if file not in taken]
         # A label sheet wins over the names of folders, since it may know the patients.
-        refusals = {} if public else self._read_sheet_in(folder, files, item)
-        if refusals is None:
+        reading, refusals = (None, []) if public else _read_sheet_in(folder, files, self.options)
+        if reading:
+            self._add(*reading, self._source(item, folder))
             return
         entries = read_class_folders(folder, files, self.options)
         if not public and all(entry.status == Status.NOT_AN_IMAGE for entry in entries):
@@ -120,34 +121,12 @@ class _Reader:
                 public=True,
             )
         if refusals and (self.options.columns or not any(entry.label for entry in entries)):
-            raise min(refusals.values(), key=lambda refusal: len(getattr(refusal, "missing", ())))
-        lines = [f"Not used as a label sheet: {refusal}" for refusal in refusals.values() if _lists_files(refusal)]
+            raise min(refusals, key=lambda refusal: len(getattr(refusal, "missing", ())))
+        lines = [f"Not used as a label sheet: {refusal}" for refusal in refusals if _lists_files(refusal)]
         is_class = bool(label_meanings([folder.name], self.options, short=False)) and all(
             entry.label in ("", folder.name) for entry in entries
         )
         self._add(entries, lines, self._source(item, folder.parent if is_class else folder))
-
-    def _read_sheet_in(self, folder: Path, files: list[Path], item: str) -> dict[Path, BusError] | None:
-        """None once the folder's one label sheet is read; otherwise, why each table in it is none."""
-        readings, refusals = {}, dict[Path, BusError]()
-        for sheet in (file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)):
-            try:
-                readings[sheet] = read_sheet(sheet, self.options, files)
-            except (NoHeader, UnreadableSheet) as refusal:
-                refusals[sheet] = refusal
-        for sheet, (entries, _) in list(readings.items()):
-            if all(entry.status == Status.MISSING for entry in entries if entry.row):
-                del readings[sheet]
-                refusals[sheet] = BusError(next((e.detail for e in entries if e.row), f"{sheet} has no rows."))
-        if len(readings) > 1:
-            names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
-            raise BusError(
-                f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder."
-            )
-        for entries, lines in readings.values():
-            self._add(entries, lines, self._source(item, folder))
-            return None
-        return refusals
 
     def _add(self, entries: list[Entry], lines: list[str], source: str) -> None:
         labelled, line = read_labels(entries, self.options)
@@ -159,6 +138,28 @@ class _Reader:
         if folder.name in Path(item).parts:
             return folder.name
         return self.unnamed.setdefault(folder, f"{OWN_DATA} {len(self.unnamed) + 1}" if self.unnamed else OWN_DATA)
+
+
+def _read_sheet_in(
+    folder: Path, files: list[Path], options: DataOptions
+) -> tuple[tuple[list[Entry], list[str]] | None, list[BusError]]:
+    """What the folder's label sheet holds, if there is one, and why each other table in it is none."""
+    readings, refusals = {}, list[BusError]()
+    for sheet in (file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)):
+        try:
+            entries, lines = read_sheet(sheet, options, files)
+        except (NoHeader, UnreadableSheet) as refusal:
+            refusals.append(refusal)
+            continue
+        rows = [entry for entry in entries if entry.row]
+        if any(entry.status != Status.MISSING for entry in rows):
+            readings[sheet] = entries, lines
+        else:
+            refusals.append(BusError(rows[0].detail if rows else f"{sheet} has no rows. Add one for each scan."))
+    if len(readings) > 1:
+        names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
+        raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder.")
+    return next(iter(readings.values()), None), refusals
 
 
 def _labelled_by(entry: Entry, header: str) -> Entry:

@@ -74,7 +74,8 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
         for scan in owners if role != Role.OVERLAY else ():
             masks[scan].append(file)
 
-    labels, locator = defaultdict(set), Locator(top, lambda: scans)
+    labels: dict[Path, set[str]] = defaultdict(set)
+    locator = Locator(top, lambda: scans)
     for file in others:
         same_name = partners.of(_identify(file, top, scan_folders, False)[0]) if file.suffix.lower() == ".json" else []
         annotated = list(_annotated(file, scans, same_name, locator))
