@@ -9,7 +9,7 @@ import torch
 from mlflow.entities import Run
 from safetensors.torch import load, save
 
-from bus_core.encoders.inference import store_weights
+from bus_core.encoders import inference
 from bus_core.encoders.spec import EncoderSpec
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import calibrate, fit_platt
@@ -34,6 +34,7 @@ def assemble(
     """Write the weights into `folder`. A `sensitivity` that the cases cannot support is refused."""
     scans, facts = candidate.comparison.scans, candidate.comparison.facts
     encoder, kind = EncoderSpec.model_validate(trained.encoder), trained.rows[0].kind
+    inference.check_promotable(encoder)
     check_promotable(kind, trained.rows[0].fitted_settings or {})
     validation, by_source = candidate.scores("validation"), facts.protocol == "leave-source-out"
     is_tuned = any(part.mode == "tuned" for part in encoder.parts)
@@ -62,7 +63,7 @@ def assemble(
     if sensitivity:
         threshold.check_supported(facts.cohort.classes[1])
     manifest = Manifest(
-        encoder=store_weights(encoder, folder),
+        encoder=inference.store_weights(encoder, folder),
         head=candidate.head,
         kind=kind,
         widths=widths,

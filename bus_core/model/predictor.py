@@ -97,7 +97,7 @@ class Predictor:
     @property
     def finds_lesion(self) -> bool:
         """Whether it outlines the lesion, and so takes a box."""
-        return self.manifest.encoder.learns_from_masks
+        return self.manifest.encoder.finds_lesion
 
     @property
     def columns(self) -> list[str]:

@@ -22,13 +22,13 @@ MIN_GROUPS = 20
 
 
 @explaining_os_errors()
-def promote(name: str | Promotion = "", **options: Any) -> Registered:
+def promote(name: str = "", **options: Any) -> Registered:
     """Register a study's best model under `name`, and make it the champion if it passes the gates.
 
     The options are those of `bus promote`: `experiment`, `run`, `encoder`, `head`, `sensitivity`, `minimum_auc`,
     `allow_demo` and `force`. The result has the model's `uri`, for `load_model`.
     """
-    request = name if isinstance(name, Promotion) else Promotion.checked({"name": name, **options}, "The options")
+    request = Promotion.checked({"name": name, **options}, "The options")
     tracker = connect(request.experiment, beside_run=request.run)
     recorded = read_comparison(tracker, request.run)
     if recorded.shuffled:

@@ -98,7 +98,7 @@ class Manifest(Strict):
     def outputs(self) -> dict[str, str]:
         """The columns of a table of predictions, with their MLflow types."""
         folds = {f"fold_{member.fold}": "double" for member in self.members}
-        found = {"lesion_found": "boolean"} if self.encoder.learns_from_masks else {}
+        found = {"lesion_found": "boolean"} if self.encoder.finds_lesion else {}
         columns = {"probability": "double", "decision": "string", "unfamiliar": "boolean", **folds, **found}
         return columns | {"remarks": "string", "error": "string"}
 

@@ -25,9 +25,9 @@ from bus_core.utils.text import series
 CHAMPION, CHALLENGER = "champion", "challenger"
 WHY, ROLLED_BACK = "why_not_champion", "it was rolled back"
 REQUIREMENTS = (
-    "mlflow filelock numpy opencv-python-headless pandas pillow platformdirs pydantic pydicom pyyaml rich "
-    "python-gdcm safetensors scikit-image scipy timm torch torch-geometric torchvision "
-    "nibabel pynrrd pydantic-settings scikit-learn"
+    "mlflow charset-normalizer filelock huggingface-hub nibabel numpy opencv-python-headless pandas pillow "
+    "platformdirs psutil pydantic pydantic-settings pydicom pynrrd python-calamine python-dateutil python-gdcm pyyaml "
+    "requests rich safetensors scikit-image scikit-learn scipy sqlalchemy timm torch torch-geometric torchvision"
 )
 
 

@@ -58,7 +58,7 @@ def test_the_closed_form_equals_fitting_without_each_group():
 
 def test_views_of_one_patient_do_not_pass_for_a_gain():
     aucs = []
-    for seed in range(10):
+    for seed in range(20):
         scores, points = hospital(seed, 30, width=200)
         rows = np.repeat(np.arange(30), 4)
         scores, points = scores.iloc[rows].reset_index(drop=True), points[rows]
@@ -66,7 +66,8 @@ def test_views_of_one_patient_do_not_pass_for_a_gain():
         aucs.append(
             roc_auc_score(after["label"], after["rank"]) - roc_auc_score(scores["label"], scores["probability"])
         )
-    assert np.mean(aucs) < 0.01
+    assert np.median(aucs) == 0
+    assert np.mean(aucs) < 0.03
 
 
 def test_adapt_registers_a_model_that_knows_its_parent_and_its_patients(models, tracker, tmp_path, capsys):

@@ -8,6 +8,7 @@ from PIL import Image
 
 from bus_core import BusError, evaluate, load_model, promote
 from bus_core.data.demo import write_cohort
+from bus_core.data.locations import known_scans
 from bus_core.tracking.writing import found_lesions
 from tests.model.conftest import new_name, study
 
@@ -33,12 +34,13 @@ def test_evaluation_scores_the_new_test_scans_only(models, tracker, tmp_path):
     assert "reader" in set(comparison.comparators["name"])
     assert (set(comparison.subgroups["name"]), comparison.facts.prevalence) == ({"device"}, 0.1)
 
-    first = predictions.iloc[0]
-    found = model.predict(first["file"]).lesion
-    mask = np.array(Image.open(new.parent / "masks" / Path(first["file"]).name)) > 0
-    dice = comparison.dice.set_index("scan")["dice"][first["scan"]]
+    scans = known_scans(comparison.scans["scan"])
+    first = next(iter(scans.values())).file
+    found = model.predict(first).lesion
+    mask = np.array(Image.open(new.parent / "masks" / first.name)) > 0
+    dice = comparison.dice.set_index("scan")["dice"][next(iter(scans))]
     assert dice == pytest.approx(2 * (found & mask).sum() / (found.sum() + mask.sum()))
-    assert set(found_lesions(*report.job_runs)) == set(predictions["scan"])
+    assert set(found_lesions(*report.job_runs)) == set(scans)
 
     with pytest.raises(BusError, match="trained on all"):
         evaluate(models.finder, models.sheet)

@@ -3,9 +3,12 @@
 import io
 import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from pathlib import Path
 
+import grimp
 import mlflow
 import numpy as np
 import pandas as pd
@@ -20,6 +23,7 @@ from bus_core import BusError, load_model, promote
 from bus_core.model.prediction import Prediction
 from bus_core.model.predictor import Predictor
 from bus_core.tracking.download import stored_model
+from bus_core.tracking.registry import REQUIREMENTS
 from ml_project.commands import models as commands
 from tests.model.conftest import new_name, study
 
@@ -94,9 +98,9 @@ def test_predict_goes_past_a_bad_file_and_flags_strange_pictures(models, scans, 
     assert "&lt;b&gt;scan.png" in (tmp_path / "page.html").read_text()
 
 
-def test_a_model_that_needs_a_mask_asks_for_one(models, scans):
+def test_a_model_that_needs_a_mask_asks_for_one(models, scans, tmp_path):
     with pytest.raises(BusError, match="needs the lesion's mask"):
-        commands.predict(models.masks, scans[0])
+        commands.predict(models.masks, Path(shutil.copy(scans[0], tmp_path)))
     table = load_model(models.masks).predict_files(models.sheet)
     assert table["probability"].notna().all()
     labels = pd.read_csv(models.sheet).set_index("file")["label"]
@@ -185,3 +189,16 @@ def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "model.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(BusError, match="newer bus-graph"):
         Predictor(tmp_path)
+
+
+def test_a_models_requirements_cover_what_its_code_may_import():
+    graph = grimp.build_graph(
+        "bus_core", include_external_packages=True, exclude_type_checking_imports=True, cache_dir=None
+    )
+    by_name = graph.find_descendants("bus_core.encoders") | graph.find_descendants("bus_core.heads")
+    imported = set().union(*map(graph.find_upstream_modules, {"bus_core.model.served", *by_name}))
+    packages = {module for module in imported if "." not in module} - {"bus_core", *sys.stdlib_module_names}
+    packages -= {"boto3", "botocore", "pooch"}  # Imported only by the functions that fetch data or share a cache.
+    installed_by = metadata.packages_distributions()
+    names = {package: {name.lower().replace("_", "-") for name in installed_by[package]} for package in packages}
+    assert [package for package in packages if not names[package] & set(REQUIREMENTS.split())] == []
