@@ -16,7 +16,7 @@ def subgroups(comparison: Comparison) -> dict[tuple[str, str], np.ndarray]:
     factors = {name: scans[name] for name in FACTORS}
     for name, rows in comparison.subgroups.groupby("name", sort=False):
         factors[name] = scans["scan"].map(rows.set_index("scan")["level"])
-    members = {}
+    members: dict[tuple[str, str], np.ndarray] = {}
     for name, column in factors.items():
         values = column.fillna("").astype(str).replace("", UNKNOWN).to_numpy()
         if levels := sorted(set(values) - {UNKNOWN}):

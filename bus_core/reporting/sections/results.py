@@ -132,7 +132,7 @@ def _draw_roc(axes: Axes, context: ReportContext, entry: int, name: str, look: L
 def _frame_roc(axes: Axes, title: str, beside: bool = False, **legend: Any) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
     axes.set(title=wrapped(title, 30), xlabel=f"1 {MINUS} specificity", xlim=(-0.01, 1), ylim=(0, 1.01))
-    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], ylabel="Sensitivity" * axes.get_subplotspec().is_first_col())
+    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
     place = {"loc": "center left", "bbox_to_anchor": (1.04, 0.5)} if beside else {"loc": "lower right"}
     axes.legend(title="AUC", title_fontsize=7, borderaxespad=0.2, alignment="left", **place, **legend)
 
@@ -148,6 +148,7 @@ def _roc_of_heads(context: ReportContext, heads: dict[str, pd.DataFrame], encode
         )
     draw_comparators(axes, context)
     _frame_roc(axes, encoder, beside=True, handlelength=3)
+    axes.set_ylabel("Sensitivity")
     return figure
 
 
@@ -174,6 +175,8 @@ def _roc_of_encoders(context: ReportContext, heads: dict[str, pd.DataFrame], enc
         for entry, encoder in rows["encoder"].items():
             _draw_roc(axes, context, entry, "", looks[encoder])
         _frame_roc(axes, name, ncols=1 + (len(rows) > 5), handlelength=1, columnspacing=0.8, labelspacing=0.2)
+    for axes in grid[:, 0]:
+        axes.set_ylabel("Sensitivity")
     for axes in grid.flat:
         if not axes.has_data():
             axes.remove()
