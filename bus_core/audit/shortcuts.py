@@ -3,7 +3,6 @@
 import pandas as pd
 
 from bus_core.audit.findings import Finding
-from bus_core.data.appearance import measure_files
 from bus_core.data.inspection import Inspection
 from bus_core.evaluation.clinical.shortcuts import MARKS, Shortcuts, grouped_folds
 from bus_core.utils.text import count, series
@@ -16,7 +15,7 @@ def shortcut_findings(found: Inspection, classes: tuple[str, str]) -> list[Findi
         return []
     rows = [(scan.entry.label == classes[1], scan.group, scan.entry.device, scan.entry.source) for scan in usable]
     scans = pd.DataFrame(rows, columns=["label", "group", "device", "source"])
-    appearance = measure_files([scan.entry.file for scan in usable])
+    appearance = pd.DataFrame([scan.probe.appearance for scan in usable], dtype=float)
     table = Shortcuts(scans, appearance, grouped_folds(scans)).table()
 
     findings = []

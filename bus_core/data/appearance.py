@@ -1,36 +1,12 @@
 """What a scan shows besides tissue: its size, its colour and its burnt-in marks."""
 
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
 import numpy as np
-import pandas as pd
 
-from bus_core.cache.json_cache import cached_json, file_signature
-from bus_core.cache.keys import code_digest
 from bus_core.data.io.frame import Frame
-from bus_core.data.io.images import decode
 from bus_core.data.marks import find_marks
-from bus_core.utils.progress import track
 
 MIN_CHROMA = 12
 """A pixel is coloured from this difference between its channels. JPEG noise stays below it."""
-
-
-def measure_files(files: Sequence[Path]) -> pd.DataFrame:
-    """A row for each file, with the columns of `measure`. Each file is measured once, and then cached."""
-    code = code_digest("data/appearance.py", "data/marks.py", "data/io/*.py")
-
-    def cached(file: Path) -> dict[str, float]:
-        return dict(cached_json("appearance", (code, file_signature(file)), lambda: measure(decode(file))))
-
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-    try:
-        return pd.DataFrame(track(pool.map(cached, files), "Looking for marks", len(files)), dtype=float)
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def measure(frame: Frame) -> dict[str, float]:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bus_core.data.appearance import measure_files
 from bus_core.data.marks import CELL, find_marks
+from bus_core.data.probe import probe
 from tests.clinical.planted import as_jpeg, scans, with_calipers, with_text
 
 SCANS = scans(30)
@@ -54,9 +54,9 @@ def test_a_tiny_or_black_picture_has_no_marks(shape):
 def test_size_and_colour_are_measured_again_when_a_file_changes(tmp_path):
     file = tmp_path / "scan.png"
     SCANS[0].convert("RGB").save(file)
-    assert measure_files([file]).iloc[0].tolist() == [192, 160, 0, 0, 0, 0]
+    assert list(probe(file, ()).appearance.values()) == [192, 160, 0, 0, 0, 0]
 
     pixels = np.array(SCANS[0].convert("RGB"))[:120]
     pixels[:30] = (200, 0, 0)
     Image.fromarray(pixels).save(file)
-    assert measure_files([file]).loc[0, ["height", "colour"]].tolist() == [120, 0.25]
+    assert [probe(file, ()).appearance[name] for name in ("height", "colour")] == [120, 0.25]

@@ -49,7 +49,7 @@ def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
     assert tables["comparators"]["name"].tolist() == ["birads", "senior", "<old>"]
     assert 0.9 < tables["comparators"].loc[1, "sensitivity_low"] < tables["comparators"].loc[1, "sensitivity"] == 1
     page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
-    assert "significantly worse than senior; significantly better than &lt;old&gt;" in page
+    assert "significantly worse than senior, and significantly better than &lt;old&gt;" in page
     assert "Yes. Burnt-in text or calipers alone predict the label" in page
     assert "scans that are similar in text or calipers, mae with linear has an AUC of 0." in page
     assert (tmp_path / "report" / "figures" / "decision_curve.png").exists()

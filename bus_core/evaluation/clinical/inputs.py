@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from bus_core.config import ClinicalOptions
-from bus_core.data.appearance import measure_files
 from bus_core.data.cohort import Cohort
+from bus_core.data.probe import probe
 from bus_core.evaluation.clinical.levels import subgroup_levels
 from bus_core.evaluation.clinical.scores_sheet import read_scores
 from bus_core.results.rows import COLUMNS
@@ -22,7 +22,9 @@ def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataF
     wide = {
         "comparators": read_scores(Path(options.scores).expanduser(), cohort) if options.scores else {},
         "subgroups": {header: subgroup_levels(cohort, header) for header in options.subgroups},
-        "appearance": measure_files([scan.file for scan in cohort.scans]).set_axis(ids),
+        "appearance": pd.DataFrame(
+            [probe(scan.file, scan.masks).appearance for scan in cohort.scans], ids, dtype=float
+        ),
     }
     return {name: _long(table, COLUMNS[name]) for name, table in wide.items()}
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_curve
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.added_value import MIN_TO_FIT
 from bus_core.reporting import tables
-from bus_core.reporting.charts import DASHES, INK, MARKERS, wrapped
+from bus_core.reporting.charts import DASHES, INK, MARKERS, Look, wrapped
 from bus_core.reporting.clinical.wording import comparator_name, difference, validation_scans
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
@@ -18,6 +18,7 @@ from bus_core.reporting.wording import Row, bounds, entry_name, metric_name, num
 from bus_core.utils.text import series
 
 MAX_DRAWN = 8
+NO_DIFFERENCE = "no significant difference"
 TEST_COLUMNS = [
     tables.number("Difference", "difference", "+.3f"),
     Column("p, Holm", lambda row: Cell(p_value(row["p_holm"])), numeric=True),
@@ -73,7 +74,7 @@ def draw_comparators(axes: Axes, context: ReportContext) -> None:
     for row in context.clinical.comparators.head(MAX_DRAWN).to_dict("records"):
         comparator, name = context.clinical.by_name[row["name"]], wrapped(comparator_name(row["name"]), 20)
         if comparator.is_call:
-            look = {"marker": next(markers), "markerfacecolor": "white", "linestyle": "", "clip_on": False}
+            look: Look = {"marker": next(markers), "markerfacecolor": "white", "linestyle": "", "clip_on": False}
             axes.plot(1 - row["specificity"], row["sensitivity"], color=INK, label=name, **look)
         else:
             scores = comparator.scores[test.scans]
@@ -106,7 +107,7 @@ def _against_birads(context: ReportContext, row: Row) -> str:
 
 def _verdict(row: Row) -> str:
     if not row["significant"]:
-        return "not significantly different"
+        return NO_DIFFERENCE
     return "significantly better" if row["difference"] > 0 else "significantly worse"
 
 
@@ -114,14 +115,15 @@ def _against_others(context: ReportContext, rows: list[Row]) -> str:
     verdicts: dict[str, list[str]] = {}
     for row in rows:
         verdicts.setdefault(_verdict(row), []).append(row["name"])
-    parts = [
-        f"{verdict} {'from' if verdict.endswith('different') else 'than'} {series(names, most=4)}"
-        for verdict, names in verdicts.items()
-    ]
+    level = verdicts.pop(NO_DIFFERENCE, [])
+    parts = [f"{verdict} than {series(names, most=4)}" for verdict, names in verdicts.items()]
+    text = f"{entry_name(context.chosen)} is {', and '.join(parts)}. " if parts else ""
+    if level:
+        text += f"No significant difference was found from {series(level, most=4)}; that does not show equality. "
     worst = min(rows, key=lambda row: row["difference"])
     matched = " at the same specificity" if worst["measure"] == "sensitivity" else ""
     return (
-        f"{entry_name(context.chosen)} is {'; '.join(parts)}. Against {worst['name']}"
+        f"{text}Against {worst['name']}"
         f"{', its worst case' * (len(rows) > 1)}, {metric_name(worst['measure'])}{matched} differs by "
         f"{difference(worst)}."
     )
@@ -144,11 +146,12 @@ def methods(context: ReportContext) -> str:
         text += " BI-RADS 0 and 6 were not counted as ratings."
     if not added.empty:
         inputs = "the model's calibrated log odds and those of the middle of the BI-RADS category's range of risk"
+        text += " To combine the model with BI-RADS, "
         if added["fitted"].all():
-            text += f" To combine the model with BI-RADS, a logistic regression on {inputs} was fitted on {validation_scans(context)}."
+            text += f"a logistic regression on {inputs} was fitted on {validation_scans(context)}."
         else:
             text += (
-                f" To combine the model with BI-RADS, {inputs} were added. This rule was fixed in advance, for use with fewer "
-                f"than {MIN_TO_FIT} rated validation scans of a class."
+                f"{inputs} were added. This rule was fixed in advance, for use with fewer than {MIN_TO_FIT} rated "
+                "validation scans of a class."
             )
     return text

@@ -50,7 +50,8 @@ def _table(context: ReportContext, frame: pd.DataFrame) -> Table:
         Column(missed, lambda row: tables.number("", "cancers_missed", _digits(row)).cell(row), numeric=True),
     ]
     caption = (
-        f"For {entry_name(context.chosen)} at {_threshold(context)}, with Jeffreys' 95% intervals (which can differ a little from the other tables')"
+        f"For {entry_name(context.chosen)} at {_threshold(context)}, with Jeffreys' 95% intervals "
+        "(which can differ a little from those of other tables)"
         f"{' and the folds pooled' * (context.folds > 1)}. PPV, NPV: positive and negative predictive value."
     )
     if context.classes == CLASSES:

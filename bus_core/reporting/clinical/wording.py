@@ -15,7 +15,9 @@ def validation_scans(context: ReportContext) -> str:
 
 def corrected_p(row: Row) -> str:
     p = p_value(row["p_holm"])
-    return f"p {p if p.startswith('<') else '= ' + p}".replace(" ", "\N{NO-BREAK SPACE}")
+    return "corrected " * bool(row["p_holm"] > row["p"]) + f"p {p if p.startswith('<') else '= ' + p}".replace(
+        " ", "\N{NO-BREAK SPACE}"
+    )
 
 
 def difference(row: Row) -> str:
