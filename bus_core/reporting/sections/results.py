@@ -63,7 +63,9 @@ def scores_table(context: ReportContext, entries: pd.DataFrame, name: str, title
     ]
     caption += f" At {fixed}: a scan is called {context.classes[1]} from that probability."
     if (entries["by_source"] & entries["ranked"]).any():
-        caption += " An entry that is given masks has a row for each source; the CSV has its figures over all sources."
+        caption += (
+            " An entry that is given masks has a row for all test scans of each source; the CSV pools the sources."
+        )
     if entries["ranked"].any():
         used = set(entries.loc[entries["uses_graph"], "context"])
         caption = " ".join([caption, *(meaning for kind, meaning in CONTEXTS.items() if kind in used)])
