@@ -9,13 +9,10 @@ from typing import Any
 
 from bus_core.cache.files import atomic_write, cache_dir, digest
 
-VERSION = 3
-"""Raise it when pixels, signatures or the matching of duplicates change."""
-
 
 def cached_json(kind: str, key: object, compute: Callable[[], Any]) -> Any:
     """A damaged entry is computed again. Two processes may both compute one, and write the same bytes."""
-    path = cache_dir() / kind / digest(VERSION, key)
+    path = cache_dir() / kind / digest(key)
     with suppress(FileNotFoundError):
         stored = path.read_bytes()
         if stored[:8] == _checksum(stored[8:]) and stored[8:]:
