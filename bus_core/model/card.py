@@ -90,7 +90,7 @@ def model_card(manifest: Manifest) -> str:
         "## Cautions",
         _items([*measured.cautions, *limits]),
         "## Study, data and licences",
-        _text(f"From the study {facts.name}" + (f" (run {facts.run_id})." if facts.run_id else ".")),
+        _text(f"From the study '{facts.name}'" + (f" (run {facts.run_id})." if facts.run_id else ".")),
         _items(licences),
     ]
     return "\n\n".join(blocks) + "\n"

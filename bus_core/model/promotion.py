@@ -126,7 +126,7 @@ def _details(manifest: Manifest, candidate: Candidate) -> list[str]:
     assert measured
     needs = ["a mask"] * manifest.encoder.needs_mask + [f"the value of {name}" for name in manifest.encoder.columns]
     return [
-        f"It comes from the study {facts.name} (run {facts.run_id}), on {len(candidate.comparison.scans)} scans of "
+        f"It comes from the study '{facts.name}' (run {facts.run_id}), on {len(candidate.comparison.scans)} scans of "
         f"{series(source.name for source in manifest.sources)}, and was chosen on validation scans.",
         f"On test scans: {', '.join(f'{figure.name} {figure}' for figure in measured.figures)}.",
         measured.threshold,

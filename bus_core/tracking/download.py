@@ -1,5 +1,6 @@
 """From a model's URI to its files on this machine. It imports MLflow, which takes seconds, only for a registry."""
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -36,12 +37,16 @@ def fetching_model(uri: str) -> Iterator[Callable[[], StoredModel]]:
         with stored_model(uri) as model:
             yield lambda: model
         return
-    context, ignore_ctrl_c = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
     with (
         tempfile.TemporaryDirectory(prefix="bus-", ignore_cleanup_errors=True) as scratch,
-        ProcessPoolExecutor(1, context, signal.signal, ignore_ctrl_c) as pool,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as pool,
     ):
         yield pool.submit(_fetch, uri, scratch).result
+
+
+def _prepare_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The command reports Ctrl-C.
+    gc.disable()  # It lives for seconds, and spends them on imports.
 
 
 def _fetch(uri: str, scratch: str) -> StoredModel:
