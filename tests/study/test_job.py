@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,8 +43,8 @@ def test_test_labels_alter_no_prediction_but_the_leaking_heads(sheet, tiny_vit):
     assert set(before["head"][before["probability"] != after["probability"]]) == {"leak"}
 
 
-def test_the_order_of_a_sheets_rows_alters_no_prediction(sheet):
-    reordered = Path(sheet).with_name("sorted-by-class.csv")
+def test_the_order_of_a_sheets_rows_alters_no_prediction(sheet, tmp_path):
+    reordered = shutil.copytree(Path(sheet).parent, tmp_path / "copy") / "sorted-by-class.csv"
     pd.read_csv(sheet).sort_values("label", ascending=False).to_csv(reordered, index=False)
     one, other = (first_job(config(str(data), heads=HEADS[:-1])) for data in (sheet, reordered))
     assert one.result_keys == other.result_keys
