@@ -11,7 +11,7 @@ from safetensors import numpy as stored_arrays
 from safetensors.torch import save_file
 
 from bus_core.cache.files import digest
-from bus_core.data.cohort import Cohort, Data, read_cohort
+from bus_core.data.cohort import Cohort, Data
 from bus_core.data.entry import TEST, UNUSED
 from bus_core.data.overlap import add_scans
 from bus_core.encoders.device import use_device
@@ -19,7 +19,7 @@ from bus_core.errors import BusError, explaining_os_errors
 from bus_core.model.figures import auc_figure, rates
 from bus_core.model.local import LOCAL, LocalScans, directions
 from bus_core.model.local_fit import FOLDS, LocalFit, cross_validate, fit_local
-from bus_core.model.new_data import for_model, predict_cohort, usable_scans
+from bus_core.model.new_data import predict_cohort, read_data, usable_scans
 from bus_core.model.predictor import Predictor
 from bus_core.model.registration import SIMULATED, Registered, new_folder, register, verdict
 from bus_core.model.request import AdaptOptions
@@ -35,7 +35,7 @@ STUDY_MEMORY = "study-memory.safetensors"
 
 
 @explaining_os_errors()
-def adapt(uri: str | os.PathLike[str], data: Data, *, name: str, **options: Any) -> Registered:
+def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **options: Any) -> Registered:
     """Recalibrate the model at `uri` on `data`, set its threshold there, and register the result under `name`.
 
     The options are those of `bus adapt`: `sensitivity`, `experiment`, `allow_demo`, `force`, `device`, and the
@@ -51,7 +51,7 @@ def adapt(uri: str | os.PathLike[str], data: Data, *, name: str, **options: Any)
         old = predictor.manifest
         if not old.adaptation:
             shutil.copyfile(folder / MEMORY, folder / STUDY_MEMORY)
-        cohort = _local_cohort(predictor, folder, read_cohort(data, for_model(request, predictor)))
+        cohort = _local_cohort(predictor, folder, read_data(data, request, predictor))
         target = request.sensitivity or DEFAULT_SENSITIVITY
         if request.sensitivity:  # Before the scans are scored, which takes time.
             choose_threshold(cohort.table().assign(probability=0), target).check_supported(predictor.classes[1])

@@ -1,12 +1,13 @@
 """Puts a study's artifacts together into the folder of a model."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from mlflow.entities import Run
 from safetensors.torch import load, save
 
 from bus_core.encoders import inference
@@ -22,7 +23,8 @@ from bus_core.model.familiarity import distances, familiar_distance
 from bus_core.model.left_out import left_out_scores
 from bus_core.model.threshold import DEFAULT_SENSITIVITY, Threshold, choose_threshold
 from bus_core.results.outcome import slug
-from bus_core.tracking.manifest import Manifest, Member
+from bus_core.tracking import writing
+from bus_core.tracking.manifest import MEMORY, Manifest, Member
 from bus_core.tracking.reading import TrainedHead
 from bus_core.tracking.tracker import Tracker
 from bus_core.utils.progress import track
@@ -38,12 +40,12 @@ def assemble(
     check_promotable(kind, trained.rows[0].fitted_settings or {})
     validation, by_source = candidate.scores("validation"), facts.protocol == "leave-source-out"
     is_tuned = any(part.mode == "tuned" for part in encoder.parts)
-    members, nearest, left_out = [], [], []
+    members, nearest, left_out = [], [], list[pd.DataFrame]()
     for fold, run in track(list(enumerate(trained.runs, start=1)), "Joining the folds"):
-        settings = trained.rows[fold - 1].fitted_settings or {}
-        stored = load(tracker.download(run, "embeddings.safetensors"))
+        download, settings = partial(tracker.download, run), trained.rows[fold - 1].fitted_settings or {}
+        stored = load(download("embeddings.safetensors"))
         widths, embeddings = stored["widths"].tolist(), stored["embeddings"]
-        head = load(tracker.download(run, f"weights/heads/{slug(candidate.head)}.safetensors"))
+        head = load(download(f"weights/heads/{slug(candidate.head)}.safetensors"))
         head["reference"] = embeddings[stored["train"]]
         classifier = Classifier.restore(kind, settings, widths, head)
         nearest += [distances(classifier, rows).amin(1) for rows in embeddings[stored["validation"]].split(1024)]
@@ -55,7 +57,7 @@ def assemble(
         slope, intercept = fit_platt(own["label"], own["probability"])
         ids, labels = train["scan"].tolist(), train["label"].tolist()
         members.append(Member(fold=fold, settings=settings, slope=slope, intercept=intercept, scans=ids, labels=labels))
-        state = {f"head.{name}": value for name, value in head.items()} | _encoder_state(tracker, run, encoder)
+        state = {f"head.{name}": value for name, value in head.items()} | _encoder_state(download, encoder)
         (folder / members[-1].file).write_bytes(save(state))
 
     validation, test = _calibrated(validation, members), _calibrated(candidate.scores("test"), members)
@@ -81,11 +83,12 @@ def assemble(
     return manifest, threshold
 
 
-def memory_run(tracker: Tracker, comparison: str) -> Run:
-    """The run that holds the signatures of a comparison's scans."""
+def copy_memory(tracker: Tracker, comparison: str, folder: Path) -> str:
+    """Write the signatures of a comparison's scans into `folder`. Returns the digest of their patients."""
     if not (runs := tracker.search(comparison=comparison, memory="true")):
         raise BusError("The run that held the scans' signatures was deleted. Repeat the study; its jobs are reused.")
-    return runs[0]
+    (folder / MEMORY).write_bytes(tracker.download(runs[0], writing.MEMORY))
+    return runs[0].data.tags["bus.patients"]
 
 
 def _check_head(classifier: Classifier, embeddings: torch.Tensor, recorded: pd.DataFrame, head: str) -> None:
@@ -97,12 +100,12 @@ def _check_head(classifier: Classifier, embeddings: torch.Tensor, recorded: pd.D
         )
 
 
-def _encoder_state(tracker: Tracker, run: Run, encoder: EncoderSpec) -> dict[str, torch.Tensor]:
+def _encoder_state(download: Callable[[str], bytes], encoder: EncoderSpec) -> dict[str, torch.Tensor]:
     return {
         f"encoder-{number}.{name}": value
         for number, part in enumerate(encoder.parts)
         if part.mode != "frozen"
-        for name, value in load(tracker.download(run, f"weights/encoder-{number}.safetensors")).items()
+        for name, value in load(download(f"weights/encoder-{number}.safetensors")).items()
     }
 
 

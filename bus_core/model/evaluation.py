@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 
 from bus_core.cache.files import digest
-from bus_core.data.cohort import NO_MASK, Cohort, Data, read_cohort
+from bus_core.data.cohort import NO_MASK, Cohort, Data
 from bus_core.data.given import tested_part
 from bus_core.errors import explaining_os_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.evaluation.metrics import score
-from bus_core.model.new_data import for_model, predict_cohort, usable_scans
+from bus_core.model.new_data import predict_cohort, read_data, usable_scans
 from bus_core.model.predictor import Predictor, load_model
 from bus_core.model.request import EvaluateOptions
 from bus_core.reporting.build import Report, build_report, default_folder
@@ -33,7 +33,12 @@ GRID = 96
 
 @explaining_os_errors()
 def evaluate(
-    uri: str | os.PathLike[str], data: Data, *, out: str | Path | None = None, command: str = "", **options: Any
+    uri: str | os.PathLike[str],
+    data: Data | Cohort,
+    *,
+    out: str | Path | None = None,
+    command: str = "",
+    **options: Any,
 ) -> Report:
     """Score `data` with the model at `uri` and its threshold, record a run, and write its report to `out`.
 
@@ -43,7 +48,7 @@ def evaluate(
     request = EvaluateOptions.checked(options, "The options")
     predictor = load_model(uri, request.device)
     manifest, encoder = predictor.manifest, predictor.manifest.encoder
-    asked = tested_part(read_cohort(data, for_model(request, predictor)), request.test_from)
+    asked = tested_part(read_data(data, request, predictor), request.test_from)
     cohort = usable_scans(predictor, asked, predictor.memory, manifest.sources)
     tables = study_tables(cohort, request)
     tracker = connect(request.experiment, create=True)

@@ -42,12 +42,14 @@ def left_out_scores(
         fold = Embedded(
             stored["embeddings"],
             stored["widths"].tolist(),
-            *(torch.from_numpy(np.flatnonzero(rows)) for rows in (fitted, checked)),
+            train=torch.tensor(np.flatnonzero(fitted)),
+            validation=torch.tensor(np.flatnonzero(checked)),
             labels=torch.tensor(np.where(fitted | checked, labels, UNKNOWN)),
             sources=torch.tensor(sources),
         )
         classifier = Trainer(fold, seed).train(head, "single")[0]
-        slope, intercept = fit_platt(labels[checked], classifier.predict(fold.embeddings[checked]))
+        slope, intercept = fit_platt(labels[checked], classifier.predict(fold.embeddings[fold.validation]))
         # The real head is calibrated to the share of positive scans in all sources, not in the remaining ones.
         intercept += logit(labels[validation].mean()) - logit(labels[checked].mean())
-        yield scans[scored].assign(probability=calibrate(classifier.predict(fold.embeddings[scored]), slope, intercept))
+        probabilities = classifier.predict(fold.embeddings[torch.tensor(scored)])
+        yield scans[scored].assign(probability=calibrate(probabilities, slope, intercept))

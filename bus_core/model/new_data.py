@@ -1,12 +1,12 @@
 """The labelled scans that `bus evaluate` and `bus adapt` give to a finished model."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from bus_core.config import DataOptions
-from bus_core.data.cohort import Cohort, with_masks
+from bus_core.data.cohort import Cohort, Data, read_cohort, with_masks
 from bus_core.data.metadata import SourceMetadata
 from bus_core.data.overlap import leave_out_seen
 from bus_core.errors import BusError
@@ -15,20 +15,19 @@ from bus_core.model.predictor import Predictor
 from bus_core.utils.progress import track
 from bus_core.utils.text import series
 
-Options = TypeVar("Options", bound=DataOptions)
 
-
-def for_model(options: Options, predictor: Predictor) -> Options:
-    """The options with the model's task, which they may repeat but not change."""
+def read_data(data: Data | Cohort, options: DataOptions, predictor: Predictor) -> Cohort:
+    """The cohort, with the model's classes. The options may repeat those, but not change them."""
     task: dict[str, Any] = {"classes": predictor.classes}
-    if "classes" in options.model_fields_set and options.classes != predictor.classes:
-        raise BusError(
-            f"The model's classes are {series(predictor.classes)}. Leave out --classes, and say what your labels "
-            f"mean, as in --label {options.classes[1]}={predictor.classes[1]}."
-        )
     if "organ" not in options.model_fields_set:
         task["organ"] = predictor.manifest.study.cohort.organ
-    return options.model_copy(update=task)
+    named = options.classes if "classes" in options.model_fields_set else predictor.classes
+    if (classes := data.facts.classes if isinstance(data, Cohort) else named) != predictor.classes:
+        raise BusError(
+            f"The model's classes are {series(predictor.classes)}. Leave out --classes, and say what your labels "
+            f"mean, as in --label {classes[1]}={predictor.classes[1]}."
+        )
+    return data if isinstance(data, Cohort) else read_cohort(data, options.model_copy(update=task))
 
 
 def usable_scans(

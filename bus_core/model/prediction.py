@@ -28,15 +28,15 @@ class Prediction:
     """None from a model that does not look for the lesion."""
     remarks: tuple[str, ...] = ()
     """What the reader says of the file, such as which frame of a loop it took."""
-    lesion: np.ndarray | None = field(default=None, repr=False)
+    lesion: np.ndarray | None = field(default=None, repr=False, compare=False)
     """The found lesion, as a boolean mask over the ultrasound region."""
     region: tuple[int, int, int, int] = field(default=(0, 0, 0, 0), repr=False)
     """x0, y0, x1, y1 of the ultrasound region in the file's picture, which is all of it except in DICOM."""
     size: tuple[int, int] = field(default=(0, 0), repr=False)
     """Width and height of the file's picture."""
-    focus: np.ndarray | None = field(default=None, repr=False)
+    focus: np.ndarray | None = field(default=None, repr=False, compare=False)
     """A grid over the region, high where the encoder looked, if it was asked for and the encoder has one."""
-    embeddings: list[Tensor] = field(default_factory=list, repr=False)
+    embeddings: list[Tensor] = field(default_factory=list, repr=False, compare=False)
     """Shape (1, width), for each fold."""
 
     @property

@@ -4,14 +4,13 @@ from typing import Any
 
 from bus_core.cache.files import digest
 from bus_core.errors import BusError, explaining_os_errors
-from bus_core.model.assembly import assemble, memory_run
+from bus_core.model.assembly import assemble, copy_memory
 from bus_core.model.candidate import Candidate, choose
 from bus_core.model.card import held_out_auc
 from bus_core.model.registration import SIMULATED, Registered, new_folder, register, verdict
 from bus_core.model.request import Promotion
 from bus_core.model.threshold import Threshold
-from bus_core.tracking import writing
-from bus_core.tracking.manifest import MEMORY, MODEL_FORMAT, Manifest
+from bus_core.tracking.manifest import MODEL_FORMAT, Manifest
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.registry import CHALLENGER, CHAMPION, ROLLED_BACK, Registry, VersionTags
 from bus_core.tracking.tracker import connect
@@ -42,10 +41,8 @@ def promote(name: str = "", **options: Any) -> Registered:
     registry = Registry(tracker, request.name)
     with tracker.explaining(), new_folder() as folder:
         manifest, threshold = assemble(tracker, trained, candidate, folder, request.sensitivity)
-        memory = memory_run(tracker, comparison)
-        (folder / MEMORY).write_bytes(tracker.download(memory, writing.MEMORY))
+        patients = copy_memory(tracker, comparison, folder)
         cohort, jobs = manifest.study.cohort, [run.data.tags["bus.key"] for run in trained.runs]
-        task = cohort.classes, cohort.organ, memory.data.tags.get("bus.patients")
         tags = VersionTags(
             encoder=candidate.encoder,
             head=candidate.head,
@@ -53,7 +50,9 @@ def promote(name: str = "", **options: Any) -> Registered:
             validation_auc=candidate.validation_auc,
             simulated=manifest.simulated,
             needs_mask=manifest.encoder.needs_mask,
-            identity=digest(MODEL_FORMAT, jobs, candidate.head, threshold.target, task),
+            identity=digest(
+                MODEL_FORMAT, jobs, candidate.head, threshold.target, cohort.classes, cohort.organ, patients
+            ),
             study=recorded.anchor.info.run_id,
             data=cohort.fingerprint,
         )

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -32,7 +33,7 @@ def read_frame(scan: Picture) -> Frame:
 
 def read_outline(mask: Picture | Sequence[Picture | Box], scan: Picture, frame: Frame) -> np.ndarray:
     """One mask or the union of several, of the shape of `frame.pixels()`."""
-    masks = mask if isinstance(mask, list | tuple) else [mask]
+    masks: Sequence[Any] = mask if isinstance(mask, list | tuple) else [mask]
     lesion = read_lesion([each if isinstance(each, Box) else _source(each) for each in masks], file_of(scan), frame)
     if lesion.is_box:
         raise BusError("This model needs the lesion's mask, and was given only a box. Give an outline.")

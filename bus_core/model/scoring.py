@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bus_core.data.io.annotations import Box
+from bus_core.data.io.masks import MaskSource
 from bus_core.errors import BusError
 from bus_core.model.prediction import Prediction
 from bus_core.model.predictor import Predictor
@@ -19,7 +19,7 @@ class Case(NamedTuple):
     """The arguments of `Predictor.predict` for one scan."""
 
     scan: Picture
-    masks: Sequence[Picture | Box] = ()
+    masks: Sequence[MaskSource] = ()
     box: AnyBox | None = None
     columns: Mapping[str, object] = {}
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from bus_core import BusError, evaluate, load_model, promote
+from bus_core import BusError, evaluate, load_cohort, load_model, promote
 from bus_core.data.demo import write_cohort
 from bus_core.data.locations import known_scans
 from bus_core.tracking.writing import found_lesions
@@ -43,7 +43,7 @@ def test_evaluation_scores_the_new_test_scans_only(models, tracker, tmp_path):
     assert set(found_lesions(*report.job_runs)) == set(scans)
 
     with pytest.raises(BusError, match="trained on all"):
-        evaluate(models.finder, models.sheet)
+        evaluate(models.finder, load_cohort(models.sheet))
 
 
 def test_the_models_classes_and_recipe_carry_over(tracker, sheet, tiny_vit, tmp_path):
