@@ -36,7 +36,8 @@ def usable_scans(
     """The scans that are not in `memory`, and that have what the model needs."""
     cohort = leave_out_seen(memory, cohort, [source.name for source in sources])
     if not cohort.scans:
-        raise BusError("The model was trained on all of these scans or their patients. Give it data that is new to it.")
+        cause = "The model was trained on all of these scans or their patients. Give it data that is new to it."
+        raise BusError(" ".join([cause, *cohort.facts.notes]))
     return with_masks(cohort, "this model") if predictor.manifest.encoder.needs_mask else cohort
 
 
