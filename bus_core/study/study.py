@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import digest
-from bus_core.data.sources.catalogue import DATASETS
 from bus_core.encoders.device import describe_device
 from bus_core.encoders.prepared import prepare_scans
 from bus_core.encoders.spec import Part
@@ -110,13 +109,6 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
     )
     for note in plan.notes:
         say(note, public=True)
-    if any(not scan.patient and scan.source not in DATASETS for scan in plan.cohort.scans):
-        say(
-            "Patient ids are missing, so views of one lesion can be in training and test at once. If you have ids, "
-            "list them in a sheet and pass --column patient=HEADER. If each patient has a folder, as in "
-            "benign/PATIENT/scan.png, pass --patient-folders.",
-            public=True,
-        )
 
     with open_run(tracker, f"{config.name}: {encoders}"[:200], {"kind": "study"}, adopt=launcher) as run_id:
         record_study(tracker, run_id, plan, command or "bus run --study study.yaml")
