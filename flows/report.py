@@ -3,8 +3,8 @@
 from prefect import flow
 
 from bus_core.reporting.build import build_report
-from bus_core.study.runner import report_folder
 from bus_core.tracking.tracker import connect
+from bus_core.utils.folders import report_folder
 from flows.display import show_results, showing_only_public
 
 

@@ -1,7 +1,5 @@
 """Runs a study from its settings to its report. An executor decides where the work is done."""
 
-import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +12,7 @@ from bus_core.reporting.build import Report
 from bus_core.study.plan import make_plan
 from bus_core.study.study import Study, open_study
 from bus_core.tracking.lifecycle import reason
+from bus_core.utils.folders import report_folder
 from bus_core.utils.progress import say
 
 if TYPE_CHECKING:
@@ -108,15 +107,3 @@ def run_study(
         with open_study(plan, command, launcher) as study:
             study.remember_scans()
             return executor(Work(study, study.prepare() if study.pending else None, folder))
-
-
-def report_folder(out: str | Path | None) -> Path | None:
-    """`out` as a path, or None for the default. A folder that cannot be written is refused."""
-    folder = Path(os.path.expanduser(out or "reports"))  # noqa: PTH111 - Path's own method fails for `~nobody`
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        message = f"Cannot write the report to {folder} ({error.strerror}). Choose another folder as `out`."
-        raise BusError(message, public=True) from error
-    return folder if out else None

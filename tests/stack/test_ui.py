@@ -75,7 +75,9 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
         page.goto(f"{site}/v2/deployments/deployment/{study['id']}")
         page.get_by_role("button", name="Schedule").first.click()
         page.get_by_role("textbox", name="Value").fill("90000")
-        page.get_by_role("dialog").get_by_role("button", name="Save").click()
+        with page.expect_response("**/schedules"):  # The page's requests pass only while we wait in Playwright.
+            page.get_by_role("dialog").get_by_role("button", name="Save").click()
+        page.goto("about:blank")
         scheduled = wait_for(lambda: flow_runs("SCHEDULED"))[0]
         assert "data" not in scheduled["parameters"]["config"]
         now = {"state": {"type": "SCHEDULED", "state_details": {"scheduled_time": scheduled["created"]}}, "force": True}
@@ -85,7 +87,8 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
 
         page.goto(f"{site}/v2/deployments/deployment/{study['id']}/run")
         expect(page.get_by_role("textbox").nth(1)).to_have_value(sheet)
-        page.get_by_role("button", name="Submit").click()
+        with page.expect_response("**/create_flow_run"):
+            page.get_by_role("button", name="Submit").click()
         wait_for(lambda: len(flow_runs(*ENDED)) == 2, 400)
         assert len(flow_runs("COMPLETED")) == 2
 
