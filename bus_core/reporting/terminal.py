@@ -62,7 +62,7 @@ def _titles(scores: Scores, shown: pd.DataFrame) -> dict[str, str]:
     titles = {"auc": "AUC"} | {name: f"{title}\nat {scores.facts.threshold:.3g}" for name, title in rates.items()}
     if scores.has_validation_thresholds:
         titles |= {f"{name}_at_threshold": f"{rates[name]}\nat thr." for name in ("sensitivity", "specificity")}
-    return titles | ({"homophily": "Homoph."} if shown["homophily"].notna().any() else {})
+    return titles | ({"homophily": "Homo-\nphily"} if shown["homophily"].notna().any() else {})
 
 
 def _cell(row: Row, name: str) -> str:
@@ -75,9 +75,11 @@ def _cell(row: Row, name: str) -> str:
 def _footnotes(scores: Scores, shown: pd.DataFrame) -> Iterator[str]:
     folds = len(scores.test)
     pooled = " A row for one source pools the folds." if shown["by_source"].any() else ""
-    yield f"Test scans, mean ± sd over {folds} folds.{pooled}" if folds > 1 else "Test scans."
+    spread = "" if shown["by_source"].all() else " ± sd"
+    yield f"Test scans, mean{spread} over {folds} folds.{pooled}" if folds > 1 else "Test scans."
     if scores.has_validation_thresholds:
-        yield f"thr.: the threshold that gives {percent(scores.facts.sensitivity)} sensitivity on validation scans."
+        target = percent(scores.facts.sensitivity)
+        yield f"thr.: the threshold for {target} sensitivity on validation scans. On test scans it may reach less."
     if not shown["complete"].all():
         yield "* Folds are missing: not ranked against entries that have more."
     if len(scores.entries) > len(shown):

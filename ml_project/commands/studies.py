@@ -69,7 +69,7 @@ def show(report: "Report") -> None:
     Console(width=None if sys.stdout.isatty() else 160).print(results_table(report.comparison, report.page.parent))
     print(f"Run: {report.run_id}\nReport: {report.page}")
     if (mistakes := report.page.with_name("errors.html")).exists():
-        print(f"Mistakes: {mistakes}")
+        print(f"Misclassified scans: {mistakes}")
 
 
 def _conduct(config: "StudyConfig", out: Path | None) -> None:
