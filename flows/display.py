@@ -1,9 +1,11 @@
 """What a flow run shows in the Prefect UI, and what it must not."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import pandas as pd
 from prefect import get_run_logger
 from prefect.artifacts import create_link_artifact, create_table_artifact
 from prefect.exceptions import MissingContextError
@@ -12,6 +14,7 @@ from bus_core.errors import BusError
 from bus_core.evaluation.metrics import METRICS
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.build import Report
+from bus_core.reporting.cautions import alerts
 from bus_core.results.comparison import ENTRY
 from bus_core.tracking.tracker import Tracker
 from bus_core.utils.progress import listening, say
@@ -19,14 +22,26 @@ from bus_core.utils.progress import listening, say
 
 def show_results(report: Report, tracker: Tracker) -> None:
     scores = Scores(report.comparison)
-    summary = scores.summary
-    table = summary.loc[summary["ranked"], [*ENTRY, *METRICS, "homophily"]]
-    rows = table.round(3).astype(object).where(table.notna(), None).to_dict("records")
-    simulated = " **Simulated data.**" if scores.simulated else ""
-    create_table_artifact(rows, key="results", description=f"Test scans, mean over folds.{simulated}")
+    cautions = [f"**{_as_text(line)}**" for line in alerts(scores)]
+    method = "Test scans, mean over folds. A row for one source pools the folds."
+    create_table_artifact(list(_rows(scores)), key="results", description="\n\n".join([*cautions, method]))
     create_link_artifact(tracker.table_link(report.job_runs), "The jobs and their curves in MLflow", key="mlflow")
     create_link_artifact(tracker.artifact_link(report.run_id, "report/index.html"), "The report", key="report")
     log(f"Report: {report.page}")
+
+
+def _rows(scores: Scores) -> Iterator[dict[str, object]]:
+    """An entry that is given the test scans' masks has a row for each source, as in the report."""
+    for entry, row in scores.summary[scores.summary["ranked"]].iterrows():
+        for source, own in scores.by_source(entry).iterrows() if row["by_source"] else [("all", row)]:
+            figures = {name: own.get(name) for name in (*METRICS, "homophily")}
+            rounded = {name: None if pd.isna(value) else round(float(value), 3) for name, value in figures.items()}
+            yield {**row[ENTRY], "source": source, **rounded}
+
+
+def _as_text(line: str) -> str:
+    """Prefect shows a description as Markdown, and ours may quote names that the user gave."""
+    return re.sub(r"([\\`*_\[\]<>])", r"\\\1", line)
 
 
 def log(message: str) -> None:

@@ -46,8 +46,12 @@ def prefect_api() -> Iterator[None]:
     from prefect.server.api.server import create_app
     from prefect.server.database import provide_database_interface
 
-    database = {settings.PREFECT_API_DATABASE_CONNECTION_URL: create_database()}
-    with temporary_settings(database | {settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False}):
+    with temporary_settings(
+        {
+            settings.PREFECT_API_DATABASE_CONNECTION_URL: create_database(),
+            settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False,
+        }
+    ):
         provide_database_interface()  # It keeps the URL for the server's thread, which has the default settings.
         app = create_app(ephemeral=True)
     listener = socket.create_server(("127.0.0.1", 0))

@@ -1,5 +1,6 @@
 """Deployments on a real Prefect server: what an override changes, what a restart keeps, and what the log shows."""
 
+import json
 import uuid
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def finished(flow_run):
         return client.read_flow_run(flow_run), "\n".join(line["message"] for line in logs.json())
 
 
-def test_a_run_with_an_override_trains_on_the_saved_data(tracker, sheet):
+def test_a_run_with_an_override_trains_on_the_saved_data(tracker, sheet, prefect_url):
     flow_run, log = run_deployment(config(sheet, heads=["knn"], k=5), {"config": {"k": None, "seed": 4}})
     assert flow_run.state_name == "Completed", flow_run.state.message
     assert StudyConfig(**flow_run.parameters["config"]) == config(sheet, heads=["knn"], k=5, seed=4)
@@ -85,6 +86,10 @@ def test_a_run_with_an_override_trains_on_the_saved_data(tracker, sheet):
     assert (study.data.params["study.scans"], study.data.params["study.seed"]) == ("48", "4")
     assert "48 scans, 2 jobs" in log
     assert "Training clinical fold 2" in log
+    table = requests.get(f"{prefect_url}/artifacts/results/latest").json()
+    assert table["description"].startswith("**")
+    assert "mask" in table["description"]
+    assert {row["source"] for row in json.loads(table["data"])} == {"demo-a", "demo-b"}
 
 
 @pytest.mark.parametrize(

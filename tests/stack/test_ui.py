@@ -97,7 +97,7 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
         follow("report")
         report = page.frame_locator("iframe").first
         report.locator("nav a").last.click()
-        expect(report.locator("h2").last).to_be_in_viewport()
+        expect(report.locator("h2[id]").last).to_be_in_viewport()
         expect(report.get_by_text("tables/summary.csv").first).to_be_visible()
 
         endless = launch(heads=[{"kind": "gcn", "search": {"trials": 10_000}}])
