@@ -24,7 +24,7 @@ def holm(p: ArrayLike) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
-def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups: int) -> pd.DataFrame:
+def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups: int | np.ndarray) -> pd.DataFrame:
     """`estimate[first] - estimate[second]`, pair by pair, the pairs being one family of tests.
 
     t = difference / (its standard deviation over the draws), on groups - 1 degrees of freedom. Counting the
@@ -44,8 +44,8 @@ def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups:
             "first_score": estimate.value[a],
             "second_score": estimate.value[b],
             "difference": difference,
-            "difference_low": difference - margin,
-            "difference_high": difference + margin,
+            "difference_low": np.maximum(difference - margin, -1),
+            "difference_high": np.minimum(difference + margin, 1),
             "p": p,
             "p_holm": adjusted,
             "significant": adjusted < ALPHA,

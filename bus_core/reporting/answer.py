@@ -1,8 +1,9 @@
 """The report's first lines: each question with its answer, in sentences computed from the results."""
 
 from bus_core.reporting.clinical import parts as clinical
+from bus_core.reporting.clinical.wording import difference
 from bus_core.reporting.context import ReportContext
-from bus_core.reporting.wording import Row, bounds, entry_name, number, p_value, percent, with_interval
+from bus_core.reporting.wording import Row, entry_name, number, percent, with_interval
 from bus_core.utils.text import count, series
 
 NEEDS_A_BATCH = " Its scores depend on the other test scans, so it cannot score one new scan."
@@ -24,12 +25,6 @@ def answer(context: ReportContext) -> dict[str, str]:
         "Will it hold elsewhere?": _elsewhere(context),
     }
     return {question: text for question, text in replies.items() if text}
-
-
-def _margin(pair: Row) -> str:
-    p = p_value(pair["p_holm"])
-    corrected = "corrected " + f"p {p if p.startswith('<') else '= ' + p}".replace(" ", "\N{NO-BREAK SPACE}")
-    return f"{number(pair['difference'], '+.3f')} ({bounds(pair, 'difference', '+.3f')}; {corrected})"
 
 
 def _figure(context: ReportContext, row: Row, measure: str) -> str:
@@ -54,7 +49,7 @@ def _leader(context: ReportContext) -> str:
     first, second, lead = ranked.iloc[0], ranked.iloc[1], leads.iloc[0]
     text = (
         f"{entry_name(first)}, with {_headline(context, first)}. Its lead over {entry_name(second)} is "
-        f"{_margin(lead)}, which is {'' if lead['significant'] else 'not '}significant."
+        f"{difference(lead)}, which is {'' if lead['significant'] else 'not '}significant."
     )
     if len(leads) > 1:
         text += (
@@ -98,7 +93,7 @@ def _rates(context: ReportContext) -> str:
 
     if not context.analysis.scores.has_validation_thresholds:
         return f"At the {'frozen ' * (facts.protocol == 'external')}threshold of {facts.threshold:.3g}, {rates()}."
-    positives = [int(fold.labels.sum()) for fold in context.analysis.scores.validation]
+    positives = [int(fold.labels.sum()) for fold in context.analysis.scores.validation if len(fold.scans)]
     amount = " to ".join(f"{n:,}" for n in sorted({min(positives), max(positives)}))
     text = (
         f"The threshold of {entry_name(chosen)} was set for {percent(facts.sensitivity)} sensitivity on validation "
@@ -124,7 +119,7 @@ def _encoder(context: ReportContext) -> str:
         if close.empty
         else f"Undecided: {top['first']} is not significantly better than {series(close, most=4)}."
     )
-    lead = f"its lead in {context.metric_name} over {top['second']} is {_margin(top)}"
+    lead = f"its lead in {context.metric_name} over {top['second']} is {difference(top)}"
     return f"{verdict} With heads chosen on validation, {lead}."
 
 
@@ -143,7 +138,7 @@ def _graph(context: ReportContext) -> str:
         f"{verdict} In {count(len(gains), 'comparison')} with the best head without a graph on the same "
         f"embeddings, the graph is significantly better in {better or 'none'} and significantly worse in "
         f"{worse or 'none'}. Its best case is {best['encoder']} with {best['head']}/{best['context']}: "
-        f"{context.metric_name} {_margin(best)}."
+        f"{context.metric_name} {difference(best)}."
     )
 
 

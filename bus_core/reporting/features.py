@@ -68,7 +68,12 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
         if any(len(set(groups[labels == label])) < 2 for label in (0, 1)):
             return f"No tests: they need two groups in each class.\nTable: {out.absolute() / 'features.csv'}"
         statistics = compare_classes(values, labels, groups)
-        write_csv(statistics.assign(**mark), draft / "statistics.csv")
+        own = {
+            f"{ours}_{figure}": f"{name}_{figure}"
+            for ours, name in zip(CLASSES, cohort.facts.classes, strict=True)
+            for figure in ("mean", "sd")
+        }
+        write_csv(statistics.rename(columns=own).assign(**mark), draft / "statistics.csv")
         render(
             "features.html",
             draft / "index.html",
@@ -80,10 +85,7 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
             wording=wording,
             definitions=DEFINITIONS,
         )
-    shown = statistics[["feature", "benign_mean", "malignant_mean", "hedges_g", "auc", "p_holm"]]
-    shown = shown.rename(
-        columns={f"{ours}_mean": f"{name}_mean" for ours, name in zip(CLASSES, cohort.facts.classes, strict=True)}
-    )
+    shown = statistics[["feature", "benign_mean", "malignant_mean", "hedges_g", "auc", "p_holm"]].rename(columns=own)
     warning = ["Simulated data: these figures say nothing about real scans."] if simulated else []
     return "\n".join(
         [shown.to_string(index=False, float_format="{:.3g}".format), *warning, f"Page: {out.absolute() / 'index.html'}"]

@@ -109,7 +109,7 @@ def _publish_table(table: Table, context: ReportContext, folder: Path) -> Table:
     if (entries["context"] == "single").all():
         table = replace(table, columns=[column for column in table.columns if column is not CONTEXT])
     frame = table.frame.drop(columns="entry", errors="ignore").assign(simulated=simulated)
-    if not set(context.classes) & set(frame.columns):
+    if not set(context.classes) & (set(frame.columns) - set(CLASS_COLUMNS)):
         frame = frame.rename(columns=dict(zip(CLASS_COLUMNS, context.classes, strict=True)))
     write_csv(frame, folder / f"{table.name}.csv")
     (folder / f"{table.name}.md").write_text(to_markdown(table), encoding="utf-8")

@@ -25,6 +25,8 @@ class StudyRecord(BaseModel):
     facts: StudyMetadata
     encoders: dict[str, EncoderRecord]
     shuffled: bool = False
+    tables: list[str] = []
+    """Those of `results.rows.STUDY_TABLES` that have rows."""
     inputs: list[str] = []
     """Digests of what may change while scans and folds stay the same: the masks, and each column of the sheet."""
 

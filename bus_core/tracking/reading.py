@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -57,24 +58,35 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
         key = anchor.data.tags["bus.comparison"]
         others = [run for run in parents if run.info.run_id != anchor.info.run_id]
         related = sorted((run for run in others if run.data.tags["bus.comparison"] == key), key=_preference)
-        studies = list(pool.map(lambda run: StudyRecord.read(tracker.document(run, STUDY)), [anchor, *related]))
+        studies = list(pool.map(partial(_study, tracker), [anchor, *related]))
         joined = join(studies, tracker.search(kind="job", comparison=key))
         runs = {run.info.run_id: run for attempt in joined.shown for run in attempt.finished.values()}
         documents = pool.map(lambda run: tracker.document(run, RESULTS)["tables"], runs.values())
         results = dict(zip(runs, documents, strict=True))
         stored = tracker.document(anchor, SCANS)
+        for name in ("comparators", "subgroups"):  # A later study of the same sheet need not name them again.
+            holders = (study for study in studies if name in study.tables and study.inputs == studies[0].inputs)
+            if (holder := next(holders, studies[0])) is not studies[0]:
+                stored[name] = tracker.document(tracker.client.get_run(holder.facts.run_id), SCANS)[name]
 
     tables = {name: pd.DataFrame(_with_defaults(stored.get(name, {}), row)) for name, row in STUDY_TABLES.items()}
     tables |= _job_tables(joined.shown, results)
     if tables["folds"].empty:
         tables["folds"] = _folds_of_predictions(tables["predictions"], tables["scans"])
     comparison = Comparison(
-        facts=_metadata(anchor, studies[0].facts, joined, unrelated=len(others) - len(related)),
+        facts=_metadata(studies[0].facts, joined, unrelated=len(others) - len(related)),
         origins=pd.DataFrame(map(_origin, joined.shown), columns=COLUMNS["origins"]),
         failures=_failures(joined.failed),
         **tables,
     )
     return Recorded(comparison, anchor, studies[0].shuffled, joined.shown, results)
+
+
+def _study(tracker: Tracker, run: Run) -> StudyRecord:
+    study = StudyRecord.read(tracker.document(run, STUDY))
+    study.facts.run_id = run.info.run_id
+    study.facts.date = datetime.fromtimestamp(run.info.start_time / 1000, UTC).date().isoformat()
+    return study
 
 
 def _preference(run: Run) -> tuple[bool, bool]:
@@ -97,7 +109,7 @@ def _anchor(tracker: Tracker, parents: list[Run], run_id: str) -> Run:
     return candidates[0]
 
 
-def _metadata(anchor: Run, own: StudyMetadata, joined: Joined, unrelated: int) -> StudyMetadata:
+def _metadata(own: StudyMetadata, joined: Joined, unrelated: int) -> StudyMetadata:
     attempts = joined.shown + joined.failed
     studies = [own, *(attempt.study.facts for attempt in attempts)]
     notes = [*dict.fromkeys(note for facts in studies for note in facts.notes), *joined.notes]
@@ -111,8 +123,6 @@ def _metadata(anchor: Run, own: StudyMetadata, joined: Joined, unrelated: int) -
             "encoders": descriptions,
             "command": "\n".join(dict.fromkeys(facts.command for facts in reversed(studies))),
             "notes": notes,
-            "run_id": anchor.info.run_id,
-            "date": datetime.fromtimestamp(anchor.info.start_time / 1000, UTC).date().isoformat(),
         }
     )
 

@@ -18,11 +18,12 @@ from bus_core.data.metadata import CohortMetadata
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import JOB_TABLES, CurveRow, HeadRow, TrialRow
 from bus_core.results.study import StudyRecord
+from bus_core.tracking.manifest import MEMORY
 from bus_core.tracking.tracker import Tracker, write_document
 from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
-STUDY, SCANS, RESULTS, MEMORY = "study.json", "scans.json", "results.json", "memory.safetensors"
+STUDY, SCANS, RESULTS = "study.json", "scans.json", "results.json"
 LOCAL_FILES = ("predictions.csv", "folds.csv", "errors.html")
 _CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy", "validation_auc")
 
@@ -51,7 +52,7 @@ def record_parent(
     """
     tables = {"scans": cohort.table(), **tables}
     with tracker.uploading(run_id) as folder:
-        write_document(folder / STUDY, record.model_dump())
+        write_document(folder / STUDY, record.model_dump() | {"tables": [name for name in tables if len(tables[name])]})
         write_document(folder / SCANS, {name: table.to_dict("list") for name, table in tables.items()})
     tracker.log(run_id, tags={"bus.comparison": comparison, **data_tags(cohort.facts)})
 

@@ -102,7 +102,7 @@ def create_app(model: Predictor) -> FastAPI:
         table["box"], table["lesion"] = [row.box for row in rows], [row.lesion for row in rows]
         for column in ("probability", "decision"):
             table[f"lesion_{column}"] = table["lesion"].map({name: getattr(p, column) for name, p in lesions.items()})
-        write_csv(table.assign(simulated=True) if model.manifest.study.cohort.simulated else table, stream)
+        write_csv(table.assign(simulated=True) if model.manifest.simulated else table, stream)
         return {"lesions": parts.lesions(lesions, rows), "csv": stream.getvalue()}
 
     return app

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -149,3 +150,17 @@ def test_an_odd_age_is_read_or_named(labels, tmp_path, cell, readable):
     else:
         with pytest.raises(BusError, match="also '4o'"):
             levels(cohort, "Age")
+
+
+def test_ids_and_ages_under_unknown_headers_are_not_stored(cohort, tmp_path):
+    count = len(cohort.scans)
+    numbered = replace(cohort, scans=[replace(scan, patient=str(701 + n)) for n, scan in enumerate(cohort.scans)])
+    columns = {
+        "Proband": [701 + n for n in range(count)],
+        "Risk register": [701 + n for n in range(count)],
+        "Alder": [0, *(40 + n % 7 for n in range(1, count))],
+        "reader": [n % 2 for n in range(count)],
+    }
+    pd.DataFrame({"file": [str(scan.file) for scan in cohort.scans], **columns}).to_csv(tmp_path / "s.csv", index=False)
+    stored = study_tables(numbered, ClinicalOptions(scores=tmp_path / "s.csv"))["comparators"]
+    assert set(stored["name"]) == {"reader"}

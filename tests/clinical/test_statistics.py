@@ -194,16 +194,6 @@ def test_copies_within_a_group_do_not_narrow_an_interval():
     assert one == pytest.approx(other, abs=0.005)
 
 
-def test_a_scan_that_two_folds_test_counts_once():
-    once = study("external", scans=100)
-    twice = replace(
-        once,
-        facts=once.facts.model_copy(update={"fold_names": ["1", "2"]}),
-        predictions=pd.concat([once.predictions, once.predictions.assign(fold=2)]),
-    )
-    pd.testing.assert_frame_equal(clinical(once).utility, clinical(twice).utility)
-
-
 def test_net_benefit_by_hand():
     labels, risks = np.array([1, 1, 1, 0, 0, 0, 0, 0]), [0.9, 0.3, 0.1, 0.6, 0.25, 0.2, 0.1, 0.05]
     assert net_benefit(labels, risks, np.array([0.2, 0.5])) == pytest.approx([(2 - 3 / 4) / 8, (1 - 1) / 8])
@@ -217,3 +207,10 @@ def test_the_decision_curve_undoes_a_shift_that_the_validation_scans_show():
     assert again["model"].to_numpy() == pytest.approx(curves["model"], abs=0.006)
     assert curves["all"].to_numpy() == pytest.approx(share - (1 - share) * curves.eval("threshold / (1 - threshold)"))
     assert birads.NAME in curves
+
+
+def test_a_reader_of_a_handful_of_scans_is_not_tested():
+    comparison = study()
+    few = scored(comparison).groupby("label").head(2)
+    comparison = replace(comparison, comparators=pd.DataFrame({"name": "reader", "scan": few["scan"], "score": 0.0}))
+    assert "reader" not in list(clinical(comparison).comparators.get("name", []))

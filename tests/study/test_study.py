@@ -142,6 +142,14 @@ def test_each_entry_has_its_own_code_and_recipe(tracker, sheet, tiny_vit):
     assert "epochs = 2" in tuned.recipe
 
 
+def test_a_later_study_keeps_the_subgroups_and_each_entry_its_study(tracker, sheet):
+    first = run_study(config(sheet, heads=["linear"], subgroups=["birads"]))
+    second = run_study(config(sheet, heads=["knn"]))
+    pd.testing.assert_frame_equal(second.comparison.subgroups, first.comparison.subgroups)
+    assert len(second.comparison.subgroups) == 48
+    assert read_comparison(tracker).trained("clinical", "linear").study.run_id == first.run_id
+
+
 def test_a_demo_replaces_no_real_report(tracker, sheet, tmp_path):
     real = run_study(config(sheet, heads=["linear"]), tmp_path / "out")
     page = real.page.read_bytes()

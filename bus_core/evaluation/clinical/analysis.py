@@ -67,7 +67,6 @@ class ClinicalAnalysis:
             return grouped_folds(scans, self.analysis.facts.seed)
         folds = []
         for number, test in enumerate(self.analysis.scores.test, start=1):
-            # A run from before folds were stored trained on every scan that it did not test.
-            used = stored.empty | scans["scan"].isin(stored["scan"][stored["fold"] == number])
+            used = scans["scan"].isin(stored["scan"][stored["fold"] == number])
             folds.append((np.setdiff1d(np.flatnonzero(used), test.scans), test.scans))
         return folds

@@ -16,6 +16,8 @@ from bus_core.evaluation.scores import Pooled
 from bus_core.results.comparison import Comparison
 
 MEASURES = ["auc", "sensitivity", "specificity", "model_auc", "model_sensitivity"]
+MIN_GROUPS = 5
+"""Draws from fewer groups of a class cannot show how that class varies."""
 
 
 class Comparator(NamedTuple):
@@ -65,16 +67,22 @@ def sensitivity_at(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, 
 
 
 def compare(analysis: Analysis, entry: int, comparators: list[Comparator]) -> pd.DataFrame:
-    """A row for each comparator that has scored test scans of both classes. The folds are pooled.
+    """A row for each comparator that has scored MIN_GROUPS test groups of each class. The folds are pooled.
 
     `auc`, `sensitivity` and `specificity` are the comparator's. `model_auc` is the entry's on the same scans, and
     `model_sensitivity` the entry's at the comparator's specificity. The columns of `paired.differences` give the entry
     minus the comparator in `measure`: sensitivity for a yes-or-no call, whose AUC is unfairly low, and else AUC.
     """
     test = analysis.scores.pooled(entry)
-    comparators = [
-        comparator for comparator in comparators if len(set(test.labels[~np.isnan(comparator.scores[test.scans])])) == 2
-    ]
+    scans = analysis.comparison.scans.iloc[test.scans]
+    groups = {
+        one.name: scans[~np.isnan(one.scores[test.scans])]
+        .groupby("label")["group"]
+        .nunique()
+        .reindex([0, 1], fill_value=0)
+        for one in comparators
+    }
+    comparators = [one for one in comparators if groups[one.name].min() >= MIN_GROUPS]
     if not comparators:
         return pd.DataFrame()
 
@@ -92,6 +100,7 @@ def compare(analysis: Analysis, entry: int, comparators: list[Comparator]) -> pd
         {
             "name": [comparator.name for comparator in comparators],
             "scans": [np.sum(~np.isnan(comparator.scores[analysis.scores.tested])) for comparator in comparators],
+            "groups": [groups[comparator.name].sum() for comparator in comparators],
             **{column: values for name in MEASURES for column, values in estimates[name].columns(name).items()},
             "measure": ["sensitivity" if comparator.is_call else "auc" for comparator in comparators],
         }
@@ -102,9 +111,7 @@ def compare(analysis: Analysis, entry: int, comparators: list[Comparator]) -> pd
     sides = [estimates[side + name][row] for row, name in enumerate(table["measure"]) for side in ("model_", "")]
     both = Estimate(np.array([side.value for side in sides]), np.array([side.replicates for side in sides]))
     model = np.arange(0, len(sides), 2)
-    tests = differences(both, model, model + 1, analysis.bootstrap.groups)
-    ends = ["difference_low", "difference_high"]
-    return table.join(tests.assign(**tests[ends].clip(-1, 1)))
+    return table.join(differences(both, model, model + 1, table["groups"].to_numpy()))
 
 
 def _measure(test: Pooled, comparator: Comparator, weights: np.ndarray) -> np.ndarray:

@@ -21,8 +21,7 @@ def rates(
 
     `scores` has a value for each scan of `test`, and NaN leaves a scan out. Empty unless both classes remain.
     """
-    # Repeated hold-outs test a scan several times, and it must count once.
-    outcomes = cells(test.labels, scores, thresholds) / np.bincount(test.scans)[test.scans]
+    outcomes = cells(test.labels, scores, thresholds).astype(float)
     counts = outcomes.sum(axis=1)
     if not (counts[:2].any() and counts[2:].any()):
         return {}

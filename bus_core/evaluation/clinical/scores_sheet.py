@@ -28,7 +28,9 @@ NO_SCORE = re.compile(
     r"|comments?|notes?|remarks?|unfamiliar)\b"
 )
 """Nor is one with one of these, unless it has a word of SCORE too."""
-SCORE = re.compile(r"score|prob|logit|rating|risk|likelihood|predict|bi ?rads|\b(reader|radiologist|model|call)")
+SCORE = re.compile(
+    r"score|logit|likelihood|predict|bi ?rads|\b(probs?\b|proba(b|s?\b)|rating|risk|reader|radiologist|model|call)"
+)
 MAX_RATING = 10
 CALLS = [["0", "no", "n", "false", "negative", "neg"], ["1", "yes", "y", "true", "positive", "pos"]]
 
@@ -81,6 +83,9 @@ def _column(cells: pd.Series, file: Path, cohort: Cohort) -> pd.Series | None:
         return None
 
     texts = cells.astype(str).map(spelling)
+    patients = {scan.id: scan.patient for scan in cohort.scans}
+    if _numbers(cells).eq(pd.to_numeric(cells.index.map(patients), errors="coerce")).mean() > 0.9:
+        return None
     numbers, categories = _numbers(cells), texts.map(birads_category).replace("", None)
     readings = {"a number": numbers, "yes or no": texts.map(_calls(cohort)), "a BI-RADS category": categories}
     kind = max(readings, key=lambda kind: readings[kind].count())
@@ -121,7 +126,7 @@ def _fits_a_scale(numbers: pd.Series, cohort: Cohort) -> bool:
     numbers = numbers.dropna()
     patients = len({scan.group for scan in cohort.scans if scan.id in numbers.index})
     counts = (numbers % 1 == 0).all() and numbers.nunique() > max(MAX_RATING + 1, 0.9 * patients)
-    return bool(numbers.min() <= MAX_RATING and numbers.abs().max() <= 100 and not counts)
+    return bool(numbers.quantile(0.1) <= MAX_RATING and numbers.abs().max() <= 100 and not counts)
 
 
 def _is_birads(header: str, numbers: pd.Series) -> bool:

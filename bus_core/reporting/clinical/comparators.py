@@ -9,26 +9,24 @@ from sklearn.metrics import roc_curve
 
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.added_value import MIN_TO_FIT
+from bus_core.evaluation.clinical.comparators import MIN_GROUPS
 from bus_core.reporting import tables
 from bus_core.reporting.charts import DASHES, INK, MARKERS, Look, wrapped
 from bus_core.reporting.clinical.wording import comparator_name, difference, validation_scans
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.tables import Cell, Column, Table
-from bus_core.reporting.wording import Row, bounds, entry_name, metric_name, number, p_value, with_interval
+from bus_core.reporting.wording import Row, bounds, entry_name, metric_name, number, with_interval
 from bus_core.utils.text import series
 
 MAX_DRAWN = 8
 NO_DIFFERENCE = "no significant difference"
-TEST_COLUMNS = [
-    tables.number("Difference", "difference", "+.3f"),
-    Column("p, Holm", lambda row: Cell(p_value(row["p_holm"])), numeric=True),
-]
 
 
 def blocks(context: ReportContext) -> Iterator[Block]:
     frame, model = context.clinical.comparators, entry_name(context.chosen)
     if unusable := [name for name in context.clinical.by_name if name not in list(frame.get("name", []))]:
-        yield f"Not compared, for lack of scored test scans of both classes: {series(map(comparator_name, unusable))}."
+        names = series(map(comparator_name, unusable))
+        yield f"Not compared, since they scored under {MIN_GROUPS} test patients or groups of a class: {names}."
     if frame.empty:
         return
     columns = [
@@ -38,7 +36,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
         tables.number("Sensitivity", "sensitivity"),
         tables.number("Specificity", "specificity"),
         Column("The model", _model_cell, numeric=True),
-        *TEST_COLUMNS,
+        *tables.DIFFERENCE_COLUMNS[:2],
     ]
     caption = f"The model is {model}, on the test scans that each comparator scored, with 95% intervals."
     if (frame["measure"] == "sensitivity").any():
@@ -55,7 +53,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
             tables.whole("Scans", "scans"),
             tables.number("BI-RADS", "birads_auc"),
             tables.number("BI-RADS and the model", "combined_auc"),
-            *TEST_COLUMNS,
+            *tables.DIFFERENCE_COLUMNS[:2],
         ]
         yield Table(
             "added_value", "What the model adds to BI-RADS", f"AUC, for {model}.", added, columns, on_page=False

@@ -59,6 +59,8 @@ def answers(context: ReportContext) -> dict[str, str]:
             f"None is significant at the level {ALPHA}. The nearest is {nearest['name']}, with an AUC of "
             f"{with_interval(nearest, 'auc')} and {corrected_p(nearest)}."
         )
+    if context.comparison.appearance.empty:
+        text += " This run did not record image size, colour or burnt-in text: repeat its command to check those."
     return {"Is there a shortcut?": text}
 
 
@@ -77,7 +79,8 @@ def _warning(context: ReportContext, found: list[Row]) -> str:
     else:
         text += (
             f"Comparing only scans that are similar in {first['name']}, {entry_name(leader)} has an AUC of "
-            f"{with_interval(first, 'leader_auc')}, against {number(leader['auc'])} on all."
+            + with_interval(first, "leader_auc")
+            + ("." if leader["by_source"] else f", against {number(leader['auc'])} on all.")
         )
         if first["name"] == MARKS:
             text += " Faint marks can be missed, so that figure may still be too high."

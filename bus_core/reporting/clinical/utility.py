@@ -55,7 +55,7 @@ def _table(context: ReportContext, frame: pd.DataFrame) -> Table:
         f"{' and the folds pooled' * (context.folds > 1)}. PPV, NPV: positive and negative predictive value."
     )
     if context.classes == CLASSES:
-        caption += " The counts assume that every scan leads to a biopsy unless the model calls it benign."
+        caption += " The counts are of scans, and assume that each leads to a biopsy unless the model calls it benign."
     names = {"biopsies_avoided": "ruled_out", "cancers_missed": "missed"} if context.classes != CLASSES else {}
     stored = frame.rename(columns={old + end: new + end for old, new in names.items() for end in ("", "_low", "_high")})
     return Table("utility", "Acting on the model's calls", caption, stored, columns, shown=frame)
@@ -94,7 +94,12 @@ def answers(context: ReportContext) -> dict[str, str]:
     cases = row["scans"] * row["prevalence"]
     spared = f"{row['biopsies_avoided']:,.0f} of {row['scans'] - cases:,.0f}"
     missed = f"{number(row['cancers_missed'], _digits(row))} of {cases:,.0f}"
-    if context.classes == CLASSES:
+    tested = context.comparison.scans.iloc[context.analysis.scores.tested]
+    # With several scans of a lesion, a count of scans is no count of biopsies.
+    if (
+        context.classes == CLASSES
+        and not tested["lesion"].where(tested["lesion"] != "", tested["group"]).duplicated().any()
+    ):
         outcome = f"avoids {spared} benign biopsies and misses {missed} cancers"
     else:
         outcome = f"rules out {spared} {negative} scans and misses {missed} {positive} ones"

@@ -13,10 +13,18 @@ MAX_DESCRIBED = 10
 def design(context: ReportContext) -> tuple[str, str]:
     """The protocol's name, and a sentence that explains it."""
     facts, folds = context.facts, context.folds
-    if facts.test_from:
+    if facts.test_from and facts.protocol != "external":
         return "a split by date", f"The scans from {facts.test_from} on were tested, and earlier ones were trained on."
     if facts.protocol == "given" and folds == 1:
-        return "a locked test set", "The test scans were given with the data, and no training or choice used them."
+        entries = context.analysis.scores.entries
+        exceptions = series(
+            ["the transductive entries, which see their features"] * bool((entries["context"] == "joint").any())
+            + ["the heads marked LEAKS"] * bool(entries["leaks"].any())
+        )
+        return "a locked test set", (
+            "The test scans were given with the data, and no training or choice used them"
+            + (f", except in {exceptions}." if exceptions else ".")
+        )
     return {
         "cv": (
             f"{folds}-fold cross-validation",
