@@ -55,4 +55,4 @@ def test_the_notebook_runs(outside, installed):
 def test_the_example_head_runs(outside, installed):
     command = [installed / "bin/bus", "run", "--encoder", "clinical", "--head", "gat:Gat,linear", "--out", "out"]
     subprocess.run(command, check=True)
-    assert pd.read_csv("out/results.csv").groupby("head")["auc"].mean()["Gat"] > 0.6
+    assert pd.read_csv("out/results.csv").groupby("head")["auc"].mean()["gat:Gat"] > 0.6
