@@ -45,7 +45,7 @@ def use_device(name: str = "") -> None:
         import torch.backends.python_native
 
         # PyTorch would compile a Triton kernel for a batch of one scan, and many machines have no C compiler.
-        torch.backends.python_native.disable_operations("bmm")
+        torch.backends.python_native.disable_operations("bmm")  # type: ignore[attr-defined]
 
 
 def device() -> str:

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from bus_core.encoders.base import Features, build_encoder
+from bus_core.encoders.base import Encoder, Features, build_encoder
 from bus_core.encoders.columns import Column
 from bus_core.encoders.device import device
 from bus_core.encoders.embedding import TOPS
@@ -42,7 +42,8 @@ class Encoded:
 class StoredEncoder:
     def __init__(self, spec: EncoderSpec, folder: Path, states: list[dict[str, Tensor]]) -> None:
         """`states` has each fold's learned weights; those of part N start with `encoder-N.`."""
-        self.spec, self.encoders = spec, {}
+        self.spec = spec
+        self.encoders: dict[tuple[object, ...], Encoder] = {}
         for part in spec.parts:
             if (network := _network(part)) not in self.encoders:
                 weights = folder / backbone_file(part.weights) if part.weights else None

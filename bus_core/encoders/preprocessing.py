@@ -66,7 +66,7 @@ def _clean(pixels: np.ndarray, _: object) -> tuple[np.ndarray, Region]:
 
 
 def _crop(pixels: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, Region]:
-    left, top, right, bottom = bounds(mask.any(0), mask.any(1))
+    left, top, right, bottom = bounds(mask.any(0), mask.any(1))  # type: ignore[arg-type]
     margin = round(CROP_MARGIN * (max(right - left, bottom - top) - 1))
     height, width = mask.shape
     return pixels, (

@@ -4,7 +4,6 @@ from typing import Literal
 
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest, library_versions
-from bus_core.config import StudyConfig
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.device import describe_device
 from bus_core.encoders.preprocessing import SIZE, Preprocessing
@@ -110,10 +109,6 @@ class EncoderSpec(Strict):
         return any(part.finds_lesion for part in self.parts)
 
     @property
-    def learns_from_masks(self) -> bool:
-        return self.finds_lesion
-
-    @property
     def columns(self) -> tuple[str, ...]:
         """The headers of the sheet's columns that are inputs."""
         return tuple(part.source for part in self.parts if part.mode == "column")
@@ -121,9 +116,3 @@ class EncoderSpec(Strict):
     def describe(self) -> str:
         """For the methods of a manuscript: the networks, what is trained, and the preprocessing."""
         return "; joined with ".join(part.describe() for part in self.parts)
-
-
-def resolve_encoder(text: str, config: StudyConfig) -> EncoderSpec:
-    from bus_core.encoders import names
-
-    return names.resolve_encoder(text, config)

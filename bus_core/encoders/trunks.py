@@ -46,7 +46,7 @@ class Trunk:
             missing = [store.gather(self.keys) for store in self.stores]
             if not (count := len(set().union(*missing))):
                 return 0
-            say(f"Running the trunk of {self.part.backbone.architecture} on {count} scans.", public=True)
+            say(f"Encoding {count} scans with {self.part.backbone.architecture}.", public=True)
             encoder = self.encoder.to(device())
             # On a CPU, small batches stay in its caches and are quicker.
             size = 4 if device() == "cpu" else 64
@@ -56,7 +56,7 @@ class Trunk:
                 for inputs in [self.inputs(step, keys)]
                 for start in range(0, len(keys), size)
             ]
-            for inputs, store, keys in track(batches, "Trunk"):
+            for inputs, store, keys in track(batches, "Encoding"):
                 arrays = {name: values.cpu().numpy() for name, values in run_trunk(encoder, inputs.stack(keys)).items()}
                 for row, key in enumerate(keys):
                     store.write(key, {name: values[row] for name, values in arrays.items()})

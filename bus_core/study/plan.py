@@ -107,12 +107,12 @@ def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
 
 
 def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
-    if encoder.learns_from_masks:
+    if encoder.finds_lesion:
         for fold in folds:
             if not any(cohort.scans[row].masks for row in fold.train):
                 raise BusError(
                     f"{encoder.name} learns from masks, and no training scan of {fold.name} has one. "
-                    "Add data with masks, or choose an encoder without `@lesion`."
+                    "Add data with masks, or choose an encoder without `@found` or `@lesion`."
                 )
 
 
@@ -121,7 +121,7 @@ def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec])
         yield "The labels were randomly permuted as a control: every AUC should be near 0.5."
     masks = sum(bool(scan.masks) for scan in cohort.scans)
     for encoder in encoders:
-        if encoder.learns_from_masks and masks < len(cohort.scans):
+        if encoder.finds_lesion and masks < len(cohort.scans):
             yield f"{encoder.name} learns from masks, and {masks} of the {len(cohort.scans)} scans have a usable one."
 
 

@@ -72,7 +72,7 @@ def _encoder(jobs: list[Job], cohort: Cohort) -> EncoderRecord:
         embeddings=digest([job.embedding_keys for job in jobs]),
         spec=spec.model_dump(),
         needs_mask=spec.needs_mask,
-        inputs=_inputs(cohort, spec.needs_mask or spec.learns_from_masks, spec.columns),
+        inputs=_inputs(cohort, spec.needs_mask or spec.finds_lesion, spec.columns),
     )
 
 

@@ -33,7 +33,9 @@ def bytes_needed(jobs: list[Job]) -> int:
         examples = preprocess(part.inputs, pixels, pixels > 0)
         for example, store, count in zip(examples, trunk.stores, missing, strict=True):
             features = run_trunk(encoder, {name: values[None] for name, values in example.items()})
-            trunks[store.folder] = count * sum(values.nbytes for values in (example["input"], *features.values()))
+            trunks[store.folder] = count * (
+                example["input"].nbytes + sum(values.nbytes for values in features.values())
+            )
             variants.append({name: values.float() for name, values in features.items()})
         # Twice: the weights are also an artifact, which is staged on this disk and often stays there.
         total += 2 * len(keys) * sum(values.nbytes for values in top.learned().values())
