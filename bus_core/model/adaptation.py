@@ -16,6 +16,7 @@ from bus_core.data.entry import TEST, UNUSED
 from bus_core.data.overlap import add_scans
 from bus_core.encoders.device import use_device
 from bus_core.errors import BusError, explaining_os_errors
+from bus_core.model.card import ONE_SOURCE, UNRELIABLE
 from bus_core.model.figures import auc_figure, rates
 from bus_core.model.local import LOCAL, LocalScans, directions
 from bus_core.model.local_fit import FOLDS, LocalFit, cross_validate, fit_local
@@ -25,11 +26,12 @@ from bus_core.model.registration import SIMULATED, Registered, new_folder, regis
 from bus_core.model.request import AdaptOptions
 from bus_core.model.threshold import DEFAULT_SENSITIVITY, choose_threshold
 from bus_core.tracking.download import stored_model
-from bus_core.tracking.manifest import MEMORY, MODEL_FORMAT, Adaptation, Figure, Measured
+from bus_core.tracking.manifest import MEMORY, MODEL_FORMAT, Adaptation, Figure, Manifest, Measured
 from bus_core.tracking.registry import Registry, VersionTags
 from bus_core.tracking.tracker import connect
 from bus_core.utils.text import count, series
 
+INHERITED = "From the study that trained it: "
 STUDY_MEMORY = "study-memory.safetensors"
 """The memory without any local scans, so that a second adaptation can use them again."""
 
@@ -144,14 +146,23 @@ def _measured(
         f"{FOLDS}-fold cross-validation, with 95% intervals.{f' Left out: {left_out}.' * bool(left_out)} {step}"
     )
     cautions = ["The calibration and the threshold hold for the hospital that it was adapted to.", *facts.notes]
+    cautions += _inherited_cautions(predictor.manifest)
     if not all(source.has_patients for source in facts.sources):
         cautions.append("Local scans lack patient ids. If one patient has several, the figures are too high.")
     if shortfall := fit.threshold.shortfall(positive):
-        cautions.append(f"The threshold is unreliable: {shortfall}.")
+        cautions.append(f"{UNRELIABLE}: {shortfall}.")
     figures = [auc_figure(after.assign(probability=after["rank"]).sort_index()), *rates(after, after["threshold"])]
     figures += [figure.model_copy(update={"name": f"{figure.name} before adapting"}) for figure in before]
     threshold = fit.threshold.describe(positive, "the local scans")
     return Measured(figures=figures, method=method, threshold=threshold, cautions=cautions)
+
+
+def _inherited_cautions(parent: Manifest) -> list[str]:
+    """Those about the study that trained it. Those about an earlier threshold or adaptation no longer hold."""
+    cautions = parent.measured.cautions if parent.measured else parent.study.notes
+    if parent.adaptation:
+        return [caution for caution in cautions if caution.startswith(INHERITED)]
+    return [INHERITED + caution for caution in cautions if not caution.startswith((UNRELIABLE, ONE_SOURCE))]
 
 
 def _objection(registry: Registry, fit: LocalFit, auc: Figure, positive: str) -> str:

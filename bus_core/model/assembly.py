@@ -72,7 +72,7 @@ def assemble(
         members=members,
         threshold=threshold.value,
         familiar_distance=familiar_distance(torch.cat(nearest).numpy()),
-        study=trained.study.model_copy(update={"run_id": facts.run_id, "date": facts.date, "cohort": facts.cohort}),
+        study=trained.study.model_copy(update={"cohort": facts.cohort}),
         measured=measure(candidate, test, threshold, basis, encoder.needs_mask),
         fine_tuning={
             name.removeprefix("fine_tuning."): value

@@ -15,6 +15,7 @@ from bus_core.tracking.manifest import Figure, Manifest, Measured
 from bus_core.utils.plugins import is_plugin
 from bus_core.utils.text import count, series
 
+UNRELIABLE = "The threshold is unreliable"
 ONE_SOURCE = (
     "The threshold was not checked on a source left out. Expect a lower sensitivity at another hospital, "
     "and set the threshold there with `bus adapt`."
@@ -31,7 +32,9 @@ def measure(candidate: Candidate, test: pd.DataFrame, threshold: Threshold, basi
     """`test` has the calibrated scores of the test scans, and `basis` names the scans behind the threshold."""
     facts = candidate.comparison.facts
     positive = facts.cohort.classes[1]
-    sources = [(name, rows) for name, rows in test.groupby("source") if rows["label"].nunique() == 2]
+    sources = [
+        (name, rows) for name, rows in candidate.scores("test").groupby("source") if rows["label"].nunique() == 2
+    ]
     figures = [auc_figure(rows, f"AUC on {name}") for name, rows in sources] if sources[1:] else []
     # Some sources' outlines nearly give the label away, and a pooled figure would hide that.
     if not (needs_mask and figures) and (pooled := held_out_auc(candidate)):
@@ -42,11 +45,14 @@ def measure(candidate: Candidate, test: pd.DataFrame, threshold: Threshold, basi
         "of the fold that tested it, not by the ensemble. The rates are at the model's threshold, and the intervals "
         "are 95%."
     )
-    if facts.protocol == "leave-source-out" and threshold.has_margin:
-        method += " The threshold was set on these scores, so the rates are not an independent check of it."
+    if test["scan"].isin(threshold.scores["scan"]).any():
+        method += (
+            " Scans that one fold tests helped to set the threshold, so the rates are not an independent check of it; "
+            "`bus evaluate` on new scans is one."
+        )
     notes = cautions(candidate.comparison)
     if shortfall := threshold.shortfall(positive):
-        notes.append(f"The threshold is unreliable: {shortfall}.")
+        notes.append(f"{UNRELIABLE}: {shortfall}.")
     if not threshold.has_margin:
         notes.append(ONE_SOURCE)
     figures += rates(test, threshold.value)

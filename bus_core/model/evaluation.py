@@ -10,7 +10,7 @@ from PIL import Image
 from bus_core.cache.files import digest
 from bus_core.data.cohort import NO_MASK, Cohort, Data
 from bus_core.data.given import tested_part
-from bus_core.errors import explaining_os_errors
+from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.evaluation.metrics import score
 from bus_core.model.new_data import predict_cohort, read_data, usable_scans
@@ -25,6 +25,7 @@ from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
 from bus_core.tracking.manifest import Manifest
 from bus_core.tracking.tracker import connect
+from bus_core.utils.folders import report_folder
 from bus_core.utils.text import series
 
 GRID = 96
@@ -46,6 +47,11 @@ def evaluate(
     `ClinicalOptions`. Scans that the model has seen are left out, and so are those that a `split` does not mark test.
     """
     request = EvaluateOptions.checked(options, "The options")
+    if "sensitivity" in request.model_fields_set:
+        raise BusError(
+            "A model is evaluated at its own threshold. Leave out --sensitivity; `bus adapt` sets a new one."
+        )
+    folder = report_folder(out) or default_folder("evaluation")
     predictor = load_model(uri, request.device)
     manifest, encoder = predictor.manifest, predictor.manifest.encoder
     asked = tested_part(read_data(data, request, predictor), request.test_from)
@@ -64,7 +70,6 @@ def evaluate(
         versions=writing.versions(),
         encoders={encoder.name: encoder.describe()},
         threshold=manifest.threshold,
-        sensitivity=request.sensitivity,
         prevalence=request.prevalence,
         test_from=str(request.test_from or ""),
         notes=[*_about_training(manifest, asked, cohort), *notes],
@@ -82,7 +87,7 @@ def evaluate(
         entry = EncoderRecord(results={manifest.head: [key]}, embeddings=key, needs_mask=encoder.needs_mask)
         record = StudyRecord(facts=facts, encoders={encoder.name: entry})
         writing.record_parent(tracker, parent, key, record, cohort, tables)
-        return build_report(tracker, out or default_folder("evaluation"), parent, upload=True)
+        return build_report(tracker, folder, parent, upload=True)
 
 
 def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:

@@ -60,10 +60,6 @@ class Prediction:
         )
         return " ".join([answer, *[NO_LESION] * (self.lesion_found is False), *[UNFAMILIAR] * self.unfamiliar])
 
-    @property
-    def origin(self) -> tuple[int, int]:
-        return self.region[:2]
-
     def mask_picture(self) -> Image.Image:
         """The found lesion in white on black, at the size of the file's whole picture."""
         picture, (x0, y0, x1, y1) = Image.new("L", self.size), self.region

@@ -53,7 +53,7 @@ def promote(name: str = "", **options: Any) -> Registered:
             identity=digest(
                 MODEL_FORMAT, jobs, candidate.head, threshold.target, cohort.classes, cohort.organ, patients
             ),
-            study=recorded.anchor.info.run_id,
+            study=manifest.study.run_id,
             data=cohort.fingerprint,
         )
         version, headline = register(registry, folder, manifest, tags)
@@ -127,7 +127,7 @@ def _details(manifest: Manifest, candidate: Candidate) -> list[str]:
     return [
         f"It comes from the study '{facts.name}' (run {facts.run_id}), on {len(candidate.comparison.scans)} scans of "
         f"{series(source.name for source in manifest.sources)}, and was chosen on validation scans.",
-        f"On test scans: {', '.join(f'{figure.name} {figure}' for figure in measured.figures)}.",
+        f"On the study's test scans: {', '.join(f'{figure.name} {figure}' for figure in measured.figures)}.",
         measured.threshold,
         *([f"It needs {series(needs)} with every scan."] if needs else []),
     ]

@@ -11,11 +11,10 @@ import pandas as pd
 
 from bus_core.errors import BusError
 from bus_core.model.figures import rates
-from bus_core.tracking.manifest import Figure
 
 DEFAULT_SENSITIVITY = 0.9
 HALF_WEIGHT_CASES = 10
-"""A source with n cases has the weight n / (n + 10): large sources count alike, and a very small one counts little."""
+"""A source with n cases has the weight n / (n + 10): about the same for all large sources, and little for a tiny one."""
 ROUNDING = 1e-9
 
 
@@ -42,11 +41,6 @@ class Threshold:
         """The fewest cases that support the target."""
         return math.ceil(1 / self.miss_rate - 1 - ROUNDING) if self.miss_rate else math.inf
 
-    @property
-    def rates(self) -> list[Figure]:
-        """Sensitivity and specificity on the scores that it was set on."""
-        return rates(self.scores, self.value)
-
     def shortfall(self, positive: str) -> str:
         """Why the cases do not support the target, or ""."""
         if self.cases >= self.needed:
@@ -67,12 +61,14 @@ class Threshold:
 
     def describe(self, positive: str, scans: str) -> str:
         """`scans` says what was scored, such as "validation scans"."""
-        sensitivity, specificity = self.rates
-        return (
+        sensitivity, *specificity = rates(self.scores, self.value)
+        text = (
             f"The threshold, {self.value:.3g}, aims at a sensitivity of {100 * self.target:g}%. It was set on "
-            f"{self.cases} {positive} cases among {scans}. On those scans the sensitivity is {sensitivity} and the "
-            f"specificity {specificity}."
+            f"{self.cases} {positive} cases among {scans}, and finds {sensitivity} of them."
         )
+        if self.has_margin and specificity:
+            text += f" The specificity on those scans, {specificity[0]}, is a rough guide to that at a new hospital."
+        return text
 
 
 def choose_threshold(scores: pd.DataFrame, target: float, left_out: bool = False) -> Threshold:

@@ -91,6 +91,8 @@ def test_adapt_registers_a_model_that_knows_its_parent_and_its_patients(models, 
     assert len(evaluate(uri, local).predictions) == 12
     again = adapt(uri, local, name=name)
     assert "72 local scans" in again.summary
+    inherited = [caution for caution in load_model(again.uri).measured.cautions if "masks of the test scans" in caution]
+    assert [caution.count("From the study") for caution in inherited] == [1]
     assert "has a champion" in again.objection
     with pytest.raises(BusError, match="needs at least 49"):
         adapt(models.masks, local, name=name, sensitivity=0.98)

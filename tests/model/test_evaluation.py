@@ -64,3 +64,11 @@ def test_the_models_classes_and_recipe_carry_over(tracker, sheet, tiny_vit, tmp_
     assert "epochs = 2" in report.comparison.origins["recipe"].item()
     with pytest.raises(BusError, match="classes are cyst and nodule"):
         evaluate(promoted.uri, new, classes=("nodule", "cyst"))
+
+
+def test_mistakes_in_the_options_are_refused_before_the_model_is_loaded(tmp_path):
+    with pytest.raises(BusError, match="bus adapt"):
+        evaluate("no model", "no data", sensitivity=0.95)
+    (tmp_path / "file").touch()
+    with pytest.raises(BusError, match="Cannot write the report"):
+        evaluate("no model", "no data", out=tmp_path / "file/out")

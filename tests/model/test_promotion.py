@@ -11,6 +11,7 @@ from bus_core import BusError, load_cohort, load_model, promote
 from bus_core.cache.files import cache_dir
 from bus_core.data.demo import write_cohort
 from bus_core.evaluation.calibration import calibrate
+from bus_core.evaluation.scores import Scores
 from bus_core.model.candidate import choose
 from bus_core.model.promotion import weak_evidence
 from bus_core.model.threshold import choose_threshold
@@ -89,6 +90,12 @@ def test_a_champion_is_not_replaced_by_a_worse_or_more_demanding_model(models, t
     assert "needs masks" in objection({"encoder": "hog"}, encoder="clinical")
 
 
+def test_a_model_names_the_study_that_trained_it(tracker, sheet):
+    first = study(sheet, name="first", encoders=["hog"], heads=["knn"])
+    study(sheet, name="second", encoders=["hog"], heads=["linear"])
+    assert f"'first' (run {first.run_id})" in promote(name=new_name(), head="knn").summary
+
+
 def test_a_small_study_gives_a_challenger_and_says_why(models, tmp_path):
     study(write_cohort(tmp_path / "few", count=14, seed=3), heads=["linear"], experiment=(experiment := new_name()))
     promoted = promote(name=new_name(), experiment=experiment, minimum_auc=0)
@@ -136,6 +143,9 @@ def test_the_card_has_the_reports_cautions_and_rates_at_the_models_threshold(mod
     called = (test["probability"] >= predictor.threshold).groupby(test["label"]).mean()
     figures = {figure.name: figure.value for figure in predictor.measured.figures}
     assert (figures["sensitivity"], figures["specificity"]) == pytest.approx((called[1], 1 - called[0]))
+    assert "not an independent check" in predictor.measured.method
+    in_report = Scores(choose(models.comparison, "clinical", "linear").comparison).by_source(0)["auc"]
+    assert figures["AUC on demo-a"] == pytest.approx(in_report["demo-a"])
     assert list(figures)[:2] == ["AUC on demo-a", "AUC on demo-b"]
 
     version = tracker.client.get_model_version(predictor.name, predictor.version)
@@ -170,6 +180,7 @@ def test_locked_test_labels_change_neither_threshold_nor_scores(tracker, shared,
         run = study(tmp_path / "labels.csv", heads=["linear"]).run_id
         predictor = load_model(promote(name=new_name(), run=run).uri)
         assert "trained without it" in predictor.measured.threshold
+        assert "not an independent check" not in predictor.measured.method
         results.append((predictor.threshold, predictor.predict(table["file"][0], table["mask"][0]).probability))
     assert results[0] == results[1]
 
