@@ -14,7 +14,7 @@ from bus_core.model.figures import rates
 
 DEFAULT_SENSITIVITY = 0.9
 HALF_WEIGHT_CASES = 10
-"""A source with n cases has the weight n / (n + 10): about the same for all large sources, and little for a tiny one."""
+"""A source with n cases has the weight n / (n + 10): near 1 for all large sources, and small for a tiny one."""
 ROUNDING = 1e-9
 
 
