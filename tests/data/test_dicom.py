@@ -250,9 +250,10 @@ def test_a_region_may_overshoot_only_a_little(scan, dicom, right, bottom, shape,
     assert (frame.pixels().shape, frame.remarks) == (shape, remarks)
 
 
-def test_both_panes_of_a_split_screen_are_kept_and_named(scan, dicom, put):
+@pytest.mark.parametrize("kind", [1, 0])
+def test_both_panes_of_a_split_screen_are_kept_and_named(scan, dicom, put, kind):
     panes = np.hstack([scan, np.asarray(Image.open(put("other.png")).resize((192, 160)))])
-    regions = [region(0, 20, 191, 179), region(192, 20, 383, 179), region(50, 50, 150, 150)]
+    regions = [region(0, 20, 191, 179), region(192, 20, 383, 179, kind=kind), region(50, 50, 150, 150)]
     file = dicom("scan.dcm", np.pad(panes, ((20, 0), (0, 0))), SequenceOfUltrasoundRegions=regions)
     mask = np.zeros((180, 384), bool)
     mask[60:90, 250:300] = True

@@ -14,7 +14,6 @@ from PIL import Image
 from pydicom.pixels import pack_bits
 
 from bus_core.data.io.annotations import Box, annotated_images
-from bus_core.data.io.formats import is_segmentation
 from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
 from bus_core.data.io.masks import read_lesion, read_mask
 from bus_core.data.probe import probe
@@ -61,10 +60,10 @@ def reoriented(mask, axes):
 
 VOLUMES = {
     "ITK-SNAP": lambda mask: gzip.compress(nifti(mask.T[..., None].astype(np.uint16), np.diag([-1, -1, 1, 1]))),
-    "NIfTI of two axes, in floats": lambda mask: nifti(mask.T.astype(np.float32), np.eye(4)),
+    "NIfTI of two axes, in floats": lambda mask: nifti(mask.T.astype(np.float32), np.diag([-1, -1, 1, 1])),
     "NIfTI turned to RAS": lambda mask: reoriented(mask, "RAS"),
     "NIfTI with y first": lambda mask: reoriented(mask, "ALS"),
-    "plain NRRD": lambda mask: as_nrrd(mask.T),
+    "NRRD of two axes": lambda mask: as_nrrd(mask.T, space_directions=np.eye(2)),
     "Slicer": lambda mask: as_nrrd(mask.T[..., None], space=LPS, space_directions=np.eye(3), encoding="raw"),
     "Slicer in RAS": lambda mask: as_nrrd(
         mask.T[..., None], space="right-anterior-superior", space_directions=np.diag([-1, -1, 1])
@@ -91,9 +90,13 @@ def test_a_volume_lies_on_its_scan(scan, volume, shape):
     np.testing.assert_array_equal(read_mask([VOLUMES[volume](mask)], png(scan[: shape[0], : shape[1]])), mask)
 
 
-def test_a_volume_saved_with_its_rows_first_is_known_by_its_shape(scan):
-    mask = letter_l(scan.shape)
-    np.testing.assert_array_equal(read_mask([nifti(mask, np.eye(4))], png(scan)), mask)
+@pytest.mark.parametrize("save", [lambda values: nifti(values, np.eye(4)), as_nrrd])
+def test_a_volume_without_axes_is_read_only_if_it_fits_one_way(scan, save):
+    mask, square = letter_l(scan.shape), letter_l((64, 64))
+    for values in (mask, mask.T):
+        np.testing.assert_array_equal(read_mask([save(values)], png(scan)), mask)
+    np.testing.assert_array_equal(read_mask([save(square | square.T)], png(scan[:64, :64])), square | square.T)
+    assert problem(save(square), png(scan[:64, :64])) == MaskProblem.AXES
 
 
 def test_a_volume_that_cannot_be_placed_is_named(scan, tmp_path, monkeypatch):
@@ -133,7 +136,7 @@ def test_the_segments_of_a_seg_are_united(scan, dicom, seg, shape):
     one, other = letter_l(shape), letter_l(shape)[::-1, ::-1]
     file, picture = seg([one, other]), dicom("scan.dcm", scan[: shape[0], : shape[1]])
     np.testing.assert_array_equal(read_mask([file], picture), one | other)
-    assert (is_segmentation(file), is_segmentation(picture), probe(file, ()).looks_like_mask) == (True, False, True)
+    assert (probe(file, ()).looks_like_mask, probe(picture, ()).looks_like_mask) == (True, False)
 
 
 def test_a_seg_gives_only_what_lies_on_the_picture_that_is_read(scan, dicom, seg):

@@ -79,7 +79,16 @@ def test_soft_edges_and_probabilities_are_cut():
         assert (read_mask([data]) ^ LESION).sum() < 0.08 * LESION.sum()
 
 
-@pytest.mark.parametrize("shape", [LESION & (RADIUS > 10), (ROWS < 90) & (COLUMNS < 150), RADIUS < 90, RADIUS < 2])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        LESION & (RADIUS > 10),
+        (ROWS < 90) & (COLUMNS < 150),
+        RADIUS < 90,
+        RADIUS < 2,
+        np.hypot((ROWS - 60) * 5, COLUMNS - 70) < 20,
+    ],
+)
 def test_a_solid_shape_keeps_its_holes_and_may_touch_the_border(shape):
     np.testing.assert_array_equal(read_mask([saved(shape)]), shape)
 
@@ -101,6 +110,38 @@ def test_what_has_no_single_meaning_is_named(scan):
     }
     for expected, pictures in cases.items():
         assert [problem(saved(picture)) for picture in pictures] == [expected] * len(pictures)
+
+
+def test_gaps_dashes_and_calipers_are_no_lesion():
+    angle = np.degrees(np.arctan2(ROWS - 60, COLUMNS - 70)) + 180
+    lines = [
+        (abs(RADIUS - 50) < width) & (angle % step > gap)
+        for width, step, gap in ((1.5, 180, 10), (1.5, 90, 10), (6, 30, 12))
+    ]
+    crosses = np.zeros(LESION.shape, np.uint8)
+    for point in ((30, 60), (110, 60), (70, 30), (70, 90)):
+        lines += [cv2.drawMarker(crosses, point, 255, cv2.MARKER_CROSS, 14, 2) > 0]
+    assert {problem(saved(line)) for line in lines} == {MaskProblem.OPEN_OUTLINE}
+
+
+@pytest.mark.parametrize(
+    ("tissue", "lesion", "kind"),
+    [(1, 2, "PNG"), (128, 255, "PNG"), (128, 255, "JPEG"), ((0, 255, 0), (255, 0, 0), "PNG")],
+)
+def test_a_lesion_inside_a_label_for_tissue_is_named(tissue, lesion, kind):
+    inner, outer = RADIUS < 20, (abs(ROWS - 70) < 50) & (abs(COLUMNS - 90) < 65)
+    assert problem(saved(painted(0, tissue, outer & ~inner) + painted(0, lesion, inner), kind)) == MaskProblem.NESTED
+
+
+@pytest.mark.parametrize("bars", [COLUMNS > 189, abs(ROWS - 80) > 70])
+def test_bars_along_the_edges_are_no_lesion(bars):
+    assert problem(saved(LESION | bars)) == MaskProblem.BACKGROUND
+
+
+@pytest.mark.parametrize("sigma", [3, 4, 6])
+def test_a_feathered_jpeg_mask_is_no_scan(sigma):
+    data = saved(cv2.GaussianBlur(painted(0, 255), (0, 0), sigma), "JPEG")
+    assert looks_like_mask(np.asarray(Image.open(io.BytesIO(data))))
 
 
 def test_masks_are_united_and_must_be_of_one_size(scan):

@@ -85,12 +85,12 @@ def _windowed(values: np.ndarray, header: Dataset) -> np.ndarray:
     return np.rint(apply_windowing(values, screen)).astype(np.uint8)
 
 
-def _regions(header: Dataset, data_type: int) -> list[Dataset]:
-    """The two-dimensional regions of one kind, the largest first."""
+def _regions(header: Dataset, data_type: int | None = None) -> list[Dataset]:
+    """The two-dimensional regions of one kind or of all, the largest first."""
     regions = [
         region
         for region in header.get("SequenceOfUltrasoundRegions") or []
-        if region.get("RegionSpatialFormat") == TWO_DIMENSIONAL and region.get("RegionDataType") == data_type
+        if region.get("RegionSpatialFormat") == TWO_DIMENSIONAL and data_type in (None, region.get("RegionDataType"))
     ]
     return sorted((r for r in regions if _area(_corners(r))), key=lambda region: -_area(_corners(region)))
 
@@ -112,11 +112,12 @@ def _ultrasound_region(regions: list[Dataset], header: Dataset) -> tuple[Region,
         return WHOLE, [Remark.NO_REGION]
     largest, *others = map(_corners, regions)
 
-    def is_pane(other: np.ndarray) -> bool:
-        shared = np.array([np.maximum(largest[0], other[0]), np.minimum(largest[1], other[1])])
-        return _area(other) - _area(shared) >= MIN_PANE * _area(largest)
+    def shared(other: np.ndarray) -> float:
+        return _area(np.array([np.maximum(largest[0], other[0]), np.minimum(largest[1], other[1])]))
 
-    panes = np.array([largest, *filter(is_pane, others)])
+    # A second pane may be declared as another kind, or as none.
+    others += [other for other in map(_corners, _regions(header)) if shared(other) < MIN_PANE * _area(largest)]
+    panes = np.array([largest, *(one for one in others if _area(one) - shared(one) >= MIN_PANE * _area(largest))])
     remarks = [Remark.SPLIT_SCREEN] if len(panes) > 1 else []
     start, end = panes[:, 0].min(axis=0).astype(int), panes[:, 1].max(axis=0).astype(int)
     below, beside = end - (header.Rows, header.Columns)

@@ -29,16 +29,3 @@ def mask_stem(file: Path) -> str:
     ('a.1', 'a', 'a')
     """
     return VOLUME_SUFFIX.sub("", file.name) if is_volume(file) else file.stem
-
-
-def is_segmentation(file: Path) -> bool:
-    """Whether this is a DICOM SEG. Reads the header only; a damaged file is none."""
-    try:
-        with file.open("rb") as stream:
-            if not is_dicom(stream.read(DICOM_HEAD)):
-                return False
-            from bus_core.data.io.dicom_file import DicomFile
-
-            return DicomFile(stream).is_segmentation
-    except Exception:  # pydicom raises every kind on a damaged file
-        return False

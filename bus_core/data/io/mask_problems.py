@@ -12,6 +12,7 @@ class MaskProblem(Finding):
     OUTSIDE = "mask outside the scan", "It was drawn on another picture, or outside the ultrasound region."
     WHOLE = "mask covers nearly the whole frame", "Export the lesion alone, white on black."
     BACKGROUND = "mask with an unclear background", "Export the lesion white on black."
+    NESTED = "mask with one label inside another", "Export the lesion's label alone, white on black."
     OVERLAY = "mask is an overlay or a picture", "Export the lesion alone, white on black, without the scan."
     OPEN_OUTLINE = "mask is an open outline", "Close the outline, or fill it."
     OTHER_FRAME = "mask of another frame", "Export the outlined frame and its mask as single pictures."

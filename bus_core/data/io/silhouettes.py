@@ -33,6 +33,10 @@ def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
     # Most of the picture may be a large lesion, or else the true background, with a margin around it.
     if share > 0.5 and (not on_black or has_hole(lesion) or _has_labels(levels[lesion])):
         raise UnusableMask(MaskProblem.BACKGROUND)
+    if max(edge.mean() for edge in (lesion[0], lesion[-1], lesion[:, 0], lesion[:, -1])) > 0.98:
+        raise UnusableMask(MaskProblem.BACKGROUND, "it has a bar along an edge")
+    if _is_nested(values, levels, lesion):
+        raise UnusableMask(MaskProblem.NESTED)
     return fill_outlines(lesion)
 
 
@@ -41,7 +45,40 @@ def looks_like_mask(pixels: np.ndarray) -> bool:
     counts = np.sort(_histogram(pixels))
     if counts[-MAX_LABELS:].sum() < 0.6 * pixels.size or counts[-1] == pixels.size:  # most scans end here
         return False
-    return _is_flat(_distance(pixels, _background(pixels)))
+    levels = _distance(pixels, _background(pixels))
+    return _is_flat(levels) or _is_blurred_shape(levels)
+
+
+def _is_blurred_shape(levels: np.ndarray) -> bool:
+    """Whether the picture is its own silhouette with a soft edge."""
+    import cv2
+
+    peak = int(levels.max())
+    shape, marked = (levels > peak // 2) * np.uint8(peak), levels > peak // 16
+    errors = (cv2.absdiff(cv2.GaussianBlur(shape, (0, 0), sigma), levels)[marked].mean() for sigma in (2, 4, 7))
+    return any(error < peak / 16 for error in errors)
+
+
+def _is_nested(values: np.ndarray, levels: np.ndarray, lesion: np.ndarray) -> bool:
+    """Whether a label lies in a much larger one, as a lesion does in tissue. A rim is too narrow to count."""
+    import cv2
+
+    x, y, width, height = cv2.boundingRect(lesion.view(np.uint8))
+    if not width:
+        return False
+    around = np.s_[max(y - 3, 0) : y + height + 3, max(x - 3, 0) : x + width + 3]
+    labels = cv2.cvtColor(values[around], cv2.COLOR_RGB2GRAY) if values.ndim == 3 else values[around]
+    if np.count_nonzero(_histogram(labels)) > MAX_LABELS:  # with noise, only a half and a whole level can be told
+        labels = np.rint(levels[around] / levels.max() * 2).astype(np.uint8)
+    counts = np.bincount(labels[lesion[around]], minlength=256)
+    for label in np.flatnonzero((counts > 0) & (3 * counts < counts.max())):
+        inner = cv2.morphologyEx((labels == label).view(np.uint8), cv2.MORPH_OPEN, _square(5))
+        ring = labels[cv2.dilate(inner, _square(7)) > inner]
+        for outer in np.flatnonzero(counts > 3 * counts[label]):
+            wide = cv2.erode((labels == outer).view(np.uint8), _square(15)).any()
+            if wide and (ring == outer).sum() > len(ring) / 2:
+                return True
+    return False
 
 
 def _has_labels(levels: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 Both formats list x first, so an array is the transpose of its picture. The tools place a picture with x along L and
 y along P of the LPS axes, and its first pixel at the origin. A volume that was reoriented since is turned back.
+A header without axes is treated as a script's identity matrix.
 """
 
 import bz2
@@ -48,6 +49,8 @@ def _oriented(values: np.ndarray, axes: np.ndarray, origin: np.ndarray) -> np.nd
     steps = np.diag(axes)
     backwards = np.flatnonzero(steps < 0)
     if len(backwards) == 2 and not origin.any():  # a script's identity matrix in RAS, which says nothing
+        if values.shape[0] == values.shape[1] and not np.array_equal(values, values.swapaxes(0, 1)):
+            raise UnusableMask(MaskProblem.AXES, "it is square, and its header does not say whether x or y comes first")
         return values.T
     ends = origin + steps * (np.array(values.shape[:2]) - 1)
     if (np.abs(ends[backwards]) > np.abs(steps[backwards])).any():
@@ -66,7 +69,7 @@ def _read_nifti(stream: BinaryIO, head: bytes) -> tuple[np.ndarray, np.ndarray, 
     if values.dtype.names:  # RGB
         values = np.maximum.reduce([values[name] for name in values.dtype.names[:3]])
     placed = image.header["sform_code"] or image.header["qform_code"]
-    affine = RAS_TO_LPS[:, None] * image.affine[:3] if placed else np.eye(3, 4)
+    affine = RAS_TO_LPS[:, None] * image.affine[:3] if placed else -np.eye(3, 4)
     return _three_axes(values), affine[:, :3], affine[:, 3], None
 
 
@@ -80,12 +83,12 @@ def _read_nrrd(stream: BinaryIO) -> tuple[np.ndarray, np.ndarray, np.ndarray, np
         stream, header["encoding"] = UNPACKERS[header["encoding"]](stream), "raw"  # type: ignore[operator]
     values = nrrd.read_data(header | {"line skip": 0, "lineskip": 0}, io.BytesIO(_unpack(stream)))
 
-    directions = np.array(header.get("space directions", np.eye(values.ndim)), float)
+    directions = np.array(header.get("space directions", -np.eye(values.ndim)), float)
     # Slicer puts segments that overlap into layers, along an axis that has no direction.
     layers = np.isnan(directions).any(axis=1)
     values = values.max(axis=tuple(np.flatnonzero(layers).tolist()))
     axes, origin = directions[~layers].T[:2, :2], np.array(header.get("space origin", [0, 0]), float)[:2]
-    space = header.get("space", "LPS").upper()
+    space = header.get("space", "LPS").upper() if "space directions" in header else "LPS"
     signs = np.array([-1 if space.startswith("R") else 1, -1 if "ANTERIOR" in space or space[1:2] == "A" else 1])
     offset = header.get("Segmentation_ReferenceImageExtentOffset")
     return _three_axes(values), signs[:, None] * axes, signs * origin, offset and np.array(offset.split(), int)
