@@ -122,8 +122,8 @@ def _shared_ids(found: Inspection) -> Iterator[Finding]:
     if found.numbered_alike:
         yield Finding(
             f"The sources {series(found.numbered_alike)} each number their patients from 1. Equal numbers stay "
-            "together in random folds. Under leave-source-out and in a given split they are taken for different "
-            "patients; if they are the same patients, give the ids one common prefix."
+            "together in random folds. They are taken for different patients under leave-source-out, and in a given "
+            "split if a `source` column names the sites. If they are the same, give the ids one common prefix."
         )
     if shared := _patients_with_several(found.usable, lambda entry: (entry.source, entry.sheet)):
         yield Finding(

@@ -66,7 +66,12 @@ def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
         if len(finding.cases) > CASES_IN_TERMINAL:
             lines.append(f"    and {len(finding.cases) - CASES_IN_TERMINAL:,} more")
     places = [f"Every file: {out / 'scans.csv'}", f"Duplicates and left-out images: {out / 'audit.html'}"]
-    return "\n".join([*lines, "", *places])
+    return _printable("\n".join([*lines, "", *places]))
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold bytes that are not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _scan_table(found: Inspection, other_files: list[Entry]) -> pd.DataFrame:
@@ -93,6 +98,7 @@ def _scan_table(found: Inspection, other_files: list[Entry]) -> pd.DataFrame:
         }
 
     rows = [row(scan.entry, scan) for scan in found.scans] + [row(entry) for entry in found.others + other_files]
+    rows = [{column: _printable(cell) for column, cell in cells.items()} for cells in rows]
     table = pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
     return table.drop(columns=[column for column in OPTIONAL_COLUMNS if not table[column].any()])
 

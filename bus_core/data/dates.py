@@ -30,6 +30,8 @@ def read_dates(cells: Sequence[str], name: str) -> list[date | None]:
     possible = [dates for dates in by_order if all(dates.values())]
     if not possible:
         raise BusError(f"{name}: some dates have the day first, and others the month. {CURE}")
+    today = date.today()  # 31/01/24 is not in 2031
+    possible = [dates for dates in possible if all(day and day <= today for day in dates.values())] or possible
     for text in texts:
         if len(readings := sorted({str(dates[text]) for dates in possible})) > 1:
             raise BusError(f"{name}: '{text}' could be {' or '.join(readings)}. {CURE}")

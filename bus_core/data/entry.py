@@ -25,6 +25,7 @@ class Status(StrEnum):
     UNKNOWN_LABEL = "unknown label"
     MISSING = "missing file"
     NOT_LISTED = "not in the sheet"
+    EXCLUDED = "excluded in the sheet"
     NOT_B_MODE = "not B-mode"
     OUTLINED = "outline drawn in"
     LONE_MASK = "mask without a scan"
@@ -43,6 +44,8 @@ class Entry:
     label: str = ""
     """A reader gives it as written. In a listing it is a class of the task, `normal`, or "" if there is none."""
     source: str = ""
+    site_named: bool = False
+    """A column of the sheet names the source as a site. A folder's name may only be that of a year or an export."""
     dataset: str = ""
     """The catalogue's name, or "" for a user's own data. Patient ids are compared within it."""
     sheet: Path | None = None
@@ -62,7 +65,7 @@ class Entry:
     fold: str = ""
     """The fold in which the scan is tested, as the source numbers it."""
     split_in_sheet: bool = False
-    """The user's own sheet has a `split` or `fold` column, which is used without being asked for."""
+    """The user's own sheet gives a split or folds, which is used without being asked for."""
     date: datetime.date | None = None
     faults: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Why `split`, `fold` or `date` could not be read. It stops only a study that needs the column."""

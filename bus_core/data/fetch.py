@@ -27,9 +27,10 @@ def fetch_dataset(dataset: Dataset) -> Path:
         if folder.is_dir() and any(folder.iterdir()):
             return folder
         places = " or ".join(filter(None, (dataset.mirror, dataset.homepage)))
-        by_hand = f"at {places}, then unpack it into {folder} or give its folder as the data."
+        by_hand = f"It is at {places}. Unpack it into {folder}, or give its folder as the data."
         if not dataset.downloads:
-            raise BusError(f"{dataset.name} has no direct download. {dataset.access} {by_hand}")
+            access = dataset.access and f"{dataset.access.rstrip('.')}. "
+            raise BusError(f"{dataset.name} has no direct download. {access}{by_hand}")
 
         # The folder appears only when it is whole. Finished downloads outlive a failed attempt.
         work = folder.with_name(f".{dataset.name}.partial")
@@ -39,7 +40,7 @@ def fetch_dataset(dataset: Dataset) -> Path:
                 _unpack(_retrieve(download, work), work / "unpacked")
             except (OSError, ValueError, zipfile.BadZipFile) as error:
                 raise BusError(
-                    f"Could not fetch {download.url}: {_cause(error)}. Try again, or download it yourself {by_hand}"
+                    f"Could not fetch {download.url}: {_cause(error)}. Try again, or download it yourself. {by_hand}"
                 ) from error
         (work / "unpacked").replace(folder)
         shutil.rmtree(work)

@@ -10,6 +10,8 @@ import numpy as np
 from bus_core.config import Protocol
 from bus_core.data.cohort import Cohort
 from bus_core.data.given import TestSet, given_split
+from bus_core.data.patients import TWO_SITES
+from bus_core.data.scan import Scan
 from bus_core.data.splitter import GroupSplitter
 from bus_core.errors import BusError, public_errors
 from bus_core.utils.text import count as counted
@@ -62,7 +64,7 @@ def split_cohort(
             )
 
     # Keeping equal numbers together costs nothing where the folds are drawn at random, and is safer.
-    cohort, notes = (cohort, []) if chosen in ("cv", "holdout") else _sites_apart(cohort)
+    cohort, notes = (cohort, []) if chosen in ("cv", "holdout") else _sites_apart(cohort, chosen)
     if chosen == "given":
         cohort, tests, remarks = given_split(cohort, test_from)
         notes += remarks
@@ -109,18 +111,29 @@ def _fold(cohort: Cohort, number: int, test: TestSet, share: float, seed: int) -
     return Fold(number, test.name, rest[~aside], rest[aside], np.flatnonzero(test.test))
 
 
-def _sites_apart(cohort: Cohort) -> tuple[Cohort, list[str]]:
-    """Patient 7 of one site is not patient 7 of another, where both count from 1."""
-    everyone = cohort.scans + cohort.dropped
-    parted = {scan.group for scan in everyone if scan.site_group not in ("", scan.group)}
-    if not parted:
-        return cohort, []
-    sites = sorted({scan.source for scan in everyone if scan.group in parted})
-    note = (
-        f"The sources {series(sites)} each number their patients from 1, so equal numbers are taken for different "
-        "patients. If they are the same patients, the scores are optimistically biased: give the ids one common prefix."
-    )
-    return cohort.rebuilt([replace(scan, group=scan.site_group) for scan in everyone]), [note]
+def _sites_apart(cohort: Cohort, protocol: Protocol) -> tuple[Cohort, list[str]]:
+    """Patient 7 of one site is not patient 7 of another, where both count from 1 and are known to be two sites."""
+
+    def apart(scan: Scan) -> Scan:
+        group = (scan.source_group if protocol == "leave-source-out" else scan.site_group) or scan.group
+        patient, lesion = (key and f"{key} in {group}" for key in (scan.patient_key, scan.lesion_key))
+        return replace(scan, group=group, patient_key=patient, lesion_key=lesion)
+
+    def sources(scans: list[Scan], groups: list[str]) -> list[str]:
+        parted = {scan.group for scan, group in zip(scans, groups, strict=True) if group not in ("", scan.group)}
+        return sorted({scan.source for scan in scans if scan.group in parted})
+
+    before = cohort.scans + cohort.dropped
+    after, notes = list(map(apart, before)), []
+    if sites := sources(before, [scan.group for scan in after]):
+        cohort = cohort.rebuilt(after)
+        notes.append(
+            f"The sources {series(sites)} each number their patients from 1, so equal numbers are taken for different "
+            "patients. If they are the same, the scores are optimistically biased: give the ids one common prefix."
+        )
+    if joined := sources(after, [scan.source_group for scan in after]):
+        notes.append(f"Equal patient numbers in {series(joined)} are taken for the same patients. {TWO_SITES}")
+    return cohort, notes
 
 
 @public_errors()

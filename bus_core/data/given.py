@@ -48,12 +48,13 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
     if any(scan.split_in_sheet for scan in everyone):  # a user's sheet overrules what others have published
         everyone = [scan if scan.split_in_sheet else replace(scan, split="", fold="") for scan in everyone]
     _refuse_faults(everyone, "split")
+    everyone, renamed = _with_test_set(everyone)
     if any(scan.split == TEST for scan in everyone):
         cohort, tests, notes = _single(
             cohort, [replace(scan, split=scan.split or TRAIN) for scan in everyone], NO_SPLIT
         )
         unused = ["The `split` column names the test set, so the `fold` column is not used."]
-        return cohort, tests, notes + (unused if any(scan.fold for scan in everyone) else [])
+        return cohort, tests, renamed + notes + (unused if any(scan.fold for scan in everyone) else [])
     _refuse_faults(everyone, "fold")
     if any(scan.fold for scan in everyone):
         return _by_fold(cohort, everyone)
@@ -74,7 +75,7 @@ def tested_part(cohort: Cohort, test_from: datetime.date | None) -> Cohort:
         everyone = _dated(cohort, test_from)
     elif any(scan.split_in_sheet and (scan.split or "split" in scan.faults) for scan in everyone):
         _refuse_faults(everyone, "split")
-        everyone = [scan if scan.split_in_sheet else replace(scan, split=TEST) for scan in everyone]
+        everyone = [scan if scan.split_in_sheet else replace(scan, split=TEST) for scan in _with_test_set(everyone)[0]]
     else:
         return cohort
 
@@ -85,6 +86,14 @@ def tested_part(cohort: Cohort, test_from: datetime.date | None) -> Cohort:
     if not cohort.scans:
         raise BusError("No usable scan is marked `test` in the sheet. To use all, add `--column split=`.", public=True)
     return cohort
+
+
+def _with_test_set(everyone: list[Scan]) -> tuple[list[Scan], list[str]]:
+    """Clinical papers call the test set the validation cohort."""
+    if any(scan.split == TEST or scan.fold for scan in everyone):
+        return everyone, []
+    note = "No scan is marked as test, so the validation scans are tested. Validation is drawn from the training scans."
+    return [replace(scan, split=TEST) if scan.split == VALIDATION else scan for scan in everyone], [note]
 
 
 def _by_date(cohort: Cohort, first_day: datetime.date) -> Given:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -23,6 +23,8 @@ PLACEHOLDER_SHARE = 0.25
 """An id that covers more of the data than this is more likely a placeholder than a patient."""
 
 Opened = tuple[Entry, Probe]
+Numbering = Mapping[str, set[str]]
+"""The sites that count their patients from 1, each with the ids that stay the same patients elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Grouping:
 
     groups: list[str]
     site_groups: list[str]
-    """The same, but equal running numbers at different sites are different patients."""
+    """The same, but equal running numbers are different patients at sites that a sheet names."""
+    source_groups: list[str]
+    """Likewise if every source is a site, as the user declares by leaving one out."""
     patients: list[str]
     """A key for the patient, with the site where sites number alike; "" if unknown."""
     lesions: list[str]
@@ -45,7 +49,7 @@ class Grouping:
     """Ids of DICOM files that the sheet shows to be shared by many patients."""
 
 
-def group_scans(scans: Sequence[Opened], twins: list[tuple[str, str]], listed: Iterable[Entry]) -> Grouping:
+def group_scans(scans: Sequence[Opened], twins: list[tuple[str, str]], listed: Sequence[Entry]) -> Grouping:
     """`scans` are in the order of their contents, and `twins` are pairs of contents. No label is read.
 
     `listed` are all images, also the left-out ones: they show how a site numbers its patients.
@@ -62,36 +66,34 @@ def group_scans(scans: Sequence[Opened], twins: list[tuple[str, str]], listed: I
     originals = joined(versions)
     placeholders = _placeholders(scans)
     in_files = [[key for key in _keys_in_file(entry, found) if key not in placeholders] for entry, found in scans]
-    sites, shared = _numbered_alike(scans, originals, listed)
+    entries = [entry for entry, _ in scans]
+    sources = _numbered_alike(scans, originals, listed, {entry.source for entry in listed})
+    sites = _numbered_alike(scans, originals, listed, {entry.source for entry in listed if entry.site_named})
 
-    def at_site(key: str, entry: Entry) -> str:
-        counted = entry.source in sites and key not in shared and running_number(key) is not None
-        return f"{key} at {entry.source}" if counted else key
-
-    patients = [at_site(entry.patient_key, entry) for entry, _ in scans]
-    lesions = _lesions([entry for entry, _ in scans], patients)
-
-    def links(by_site: bool) -> Iterable[tuple[str, str]]:
+    def links(apart: Numbering) -> Iterable[tuple[str, str]]:
         yield from versions
+        lesions = _lesions(entries, [_at_site(entry.patient_key, entry, apart) for entry in entries])
         for (entry, found), keys, lesion in zip(scans, in_files, lesions, strict=True):
             # A sheet may give pseudonyms, so its ids and those in the files are compared among themselves.
             named = [("patient", entry.patient_key), ("rounded", entry.rounded_id), *(("file", key) for key in keys)]
             for kind, key in [*named, ("lesion", lesion)]:
                 if key:
-                    yield found.content, f"{kind} {at_site(key, entry) if by_site else key}"
+                    yield found.content, f"{kind} {_at_site(key, entry, apart)}"
 
-    groups = joined(links(by_site=False))
+    groups = joined(links({}))
+    patients = [_at_site(entry.patient_key, entry, sites) for entry in entries]
     return Grouping(
         groups=groups,
-        site_groups=joined(links(by_site=True)) if sites else groups,
+        site_groups=joined(links(sites)) if sites else groups,
+        source_groups=joined(links(sources)) if sources else groups,
         patients=patients,
-        lesions=lesions,
+        lesions=_lesions(entries, patients),
         identities=[
             tuple(filter(None, dict.fromkeys([entry.patient_key, *keys])))
             for (entry, _), keys in zip(scans, in_files, strict=True)
         ],
         originals=originals,
-        numbered_alike=sorted(sites),
+        numbered_alike=sorted(sources),
         placeholders=sorted(key.partition("/")[2] for key in placeholders),
     )
 
@@ -116,15 +118,20 @@ def _placeholders(scans: Sequence[Opened]) -> set[str]:
     }
 
 
+def _at_site(key: str, entry: Entry, sites: Numbering) -> str:
+    counted = entry.source in sites and key not in sites[entry.source] and running_number(key) is not None
+    return f"{key} at {entry.source}" if counted else key
+
+
 def _numbered_alike(
-    scans: Sequence[Opened], originals: list[str], listed: Iterable[Entry]
-) -> tuple[set[str], set[str]]:
-    """The sources that count their patients from 1, and the ids that other sources use too."""
+    scans: Sequence[Opened], originals: list[str], listed: Iterable[Entry], among: set[str]
+) -> Numbering:
+    """Empty unless several of the sources `among` count from 1."""
     keys = defaultdict(set)
     for entry in listed:
         if entry.patient:
             keys[entry.source].add(entry.patient_key)
-    sites = {source for source in keys if are_running_numbers(keys[source])}
+    sites = {source for source in among & keys.keys() if are_running_numbers(keys[source])}
     # One picture or one DICOM study under one number at two sites shows that they share their numbers.
     seen = defaultdict(set)
     for (entry, found), original in zip(scans, originals, strict=True):
@@ -133,7 +140,7 @@ def _numbered_alike(
                 seen[entry.patient_key, proof].add(entry.source)
     sites -= {source for sources in seen.values() if len(sources) > 1 for source in sources}
     shared = {key for source in keys.keys() - sites for key in keys[source]}
-    return (sites if len(sites) > 1 else set()), shared
+    return dict.fromkeys(sites, shared) if len(sites) > 1 else {}
 
 
 def _lesions(entries: list[Entry], patients: list[str]) -> list[str]:

@@ -104,6 +104,8 @@ def inspect_entries(entries: list[Entry], classes: tuple[str, str]) -> Inspectio
             lesion_key=grouping.lesions[index],
             identities=grouping.identities[index],
             site_group=grouping.site_groups[index],
+            source_group=grouping.source_groups[index],
+            site_named=entry.site_named,
             original=grouping.originals[index],
             split_in_sheet=entry.split_in_sheet,
             faults=entry.faults,

@@ -8,6 +8,7 @@ The arrays are stored in registered models:
     landmarks        uint8 [landmarks, 11]   the signatures: hash (little-endian), x, y, width
     salt             uint8 [16]
     patients         uint8 [patients, 16]    scrypt of each patient id and DICOM study id, sorted
+    sites_named      uint8 [1]               1 if a sheet named the site of every numbered patient; not in format 1
 """
 
 import hashlib
@@ -19,6 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from bus_core.data.cells import spelling
 from bus_core.data.cohort import Cohort
 from bus_core.data.duplicates.search import copies_of, is_copy
 from bus_core.data.duplicates.signature import LANDMARK
@@ -51,6 +53,7 @@ def remember(cohort: Cohort) -> dict[str, np.ndarray]:
         "landmarks": _rows([], LANDMARK.itemsize),
         "salt": _rows([secrets.token_bytes(WIDTH)], WIDTH)[0],
         "patients": _rows([], WIDTH),
+        "sites_named": np.ones(1, np.uint8),
     }
     return add_scans(empty, cohort)
 
@@ -60,6 +63,7 @@ def add_scans(memory: Memory, cohort: Cohort) -> dict[str, np.ndarray]:
     _check_format(memory)
     signatures = [probe(scan.file, scan.masks).signature() for scan in cohort.scans]
     hashes = _hashes({key for scan in cohort.scans for key in scan.identities}, memory)
+    named = all(s.site_named for s in cohort.scans if any(running_number(key) is not None for key in s.identities))
     added = {
         "contents": _rows([bytes.fromhex(scan.content) for scan in cohort.scans], WIDTH),
         "landmark_counts": np.array([len(landmarks) for landmarks in signatures], np.int32),
@@ -69,22 +73,15 @@ def add_scans(memory: Memory, cohort: Cohort) -> dict[str, np.ndarray]:
         **memory,
         **{name: np.concatenate([memory[name], rows]) for name, rows in added.items()},
         "patients": _rows(sorted({*hashes.values(), *(row.tobytes() for row in memory["patients"])}), WIDTH),
+        "sites_named": np.array([named and _sites_named(memory)], np.uint8),
     }
-
-
-def seen_before(memory: Memory, cohort: Cohort, sources: Collection[str] = ()) -> dict[str, str]:
-    """The ids of the scans that cannot test the model fairly, each with the strongest reason.
-
-    `sources` are the names of the model's training sources. See `leave_out_seen`.
-    """
-    return _compare(memory, cohort, sources)[0]
 
 
 def leave_out_seen(memory: Memory, cohort: Cohort, sources: Collection[str] = ()) -> Cohort:
     """The cohort without the scans that the model has seen, counted by reason in `facts.left_out`.
 
-    A source that is not among the training `sources`, and that counts its patients from 1 as the training data
-    did, is taken for another site. Its patients stay, and `facts.notes` says so.
+    Equal patient numbers are the same patients, unless both data count from 1 and their sheets name different
+    sites. `sources` are the names of the training sources. `facts.notes` says which was assumed.
     """
     reasons, notes = _compare(memory, cohort, sources)
     for reason in sorted(set(reasons.values())):
@@ -116,7 +113,9 @@ def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[
     }
     known = _known_keys(memory, cohort)
     counting = _numbered_alike(cohort, known, reasons)
-    alike = {site: keys for site, keys in counting.items() if site not in sources}
+    others = {scan.source for scan in cohort.scans if scan.site_named and _sites_named(memory)}
+    others = {site for site in others if spelling(site) not in map(spelling, sources)}
+    alike = {site: keys for site, keys in counting.items() if site in others}
     for scan in cohort.scans:
         keys = known.intersection(scan.identities)
         if any(scan.source not in alike or running_number(key) is None for key in keys):
@@ -132,8 +131,8 @@ def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[
         )
     if same := sorted(counting.keys() - alike.keys()):
         notes.append(
-            f"The training data also came from {series(same)}, so equal patient numbers are taken for the same people. "
-            "If this is another site that also counts from 1, name it in a `source` column."
+            f"Patients are numbered from 1 both in the training data and in {series(same)}. Equal numbers are taken "
+            "for the same people, and left out. If this is another site, give its ids a prefix, as in `bergen-7`."
         )
     return seen, notes
 
@@ -169,6 +168,10 @@ def _known_keys(memory: Memory, cohort: Cohort) -> set[str]:
 def _with_zeros(key: str) -> list[str]:
     match = None if _is_study(key) else re.fullmatch(r"([^/]*/\D*)(\d+)(.*)", key)
     return [match[1] + match[2].zfill(width) + match[3] for width in range(MAX_DIGITS + 1)] if match else []
+
+
+def _sites_named(memory: Memory) -> bool:
+    return "sites_named" in memory and bool(memory["sites_named"][0])
 
 
 def _is_study(key: str) -> bool:

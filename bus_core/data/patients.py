@@ -7,10 +7,11 @@ from functools import lru_cache
 from bus_core.data.cells import is_missing, spelling
 
 PLACEHOLDER = re.compile(r"none|no[ _-]?(id|name)|anon(ym(ous|i[sz]ed))?|de-?identified|removed|redacted")
-ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+|\d[.,]\d+e\d+")
+ROUNDED = re.compile(r"\d([.,]\d+)?e\+\d+|\d[.,]\d+e\d+|[1-9]\d{5}0{6,}")
 COUNTED = re.compile(r"/(?:p|pt|pat|patient|case|id|s|sub|subject)?[ _#-]?(\d{1,5})")
 MIN_RUNNING = 5
 MIN_DENSITY = 0.8
+TWO_SITES = "If these are different sites, name them in a `source` column, or give each site's ids a prefix."
 
 
 def is_id(cell: str) -> bool:
@@ -19,7 +20,7 @@ def is_id(cell: str) -> bool:
 
 
 def is_rounded(patient: str) -> bool:
-    """Whether a spreadsheet has cut a long number to a few digits, as in `2.02401E+13`."""
+    """Whether a spreadsheet has cut a long number to a few digits, as in `2.02401E+13` or `20240100000000`."""
     return bool(ROUNDED.fullmatch(spelling(patient)))
 
 

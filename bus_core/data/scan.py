@@ -47,6 +47,8 @@ class Scan:
     lesion_key: str = field(default="", repr=False)
     identities: tuple[str, ...] = field(default=(), repr=False)
     site_group: str = field(default="", repr=False)
+    source_group: str = field(default="", repr=False)
+    site_named: bool = field(default=False, repr=False)
     original: str = field(default="", repr=False)
     split_in_sheet: bool = field(default=False, repr=False)
     faults: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)

@@ -19,7 +19,15 @@ from bus_core.data.sources.sheet import read_sheet
 from bus_core.errors import BusError
 
 FEW = 30
-SCANS = (Status.OK, Status.COPY, Status.NORMAL, Status.NO_LABEL, Status.UNKNOWN_LABEL, Status.NOT_LISTED)
+SCANS = (
+    Status.OK,
+    Status.COPY,
+    Status.NORMAL,
+    Status.NO_LABEL,
+    Status.UNKNOWN_LABEL,
+    Status.NOT_LISTED,
+    Status.EXCLUDED,
+)
 
 
 def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Entry]:

@@ -172,3 +172,9 @@ def test_the_audit_speaks_of_the_named_classes(tmp_path, put):
     summary = inspect(tmp_path / "x", tmp_path / "out", DataOptions(classes=("cyst", "solid")))
     assert "there is no usable solid scan" in summary
     assert "malignant" not in summary + (tmp_path / "out/audit.html").read_text()
+
+
+def test_a_file_name_that_is_not_utf_8_is_listed(tmp_path, put):
+    put("x/benign/M\udcfcller.png"), put("x/M\udcfcller.tif")
+    assert rb"M\udcfcller.tif" in inspect(tmp_path / "x", tmp_path / "out").encode()
+    assert "ller.png" in (tmp_path / "out/scans.csv").read_text()

@@ -61,3 +61,7 @@ def test_the_way_dates_are_written_changes_nothing(cells):
 def test_an_uncertain_date_is_refused(cells, message):
     with pytest.raises(BusError, match=message):
         read_dates(cells, "date")
+
+
+def test_no_date_is_read_as_one_in_the_future():
+    assert str(read_dates(["31/01/24"], "date")[0]) == "2024-01-31"

@@ -122,8 +122,8 @@ def test_a_damaged_cache_heals(sheet, damage):
 
 def test_two_processes_share_a_cold_cache_and_a_warm_one_imports_little(sheet):
     code = (
-        "import sys; from bus_core.data.cohort import load_cohort; from bus_core.data.folds import make_folds;"
-        "cohort = load_cohort(sys.argv[1:]); make_folds(cohort, 'cv', 2, 0);"
+        "import sys; from bus_core.data.cohort import load_cohort; from bus_core.data.folds import split_cohort;"
+        "cohort = load_cohort(sys.argv[1:]); split_cohort(cohort, 'cv', 2, 0);"
         "print(cohort.facts.fingerprint, *{'pydicom', 'sklearn', 'torch'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", code, str(sheet)]

@@ -82,7 +82,7 @@ def test_no_network(publish):
 
 
 def test_a_dataset_behind_an_agreement_says_what_to_do_and_is_then_found(put):
-    with pytest.raises(BusError, match=r"agreement.*https://helward.*unpack it into .*breast-bus"):
+    with pytest.raises(BusError, match=r"agreement.*https://helward.*Unpack it into .*breast-bus"):
         fetch("breast-bus")
     assert put("cache/datasets/breast-bus/a.png").parent == fetch("breast-bus")
 

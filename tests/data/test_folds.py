@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bus_core.data.cohort import Cohort, Scan
-from bus_core.data.folds import make_folds, split_cohort
+from bus_core.data.folds import split_cohort
 from bus_core.data.metadata import CohortMetadata
 from bus_core.errors import BusError
 
@@ -30,7 +30,7 @@ def parts(fold):
 
 @pytest.mark.parametrize(("protocol", "shares"), [("cv", (5 / 9, 1 / 9, 1 / 3)), ("holdout", (0.8, 0.1, 0.1))])
 def test_every_stratum_is_split_in_the_protocols_shares(protocol, shares):
-    folds = make_folds(LARGE, protocol, 3, seed=0)
+    folds = split_cohort(LARGE, protocol, 3, seed=0).folds
     assert [fold.number for fold in folds] == [1, 2, 3]
     for _, stratum in LARGE.table().groupby(["source", "label"]):
         for fold in folds:
@@ -39,7 +39,7 @@ def test_every_stratum_is_split_in_the_protocols_shares(protocol, shares):
 
 
 def test_the_seed_alone_decides():
-    first, again, other = (make_folds(LARGE, "cv", 3, seed)[0].test.tolist() for seed in (0, 0, 1))
+    first, again, other = (split_cohort(LARGE, "cv", 3, seed).folds[0].test.tolist() for seed in (0, 0, 1))
     assert first == again != other
 
 
@@ -65,7 +65,7 @@ def test_a_group_that_spans_sources_is_not_trained_on_where_it_is_tested():
 def test_any_cohort_gives_sound_folds_or_a_clear_error(rows, protocol, count):
     cohort = cohort_of(rows)
     try:
-        folds = make_folds(cohort, protocol, count, seed=0)
+        folds = split_cohort(cohort, protocol, count, seed=0).folds
     except BusError:
         return
     table = cohort.table()
@@ -80,7 +80,7 @@ def test_any_cohort_gives_sound_folds_or_a_clear_error(rows, protocol, count):
 
 
 def test_three_patients_of_each_class_are_enough_for_three_folds():
-    folds = make_folds(cohort_of([(n % 2, "a", n) for n in range(6)]), "cv", 3, seed=0)
+    folds = split_cohort(cohort_of([(n % 2, "a", n) for n in range(6)]), "cv", 3, seed=0).folds
     assert [[len(part) for part in parts(fold)] for fold in folds] == [[2, 2, 2]] * 3
 
 
@@ -98,4 +98,4 @@ def test_three_patients_of_each_class_are_enough_for_three_folds():
 )
 def test_what_cannot_be_split_says_why(rows, protocol, count, message):
     with pytest.raises(BusError, match=message):
-        make_folds(cohort_of(rows), protocol, count, seed=0)
+        split_cohort(cohort_of(rows), protocol, count, seed=0)

@@ -59,6 +59,50 @@ def test_a_split_column_is_used_by_default(rows, load, header, words):
     assert "column is not used" in split_cohort(cohort, "cv", 3, 0).notes[0]
 
 
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [
+        ("set", ("cv", "cv", "test")),
+        ("subset", ("fold0", "fold1", "test")),
+        ("Train or test", ("train", "train", "test")),
+        ("fold", ("train", "train", "test")),
+        ("split", ("dev", "dev", "test")),
+        ("cohort", ("training", "training", "validation")),
+    ],
+)
+def test_a_locked_test_set_is_found_however_it_is_marked(rows, load, header, words):
+    cohort = load(rows.drop(columns="split").assign(**{header: np.repeat(words, (8, 8, 4))}))
+    train, validation, test = parts(split_cohort(cohort, None, 3, 0))
+    assert (train | validation, test) == (numbers(16), numbers(16, 20))
+    assert len(given.tested_part(cohort, None).scans) == 4
+
+
+def test_the_names_of_sheets_give_the_split(rows, tmp_path):
+    files = [tmp_path / "x/labels_test.csv", tmp_path / "x/train.csv"]
+    with pd.ExcelWriter(tmp_path / "x/all.xlsx") as book:
+        for file, (name, part) in zip(files, rows.groupby("split"), strict=True):
+            part.drop(columns="split").to_excel(book, sheet_name=name, index=False)
+            part.drop(columns="split").to_csv(file, index=False)
+    for data in (files, tmp_path / "x/all.xlsx"):
+        assert parts(split_cohort(load_cohort(data), None, 3, 0))[2] == numbers(16, 20)
+    for cohort in (load_cohort(files[1]), load_cohort(files, {"split": ""})):
+        assert split_cohort(cohort, None, 3, 0).protocol == "cv"
+
+
+def test_an_empty_split_column_is_none_and_an_unused_one_is_named(rows, load, capsys):
+    cohort = load(rows.assign(split="", fold="", note=["train", "test", *"abcdefghijklmnopqr"]))
+    assert split_cohort(cohort, None, 3, 0).protocol == "cv"
+    assert "'note' marks training and test scans, and is not used" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("protocol", "day"), [(None, None), (None, DAY), ("cv", None)])
+def test_an_excluded_scan_is_never_used(rows, load, protocol, day):
+    table = rows.assign(split=["exclude"] * 2 + ["train"] * 18, fold=[1] * 10 + [2] * 10)
+    splits = split_cohort(load(table.assign(date=["2020-01-01"] * 16 + [DAY] * 4)), protocol, 3, 0, day)
+    assert set.union(*parts(splits)) == numbers(2, 20)
+    assert splits.cohort.facts.left_out == {"excluded in the sheet": 2}
+
+
 def test_empty_cells_are_training_only_where_no_scan_is_marked_so(rows, load):
     train, validation, test = parts(split_cohort(load(rows.replace("train", "")), None, 3, 0))
     assert (train | validation, test) == (numbers(16), numbers(16, 20))
@@ -158,8 +202,10 @@ def test_what_cannot_be_used_says_why_and_stops_no_other_protocol(rows, load):
     for table, protocol, day, message in [
         (rows.replace("test", "tset"), None, None, r"row \d+: unknown split 'tset'"),
         (rows.assign(split=[1, 2] * 10), None, None, "--column fold="),
+        (bare.assign(set=["Oslo", "test"] * 10), None, None, "unknown split 'Oslo'"),
+        (rows.assign(old=["train", "test"] * 10), None, None, "'split' and 'old' could each be"),
         (rows.assign(set="train"), None, None, "'split' and 'set' could each be"),
-        (rows.replace("test", "validation"), None, None, "no usable scan is marked"),
+        (rows.replace("test", "train"), None, None, "no usable scan is marked"),
         (rows.assign(split="test"), None, None, "no scan is left to train on"),
         (rows.assign(split=["val", *rows["split"][1:]]), None, None, "given validation set has no malignant scan"),
         (bare.assign(fold="first"), None, None, r"row \d+: 'first' is not a fold"),

@@ -40,9 +40,9 @@ def test_ids_are_one_across_lost_zeros_and_marks_are_no_ids(load):
 
 
 def test_rounded_ids_keep_scans_together_but_are_named_as_damaged(load):
-    cohort = load("patient", "2.02401E+13", "2.02401E+13", '"2,02402E+13"')
-    assert (groups(cohort), {scan.patient for scan in cohort.scans}) == (["ab", "c"], {""})
-    assert "ids of 3 scans are damaged" in cohort.facts.notes[0]
+    cohort = load("patient", "2.02401E+13", "2.02401E+13", '"2,02402E+13"', "20240300000000")
+    assert (groups(cohort), {scan.patient for scan in cohort.scans}) == (["ab", "c", "d"], {""})
+    assert "ids of 4 scans are damaged" in cohort.facts.notes[0]
 
 
 def test_without_patients_the_views_of_a_lesion_stay_together(load):
@@ -99,3 +99,22 @@ def test_record_numbers_at_two_sites_are_the_same_patients_and_are_counted(load)
     splits = split_cohort(cohort, "leave-source-out", 3, 0)
     assert [len(fold.train) + len(fold.validation) for fold in splits.folds] == [6, 6]
     assert splits.notes[0].endswith("2 scans when Bergen is tested and 2 scans when Oslo is tested.")
+
+
+@pytest.mark.parametrize(("header", "parted"), [("note", False), ("dataset", False), ("hospital", True)])
+def test_equal_numbers_are_parted_only_between_known_sites(tmp_path, put, header, parted):
+    for year, split, patients in (("2023", "train", 12), ("2024", "test", 6)):
+        rows = [f"{put(f'{year}/{n}.png').name},{n % 2},{n},{split},{year}" for n in range(1, patients + 1)]
+        (tmp_path / year / "x.csv").write_text("\n".join([f"file,label,patient,split,{header}", *rows]))
+    cohort = load_cohort([tmp_path / "2023", tmp_path / "2024"])
+    splits = split_cohort(cohort, None, 3, 0)
+    assert (len(splits.cohort.dropped), "`source` column" in splits.notes[0]) == (0 if parted else 6, not parted)
+    declared = split_cohort(cohort, "leave-source-out", 3, 0)
+    assert [len(fold.train) + len(fold.validation) for fold in declared.folds] == [6, 12]
+    assert declared.cohort.table()["patient"].nunique() == 18
+
+
+@pytest.mark.parametrize(("prefix", "sources"), [("MX", 1), ("", 2)])
+def test_a_site_column_that_patients_span_parts_no_patient(load, prefix, sources):
+    cohort = load("patient,site", *(f"{prefix}{n},{site}" for site in "AB" for n in range(1, 7)))
+    assert (len(cohort.facts.sources), len({scan.site_group for scan in cohort.scans})) == (sources, 6)

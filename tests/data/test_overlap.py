@@ -13,6 +13,10 @@ from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
 
 
+def left_out(memory, cohort):
+    return {scan.id: scan.left_out for scan in overlap.leave_out_seen(memory, cohort).dropped}
+
+
 def test_a_stored_memory_knows_its_scans_and_patients_without_their_files(tmp_path, put):
     old = write_cohort(tmp_path / "old", count=8, seed=99)
     stored = save(overlap.remember(load_cohort([str(old)])))
@@ -28,7 +32,7 @@ def test_a_stored_memory_knows_its_scans_and_patients_without_their_files(tmp_pa
     shutil.rmtree(old.parent), shutil.rmtree(cache_dir())
 
     cohort = load_cohort([str(tmp_path / "new")])
-    reasons = overlap.seen_before(load(stored), cohort)
+    reasons = left_out(load(stored), cohort)
     assert {scan.file.stem: reasons.get(scan.id) for scan in cohort.scans} == {
         "copy": overlap.EXACT,
         "near": overlap.NEAR,
@@ -49,9 +53,9 @@ def test_a_cohort_without_patients_and_a_memory_of_another_format(tmp_path, put)
     put("x/benign/a.png")
     cohort = load_cohort([str(tmp_path / "x")])
     memory = load(save(overlap.remember(cohort)))
-    assert overlap.seen_before(memory, cohort) == {cohort.scans[0].id: overlap.EXACT}
+    assert left_out(memory, cohort) == {cohort.scans[0].id: overlap.EXACT}
     with pytest.raises(BusError, match="another format"):
-        overlap.seen_before(memory | {"format": memory["format"] + 1}, cohort)
+        left_out(memory | {"format": memory["format"] + 1}, cohort)
 
 
 @pytest.fixture
@@ -73,7 +77,7 @@ def test_patients_are_found_across_lost_zeros_in_both_formats(site, old, new):
     hashed = hashlib.scrypt(f"/{old.lower()}".encode(), salt=memory["salt"].tobytes(), n=2, r=8, p=1, dklen=16)
     first_format = memory | {"format": np.array([1], np.int32), "patients": np.frombuffer(hashed, np.uint8)[None]}
     known = {scan.id: overlap.PATIENT for scan in cohort.scans if scan.patient == new}
-    assert overlap.seen_before(memory, cohort) == overlap.seen_before(first_format, cohort) == known
+    assert left_out(memory, cohort) == left_out(first_format, cohort) == known
 
 
 def test_a_dicom_id_is_recognised_under_a_new_pseudonym(tmp_path, put, dicom):
@@ -81,12 +85,12 @@ def test_a_dicom_id_is_recognised_under_a_new_pseudonym(tmp_path, put, dicom):
         dicom(f"{name}/a.dcm", np.array(Image.open(put("scratch.png"))), PatientID="00120")
         (tmp_path / name / "labels.csv").write_text(f"file,label,patient\na.dcm,0,{pseudonym}\n")
     memory = overlap.remember(load_cohort(tmp_path / "old"))
-    assert [*overlap.seen_before(memory, load_cohort(tmp_path / "new")).values()] == [overlap.PATIENT]
+    assert [*left_out(memory, load_cohort(tmp_path / "new")).values()] == [overlap.PATIENT]
 
 
 def test_another_site_that_numbers_its_patients_alike_is_kept_and_counted(site, tmp_path):
-    memory = overlap.remember(site("oslo", range(1, 7)))
-    kept = overlap.leave_out_seen(memory, site("bergen", range(1, 9)), ["oslo"])
+    memory = overlap.remember(site("oslo", range(1, 7), "Oslo"))
+    kept = overlap.leave_out_seen(memory, site("bergen", range(1, 9), "Bergen"), ["oslo"])
     assert (len(kept.scans), kept.facts.left_out) == (8, {})
     assert "6 patients with a known number are included" in kept.facts.notes[0]
 
@@ -98,6 +102,14 @@ def test_another_site_that_numbers_its_patients_alike_is_kept_and_counted(site, 
     shutil.copy(tmp_path / "oslo/0.png", tmp_path / "bergen/0.png")
     rest = overlap.leave_out_seen(memory, load_cohort(tmp_path / "bergen"), ["oslo"])
     assert rest.facts.left_out == {overlap.EXACT: 1, overlap.PATIENT: 5}
+
+
+@pytest.mark.parametrize(("old", "new"), [("", ""), ("", "Oslo"), ("Oslo", "")])
+def test_a_folder_is_no_evidence_of_another_site(site, old, new):
+    memory = load(save(overlap.remember(site("2023", [f"{n:03}" for n in range(1, 7)], old))))
+    rest = overlap.leave_out_seen(memory, site("2024", range(1, 9), new), [old or "2023"])
+    assert rest.facts.left_out == {overlap.PATIENT: 6}
+    assert "give its ids a prefix" in rest.facts.notes[0]
 
 
 def test_added_scans_are_known_like_the_first(site, tmp_path):

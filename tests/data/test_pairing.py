@@ -35,6 +35,10 @@ def outcome(entries, top):
         {"a.png": [], "a_overlay.png": "outline drawn in", "b_overlay.png": []},
         {"a_png.rf.01.jpg": ["a_mask_png.rf.02.jpg"], "b_png.rf.03.jpg": ["b_png.rf.03_mask.png"]},
         {"a_png.rf.01.jpg": [], "a_png.rf.02.jpg": [], "a_mask_png.rf.03.jpg": "mask without a scan"},
+        {"JPEGImages/a.jpg": [], "Visualization/a.jpg": "outline drawn in", "a_annotated.jpg": "outline drawn in"},
+        {"JPEGImages/a.jpg": [], "AnnotationsVisualization/a.jpg": "outline drawn in"},
+        {"scans_with_masks/benign/a.png": ["scans_with_masks/benign/a_mask.png"], "b.png": []},
+        {"Breast Segmentation/images/a.png": ["Breast Segmentation/masks/a.png"]},
         {"a.png": [], "a.json": "not an image", "a.avi": "video"},
     ],
 )
@@ -65,6 +69,15 @@ def test_labelme_and_coco_files_give_masks_and_labels(tmp_path, put):
     found = {scan.file.stem: (scan.label, bool(scan.masks), scan.has_outline) for scan in cohort.scans}
     assert found == {"a": (0, True, True), "b": (1, True, True), "c": (1, True, False)}
     assert cohort.facts.left_out == {"no label": 1}
+
+
+@pytest.mark.parametrize(("folder", "found"), [("benign", False), ("json/benign", False), ("json", True)])
+def test_an_annotation_outlines_no_scan_of_another_folder(tmp_path, put, folder, found):
+    put("benign/1.png"), put("malignant/7.png")
+    (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+    labelme = {"imagePath": "7.png", "shapes": [{"label": "lesion", "points": TRIANGLE}]}
+    (tmp_path / folder / "7.json").write_text(json.dumps(labelme))
+    assert any(scan.masks for scan in load_cohort(tmp_path).scans) == found
 
 
 def test_prediction_accounts_for_every_file_of_a_folder(tmp_path, put, monkeypatch):

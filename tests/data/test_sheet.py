@@ -1,3 +1,4 @@
+import struct
 import zipfile
 
 import openpyxl
@@ -42,6 +43,8 @@ SAVED_AS = {
     "another machine's paths": CLEAN.replace("images/", "C:\\Users\\Ann\\export\\images\\"),
     "Windows-1252": CLEAN.replace("patient", "patient,note").replace("123", "123,Zoë Müller").encode("cp1252"),
     "Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 without its mark": CLEAN.encode("utf-16-le"),
+    "the same, big-endian": CLEAN.encode("utf-16-be"),
     "a row of totals and a note": CLEAN + "Total,1,2\nExported by Dr. Doe\n",
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "ids kept as text by a formula": CLEAN.replace("00123", '="00123"'),
@@ -100,6 +103,8 @@ def test_mapping_one_number_withdraws_the_usual_meaning_of_the_others(load):
         (CLEAN.replace("label", "Befund"), {}, r"no column 'label' \(its headers: file, Befund, patient\)"),
         ("file,class,diagnosis\na.png,0,malignant\n", {}, "'class' and 'diagnosis' could each be the label"),
         ("Case,Patient Name,file,label\n1,Ada,a.png,0\n2,Ada,b 2.png,0\n", {}, "'Case' and 'Patient Name' could each"),
+        ("Case,MRN (hashed),file,label\n1,H,a.png,0\n2,H,b 2.png,0\n", {}, "'Case' and 'MRN .hashed.' could each"),
+        ('file,note,label\na.png,"oval,benign\nb 2.png,2" mass,malignant\n', {}, "row 2 opens a quotation mark"),
         ("file,label,label\na.png,0,1\n", {}, "'label' and 'label' could each be.*Rename one"),
         (CLEAN.replace("00123", '"00123'), {}, "row 2 opens a quotation mark"),
         (CLEAN.replace("00123", '"00123').replace("P2", 'P2"'), {}, "row 2 opens a quotation mark"),
@@ -155,6 +160,57 @@ def test_an_open_document_sheet_is_read(tmp_path, put):
     assert [(scan.label, scan.patient) for scan in load_cohort(tmp_path).scans] == [(1, "Zoë")]
 
 
+def test_an_excel_97_sheet_is_read(tmp_path, put):
+    def record(kind, layout="", *values):
+        return struct.pack(f"<HH{layout}", kind, struct.calcsize(f"<{layout}"), *values)
+
+    def part(kind, *records):
+        return record(0x809, "HH12x", 0x600, kind) + b"".join(records) + record(0x0A)
+
+    def book(start):
+        return part(5, record(0x85, "IHBB1s", start, 0, 1, 0, b"A"))
+
+    def entry(name, kind, child, start, size):
+        text = f"{name}\0".encode("utf-16-le")
+        return struct.pack("<64sHBB3i36xiQ", text, len(text), kind, 1, -1, -1, child, start, size)
+
+    put("a.png")
+    cells = [
+        record(0x204, f"4HB{len(text)}s", row, column, 0, len(text), 0, text)
+        for row, texts in enumerate([(b"file", b"label"), (b"a.png", b"malignant")])
+        for column, text in enumerate(texts)
+    ]
+    # A compound file: its header, the table of sectors, the directory, and eight sectors of workbook.
+    header = struct.pack(
+        "<8s16x5H10x8i", bytes.fromhex("d0cf11e0a1b11ae1"), 62, 3, 0xFFFE, 9, 6, 1, 1, 0, 4096, -2, 0, -2, 0
+    )
+    (tmp_path / "labels.xls").write_bytes(
+        (header + bytes(4)).ljust(512, b"\xff")
+        + struct.pack("<10i", -3, -2, *range(3, 10), -2).ljust(512, b"\xff")
+        + (entry("Root Entry", 5, 1, -2, 0) + entry("Workbook", 2, -1, 2, 4096)).ljust(512, b"\0")
+        + (book(len(book(0))) + part(16, *cells)).ljust(4096, b"\0")
+    )
+    assert [scan.label for scan in load_cohort(tmp_path / "labels.xls").scans] == [1]
+
+
+@pytest.mark.parametrize(
+    "table",
+    ["image,class\ncat.jpg,cat,1", "path,target,case,subject\n/x,b,1,1\n/y,d,2,1", "image,class\na.png,blurred"],
+)
+def test_an_unrelated_table_does_not_stop_class_folders(tmp_path, put, table):
+    put("benign/a.png"), put("malignant/b.png")
+    (tmp_path / "notes.csv").write_text(table)
+    assert len(load_cohort(tmp_path).scans) == 2
+
+
+@pytest.mark.parametrize(("row", "message"), [("a.png,0,Doe, Jane", "more cells"), ("a.png,gut,7", "unknown label")])
+def test_a_faulty_sheet_of_the_scans_is_not_skipped_for_class_folders(tmp_path, put, row, message):
+    put("benign/a.png")
+    (tmp_path / "labels.csv").write_text(f"file,label,patient\n{row}")
+    with pytest.raises(BusError, match=message):
+        load_cohort(tmp_path)
+
+
 def test_a_bare_name_is_a_scan_in_the_file_column_and_a_mask_in_the_mask_column(tmp_path, put):
     put("images/a.png", "masks/a.png")
     (tmp_path / "x.csv").write_text("file,label,mask\na.png,0,a.png\n")
@@ -186,6 +242,9 @@ def test_the_reading_is_printed_with_the_likely_headers(load, capsys):
     [
         ("site", ("left", "R"), {}, {"clinic"}),
         ("site", ("left UOQ", "right 3 o'clock"), {}, {"clinic"}),
+        ("site", ("LB", "RB"), {}, {"clinic"}),
+        ("site", ("gauche", "droite"), {}, {"clinic"}),
+        ("site", ("Left breast 2:00 3 cm FN", "scar"), {}, {"clinic"}),
         ("dataset", ("train", "test"), {}, {"clinic"}),
         ("dataset", ("internal", "external"), {}, {"internal", "external"}),
         ("site", ("Central", "Bergen"), {}, {"Central", "Bergen"}),

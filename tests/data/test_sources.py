@@ -8,7 +8,9 @@ import pytest
 
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
+from bus_core.data.io.sheets import Row
 from bus_core.data.sources.catalogue import DATASETS
+from bus_core.data.sources.dataset import Files, label_in
 from bus_core.data.sources.listing import list_data
 from bus_core.errors import BusError
 from tests.support import ROOT as ROOT_OF_PROJECT
@@ -204,3 +206,8 @@ def test_the_real_tables_give_the_published_counts(real_data, root):
         ("us3m", "malignant"): 103,
     }
     assert len({entry.patient_key for entry in entries}) == 1064 + 248
+
+
+def test_a_reader_may_write_capitals_and_short_labels(tmp_path):
+    assert len(list(Files([tmp_path / "Cases.csv"]).matching(r"Cases\.csv"))) == 1
+    assert label_in(Row("row 2", ("Type",), ["B"]), "Type") == "benign"

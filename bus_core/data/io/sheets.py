@@ -1,5 +1,6 @@
 """Tables as people save them: text with any separator, or a workbook, with a title above the header and blank rows."""
 
+import codecs
 import csv
 import io
 import math
@@ -45,6 +46,11 @@ class Row:
     headers: tuple[str, ...]
     cells: list[str]
     """As written, one for each header."""
+
+    @property
+    def worksheet(self) -> str:
+        """Its worksheet's name; "" in a text file."""
+        return self.place.partition(", sheet '")[2].rpartition("'")[0]
 
     def __getitem__(self, header: str) -> str:
         """The cell under a header, in any letter case and punctuation; "" if there is no such header."""
@@ -98,13 +104,24 @@ def read_tables(path: Path, required: Mapping[str, Sequence[str]]) -> list[Table
     return tables
 
 
+def cells_under(path: Path, spellings: Sequence[str]) -> Iterator[str]:
+    """The cells under these headers, also of a table whose rows are faulty."""
+    wanted = set(map(plain, spellings))
+    for _, _, read in _readings(path):
+        indices: list[int] = []
+        for cells in read():
+            yield from (tidy(cells[index]) for index in indices if index < len(cells))
+            indices = indices or [index for index, cell in enumerate(cells) if plain(cell) in wanted]
+
+
 def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
     """The name and the cells of each visible worksheet."""
     try:
         with path.open("rb") as stream:  # told by its content: programs write .xlsx under the name .xls
             book = CalamineWorkbook.from_filelike(stream)
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-        return [(f"{path.name}, sheet '{name}'", _grid(book.get_sheet_by_name(name))) for name in visible]
+        read = partial(book.get_sheet_by_name, load_merged_cells=path.suffix.lower() != ".ods")
+        return [(f"{path.name}, sheet '{name}'", _grid(read(name))) for name in visible]
     except Exception as error:  # a damaged workbook raises every kind
         raise UnreadableSheet(f"Cannot read {path}: {str(error).rstrip('.')}. {SAVE_AGAIN}") from error
 
@@ -115,12 +132,15 @@ def _readings(path: Path) -> Iterator[tuple[str, str, Callable[[], Iterator[list
         yield from ((name, "", grid.__iter__) for name, grid in read_worksheets(path))
         return
     try:
-        fits = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=ENCODINGS, threshold=math.inf)
+        data = path.read_bytes()
     except OSError as error:
         raise UnreadableSheet(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if not fits:
+    if 0 in data[:2]:  # UTF-16 without its mark
+        data = (codecs.BOM_UTF16_LE if data[0] else codecs.BOM_UTF16_BE) + data
+    fits = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
+    text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default="")).rstrip("\0")
+    if not fits or "\0" in text:
         raise UnreadableSheet(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
-    text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding)))
     for separator in ",;\t|":
         yield path.name, separator, partial(_split, text, separator)
 
@@ -139,7 +159,7 @@ def _table(name: str, grid: Grid, header: int, separator: str) -> Table:
     rows = []
     for number, cells in enumerate(grid[header + 1 :], start=header + 2):
         place, joined = f"{name}, row {number}", "".join(cells)
-        if separator and "\n" in joined and any(_holds_rows(cell, separator, len(headers)) for cell in cells):
+        if separator and "\n" in joined and _hides_rows(cells, separator, max(len(headers) - 1, 1)):
             raise BusError(f"{place} opens a quotation mark that hides later rows. Close the mark, or delete it.")
         if "".join(cells[len(headers) :]).strip():
             raise BusError(f"{place} has more cells than the header. Put quotes around a value with a separator in it.")
@@ -149,9 +169,13 @@ def _table(name: str, grid: Grid, header: int, separator: str) -> Table:
     return Table(name, headers, rows)
 
 
-def _holds_rows(cell: str, separator: str, width: int) -> bool:
-    """A note may have several lines, but not lines with a whole row's separators."""
-    return any(line.count(separator) >= max(width - 1, 1) for line in cell.split("\n")[1:])
+def _hides_rows(cells: list[str], separator: str, separators: int) -> bool:
+    """A note may have several lines, but not lines with as many separators as a whole row has."""
+    if any(line.count(separator) >= separators for cell in cells for line in cell.split("\n")[1:]):
+        return True
+    # A second stray mark closes the first in the middle of a later row. In a sentence, a space follows the comma.
+    lines = separator.join(cells).replace(separator + " ", "").split("\n")
+    return all(line.count(separator) >= separators for line in lines)
 
 
 def _grid(sheet: CalamineSheet) -> Grid:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bus_core.config import CLASSES
-from bus_core.data.entry import NORMAL, Entry
+from bus_core.config import DataOptions
+from bus_core.data.entry import Entry
 from bus_core.data.io.sheets import NoHeader, Row, read_tables
+from bus_core.data.sources.labels import label_meanings
 from bus_core.errors import BusError
 
 
@@ -19,8 +20,8 @@ class Files:
         self._by_lower_case = {path.as_posix().lower(): path for path in paths}
 
     def matching(self, pattern: str) -> Iterator[tuple[Path, re.Match[str]]]:
-        """The files whose lower-case path ends in the pattern, which starts at a folder or file name."""
-        compiled = re.compile(f"/{pattern}$")
+        """The files whose path ends in the pattern, which starts at a folder or file name. A match is lower-case."""
+        compiled = re.compile(f"/{pattern}$", re.IGNORECASE)
         return ((path, match) for text, path in self._by_lower_case.items() if (match := compiled.search(text)))
 
     def existing(self, folder: Path, *names: str) -> tuple[Path, ...]:
@@ -47,7 +48,7 @@ class Dataset:
     homepage: str
     downloads: tuple[Download, ...] = ()
     access: str = ""
-    """What to do at the homepage, where there is no direct download."""
+    """What to do at the homepage, where there is no direct download, as a sentence."""
     mirror: str = ""
     """Where else to get it, if its download fails."""
 
@@ -62,8 +63,7 @@ def rows_of(table: Path, *columns: str) -> list[Row]:
 
 
 def label_in(row: Row, column: str) -> str:
-    """`benign`, `malignant` or `normal`, from that word or from 0 and 1."""
-    label = {"0": "benign", "1": "malignant"}.get(row[column], row[column].lower())
-    if label not in (*CLASSES, NORMAL):
-        raise BusError(f"{row.place}: unknown label {row[column]!r}. Download the dataset again.")
-    return label
+    """`benign`, `malignant` or `normal`, from any spelling that a user's sheet may have."""
+    if label := label_meanings([row[column]], DataOptions()).get(row[column]):
+        return label
+    raise BusError(f"{row.place}: unknown label {row[column]!r}. Correct the cell, or download the dataset again.")

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from bus_core.config import DataOptions
 from bus_core.data.cells import plain, spelling
 from bus_core.data.demo import DEMO, demo_sheet
-from bus_core.data.entry import Entry, Status, files_of
+from bus_core.data.entry import TEST, TRAIN, VALIDATION, Entry, Status, files_of
 from bus_core.data.fetch import fetch
 from bus_core.data.io.files import absolute, find_files, is_file, is_folder
-from bus_core.data.io.sheets import SHEET_SUFFIXES, NoHeader, UnreadableSheet, positions
+from bus_core.data.io.sheets import SHEET_SUFFIXES, NoHeader, UnreadableSheet, cells_under, positions
 from bus_core.data.sources.catalogue import DATASETS, read_public
 from bus_core.data.sources.class_folders import read_class_folders
 from bus_core.data.sources.labels import label_meanings, read_labels
 from bus_core.data.sources.sheet import read_sheet
+from bus_core.data.sources.spellings import HEADERS, split_in_title, split_name
 from bus_core.errors import BusError
 
 OWN_DATA = "own data"
@@ -84,7 +85,7 @@ class _Reader:
 
     def finish(self) -> list[Entry]:
         """All entries. A public dataset takes its labels from a mapped column too, such as its BI-RADS."""
-        entries, header = list(self.own), self.options.columns.get("label", "")
+        entries, header = self._split_by_titles(), self.options.columns.get("label", "")
         for name, public in self.public.items():
             rows = [entry.row for entry in public if entry.row]
             has_header = bool(header and rows and positions(rows[0].headers, header))
@@ -100,6 +101,21 @@ class _Reader:
             if any(before.label != after.label for before, after in zip(public, labelled, strict=True)):
                 self.lines.append(f"Labels of {name}: {line}.")
         return entries
+
+    def _split_by_titles(self) -> list[Entry]:
+        """Tables such as `train.csv` and `test.csv` give the split, where a `split` column does not."""
+        parts = [_titled_part(entry) for entry in self.own]
+        found = {part for entry, part in zip(self.own, parts, strict=True) if entry.row}
+        is_split = (TEST in found and len(found) > 1) or found >= {TRAIN, VALIDATION}
+        if not is_split or "split" in self.options.columns:
+            return list(self.own)
+        self.lines.append("The names of the sheets give the split. To ignore them, add `--column split=`.")
+        return [
+            replace(entry, split=part, split_in_sheet=True)
+            if part and not (entry.split_in_sheet and entry.split)
+            else entry
+            for entry, part in zip(self.own, parts, strict=True)
+        ]
 
     def _read_folder(self, folder: Path, item: str) -> None:
         """Public datasets take their files first; the rest is the user's own."""
@@ -136,7 +152,7 @@ class _Reader:
     def _source(self, item: str, folder: Path) -> str:
         """Sources are published, and a folder may be named after a person: only a name that was typed is used."""
         if folder.name in Path(item).parts:
-            return folder.name
+            return folder.name.encode(errors="replace").decode()
         return self.unnamed.setdefault(folder, f"{OWN_DATA} {len(self.unnamed) + 1}" if self.unnamed else OWN_DATA)
 
 
@@ -151,15 +167,49 @@ def _read_sheet_in(
         except (NoHeader, UnreadableSheet) as refusal:
             refusals.append(refusal)
             continue
+        except BusError as fault:
+            if _names_any(sheet, files, options):
+                raise
+            refusals.append(fault)
+            continue
         rows = [entry for entry in entries if entry.row]
         if any(entry.status != Status.MISSING for entry in rows):
             readings[sheet] = entries, lines
         else:
             refusals.append(BusError(rows[0].detail if rows else f"{sheet} has no rows. Add one for each scan."))
+    for sheet, (entries, _) in list(readings.items()):
+        if _is_about_something_else(entries, options) and (
+            len(readings) > 1 or any(entry.label for entry in read_class_folders(folder, files, options))
+        ):
+            del readings[sheet]
+            refusals.append(BusError(f"None of the labels in {sheet} is a class. Map them with --label."))
     if len(readings) > 1:
         names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
         raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder.")
     return next(iter(readings.values()), None), refusals
+
+
+def _names_any(sheet: Path, files: list[Path], options: DataOptions) -> bool:
+    """Whether a table that cannot be read lists any of these files."""
+    cells = cells_under(sheet, [options.columns["file"]] if "file" in options.columns else HEADERS["file"])
+    names = {spelling(name).lstrip("0") for file in files for name in (file.name, file.stem)}
+    return any(spelling(PureWindowsPath(cell).name).lstrip("0") in names for cell in cells if cell)
+
+
+def _is_about_something_else(entries: list[Entry], options: DataOptions) -> bool:
+    """Such as the quality of the scans. A sheet with patients or a split is never skipped: that could cause a leak."""
+    rows = [entry for entry in entries if entry.row]
+    needed = any(entry.patient or entry.lesion or entry.split_in_sheet for entry in rows)
+    return not (needed or options.columns or label_meanings((entry.label for entry in rows), options))
+
+
+def _titled_part(entry: Entry) -> str:
+    """The part of the split that a row's worksheet, file or folder is named after."""
+    if not (entry.row and entry.sheet):
+        return ""
+    folder = entry.sheet.parent.name
+    titles = (entry.row.worksheet, entry.sheet.stem, folder if split_name(folder) else "")
+    return next(filter(None, map(split_in_title, titles)), "")
 
 
 def _labelled_by(entry: Entry, header: str) -> Entry:

@@ -31,11 +31,14 @@ class Role(Enum):
 
 
 WORDS = {
-    Role.OVERLAY: r"(?:overlays?|label_viz|viz|outlined|segmentation(?:class|object)visuali[sz]ation)",
+    Role.OVERLAY: r"(?:overla(?:ys?|id|yed)|label_viz|vi[sz]|outlined|annotated|marked"
+    r"|(?:annotations?|segmentation(?:class|object)?)?visuali[sz](?:ations?|ed))",
     Role.MASK: r"(?:masks?|seg|segmentations?|gt|ground[ _-]?truth|segmentationclass(?:png)?)",
     Role.LABEL: r"(?:labels?|labelmaps?|annotations?)",
 }
-FOLDERS = {role: re.compile(rf"(?:(.+)[ _-])?{word}") for role, word in WORDS.items()}
+WITH = r"(?!(?:.*[ _-])?(?:with|without|and|no)[ _-])"
+"""`scans_with_masks` is no folder of masks."""
+FOLDERS = {role: re.compile(rf"{WITH}(?:(.+)[ _-])?{word}") for role, word in WORDS.items()}
 NAMES = {
     role: re.compile(rf"{word}(?:[ _.-]+{word})?|{word}[ _.-]+(.+)|(.+?)(?:[ _.-]+{word}{glued})(?:[ _-]*\d+)?")
     for (role, word), glued in zip(WORDS.items(), ("", "|mask", ""), strict=True)
@@ -57,6 +60,9 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
             named[file] = _identify(file, top, scan_folders, file in known_scans)
         else:
             others.append(file)
+    if all(role != Role.SCAN for _, role in named.values()):  # then `Breast segmentation/` names a project
+        scan_folders = {top / file.parts[len(top.parts)] for file in named}
+        named = {file: _identify(file, top, scan_folders, False) for file in named}
     scans = {file: key for file, (key, role) in named.items() if role == Role.SCAN}
     partners = _Partners(scans)
 
@@ -76,9 +82,10 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
 
     labels: dict[Path, set[str]] = defaultdict(set)
     locator = Locator(top, lambda: scans)
+    places = {part for folder in {scan.parent for scan in scans} for part in folder.parts}
     for file in others:
         same_name = partners.of(_identify(file, top, scan_folders, False)[0]) if file.suffix.lower() == ".json" else []
-        annotated = list(_annotated(file, scans, same_name, locator))
+        annotated = list(_annotated(file, scans, same_name, locator, places))
         for scan, classes in annotated:
             masks[scan].append(file)
             labels[scan].update(classes)
@@ -175,14 +182,22 @@ def _match(patterns: dict[Role, re.Pattern[str]], name: str) -> tuple[Role, str]
 
 
 def _annotated(
-    file: Path, scans: Collection[Path], same_name: list[Path], locator: Locator
+    file: Path, scans: Collection[Path], same_name: list[Path], locator: Locator, places: set[str]
 ) -> Iterator[tuple[Path, Iterable[str]]]:
-    """The scans that a LabelMe or COCO file outlines, each with the classes of its outlines."""
+    """The scans that a LabelMe or COCO file outlines, each with the classes of its outlines.
+
+    `places` are the names of the folders that hold scans: a file in `benign/` outlines no scan in `malignant/`.
+    """
+    own = places.intersection(file.parent.parts)
+
+    def is_near(scan: Path) -> bool:
+        return own <= set(scan.parts)
+
     images = annotated_images(file) if file.suffix.lower() == ".json" else []
     for image in (image for image in images if image.outlined):
         written = as_written(file.parent, image.name)
         found = same_name if len(images) == 1 and same_name else [written] if written in scans else []
         for name in (image.name, written.name):
             with suppress(BusError):  # it fits several
-                found = found or list(filter(None, [locator.find(name, file.name)]))
+                found = found or [scan for scan in [locator.find(name, file.name, is_near)] if scan and is_near(scan)]
         yield from ((scan, image.labels) for scan in found)

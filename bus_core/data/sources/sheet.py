@@ -16,10 +16,17 @@ from bus_core.data.io.sheets import Table
 from bus_core.data.patients import is_id
 from bus_core.data.sources.boxes import read_boxes
 from bus_core.data.sources.class_folders import Folders
-from bus_core.data.sources.columns import REQUIRED, choose_columns, column_options, likely_headers, read_label_tables
+from bus_core.data.sources.columns import (
+    REQUIRED,
+    choose_columns,
+    column_options,
+    holds_split,
+    likely_headers,
+    read_label_tables,
+)
 from bus_core.data.sources.locator import Locator, as_written
 from bus_core.data.sources.pairing import files_near, is_named_as_scan, pair_nearby, status_by_suffix
-from bus_core.data.sources.spellings import HEADERS, birads_category, fold_name, split_name
+from bus_core.data.sources.spellings import HEADERS, birads_category, fold_name, split_names
 from bus_core.errors import BusError
 
 
@@ -84,7 +91,10 @@ class _Reader:
         except BusError as error:
             dates, faults = [None] * len(table.rows), {"date": str(error)} | faults
         # Where a sheet marks its training scans, an empty cell is not one of them.
-        unmarked = UNUSED if TRAIN in map(split_name, set(cells["split"])) else ""
+        splits = split_names(cells["split"])
+        unmarked = UNUSED if TRAIN in splits else ""
+        marks = [cell for cell, split in zip(cells["split"], splits, strict=True) if split != UNUSED]
+        has_split = not all(map(is_missing, {*marks, *cells["fold"]}))
 
         for number, row in enumerate(table.rows):
             cell = {column: texts[number] for column, texts in cells.items()}
@@ -93,11 +103,12 @@ class _Reader:
             given = {column: "" if is_missing(text) else text for column, text in cell.items()}
             names = [name.strip() for name in re.split("[;|]", given["mask"]) if is_id(name)]
             masks = tuple(self._find(name, row.place, mask=True) for name in names)
-            box, split, fold = boxes[number], split_name(given["split"]), fold_name(given["fold"])
+            box, split, fold = boxes[number], splits[number], fold_name(given["fold"])
             entry = Entry(
                 file=self._find(cell["file"], row.place),
                 label=cell["label"],
                 source=given["source"],
+                site_named=bool(given["source"]) and chosen.names_sites,
                 sheet=self.sheet,
                 row=row,
                 patient=cell["patient"] if is_id(cell["patient"]) else "",
@@ -107,7 +118,7 @@ class _Reader:
                 device=given["device"],
                 split=split or unmarked,
                 fold=fold or "",
-                split_in_sheet="split" in index or "fold" in index,
+                split_in_sheet=has_split,
                 date=dates[number],
                 faults=faults | _split_faults(row.place, given, split, fold),
             )
@@ -122,6 +133,8 @@ class _Reader:
                 )
             elif status := status_by_suffix(entry.file):
                 entry = replace(entry, status=status)
+            elif split == UNUSED:
+                entry = replace(entry, status=Status.EXCLUDED)
             elif given["birads"] and not entry.birads:
                 entry = replace(entry, detail=f"{row.place}: '{given['birads']}' is not a BI-RADS category")
             elif has_box and not entry.masks:
@@ -155,6 +168,9 @@ class _Reader:
             unused, [column for column in HEADERS if column not in used | self.options.columns]
         ):
             line += f" Did you mean {column_options(likely)}?"
+        for number, header in enumerate(table.headers):
+            if number not in taken and holds_split(table.column(number)):
+                line += f" '{header}' marks training and test scans, and is not used."
         self.lines.append(line)
 
 

@@ -1,6 +1,7 @@
 """The usual ways to write headers, splits, folds and BI-RADS categories."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 
@@ -17,7 +18,7 @@ HEADERS = {
              "image filename", "image path", "img", "scan"],
     "label": ["label", "class", "classification", "diagnosis", "pathology", "target", "ground truth"],
     "patient": [*_joined("|anon|anonymized|anonymised", "patient|subject|participant",
-                         "|id|no|nr|num|number|code|key|uid|identifier|name"),
+                         "|id|no|nr|num|number|code|key|uid|identifier|name|mrn"),
                 "pat id", "pid", "case", "case id", "mrn"],
     "lesion": ["lesion", *_joined("lesion|nodule|mass|tumor|tumour", "id|no|nr|number")],
     "mask": ["mask", "masks", "mask file", "mask filename", "mask path", "segmentation"],
@@ -34,13 +35,16 @@ HEADERS = {
 LIKELY_HEADERS = {
     "file": r"(?!.*(mask|seg)).*(file|image|img|path$|picture|bild)",
     "label": r"(?!.*rads).*(malig|benign|cancer|label|class|diagnos|patholog|histolog|outcome|result|befund)",
-    "patient": r"(?!.*(age|sex|gender|birth|weight|height)).*(patient|subject|person|mrn|studyid|accession)",
+    "patient": r"(?!.*(age|sex|gender|birth|weight|height|position|history|status|type|consent))"
+    r"(.*(patient|subject|person|mrn|studyid|accession|(record|hospital|chart|nhs)(n[or]|num))|pt(id|n)|(sur|last)name)",
     "mask": r".*(mask|segment|contour)",
     "split": r".*(split|partition|istest|istrain|holdout)",
     "fold": r".*fold(?!er)",
     "birads": r".*birads",
 }
 """Headers that are suggested for a column, and never taken without being asked for."""
+CASE_HEADERS = ("case", "caseid")
+"""They may name the patient, or only number the rows."""
 
 SPLITS = {
     TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation",
@@ -53,6 +57,10 @@ BODY_SITE = re.compile(
     r"((l|r|lt|rt|left|right|links|rechts|both|bilateral|breast|side|lobe|axilla|isthmus|upper|lower|inner|outer"
     r"|central|quadrant|(retro|sub|peri)areolar|[lr]?[ul][io]q|\d\d? ?o.?clock|\d\d?:\d\d)[\W_]*)+"
 )
+SIDE = re.compile(
+    r"(?<![a-z])(left|right|[lr][tb]|breasts?|mamma|links|rechts|gauche|droite?|sein|izquierd[ao]|derech[ao]"
+    r"|sinistr[ao]|destr[ao]|esquerd[ao]|direit[ao]|[sd]x)(?![a-z])|^[左右]"
+)
 
 
 @lru_cache(2**12)
@@ -64,6 +72,32 @@ def split_name(cell: str) -> str:
     """
     word = re.sub(r"(data)?set$|(data|cohort|split)$", "", plain(cell))
     return next((name for name, pattern in SPLITS.items() if re.fullmatch(pattern, word)), "")
+
+
+def split_names(cells: Sequence[str]) -> list[str]:
+    """As `split_name`, for a whole column. Beside a test set, folds are for training, and so is a lone `dev`.
+
+    >>> split_names(["fold0", "cv", "test"]), split_names(["dev", "test"])
+    (['train', 'train', 'test'], ['train', 'test'])
+    """
+    names = {cell: split_name(cell) for cell in set(cells)}
+    if TEST in names.values():
+        names |= {cell: TRAIN for cell in names if re.fullmatch(r"cv|crossval(idation)?|(cv|fold)\d+", plain(cell))}
+        if TRAIN not in names.values() and not any(map(is_missing, names)):
+            names |= {cell: TRAIN for cell in names if plain(cell) in ("dev", "devset")}
+    return [names[cell] for cell in cells]
+
+
+@lru_cache(2**8)
+def split_in_title(title: str) -> str:
+    """The part that a worksheet or file is named after; "" if it is none, or both training and test.
+
+    >>> [split_in_title(title) for title in ("Test set", "train_labels", "train-test labels", "TS")]
+    ['test', 'train', '', '']
+    """
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", title)
+    parts = {split_name(word) for word in (title, *words) if len(word) > 2}
+    return "" if {TRAIN, TEST} <= parts else next((part for part in (TEST, TRAIN, VALIDATION) if part in parts), "")
 
 
 def fold_name(cell: str) -> str | None:
