@@ -143,6 +143,6 @@ def test_two_workers_share_nothing_but_the_servers(team, tiny_vit, tmp_path):
     assert [run.info.status for run in jobs] == ["FINISHED"] * 4
     assert len({run.data.tags["bus.owner"] for run in jobs}) == 2
     logs = result.stderr + "".join((tmp_path / f"{name}.log").read_text() for name in ("one", "two"))
-    assert logs.count("Running the trunk") == 1
+    assert logs.count("Encoding ") == 1
     assert sum(key.startswith("trunks/") for key in objects(team, "shared")[0]) == 120
     assert all(any((tmp_path / name).glob("embeddings/*")) for name in ("one", "two"))
