@@ -116,6 +116,7 @@ def _sites_apart(cohort: Cohort, protocol: Protocol) -> tuple[Cohort, list[str]]
 
     def apart(scan: Scan) -> Scan:
         group = (scan.source_group if protocol == "leave-source-out" else scan.site_group) or scan.group
+        # A patient never spans groups, so this parts only the patients whose group is parted.
         patient, lesion = (key and f"{key} in {group}" for key in (scan.patient_key, scan.lesion_key))
         return replace(scan, group=group, patient_key=patient, lesion_key=lesion)
 

@@ -202,7 +202,7 @@ def test_what_cannot_be_used_says_why_and_stops_no_other_protocol(rows, load):
     for table, protocol, day, message in [
         (rows.replace("test", "tset"), None, None, r"row \d+: unknown split 'tset'"),
         (rows.assign(split=[1, 2] * 10), None, None, "--column fold="),
-        (bare.assign(set=["Oslo", "test"] * 10), None, None, "unknown split 'Oslo'"),
+        (bare.assign(set=["Oslo", "test"] * 10), None, None, "unknown split 'Oslo' under 'set'"),
         (rows.assign(old=["train", "test"] * 10), None, None, "'split' and 'old' could each be"),
         (rows.assign(set="train"), None, None, "'split' and 'set' could each be"),
         (rows.replace("test", "train"), None, None, "no usable scan is marked"),

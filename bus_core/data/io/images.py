@@ -2,10 +2,10 @@
 
 import hashlib
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -37,12 +37,6 @@ def read_image(source: Path | bytes) -> np.ndarray:
 def read_colours(source: Path | bytes) -> np.ndarray:
     """RGB uint8 pixels, height by width by 3, cropped like those of `read_image`."""
     return decode(source).colours()
-
-
-def read_mask(sources: Sequence[Any], scan: Path | bytes | None = None) -> np.ndarray:
-    from bus_core.data.io import masks
-
-    return masks.read_mask(sources, scan)
 
 
 def pixel_digest(pixels: np.ndarray) -> str:

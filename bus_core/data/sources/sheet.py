@@ -92,6 +92,7 @@ class _Reader:
             dates, faults = [None] * len(table.rows), {"date": str(error)} | faults
         # Where a sheet marks its training scans, an empty cell is not one of them.
         splits = split_names(cells["split"])
+        split_header = table.headers[index["split"]] if "split" in index else ""
         unmarked = UNUSED if TRAIN in splits else ""
         marks = [cell for cell, split in zip(cells["split"], splits, strict=True) if split != UNUSED]
         has_split = not all(map(is_missing, {*marks, *cells["fold"]}))
@@ -120,7 +121,7 @@ class _Reader:
                 fold=fold or "",
                 split_in_sheet=has_split,
                 date=dates[number],
-                faults=faults | _split_faults(row.place, given, split, fold),
+                faults=faults | _split_faults(row.place, split_header, given, split, fold),
             )
             has_box = any(not is_missing(row.cells[index]) for index in box_indices)
             if not is_file(entry.file) and _is_footer(cell, labelled="label" in index):
@@ -181,12 +182,13 @@ def _is_footer(cell: dict[str, str], labelled: bool) -> bool:
     return labelled and not cell["label"] and Path(cell["file"]).suffix.lower() not in IMAGE_SUFFIXES
 
 
-def _split_faults(place: str, given: dict[str, str], split: str, fold: str | None) -> dict[str, str]:
+def _split_faults(place: str, header: str, given: dict[str, str], split: str, fold: str | None) -> dict[str, str]:
     faults, other = {}, "or split the scans anew with --protocol cv."
     if given["split"] and not split:
         numbered = "For numbered folds use --column fold=HEADER. " if spelling(given["split"]).isdecimal() else ""
         faults["split"] = (
-            f"{place}: unknown split '{given['split']}'. {numbered}Write train, validation or test, {other}"
+            f"{place}: unknown split '{given['split']}' under '{header}'. {numbered}Write train, validation or test, "
+            f"ignore the column with `--column split=`, {other}"
         )
     if fold is None:
         faults["fold"] = f"{place}: '{given['fold']}' is not a fold. Write its number, {other}"
