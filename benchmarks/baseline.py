@@ -21,7 +21,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import dropout_edge, from_scipy_sparse_matrix, to_undirected
 
 from bus_core.data.cohort import Scan, load_cohort
-from bus_core.data.folds import Fold, make_folds
+from bus_core.data.folds import Fold, split_cohort
 from bus_core.encoders.catalogue import BACKBONES
 from bus_core.encoders.checkpoints import load_model
 from bus_core.encoders.preprocessing import whole
@@ -132,7 +132,7 @@ def new_encoder(name: str) -> Encoder:
 def main(name: str, data: list[str]) -> None:
     cohort = load_cohort(data)
     scans = Scans(cohort.scans)
-    for fold in make_folds(cohort, "cv", 3, 0):
+    for fold in split_cohort(cohort, "cv", 3, 0).folds:
         encoder = new_encoder(name)
         stop_early(encoder, fine_tune(encoder, scans, fold), 50, 10)
         splits = [embed(encoder, scans, rows) for rows in (fold.train, fold.validation, fold.test)]

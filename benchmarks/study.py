@@ -30,7 +30,7 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
 
     from benchmarks import baseline
     from bus_core.data.cohort import load_cohort
-    from bus_core.data.folds import make_folds
+    from bus_core.data.folds import split_cohort
     from bus_core.tracking.reading import read_comparison
     from bus_core.tracking.tracker import connect
 
@@ -46,7 +46,7 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
     for title, measured in costs.items():
         print(f"{title}: {measured} ({measured.seconds / forward:.2f} forward passes)", flush=True)
 
-    folds, encoder = make_folds(cohort, "cv", 3, 0), baseline.new_encoder(name)
+    folds, encoder = split_cohort(cohort, "cv", 3, 0).folds, baseline.new_encoder(name)
     start = time.perf_counter()
     first_epoch = next(baseline.fine_tune(encoder, scans, folds[0]))
     epoch = time.perf_counter() - start

@@ -80,11 +80,6 @@ def split_cohort(
     return Splits(cohort, chosen, folds, [*notes, *_unused_scans(tests)])
 
 
-def make_folds(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> list[Fold]:
-    """The folds alone, for the protocols that keep the cohort's scans."""
-    return split_cohort(cohort, protocol, count, seed).folds
-
-
 @public_errors()
 def _fold(cohort: Cohort, number: int, test: TestSet, share: float, seed: int) -> Fold:
     rest = np.flatnonzero(test.rest)
