@@ -40,21 +40,20 @@ def draw(model: Predictor, scores: pd.DataFrame, embeddings: torch.Tensor, seed:
     }
 
 
-def main(sources: list[str]) -> None:
-    for number, source in enumerate(sources, start=1):
-        name, others = f"without-{number}", [other for other in sources if other != source]
-        run_study(read_study(PRESETS["best"]).model_copy(update={"data": others, "experiment": name}))
-        promoted = promote(name=name, experiment=name)
-        model, start = load_model(promoted.uri), time.process_time()
-        cohort = usable_scans(model, load_cohort([source]), model.memory, model.manifest.sources)
-        scores, embeddings = score_local(model, cohort)
-        seconds = (time.process_time() - start) / len(scores)
-        default = pd.Series(score(scores["label"], scores["probability"], model.threshold))
-        draws = pd.DataFrame([draw(model, scores, embeddings, seed) for seed in range(DRAWS)], dtype=float)
-        print(f"\n{source}: {len(scores)} scans, {seconds:.2f} s of processor time each\n{promoted.summary}")
-        print(f"At the default threshold:\n{default.round(3).to_string()}")
-        print(f"Adapted:\n{draws.agg(['mean', 'min', 'max']).round(3).to_string()}", flush=True)
+def measure(source: str, others: list[str], name: str) -> None:
+    run_study(read_study(PRESETS["best"]).model_copy(update={"data": others, "experiment": name}))
+    promoted = promote(name=name, experiment=name)
+    model, start = load_model(promoted.uri), time.process_time()
+    cohort = usable_scans(model, load_cohort([source]), model.memory, model.manifest.sources)
+    scores, embeddings = score_local(model, cohort)
+    seconds = (time.process_time() - start) / len(scores)
+    default = pd.Series(score(scores["label"], scores["probability"], model.threshold))
+    draws = pd.DataFrame([draw(model, scores, embeddings, seed) for seed in range(DRAWS)], dtype=float)
+    print(f"\n{source}: {len(scores)} scans, {seconds:.2f} s of processor time each\n{promoted.summary}")
+    print(f"At the default threshold:\n{default.round(3).to_string()}")
+    print(f"Adapted:\n{draws.agg(['mean', 'min', 'max']).round(3).to_string()}", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    for number, left_out in enumerate(sys.argv[1:], start=1):
+        measure(left_out, [other for other in sys.argv[1:] if other != left_out], f"without-{number}")

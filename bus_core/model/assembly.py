@@ -14,7 +14,6 @@ from bus_core.encoders import inference
 from bus_core.encoders.spec import EncoderSpec
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import calibrate, fit_platt
-from bus_core.evaluation.metrics import threshold_for
 from bus_core.heads.classifier import Classifier
 from bus_core.heads.spec import check_promotable, stored_head
 from bus_core.model.candidate import Candidate
@@ -116,15 +115,15 @@ def _calibrated(scores: pd.DataFrame, members: list[Member]) -> pd.DataFrame:
 
 def _threshold(validation: pd.DataFrame, left_out: list[pd.DataFrame], target: float) -> tuple[Threshold, str]:
     """The threshold, and in words the scans that it was set on."""
-    outside = _mean_of_folds(pd.concat([validation[:0], *left_out]))
+    inside, outside = _mean_of_folds(validation), _mean_of_folds(pd.concat([validation[:0], *left_out]))
     sources = outside.loc[outside["label"] == 1, "source"].nunique()
     if sources < 2:
-        return choose_threshold(_mean_of_folds(validation), target), "validation scans"
+        return choose_threshold(inside, target), "validation scans"
     threshold = choose_threshold(outside, target, left_out=True)
-    # Heads trained on fewer sources give less extreme scores. The target must hold at the training sources too.
-    inside = threshold_for(validation["label"], validation["probability"], target)
+    # Heads trained on fewer sources give less extreme scores, so the margin must hold on the model's own scores too.
+    ceiling = choose_threshold(inside, target, left_out=True).value
     basis = f"the scans of {sources} sources, each scored by a head that was trained without it, with a safety margin"
-    return replace(threshold, value=min(threshold.value, inside)), basis
+    return replace(threshold, value=min(threshold.value, ceiling)), basis
 
 
 def _mean_of_folds(scores: pd.DataFrame) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from scipy.stats import binomtest, norm
 
 from bus_core import BusError
 from bus_core.heads.spec import stored_head
+from bus_core.model.assembly import _threshold
 from bus_core.model.figures import rates
 from bus_core.model.left_out import left_out_scores
 from bus_core.model.threshold import choose_threshold
@@ -44,6 +45,13 @@ def test_the_margin_keeps_the_target_at_a_new_source_whose_scores_are_shifted():
         reached.append([norm.sf(choose_threshold(scores, 0.9, margin).value - new) for margin in (False, True)])
     without, with_margin = np.mean(reached, axis=0)
     assert without < 0.88 < 0.895 < with_margin
+
+
+def test_the_margin_holds_on_the_models_own_scores_too():
+    sources = np.tile(["a", "b"], 50)[:99]
+    validation = cases(np.arange(1, 100) / 100, source=sources).assign(scan=range(99))
+    less_extreme = validation.assign(probability=0.3 + 0.4 * validation["probability"])
+    assert _threshold(validation, [less_extreme], 0.9)[0].value == pytest.approx(0.05, abs=0.011)
 
 
 def test_the_intervals_of_rates_are_clopper_and_pearsons():
