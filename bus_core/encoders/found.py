@@ -43,7 +43,8 @@ class FoundPooling(FindsLesion):
         return self.body(features)
 
     def pooled(self, features: Features, inside: Tensor) -> Tensor:
-        return mean_tokens([inside, grown(inside) - inside, inside * (1 - inside)], self.patches(features))
+        # The cube gives little weight to patches that are only partly lesion: the rim has those.
+        return mean_tokens([inside**3, grown(inside) - inside, inside * (1 - inside)], self.patches(features))
 
     def sample(self, sources: np.ndarray) -> Tensor:
         """Each source is drawn equally often."""

@@ -116,7 +116,7 @@ def _layers(text: str | None, depth: int, mode: Mode) -> tuple[int, ...]:
     (3, 4, 5, 9)
     """
     if text is None:
-        return tuple(range(max(depth // 3, 1), max(depth // 2, 1) + 1)) if mode == "found" else ()
+        return tuple(range(max(depth // 2 - 1, 1), max(depth // 2, 1) + 1)) if mode == "found" else ()
     ranges = [piece.split("-") for piece in text.split(".") if re.fullmatch(r"[0-9]{1,3}(-[0-9]{1,3})?", piece)]
     ends = [(int(numbers[0]), int(numbers[-1])) for numbers in ranges]
     if len(ends) <= text.count(".") or not all(1 <= first <= last <= depth for first, last in ends):

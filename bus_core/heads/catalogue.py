@@ -58,6 +58,8 @@ class FfnGnnSettings(TrainingSettings, GraphSettings):
 class LinearSettings(Settings):
     balance: Literal["none", "sources"] = "none"
     """`sources` gives each class of each source the same total weight."""
+    inverse_penalty: float | None = Field(None, gt=0)
+    """scikit-learn's C. If not given, it is chosen on validation scans."""
 
 
 class GatedGnnSettings(LinearSettings, NeighbourSettings):

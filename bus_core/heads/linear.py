@@ -1,5 +1,6 @@
 """The linear probe."""
 
+from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from bus_core.heads.base import GraphBatch, Head, TrainingData, as_logits
 from bus_core.heads.catalogue import LinearSettings
 
-INVERSE_PENALTIES = np.logspace(-4, 1, 11)
+INVERSE_PENALTIES = np.logspace(-4, 1, 11).tolist()
 MIN_CLASS_SIZE = 10
 """A source's class with fewer training scans is weighted as if it had this many, so that no few scans decide."""
 OVERFITTED = 1.1
@@ -34,7 +35,10 @@ class Linear(Head):
         train = data.train_variants.split(self.widths, 2)
         validation = data.validation.x[data.validation.rows].split(self.widths, 1)
         weights = self.scan_weights(data)
-        probes = [_best_probe(x, held_out, data, *weights) for x, held_out in zip(train, validation, strict=True)]
+        choices = [self.settings.inverse_penalty] if self.settings.inverse_penalty else INVERSE_PENALTIES
+        probes = [
+            _best_probe(x, held_out, data, choices, *weights) for x, held_out in zip(train, validation, strict=True)
+        ]
         self.weight = torch.cat([weight for weight, _ in probes]) / len(probes)
         self.bias = torch.stack([bias for _, bias in probes]).mean()
 
@@ -52,7 +56,12 @@ class Linear(Head):
 
 
 def _best_probe(
-    variants: Tensor, held_out: Tensor, data: TrainingData, weights: Tensor, held_out_weights: Tensor
+    variants: Tensor,
+    held_out: Tensor,
+    data: TrainingData,
+    choices: Sequence[float],
+    weights: Tensor,
+    held_out_weights: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The weight and bias with the least validation loss. A scan's variants share that scan's weight."""
     from sklearn.linear_model import LogisticRegression
@@ -63,7 +72,7 @@ def _best_probe(
     rows = variants.flatten(0, 1).contiguous(), data.train_labels.repeat(count), weights.repeat(count) / count
     regression = LogisticRegression(max_iter=1000, warm_start=True)
     probes, losses, labels = [], [], data.validation_labels.float()
-    for inverse_penalty in INVERSE_PENALTIES:
+    for inverse_penalty in choices:
         regression.set_params(C=inverse_penalty).fit(*(values.numpy() for values in rows))
         weight, bias = torch.tensor(regression.coef_[0]).float(), torch.tensor(regression.intercept_[0]).float()
         probes.append((weight, bias))

@@ -1,4 +1,6 @@
 # Our best recipe where every scan, new ones too, comes with its lesion outlined.
-encoders: [dinov2@lesion+dinov2@frozen@shape]
-heads: [gated-gnn, linear]
+encoders: [dinov2@found@layers=5-6@variants=3+dinov2@frozen@shape]
+heads:
+  - {kind: gated-gnn, settings: &probe {balance: sources, inverse_penalty: 0.003}}
+  - {kind: linear, settings: *probe}
 folds: 5
