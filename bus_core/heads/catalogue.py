@@ -89,7 +89,7 @@ HEADS = {
     "linear": Kind(
         "bus_core.heads.linear:Linear",
         LinearSettings,
-        "logistic regression with the penalty chosen on validation scans",
+        "logistic regression, whose penalty is chosen on validation scans unless it is set",
     ),
     "mlp": Kind("bus_core.heads.mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
     "knn": Kind("bus_core.heads.knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
