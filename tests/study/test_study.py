@@ -173,7 +173,7 @@ def test_missing_patient_ids_and_masks_are_said_first(tracker, sheet, tiny_vit, 
     report = run_study(config(str(tmp_path / "clinic"), encoders=[f"{tiny_vit}@lesion"], heads=["linear"]))
     assert "No patient id for 48 scans" in capsys.readouterr().err
     cautions = report.page.read_text().partition("<h2")[0]
-    assert "lack patient ids" in cautions
+    assert "have no patient ids" in cautions
     assert "38 of the 48 scans have a usable one" in cautions
 
 
