@@ -62,7 +62,8 @@ def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -
     def case(row: dict[str, Any], side: int) -> dict[str, Any]:
         scan = local.get(row["scan"])
         picture = local_picture(scan, side, found.get(row["scan"]))
-        return row | {"local": scan, "name": scan.file.name if scan else row["scan"], "picture": picture}
+        name = scan.file.name if scan else row["scan"]
+        return row | {"local": scan, "name": name, "picture": picture, "looked": row["scan"] in found}
 
     def other_views(row: dict[str, Any]) -> list[dict[str, Any]]:
         unit = "lesion" if row["lesion"] else "group"
