@@ -17,6 +17,7 @@ MODES: tuple[Mode, ...] = ("frozen", "lesion", "found")
 PICTURES = ("clean", "crop", "shape")
 NUMBERS = ("layers", "size", "variants")
 SETTINGS = (*MODES, *PICTURES, *NUMBERS)
+FOUND_VARIANTS = 3
 MIN_SIZE, MAX_SIZE = 64, 1024
 
 Settings = dict[str, str]
@@ -66,7 +67,7 @@ def _resolve_part(text: str, config: StudyConfig) -> tuple[str, Part]:
         view=next((view for view in PICTURES if view in settings), "clean" if mode == "found" else "whole"),
         layers=_layers(settings.get("layers"), backbone.depth, mode),
         size=size,
-        variants=_number(settings, "variants", 1, 1, len(VARIANTS)),
+        variants=_number(settings, "variants", FOUND_VARIANTS if mode == "found" else 1, 1, len(VARIANTS)),
         weights=_weights(backbone, name, size),
     )
     if backbone.file and base not in config.checkpoints:

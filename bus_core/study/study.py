@@ -21,6 +21,7 @@ from bus_core.tracking.lifecycle import close_abandoned, close_children, open_ru
 from bus_core.tracking.tracker import Tracker, connect
 from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say
+from bus_core.utils.text import count
 
 if TYPE_CHECKING:
     from bus_core.study.worker import Worker
@@ -103,8 +104,8 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
     encoders = ", ".join(dict.fromkeys(job.encoder.name for job in plan.jobs))
     simulated = " simulated" if plan.cohort.facts.simulated else ""
     say(
-        f"{len(plan.cohort.scans)}{simulated} scans, {len(plan.jobs)} jobs, {len(pending)} of them still to do. "
-        f"Protocol: {plan.protocol}. Device: {describe_device()}.",
+        f"{len(plan.cohort.scans)}{simulated} scans, {count(len(plan.jobs), 'job')}, "
+        f"{len(pending)} of them still to do. Protocol: {plan.protocol}. Device: {describe_device()}.",
         public=True,
     )
     for note in plan.notes:

@@ -1,5 +1,5 @@
 # Our best recipe where every scan, new ones too, comes with its lesion outlined.
-encoders: [dinov2@found@layers=5-6@variants=3+dinov2@frozen@shape]
+encoders: [dinov2@found+dinov2@frozen@shape]
 heads:
   - {kind: gated-gnn, settings: &probe {balance: sources, inverse_penalty: 0.003}}
   - {kind: linear, settings: *probe}

@@ -1,5 +1,5 @@
 # Our best recipe for scans without a mask. Training scans need masks, from which the encoder learns where to look.
-encoders: [dinov2@found@layers=5-6@variants=3]
+encoders: [dinov2@found]
 heads:
   # Validation scans come from the training hospitals, and would choose a penalty too weak for other hospitals.
   - {kind: gated-gnn, settings: &probe {balance: sources, inverse_penalty: 0.003}}
