@@ -11,7 +11,9 @@ from pathlib import Path
 import torch
 
 from bus_core import load_model
-from bus_core.data.io.images import find_images
+from bus_core.config import DataOptions
+from bus_core.data.entry import Status
+from bus_core.data.unlabelled import find_scans
 
 
 def main(uri: str, folder: Path) -> None:
@@ -19,7 +21,7 @@ def main(uri: str, folder: Path) -> None:
     (encoder,) = predictor.encoder.encoders.values()
     picture = torch.randn(1, 3, 224, 224).to(next(encoder.parameters()).device)
     whole, forward = [], []
-    for file in [file for file in find_images(folder) if "mask" not in file.name][:100]:
+    for file in [entry.file for entry in find_scans([folder], DataOptions()) if entry.status == Status.OK][:100]:
         content, start = file.read_bytes(), time.perf_counter()
         predictor.predict(content)
         middle = time.perf_counter()
