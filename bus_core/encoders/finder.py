@@ -2,11 +2,19 @@
 decides which tokens are pooled."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, binary_cross_entropy_with_logits, max_pool2d
+from torch.nn.functional import (
+    adaptive_avg_pool2d,
+    avg_pool2d,
+    binary_cross_entropy_with_logits,
+    gelu,
+    max_pool2d,
+    pixel_shuffle,
+)
 
 from bus_core.config import FineTuning
 from bus_core.encoders.base import Features
@@ -25,9 +33,25 @@ STEPS = 400
 BATCH = 16
 
 
-class FindsLesion(Frozen, ABC):
-    finder: nn.Module
+class LesionFinder(nn.Module):
     """From patch tokens of shape (scans, rows, columns, width) to the logits of a mask."""
+
+    def __init__(self, token_width: int, width: int, layer: Callable[[int], nn.Module], reaches: Sequence[int]) -> None:
+        """`layer` makes a convolution of `width` channels with the dilation that it is given."""
+        super().__init__()
+        self.input = nn.Linear(token_width, width)
+        self.context = nn.ModuleList(map(layer, reaches))
+        self.output = nn.Conv2d(width, DETAIL**2, 1)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        x = gelu(self.input(patches)).movedim(-1, 1)
+        for convolution in self.context:
+            x = x + gelu(convolution(x))
+        return pixel_shuffle(self.output(x), DETAIL)[:, 0]
+
+
+class FindsLesion(Frozen, ABC):
+    finder: LesionFinder
     side: int
     """The side of its maps of a whole scan."""
     learning_rate: float

@@ -3,32 +3,18 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, pixel_shuffle
 
 from bus_core.encoders.base import Encoder, Features
-from bus_core.encoders.finder import BATCH, DETAIL, FindsLesion, grown, mean_tokens
+from bus_core.encoders.finder import BATCH, FindsLesion, LesionFinder, grown, mean_tokens
 
 WIDTH = 48
 REACHES = (1, 2, 4)
 
 
-class SeparableFinder(nn.Module):
-    def __init__(self, token_width: int) -> None:
-        super().__init__()
-        self.input = nn.Linear(token_width, WIDTH)
-        self.context = nn.ModuleList(
-            nn.Sequential(
-                nn.Conv2d(WIDTH, WIDTH, 3, padding=reach, dilation=reach, groups=WIDTH), nn.Conv2d(WIDTH, WIDTH, 1)
-            )
-            for reach in REACHES
-        )
-        self.output = nn.Conv2d(WIDTH, DETAIL**2, 1)
-
-    def forward(self, patches: Tensor) -> Tensor:
-        x = gelu(self.input(patches)).movedim(-1, 1)
-        for convolution in self.context:
-            x = x + gelu(convolution(x))
-        return pixel_shuffle(self.output(x), DETAIL)[:, 0]
+def _separable_convolution(reach: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(WIDTH, WIDTH, 3, padding=reach, dilation=reach, groups=WIDTH), nn.Conv2d(WIDTH, WIDTH, 1)
+    )
 
 
 class FoundPooling(FindsLesion):
@@ -37,7 +23,7 @@ class FoundPooling(FindsLesion):
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(encoder)
-        self.finder = SeparableFinder(encoder.width)
+        self.finder = LesionFinder(encoder.width, WIDTH, _separable_convolution, REACHES)
 
     def patches(self, features: Features) -> Tensor:
         return self.body(features)

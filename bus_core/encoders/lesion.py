@@ -4,29 +4,19 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, pixel_shuffle
 
 from bus_core.encoders.base import Features, as_grid
-from bus_core.encoders.finder import DETAIL, FindsLesion, grown, mean_tokens
+from bus_core.encoders.finder import DETAIL, FindsLesion, LesionFinder, grown, mean_tokens
 
 if TYPE_CHECKING:
     from bus_core.encoders.vit import VitEncoder
 
 WIDTH = 64
+REACHES = (1, 2)
 
 
-class LesionFinder(nn.Module):
-    def __init__(self, token_width: int) -> None:
-        super().__init__()
-        self.input = nn.Linear(token_width, WIDTH)
-        self.context = nn.ModuleList(nn.Conv2d(WIDTH, WIDTH, 3, padding=reach, dilation=reach) for reach in (1, 2))
-        self.output = nn.Conv2d(WIDTH, DETAIL**2, 1)
-
-    def forward(self, patches: Tensor) -> Tensor:
-        x = gelu(self.input(patches)).movedim(-1, 1)
-        for convolution in self.context:
-            x = x + gelu(convolution(x))
-        return pixel_shuffle(self.output(x), DETAIL)[:, 0]
+def _convolution(reach: int) -> nn.Module:
+    return nn.Conv2d(WIDTH, WIDTH, 3, padding=reach, dilation=reach)
 
 
 class LesionPooling(FindsLesion):
@@ -35,7 +25,7 @@ class LesionPooling(FindsLesion):
     def __init__(self, encoder: "VitEncoder") -> None:
         super().__init__(encoder)
         self.prefix, self.side = encoder.model.num_prefix_tokens, DETAIL * encoder.model.patch_embed.grid_size[0]
-        self.finder = LesionFinder(encoder.model.embed_dim)
+        self.finder = LesionFinder(encoder.model.embed_dim, WIDTH, _convolution, REACHES)
 
     def patches(self, features: Features) -> Tensor:
         return as_grid(features["tokens"][:, self.prefix :])

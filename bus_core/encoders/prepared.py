@@ -37,10 +37,6 @@ def prepare_scans(cohort: Cohort, parts: Collection[Part], bucket: Bucket | None
     prepare_inputs(cohort, {step for part in parts for step in part.training_inputs}, bucket)
 
 
-def prepare_views(cohort: Cohort, names: set[str]) -> None:
-    prepare_inputs(cohort, set(map(Preprocessing, names)))
-
-
 def prepare_inputs(cohort: Cohort, steps: Collection[Preprocessing], bucket: Bucket | None = None) -> None:
     """Each file is decoded once, for all the inputs that the cache lacks."""
     sheets = {step: read_input(step, cohort) for step in steps if step.source}
