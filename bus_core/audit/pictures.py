@@ -2,14 +2,16 @@
 
 import base64
 import io
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from bus_core.data.io.images import read_image
-from bus_core.data.io.masks import read_mask
+from bus_core.data.io.masks import MaskSource, read_mask
 from bus_core.data.locations import LocalScan
 from bus_core.errors import BusError
 
@@ -37,16 +39,21 @@ def picture(pixels: np.ndarray, side: int, mask: np.ndarray | None = None, found
 
 def local_picture(scan: LocalScan | None, side: int, found: np.ndarray | None = None) -> Picture | None:
     """None if the scan is not on this machine, or can no longer be read."""
-    try:
-        plain = picture(read_image(scan.file), side, found=found) if scan else None
-    except BusError:
+    if scan is None:
         return None
     try:
-        return (
-            replace(plain, outlined=_path(read_mask(scan.masks, scan.file))) if plain and scan and scan.masks else plain
-        )
+        pixels = read_image(scan.file)
     except BusError:
-        return plain
+        return None
+    return picture(pixels, side, mask_to_draw(scan.masks, scan.file), found)
+
+
+def mask_to_draw(masks: Sequence[MaskSource], file: Path) -> np.ndarray | None:
+    """None without a usable mask: the scan is then shown without one."""
+    try:
+        return read_mask(masks, file) if masks else None
+    except BusError:
+        return None
 
 
 def heat_map(pixels: np.ndarray, grid: np.ndarray) -> Picture:

@@ -1,13 +1,12 @@
 """The page of `bus predict --page`: each scan with its answer, its lesion and where the encoder looked."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, picture
+from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, mask_to_draw, picture
 from bus_core.data.io.images import read_image
-from bus_core.data.io.masks import MaskSource, read_mask
+from bus_core.data.io.masks import MaskSource
 from bus_core.data.locations import known_scans
 from bus_core.data.overlap import has_seen
 from bus_core.errors import BusError
@@ -46,9 +45,7 @@ def write_explanation(
 def _case(
     model: Predictor, file: Path, masks: Sequence[MaskSource], prediction: Prediction, show_training: bool
 ) -> dict[str, Any]:
-    pixels, mask = read_image(file), None
-    with suppress(BusError):  # The model did not need it, or there would be no prediction.
-        mask = read_mask(masks, file) if masks else None
+    pixels, mask = read_image(file), mask_to_draw(masks, file)
     nearest = dict(model.neighbours(prediction))
     local = known_scans(nearest if show_training else ())
     return {
