@@ -15,7 +15,8 @@ from pathlib import Path
 import requests
 
 from bus_core import load_model
-from ml_project.app.server import listen, serve
+from bus_core.utils.ports import listen
+from ml_project.app.server import serve
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -16,11 +15,11 @@ from bus_core.cache.files import cache_dir
 from bus_core.errors import BusError
 from bus_core.tracking.store import artifact_root
 from bus_core.tracking.tracker import connect_server
+from bus_core.utils.ports import HOST, listen
 from bus_core.utils.progress import say
 from flows.server import create_database
 from flows.shutdown import stop
 
-HOST = "127.0.0.1"
 START_SECONDS = 180
 
 
@@ -108,10 +107,7 @@ def run_services(mlflow_port: int, prefect_port: int) -> None:
 
 
 def _address(port: int, option: str) -> list[str]:
-    try:
-        socket.create_server((HOST, port)).close()
-    except (OSError, OverflowError):
-        raise BusError(f"Port {port} is in use or not allowed. Choose another with {option}.") from None
+    listen(port, option).close()
     return ["--host", HOST, "--port", str(port)]
 
 

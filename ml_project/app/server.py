@@ -116,13 +116,6 @@ def _result(model: Predictor, row: Row) -> Prediction | BusError:
     return Prediction(threshold=model.threshold, classes=model.classes, **dict(row.answer))
 
 
-def listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
-    except (OSError, OverflowError):
-        raise BusError(f"Port {port} is in use or not allowed. Choose another with --port.") from None
-
-
 def serve(model: Predictor, listener: socket.socket) -> None:
     """Answer until Ctrl-C."""
     uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning", timeout_graceful_shutdown=2)).run([listener])

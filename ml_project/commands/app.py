@@ -15,7 +15,8 @@ def app(model_uri: str, /, *, port: int = 7860, device: str = "") -> None:
     """
     from bus_core.encoders.device import use_device
     from bus_core.model.predictor import load_model
-    from ml_project.app.server import listen, serve
+    from bus_core.utils.ports import listen
+    from ml_project.app.server import serve
 
     use_device(device)
     model = load_model(model_uri)
