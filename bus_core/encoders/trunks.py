@@ -1,7 +1,8 @@
 """The trunk cache: each scan passes through a frozen trunk once, and every fold, epoch and study reads the result."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
 from bus_core.encoders.base import Encoder, Features, build_encoder
 from bus_core.encoders.catalogue import Backbone
+from bus_core.encoders.cpu import quick_linear_layers, sharing_cores
 from bus_core.encoders.device import device, mixed_precision
 from bus_core.encoders.plugin import PluginEncoder
 from bus_core.encoders.prepared import input_keys
@@ -23,6 +25,7 @@ from bus_core.errors import BusError
 from bus_core.utils.progress import say, track
 
 Rows = Sequence[int] | np.ndarray | torch.Tensor
+CPU_BATCH, GPU_BATCH = 8, 64
 
 
 class Trunk:
@@ -48,18 +51,18 @@ class Trunk:
                 return 0
             say(f"Encoding {count} scans with {self.part.backbone.architecture}.", public=True)
             encoder = self.encoder.to(device())
-            # On a CPU, small batches stay in its caches and are quicker.
-            size = 4 if device() == "cpu" else 64
+            size = CPU_BATCH if device() == "cpu" else GPU_BATCH
             batches = [
-                (inputs, store, keys[start : start + size])
+                partial(_encode, encoder, inputs, store, keys[start : start + size])
                 for step, store, keys in zip(self.part.inputs, self.stores, missing, strict=True)
                 for inputs in [self.inputs(step, keys)]
                 for start in range(0, len(keys), size)
             ]
-            for inputs, store, keys in track(batches, "Encoding"):
-                arrays = {name: values.cpu().numpy() for name, values in run_trunk(encoder, inputs.stack(keys)).items()}
-                for row, key in enumerate(keys):
-                    store.write(key, {name: values[row] for name, values in arrays.items()})
+            with sharing_cores() as pool:
+                # Other encoders use hooks or a user's code, which threads may not share.
+                each = pool.map if device() == "cpu" and self.part.backbone.family == "vit" else map
+                for _ in track(each(call, batches), "Encoding", total=len(batches)):
+                    pass
             return count
 
     def features(self, rows: Rows, variant: int = 0) -> Features:
@@ -75,11 +78,17 @@ class Trunk:
         return store
 
 
+def _encode(encoder: Encoder, inputs: ArrayCache, store: ArrayCache, keys: list[str]) -> None:
+    arrays = {name: values.cpu().numpy() for name, values in run_trunk(encoder, inputs.stack(keys)).items()}
+    for row, key in enumerate(keys):
+        store.write(key, {name: values[row] for name, values in arrays.items()})
+
+
 @torch.inference_mode()
 def run_trunk(encoder: Encoder, batch: Arrays) -> Features:
     """The trunk's output for a batch of preprocessed scans. Their frames are passed on."""
     tensors = {name: torch.from_numpy(values).to(device()) for name, values in batch.items()}
-    with mixed_precision():
+    with mixed_precision(), quick_linear_layers():
         return encoder.trunk(tensors.pop("input")) | tensors
 
 
