@@ -8,10 +8,19 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import to_jsonable_python
 
 from bus_core.errors import BusError
-from bus_core.utils.estimators import estimator_settings
+from bus_core.utils.estimators import estimator_settings, to_plain
 from bus_core.utils.plugins import name_of
 from bus_core.utils.strict import Strict, explained
 
@@ -34,6 +43,9 @@ def _named(value: Any) -> Any:
 Named = Annotated[str, BeforeValidator(_named)]
 """Text, which from Python may be given as a path or a class."""
 
+Setting = Annotated[Any, PlainSerializer(lambda value: to_jsonable_python(value, fallback=to_plain), when_used="json")]
+"""A head's setting, which from Python may be an estimator or a NumPy number."""
+
 
 class Range(Strict):
     """Whole numbers if both ends are whole."""
@@ -43,7 +55,7 @@ class Range(Strict):
     log: bool = False
 
 
-Space = dict[str, Range | list[Any]]
+Space = dict[str, Range | list[Setting]]
 
 
 class Checkpoint(Strict):
@@ -84,7 +96,7 @@ class Search(Strict):
 class HeadConfig(Strict):
     kind: Named
     name: str = ""
-    settings: dict[str, Any] = Field({})
+    settings: dict[str, Setting] = Field({})
     contexts: list[Context] = Field([])
     encoders: list[str] = Field([])
     """The encoders that it is trained on; all if not given."""

@@ -63,6 +63,9 @@ def _users_part(existing: DeploymentResponse) -> dict[str, Any]:
     parameters = dict(existing.parameters)
     if digest(parameters.get("config")) == existing.version:
         del parameters["config"]
+    elif (saved := parameters.get("config")) and "test_from" not in saved and saved.get("protocol") == "cv":
+        # Release 0.1.0 saved its default. Taken for a choice, it would train on a sheet's test scans.
+        parameters["config"] = saved | {"protocol": None}
     schedules = [
         DeploymentScheduleCreate(schedule=s.schedule, active=s.active, parameters=s.parameters, slug=s.slug)
         for s in existing.schedules

@@ -1,5 +1,7 @@
 """The `bus` command."""
 
+import atexit
+import gc
 import logging
 import os
 import re
@@ -36,6 +38,9 @@ for _place, _command in enumerate(COMMANDS):
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
         signal.signal(stop, signal.default_int_handler)
+    # Imports make a million objects that all stay alive. Searching them for garbage, now or at exit, takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     logging.raiseExceptions = False  # Or Prefect prints a line for every log that it cannot deliver.
     try:
         with explaining_os_errors():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 
 if TYPE_CHECKING:
     from bus_core.config import DataOptions, StudyConfig
@@ -22,7 +23,7 @@ def listed(values: list[str]) -> list[str]:
 
 
 def _exists(value: str) -> bool:
-    return len(value) < 256 and Path(value.split("=", 1)[-1]).expanduser().exists()
+    return len(value) < 256 and expanded(value.split("=", 1)[-1]).exists()
 
 
 @Parameter(name="*")
@@ -125,7 +126,7 @@ class StudyOptions:
         return StudyConfig.checked(base.model_dump() | given, "The options")
 
     def _study_file(self) -> Path:
-        file = PRESETS.get(self.study, Path(self.study).expanduser())
+        file = PRESETS.get(self.study, expanded(self.study))
         if not file.is_file():
             raise BusError(f"There is no study {self.study!r}. Give a YAML file, or one of: {', '.join(PRESETS)}.")
         return file

@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from sklearn.svm import SVC
 
 from bus_core.config import StudyConfig, read_study
 from bus_core.errors import BusError
@@ -86,3 +88,10 @@ def test_from_python_paths_and_classes_are_taken_and_mistakes_are_bus_errors(tmp
     ):
         with pytest.raises(BusError, match=cause):
             StudyConfig(**mistake)
+
+
+def test_estimators_and_numpy_numbers_in_a_heads_settings_can_be_recorded():
+    head = {"kind": "a:B", "settings": {"inner": SVC(C=2)}, "search": {"space": {"n": list(np.arange(2))}}}
+    (recorded,) = StudyConfig(heads=[head]).model_dump(mode="json")["heads"]
+    assert recorded["settings"] == {"inner": {"class": "sklearn.svm:SVC", "settings": {"C": 2}}}
+    assert recorded["search"]["space"] == {"n": [0, 1]}

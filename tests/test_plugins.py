@@ -158,3 +158,32 @@ def test_mistakes(folder, text, message):
     (folder / "broken.py").write_text("import not_there")
     with pytest.raises(BusError, match=message):
         load_class(text)
+
+
+@pytest.mark.parametrize(
+    ("first", "change"),
+    [
+        ("USED = {}", "USED['dropout'] = 0.5"),
+        ("import xml.dom as USED", "import xml.sax as USED"),
+        ("USED = SimpleNamespace(size='320x240')", "USED.size = '320x480'"),
+        ("USED = SimpleNamespace(steps=[lambda x: x])", "USED.steps = [lambda x: -x]"),
+    ],
+)
+def test_the_key_follows_what_a_notebook_changes_between_studies(first, change):
+    cells = {"__name__": "__main__"}
+    exec(f"from types import SimpleNamespace\n{first}\nclass Gat:\n    def run(self): return USED", cells)
+    before = class_key(cells["Gat"])
+    exec(change, cells)
+    assert class_key(cells["Gat"]) != before
+
+
+def test_a_log_on_the_class_is_not_code():
+    class Head:
+        calls = []  # noqa: RUF012
+
+        def run(self):
+            self.calls.append(1)
+
+    before = class_key(Head)
+    Head().run()
+    assert class_key(Head) == before

@@ -1,7 +1,5 @@
 """The audit's pictures: the sets of duplicates, and every image that is left out."""
 
-import base64
-import io
 import os
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +10,7 @@ from urllib.parse import quote
 
 from PIL import Image
 
+from bus_core.audit.pictures import thumbnail
 from bus_core.cache.files import digest
 from bus_core.cache.json_cache import cached_json, file_signature
 from bus_core.cache.keys import code_digest
@@ -94,10 +93,5 @@ def _full_size(file: Path, out: Path, draft: Path) -> str:
 
 
 def _thumbnail(file: Path) -> str:
-    def draw() -> str:
-        picture, stream = Image.fromarray(read_colours(file)), io.BytesIO()
-        picture.thumbnail((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX)
-        picture.save(stream, "JPEG", quality=80)
-        return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
-
-    return cached_json("thumbnails", (code_digest(*CODE), file_signature(file), THUMBNAIL), draw)
+    key = code_digest(*CODE), file_signature(file), THUMBNAIL
+    return cached_json("thumbnails", key, lambda: thumbnail(read_colours(file), THUMBNAIL))

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,8 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from bus_core.data.io.images import read_image
-from bus_core.data.io.masks import MaskSource, read_mask
+from bus_core.data.io.images import decode
+from bus_core.data.io.masks import MaskSource, read_lesion
 from bus_core.data.locations import LocalScan
 from bus_core.errors import BusError
 
@@ -34,7 +35,7 @@ def picture(pixels: np.ndarray, side: int, mask: np.ndarray | None = None, found
     height, width = pixels.shape[:2]
     if found is not None and found.dtype != bool:
         found = cv2.resize(found, (width, height), interpolation=cv2.INTER_LINEAR) > 127
-    return Picture(_jpeg(pixels, side), width, height, _path(mask), _path(found))
+    return Picture(thumbnail(pixels, side), width, height, _path(mask), _path(found))
 
 
 def local_picture(scan: LocalScan | None, side: int, found: np.ndarray | None = None) -> Picture | None:
@@ -42,18 +43,18 @@ def local_picture(scan: LocalScan | None, side: int, found: np.ndarray | None = 
     if scan is None:
         return None
     try:
-        pixels = read_image(scan.file)
+        pixels, mask = read_to_draw(scan.file, scan.masks)
     except BusError:
         return None
-    return picture(pixels, side, mask_to_draw(scan.masks, scan.file), found)
+    return picture(pixels, side, mask, found)
 
 
-def mask_to_draw(masks: Sequence[MaskSource], file: Path) -> np.ndarray | None:
-    """None without a usable mask: the scan is then shown without one."""
-    try:
-        return read_mask(masks, file) if masks else None
-    except BusError:
-        return None
+def read_to_draw(file: Path, masks: Sequence[MaskSource]) -> tuple[np.ndarray, np.ndarray | None]:
+    """A scan's pixels, and its mask if it has a usable one."""
+    frame, mask = decode(file), None
+    with suppress(BusError):
+        mask = read_lesion(masks, file, frame).mask if masks else None
+    return frame.pixels(), mask
 
 
 def heat_map(pixels: np.ndarray, grid: np.ndarray) -> Picture:
@@ -65,9 +66,10 @@ def heat_map(pixels: np.ndarray, grid: np.ndarray) -> Picture:
     return picture(((1 - opacity) * pixels[..., None] + opacity * colours).astype(np.uint8), MEDIUM)
 
 
-def _jpeg(pixels: np.ndarray, side: int) -> str:
+def thumbnail(pixels: np.ndarray, side: int) -> str:
+    """A JPEG that fits a square of `side`, as a data URI."""
     image, stream = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((side, side))
+    image.thumbnail((side, side), Image.Resampling.BILINEAR)
     image.save(stream, "JPEG", quality=88)
     return "data:image/jpeg;base64," + base64.b64encode(stream.getvalue()).decode()
 

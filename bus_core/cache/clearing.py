@@ -9,17 +9,17 @@ from bus_core.errors import BusError
 
 SECTIONS = {
     "trunks": "the frozen trunk's output for each scan",
-    "embeddings": "each fold's embeddings, fine-tuned weights and found lesions",
+    "embeddings": "each fold's embeddings and fine-tuned weights",
+    "outlines": "the found lesions that errors.html draws",
     "views": "prepared scans and measured features",
     "searches": "Optuna's trials",
     "weights": "weights received through the bucket",
     "files": "what was read from your files: paths, sheets, patient ids, thumbnails",
 }
 FOLDERS = {
-    "embeddings": ("embeddings", "outlines"),
     "files": ("locations", "workbooks", "probes", "duplicates", "thumbnails"),
 }
-"""Every other section is one folder of its own name."""
+"""Every other section is one folder of its own name. Release 0.1.0 kept sheets in `workbooks`."""
 OURS = re.compile(r"(\w+-)?([0-9a-f]{24}|[0-9a-f]{64})(\.\w+)?|\.[0-9a-f]{32}\.partial")
 
 

@@ -11,10 +11,11 @@ import platformdirs
 from filelock import FileLock
 
 from bus_core.utils.environment import Environment
+from bus_core.utils.folders import expanded
 
 
 def cache_dir() -> Path:
-    return Path(Environment().cache_dir or platformdirs.user_cache_dir("bus-graph")).expanduser().absolute()
+    return expanded(Environment().cache_dir or platformdirs.user_cache_dir("bus-graph")).absolute()
 
 
 def digest(*parts: object) -> str:

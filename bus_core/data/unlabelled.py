@@ -17,6 +17,7 @@ from bus_core.data.sources.listing import list_data
 from bus_core.data.sources.pairing import ROBOFLOW, files_near, pair_files, pair_nearby
 from bus_core.data.sources.sheet import read_sheet
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 
 FEW = 30
 SCANS = (
@@ -36,7 +37,7 @@ def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Entry]
     Masks are found as in training. A file that is named is always `OK`, even if it is no image, so that it gets an
     answer. A sheet needs only a `file` column. The entries keep the order of the paths, and their form.
     """
-    given = [Path(path).expanduser() for path in paths]
+    given = [expanded(path) for path in paths]
     sheets = {path for path in given if is_file(path) and path.suffix.lower() in SHEET_SUFFIXES}
     named = _named({absolute(path) for path in given if is_file(path) and path not in sheets}, options)
     entries: dict[Path, Entry] = {}

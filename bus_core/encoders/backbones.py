@@ -6,6 +6,7 @@ from pathlib import Path
 from bus_core.config import Checkpoint
 from bus_core.encoders.catalogue import BACKBONES, Backbone
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 from bus_core.utils.plugins import is_plugin
 
 
@@ -15,7 +16,7 @@ def resolve_backbone(text: str, checkpoints: dict[str, Checkpoint]) -> tuple[str
         return text, _own_backbone(checkpoints[text])
     if text.lower() in BACKBONES:
         return text.lower(), BACKBONES[text.lower()]
-    if Path(text).expanduser().is_file():
+    if expanded(text).is_file():
         return Path(text).stem, _own_backbone(Checkpoint(file=text))
     if is_plugin(text):
         description = f"the class {text.partition('#')[0]}"
@@ -33,7 +34,7 @@ def resolve_backbone(text: str, checkpoints: dict[str, Checkpoint]) -> tuple[str
 
 
 def _own_backbone(own: Checkpoint) -> Backbone:
-    file = Path(own.file).expanduser().absolute()
+    file = expanded(own.file).absolute()
     if not file.is_file():
         raise BusError(f"There is no checkpoint at {own.file}. Check the path.")
     base = resolve_backbone(own.base, {})[1] if own.base else _recognise(file)

@@ -1,7 +1,6 @@
 """From an encoder's name, such as `dinov2@found@variants=3+column:age`, to its description."""
 
 import re
-from pathlib import Path
 
 from bus_core.cache.keys import file_digest
 from bus_core.config import StudyConfig
@@ -12,6 +11,7 @@ from bus_core.encoders.spec import EncoderSpec, Mode, Part
 from bus_core.encoders.variants import VARIANTS
 from bus_core.encoders.weights import locate
 from bus_core.errors import BusError, public_errors
+from bus_core.utils.folders import expanded
 
 MODES: tuple[Mode, ...] = ("frozen", "lesion", "found")
 PICTURES = ("clean", "crop", "shape")
@@ -28,7 +28,7 @@ def resolve_encoder(text: str, config: StudyConfig) -> EncoderSpec:
     """The encoder that `text` names. Missing weights are downloaded, and a mistake in the name is a BusError."""
     # A file's own name may hold a plus sign, and a header may end in one.
     file = _split(text)[0].removeprefix("table:").split("=", 1)[-1]
-    pieces = [text] if Path(file).expanduser().is_file() else re.split(r"\+(?=[^+])", text)
+    pieces = [text] if expanded(file).is_file() else re.split(r"\+(?=[^+])", text)
     parts = dict(_resolve_part(piece.strip(), config) for piece in pieces)
     return EncoderSpec(name="+".join(parts), parts=tuple(parts.values()))
 
@@ -137,7 +137,7 @@ def _weights(backbone: Backbone, name: str, size: int) -> str:
 
 
 def _table(text: str) -> tuple[str, Part]:
-    file = Path(text).expanduser().absolute()
+    file = expanded(text).absolute()
     if not file.is_file():
         raise BusError(f"There is no table of embeddings at {text!r}. Check the path after `table:`.")
     name = f"table:{file.stem}-{file_digest(file)[:6]}"

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import torch
-from scipy.stats import rankdata
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -25,6 +24,8 @@ def spearman_points(x: Tensor) -> Tensor:
 
     Ties share their mean rank. A row of equal values correlates with nothing.
     """
+    from scipy.stats import rankdata  # Its import is slow, and most models never need it.
+
     ranks = torch.from_numpy(rankdata(x.numpy(), axis=1))
     return normalize(ranks - ranks.mean(1, keepdim=True), dim=1).float()
 

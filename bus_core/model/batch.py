@@ -16,6 +16,7 @@ from bus_core.model.prediction import Prediction
 from bus_core.model.predictor import Predictor
 from bus_core.model.reading import parse_box
 from bus_core.model.scoring import Case, Result, by_lesion, score_all, to_table
+from bus_core.utils.folders import expanded
 from bus_core.utils.progress import say, track
 from bus_core.utils.text import series
 
@@ -32,7 +33,7 @@ class Batch:
         values: Mapping[str, str] = {},
     ) -> None:
         self.predictor, columns = predictor, predictor.manifest.encoder.columns
-        self.paths = {path.expanduser() for path in paths}
+        self.paths = {expanded(path) for path in paths}
         self.entries = _scans(paths, DataOptions(classes=predictor.classes))
         if masks and len(self.entries) > 1:
             raise BusError("--mask is for a single scan. For several, put NAME_mask.png beside each NAME.png.")

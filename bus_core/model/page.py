@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, mask_to_draw, picture
-from bus_core.data.io.images import read_image
+from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, picture, read_to_draw
 from bus_core.data.io.masks import MaskSource
 from bus_core.data.locations import known_scans
 from bus_core.data.overlap import has_seen
@@ -45,7 +44,7 @@ def write_explanation(
 def _case(
     model: Predictor, file: Path, masks: Sequence[MaskSource], prediction: Prediction, show_training: bool
 ) -> dict[str, Any]:
-    pixels, mask = read_image(file), mask_to_draw(masks, file)
+    pixels, mask = read_to_draw(file, masks)
     nearest = dict(model.neighbours(prediction))
     local = known_scans(nearest if show_training else ())
     return {

@@ -27,6 +27,7 @@ from bus_core.model.reading import AnyBox, Picture, box_in_region, file_of, read
 from bus_core.model.self_check import check
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.manifest import MEMORY, Manifest, Measured
+from bus_core.utils.folders import expanded
 
 _LOCK = threading.Lock()
 """One for all models: PyTorch crashes when two threads use an Apple GPU at once."""
@@ -159,7 +160,7 @@ class Predictor:
         from bus_core.model.batch import Batch
 
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
-        batch = Batch(self, [Path(path).expanduser() for path in paths])
+        batch = Batch(self, [expanded(path) for path in paths])
         return batch.table(batch.score())
 
     def combine(self, predictions: Iterable[Prediction]) -> Prediction:

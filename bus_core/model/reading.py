@@ -15,6 +15,7 @@ from bus_core.data.io.frame import Frame
 from bus_core.data.io.images import decode
 from bus_core.data.io.masks import read_lesion
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 
 Picture = str | os.PathLike[str] | bytes | np.ndarray
 """A file's path, its bytes, or pixels: height by width, perhaps by colour."""
@@ -22,7 +23,7 @@ AnyBox = Box | str | Sequence[float]
 
 
 def file_of(picture: Picture) -> Path | None:
-    return Path(picture).expanduser() if isinstance(picture, str | os.PathLike) else None
+    return expanded(picture) if isinstance(picture, str | os.PathLike) else None
 
 
 def read_frame(scan: Picture) -> Frame:

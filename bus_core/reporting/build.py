@@ -19,6 +19,7 @@ from bus_core.results.rows import STUDY_TABLES
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.tracker import Tracker
 from bus_core.tracking.writing import record_report
+from bus_core.utils.folders import expanded
 from bus_core.utils.outputs import written_files
 from bus_core.utils.progress import say
 
@@ -76,7 +77,7 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
         job = comparison.failures.iloc[0]
         raise BusError(f"No job has finished. {job['encoder']} fold {job['fold']}: {job['reason']}", public=True)
 
-    out = Path(out or default_folder(tracker.experiment)).expanduser().absolute()
+    out = expanded(out or default_folder(tracker.experiment)).absolute()
     if comparison.facts.cohort.simulated and _holds_real_results(out):
         say(f"{out} holds a report on real scans, which a demo does not replace.", public=True)
         out /= "demo"

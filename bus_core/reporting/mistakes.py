@@ -1,6 +1,7 @@
 """`errors.html`: the leader's mistakes on test scans. It shows scans and their names, so it stays on this machine."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,8 @@ def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -
         others = tested[(tested[unit] == row[unit]) & (tested["scan"] != row["scan"])]
         return [case(other, SMALL) for other in others.head(MAX_VIEWS).to_dict("records")]
 
+    with ThreadPoolExecutor(4) as pool:
+        cases = list(pool.map(lambda row: case(row, MEDIUM) | {"views": other_views(row)}, shown.to_dict("records")))
     render(
         "errors.html",
         page,
@@ -80,5 +83,5 @@ def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -
         tested=len(tested),
         mistakes=mistakes,
         two_thresholds=scores.has_validation_thresholds,
-        cases=[case(row, MEDIUM) | {"views": other_views(row)} for row in shown.to_dict("records")],
+        cases=cases,
     )

@@ -12,7 +12,7 @@ from bus_core.reporting.build import Report
 from bus_core.study.plan import make_plan
 from bus_core.study.study import Study, open_study
 from bus_core.tracking.lifecycle import reason
-from bus_core.utils.folders import report_folder
+from bus_core.utils.folders import expanded, report_folder
 from bus_core.utils.progress import say
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ def run_study(
     """
     with explaining_os_errors():
         if isinstance(config, str | Path):
-            config = read_study(Path(config).expanduser())
+            config = read_study(expanded(config))
         if not isinstance(config, StudyConfig):
             raise BusError(f"A study is a StudyConfig or a YAML file, not a {type(config).__name__}.")
         plan = make_plan(config)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 
 _SCHEMES = ("models:/", "runs:/")
 
@@ -50,7 +51,7 @@ def _prepare_process() -> None:
 
 
 def _fetch(uri: str, scratch: str) -> StoredModel:
-    if (root := Path(uri).expanduser().absolute()).is_dir():
+    if (root := expanded(uri).absolute()).is_dir():
         name, version = root.name, ""
     elif uri.startswith(_SCHEMES):
         from bus_core.tracking.registry import download

@@ -80,6 +80,11 @@ def join(studies: list[StudyRecord], jobs: list[Run]) -> Joined:
             f"Earlier results of {series(sorted(withdrawn))} are left out: the masks or columns that they used "
             "differ from this study's, or were not recorded. Run those encoders again."
         )
+    if outdated := {f"{a.encoder} with {a.head}" for a in attempts if a.finished and (a.encoder, a.head) not in chosen}:
+        notes.append(
+            f"Earlier results of {series(sorted(outdated))} are left out: the encoder's settings or code have changed "
+            "since. Run those heads again."
+        )
     own_attempts = [attempt for attempt in attempts if attempt.study is studies[0]]
     if older := [f"{a.encoder} with {a.head}" for a in own_attempts if chosen.get((a.encoder, a.head), a) is not a]:
         notes.append(f"This study did not finish {series(older)}. The results of an earlier study are shown instead.")

@@ -64,10 +64,14 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
         documents = pool.map(lambda run: tracker.document(run, RESULTS)["tables"], runs.values())
         results = dict(zip(runs, documents, strict=True))
         stored = tracker.document(anchor, SCANS)
-        for name in ("comparators", "subgroups"):  # A later study of the same sheet need not name them again.
-            holders = (study for study in studies if name in study.tables and study.inputs == studies[0].inputs)
-            if (holder := next(holders, studies[0])) is not studies[0]:
+        for name, option in (("comparators", "--scores"), ("subgroups", "--subgroup")):
+            # A later study of the same sheet need not name them again.
+            holders = [study for study in studies if name in study.tables]
+            holder = next((study for study in holders if study.inputs == studies[0].inputs), None)
+            if holder and holder is not studies[0]:
                 stored[name] = tracker.document(tracker.client.get_run(holder.facts.run_id), SCANS)[name]
+            elif holders and not holder:
+                joined.notes.append(f"The sheet or the masks have changed since {option} was given. Give it again.")
 
     tables = {name: pd.DataFrame(_with_defaults(stored.get(name, {}), row)) for name, row in STUDY_TABLES.items()}
     tables |= _job_tables(joined.shown, results)

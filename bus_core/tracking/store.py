@@ -49,7 +49,7 @@ class Location(NamedTuple):
 
 def open_store(uri: str, create: bool) -> str:
     """Make the SQLite store at `uri` ready for use, and return its absolute URI."""
-    file, typed = database_file(uri), Path(uri.removeprefix(SQLITE)).absolute()
+    file, typed = database_file(uri), _in_real_folder(uri.removeprefix(SQLITE))
     if not file.exists():
         if typed.parent != file.parent and typed.parent.is_dir():
             raise BusError(
@@ -67,7 +67,12 @@ def open_store(uri: str, create: bool) -> str:
 
 
 def database_file(uri: str) -> Path:
-    return Path(make_url(uri).database or "").absolute()
+    return _in_real_folder(make_url(uri).database or "")
+
+
+def _in_real_folder(file: str) -> Path:
+    """A link or `..` is another spelling of the same folder, not a move."""
+    return Path(file).parent.resolve() / Path(file).name
 
 
 def with_file(uri: str, file: Path) -> str:
@@ -124,7 +129,7 @@ def _present_root(old: Path, locations: list[Location], folder: Path) -> Path:
     Only finding the files there counts as a move: `old` may also be a folder from which a study was run with
     MLFLOW_TRACKING_URI set, or be on a disk that is not mounted.
     """
-    if old == folder / ARTIFACTS:
+    if old.parent.resolve() == folder:
         return old
     in_or_below = [folder.joinpath(*old.parts[-depth:]) for depth in range(1, len(old.parts))]
     above = [parent / ARTIFACTS for parent in folder.parents]

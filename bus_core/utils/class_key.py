@@ -8,6 +8,7 @@ import dis
 import hashlib
 import importlib
 import inspect
+import logging
 import re
 import sys
 import sysconfig
@@ -20,7 +21,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _run_time_state: dict[int, object] = {}
-"""Containers that were empty when first met, such as caches and logs. What they collect is not code."""
+"""Containers that were empty when first met, and that the code adds to, such as caches and logs."""
+_ADDING = {"STORE_SUBSCR", "add", "append", "extend", "insert", "setdefault", "update"}
 
 
 def class_key(cls: type) -> str:
@@ -48,7 +50,7 @@ class _Describer:
             return self.seen[id(value)][0]
         self.seen[id(value)] = len(self.seen), value
         if isinstance(value, ModuleType):
-            return _library(value.__name__)
+            return (library := _library(value.__name__)) and (value.__name__, library)
         if isinstance(value, type):
             return self._class(value)
         if isinstance(value, FunctionType):
@@ -64,6 +66,9 @@ class _Describer:
             if (isinstance(member, FunctionType) or not name.startswith(("__", "_abc_")))
             and not _is_generated(name, member)
         }
+        for member in members.values():
+            if isinstance(function := getattr(member, "__func__", member), FunctionType):
+                _note_run_time_state(function, [cls])
         defaults = {name: field.default for name, field in vars(cls).get("__pydantic_fields__", {}).items()}
         return cls.__name__, self.describe((cls.__bases__, *members.items(), *defaults.items()))
 
@@ -86,6 +91,7 @@ class _Describer:
                 members = vars(module)
                 wanted = [name for name in members if name[:2] != "__"] if "getattr" in names else names
                 used += [members[n] for n in wanted if n in members and all(members[n] is not old for old in used)]
+        _note_run_time_state(function, used)
         code = [(step.opname, step.argval) for step in steps if step.opname != "NOP"]
         signatures = [(code.co_varnames, code.co_argcount) for code in codes]
         constants = [value for code in codes for value in code.co_consts if isinstance(value, tuple)]
@@ -97,7 +103,6 @@ class _Describer:
             return value.co_name
         if isinstance(value, list | dict | set):
             if not value or id(value) in _run_time_state:
-                _run_time_state[id(value)] = value
                 return []
             if not isinstance(value, dict):
                 return self.describe(frozenset(value) if isinstance(value, set) else tuple(value))
@@ -117,17 +122,46 @@ _WRAPPERS = {
 }
 
 
+def _note_run_time_state(function: FunctionType, used: list[Any]) -> None:
+    """If the function adds to any container, the empty ones among `used` and their attributes may be its state."""
+    codes = list(_with_inner(function.__code__))
+    names = {name for code in codes for name in code.co_names}
+    if _ADDING & (names | {step.opname for code in codes for step in dis.get_instructions(code)}):
+        attributes = [inspect.getattr_static(owner, name, None) for owner in used for name in names]
+        for value in (*used, *attributes):
+            if isinstance(value, list | dict | set) and not value:
+                _run_time_state[id(value)] = value
+
+
 def _content(value: Any) -> object:
     if inspect.getattr_static(value, "__wrapped__", None):
         return value.__wrapped__
     if hasattr(type(value), "state_dict"):
-        return repr(value), tuple(value.state_dict().items())
+        return _shown(value), tuple(value.state_dict().items())
     if hasattr(type(value), "tolist") or hasattr(type(value), "to_numpy"):
         array = value if hasattr(value, "tolist") else value.to_numpy()
         return hashlib.sha256(repr(array.tolist()).encode()).hexdigest()
     if hasattr(value, "__dict__") and not _library(type(value).__module__):
         return tuple(vars(value).items())
-    return re.sub(r"0x[0-9a-fA-F]+", "", repr(value))
+    return _shown(value)
+
+
+def _shown(value: Any) -> object:
+    """An object's text, and the user's code within it: a pipeline of a library shows only the names of its steps."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)), tuple(_own_code_in(value, set()))
+
+
+def _own_code_in(value: Any, seen: set[int], depth: int = 8) -> Iterator[object]:
+    if id(value) in seen or not depth or isinstance(value, ModuleType | logging.Logger):
+        return
+    seen.add(id(value))
+    code = value if isinstance(value, type | FunctionType) else type(value)
+    if not _library(code.__module__ or ""):
+        yield code
+    if code is not value:
+        holder = value if isinstance(value, dict | list | tuple) else getattr(value, "__dict__", {})
+        for item in list(holder.values() if isinstance(holder, dict) else holder):
+            yield from _own_code_in(item, seen, depth - 1)
 
 
 def _is_generated(name: str, member: object) -> bool:

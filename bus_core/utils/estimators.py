@@ -6,6 +6,7 @@ An estimator inside another is written as {"class": "package.module:Class", "set
 import inspect
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from bus_core.errors import BusError
@@ -19,9 +20,11 @@ def estimator_settings(estimator: Any) -> dict[str, Any]:
     >>> estimator_settings(SVC(C=10))
     {'C': 10}
     """
-    defaults = {
-        name: repr(argument.default) for name, argument in inspect.signature(type(estimator)).parameters.items()
-    }
+    cls = type(estimator)
+    defaults = {name: repr(argument.default) for name, argument in inspect.signature(cls).parameters.items()}
+    if "kwargs" in defaults:  # XGBoost's signature leaves most defaults to a base class.
+        with suppress(TypeError):
+            defaults |= {name: repr(value) for name, value in cls().get_params(deep=False).items()}
     given = estimator.get_params(deep=False).items()
     return {name: to_plain(value) for name, value in given if repr(value) != defaults.get(name, "None")}
 

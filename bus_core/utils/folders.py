@@ -1,4 +1,4 @@
-"""Checks the report's folder before the work begins, so that a mistake in it costs no time."""
+"""Paths that the user typed."""
 
 import os
 import tempfile
@@ -7,9 +7,14 @@ from pathlib import Path
 from bus_core.errors import BusError
 
 
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """With `~` as the home folder. Path's own method fails for `~name` if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def report_folder(out: str | Path | None) -> Path | None:
-    """`out` as a path, or None for the default. A folder that cannot be written is refused."""
-    folder = Path(os.path.expanduser(out or "reports"))  # noqa: PTH111 - Path's own method fails for `~nobody`
+    """`out` as a path, or None for the default. One that cannot be written is refused before any work."""
+    folder = expanded(out or "reports")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from bus_core.utils.folders import expanded
 from ml_project.options import SheetOptions, listed
 
 
@@ -15,7 +16,7 @@ def inspect(*data: str, out: Path = Path("reports/inspection"), sheet: SheetOpti
     """
     from bus_core.audit import page as audit
 
-    print(audit.inspect(listed(list(data)) or ["demo"], out.expanduser(), (sheet or SheetOptions()).checked()))
+    print(audit.inspect(listed(list(data)) or ["demo"], expanded(out), (sheet or SheetOptions()).checked()))
 
 
 def fetch(name: str, /) -> None:
@@ -46,4 +47,4 @@ def features(*data: str, out: Path = Path("reports/features"), sheet: SheetOptio
     from bus_core.study.features import measure_cohort
 
     cohort, values = measure_cohort(read_cohort(listed(list(data)) or ["demo"], (sheet or SheetOptions()).checked()))
-    print(write_features(cohort, values, out.expanduser()))
+    print(write_features(cohort, values, expanded(out)))

@@ -1,9 +1,9 @@
-import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 from ml_project.commands.studies import show
 from ml_project.options import ComparisonOptions, SheetOptions, command_line, listed
 
@@ -118,6 +118,7 @@ def predict(
     if faulty := [pair for pair in value or () if "=" not in pair]:
         raise BusError(f"--value takes a name and a value, as in age=54, not {faulty[0]!r}.")
 
+    page, save_masks = (path and expanded(path) for path in (page, save_masks))
     predictor = _load(model_uri, device)
 
     from bus_core.model.batch import Batch
@@ -233,13 +234,8 @@ def _load(uri: str, device: str) -> "Predictor":
     from bus_core.encoders.device import use_device
     from bus_core.tracking.download import fetching_model
 
-    gc.disable()  # Imports make a million objects that all stay alive. Searching them for garbage takes seconds.
-    try:
-        with fetching_model(uri) as fetched:
-            use_device(device)
-            from bus_core.model.predictor import Predictor
+    with fetching_model(uri) as fetched:
+        use_device(device)
+        from bus_core.model.predictor import Predictor
 
-            return Predictor(*fetched())
-    finally:
-        gc.freeze()
-        gc.enable()
+        return Predictor(*fetched())

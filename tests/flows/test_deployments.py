@@ -120,3 +120,10 @@ def test_only_the_caller_gets_messages_that_are_not_marked_public(tracker, sheet
     assert "48 scans, 2 jobs" in log
     assert "Zyxwold" not in log + flow_run.state.message
     assert "Zyxwold" in capsys.readouterr().err
+
+
+def test_the_protocol_that_the_first_release_saved_does_not_override_a_given_split(prefect_url):
+    name, saved = uuid.uuid4().hex, {"config": {"data": ["mine.csv"], "protocol": "cv"}}
+    requests.patch(f"{prefect_url}/deployments/{serve(name, StudyConfig()).id}", json={"parameters": saved})
+    upgraded = serve(name, StudyConfig()).parameters["config"]
+    assert (upgraded["data"], upgraded["protocol"]) == (["mine.csv"], None)

@@ -132,6 +132,13 @@ def test_results_of_masks_that_were_drawn_again_are_withdrawn(tracker, sheet, tm
     assert "clinical" in set(read_comparison(tracker, first.run_id).comparison.heads["encoder"])
 
 
+def test_heads_of_an_encoder_that_was_trained_again_are_named(tracker, sheet, tiny_vit):
+    run_study(config(sheet, encoders=[tiny_vit], heads=["linear"]))
+    report = run_study(config(sheet, encoders=[tiny_vit], heads=["knn"], fine_tuning={"epochs": 1}))
+    assert set(report.results["head"]) == {"knn"}
+    assert "with linear are left out" in " ".join(report.comparison.facts.notes)
+
+
 def test_each_entry_has_its_own_code_and_recipe(tracker, sheet, tiny_vit):
     first = run_study(config(sheet, encoders=[tiny_vit], heads=["linear"]))
     for run_id in first.job_runs:

@@ -11,7 +11,7 @@ from sqlalchemy import make_url
 
 from bus_core.errors import BusError
 from bus_core.tracking.lifecycle import open_run
-from bus_core.tracking.store import SQLITE, with_file
+from bus_core.tracking.store import SQLITE, open_store, with_file
 from bus_core.tracking.tracker import connect
 
 NAMES = ["bus-graph (1)", "prøve", "100%41 it's", "what? #1"]
@@ -162,3 +162,13 @@ def test_a_file_that_is_no_database_is_named(tmp_path, monkeypatch):
     Path("mlflow.db").write_text("no database")
     with pytest.raises(BusError, match=r"Cannot use .*mlflow\.db"):
         connect()
+
+
+def test_another_spelling_of_the_folder_is_no_move(project, monkeypatch):
+    folder = project("work")
+    store("first")
+    before = (folder / "mlflow.db").read_bytes()
+    (folder / "notebooks").mkdir()
+    monkeypatch.chdir(folder / "notebooks")
+    assert open_store(f"{SQLITE}../mlflow.db", create=False) == with_file(SQLITE, folder / "mlflow.db")
+    assert (folder / "mlflow.db").read_bytes() == before

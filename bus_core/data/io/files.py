@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bus_core.data.io.formats import DICOM_HEAD, IMAGE_SUFFIXES, is_dicom
 from bus_core.errors import BusError
+from bus_core.utils.folders import expanded
 from bus_core.utils.outputs import MANIFESTS, written_files
 
 LITTER = {"__macosx", "$recycle.bin", "@eadir", "desktop.ini", "dicomdir", "system volume information", "thumbs.db"}
@@ -41,7 +42,7 @@ def files_in(folder: Path) -> list[Path]:
 
 def absolute(path: Path | str) -> Path:
     """Unlike `resolve`, this lets a link keep the name that it was given."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(expanded(path)))  # noqa: PTH100
 
 
 def is_file(path: Path) -> bool:

@@ -1,7 +1,6 @@
 """The tables that a study stores beside its scans, so that the report needs no file of the user's."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import pandas as pd
 
@@ -11,6 +10,7 @@ from bus_core.data.probe import probe
 from bus_core.evaluation.clinical.levels import subgroup_levels
 from bus_core.evaluation.clinical.scores_sheet import read_scores
 from bus_core.results.rows import COLUMNS
+from bus_core.utils.folders import expanded
 
 
 def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataFrame]:
@@ -20,7 +20,7 @@ def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataF
     """
     ids = [scan.id for scan in cohort.scans]
     wide = {
-        "comparators": read_scores(Path(options.scores).expanduser(), cohort) if options.scores else {},
+        "comparators": read_scores(expanded(options.scores), cohort) if options.scores else {},
         "subgroups": {header: subgroup_levels(cohort, header) for header in options.subgroups},
         "appearance": pd.DataFrame(
             [probe(scan.file, scan.masks).appearance for scan in cohort.scans], ids, dtype=float
