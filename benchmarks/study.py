@@ -1,30 +1,53 @@
-"""A study against one plain forward pass and against the plain script, in one run.
+"""A study against release 0.1.0, one plain forward pass and the plain script, in one run.
 
     python -m benchmarks.study ENCODER NEW_FOLDER DATA...
 
-ENCODER is mae, dinov2 or resnet18, with its weights already downloaded. NEW_FOLDER becomes the workspace.
+ENCODER has its weights already downloaded. It may also be `best` or a study file, which are compared with the release
+alone. NEW_FOLDER becomes the workspace. The release is taken from this clone's history.
 """
 
+import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-from benchmarks.measure import cost, enter
+from benchmarks.measure import ROOT, Cost, cost, enter
+
+RELEASE = "4a47f32"
+
+
+def bus(title: str, *words: object, repeats: int = 1) -> Cost:
+    """The median of the repeats."""
+    measured = sorted(cost("ml_project", *words) for _ in range(repeats))[repeats // 2]
+    print(f"{title}: {measured}", flush=True)
+    return measured
 
 
 def main(name: str, workspace: Path, data: list[str]) -> None:
     workspace.mkdir()
-    enter(workspace)
-    study = ["--encoder", name, *(word for item in data for word in ("--data", item))]
-    costs = {
-        "Cold study": cost("ml_project", "run", *study),
-        "With another K": cost("ml_project", "run", *study, "--k", 5),
-    }
-    if name == "mae":  # The search costs the same for every encoder.
-        costs["50 trials on each fold"] = cost("ml_project", "tune", *study)
-    cost("ml_project", "run", *study)
-    costs |= {"Repeated unchanged": cost("ml_project", "run", *study), "bus --help": cost("ml_project", "--help")}
+    subprocess.run(["git", "archive", "--output", workspace / "release.tar", RELEASE], cwd=ROOT, check=True)
+    shutil.unpack_archive(workspace / "release.tar", workspace / RELEASE)
+    option = "--study" if name == "best" or name.endswith(".yaml") else "--encoder"
+    study = [option, name, *(word for item in data for word in ("--data", item))]
+    scan = min(Path(data[0]).rglob("*.png"))
+    for version, code in (("release", workspace / RELEASE), ("present", ROOT)):
+        enter(workspace / version, code)
+        cold = bus(f"Cold study, {version}", "run", *study)
+        if name in ("mae", "best"):
+            cost("ml_project", "promote", "--name", "timed")
+            bus(f"bus predict of one scan, {version}", "predict", "models:/timed/1", scan, repeats=5)
+    if option == "--study":
+        return
+    bus("Repeated unchanged", "run", *study)
+    bus("With one more head", "run", *study, "--head", "gated-gnn")
+    if name == "mae":  # These cost the same for every encoder.
+        bus("With another K", "run", *study, "--k", 5)
+        bus("50 trials on each fold", "tune", *study)
+    against_plain_pytorch(name, data, cold.seconds)
 
+
+def against_plain_pytorch(name: str, data: list[str], cold: float) -> None:
     import numpy as np
     import torch
 
@@ -42,9 +65,7 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
         for x in batches:
             model(x)
     forward = time.perf_counter() - start
-    print(f"One forward pass over {len(cohort.scans)} decoded scans: {forward:.1f} s")
-    for title, measured in costs.items():
-        print(f"{title}: {measured} ({measured.seconds / forward:.2f} forward passes)", flush=True)
+    print(f"One forward pass over the decoded scans: {forward:.1f} s. The cold study is {cold / forward:.2f} passes.")
 
     folds, encoder = split_cohort(cohort, "cv", 3, 0).folds, baseline.new_encoder(name)
     start = time.perf_counter()
@@ -53,9 +74,7 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
     curves = read_comparison(connect()).comparison.curves.query("head == 'encoder'")
     total = len(curves) * epoch + len(folds) * forward
     print(f"Plain script: {epoch:.1f} s for one whole epoch. Extrapolated to the study's {len(curves)} epochs and one")
-    print(
-        f"embedding pass for each fold: {total:.0f} s, {total / costs['Cold study'].seconds:.1f} times the cold study."
-    )
+    print(f"embedding pass for each fold: {total:.0f} s, {total / cold:.1f} times the cold study.")
     ours = curves.iloc[0][["train_loss", "validation_loss", "validation_accuracy"]]
     print("Training loss, validation loss and validation accuracy after the first epoch of fold 1:")
     for title, values in (("plain script", first_epoch), ("bus-graph", ours)):
@@ -63,8 +82,5 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(
-        sys.argv[1],
-        Path(sys.argv[2]).absolute(),
-        [str(Path(d).absolute()) if Path(d).exists() else d for d in sys.argv[3:]],
-    )
+    chosen, *paths = (str(Path(word).absolute()) if Path(word).exists() else word for word in sys.argv[1:])
+    main(chosen, Path(paths[0]).absolute(), paths[1:])

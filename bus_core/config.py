@@ -81,6 +81,8 @@ class FineTuning(Strict):
     weight_decay: float = Field(1e-4, ge=0)
     stop_on: StopOn = "auc"
     """The validation metric that chooses the epoch. The papers use accuracy, which fails when one class is rare."""
+    mixed_precision: bool = True
+    """Train with 16-bit products on a device that has them."""
 
 
 class Search(Strict):

@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from bus_core import __version__
 from bus_core.errors import BusError, explaining_os_errors
+from bus_core.utils.machine import tune_memory
 from ml_project.commands import data, models, studies, workspace
 from ml_project.commands.app import app as web_app
 
@@ -38,9 +39,8 @@ for _place, _command in enumerate(COMMANDS):
 def main() -> None:
     for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
         signal.signal(stop, signal.default_int_handler)
-    # Imports make a million objects that all stay alive. Searching them for garbage, now or at exit, takes seconds.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    tune_memory()
+    atexit.register(gc.freeze)  # A last search for garbage would take seconds.
     logging.raiseExceptions = False  # Or Prefect prints a line for every log that it cannot deliver.
     try:
         with explaining_os_errors():

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
 from typing import Any
 
 import torch
@@ -11,13 +10,15 @@ from torch import Tensor
 from torch.nn.functional import conv2d, linear
 from torch.overrides import TorchFunctionMode
 
+from bus_core.utils.machine import processor_has
+
 MAX_WORKERS = 8
 """Each holds a batch's activations in memory."""
 
 
 def quick_linear_layers() -> AbstractContextManager[object]:
     """PyTorch gives linear layers to MKL, which does not use AVX-512 on AMD processors. oneDNN does."""
-    return LinearAsConvolution() if _is_amd_with_avx512() else nullcontext()
+    return LinearAsConvolution() if processor_has("AuthenticAMD", "avx512f") else nullcontext()
 
 
 class LinearAsConvolution(TorchFunctionMode):
@@ -46,9 +47,3 @@ def sharing_cores() -> Iterator[ThreadPoolExecutor]:
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)
-
-
-@cache
-def _is_amd_with_avx512() -> bool:
-    cpu = torch.cpu.get_capabilities()
-    return bool(cpu.get("avx512_f")) and "AMD" in cpu["cpu_name"]

@@ -7,8 +7,10 @@ import shutil
 import warnings
 from typing import TYPE_CHECKING
 
+from bus_core.config import FineTuning
 from bus_core.errors import BusError
 from bus_core.utils.environment import Environment
+from bus_core.utils.machine import processor_has
 from bus_core.utils.progress import say
 
 if TYPE_CHECKING:
@@ -55,17 +57,29 @@ def device() -> str:
     return _chosen
 
 
-def describe_device() -> str:
-    """The kind of device and its precision, such as `cpu, float32`. Cached results are kept apart by it."""
-    kind = device().partition(":")[0]
-    return f"{kind}, {'mixed float16' if kind == 'cuda' else 'float32'}"
+def precision(training: FineTuning | None = None) -> str:
+    """The type of the products in an encoder. On a CPU, only training may use fewer than 32 bits.
+
+    bfloat16 in a trunk would make a model's scores depend on the processor.
+    """
+    if training and not training.mixed_precision:
+        return "float32"
+    if device().startswith("cuda"):
+        return "float16"
+    return "bfloat16" if training and device() == "cpu" and processor_has("avx512_bf16") else "float32"
 
 
-def mixed_precision() -> "torch.autocast":
+def describe_device(training: FineTuning | None = None) -> str:
+    """The kind of device and its precision, such as `cpu, float32`, and that of `training` if it is another."""
+    text = f"{device().partition(':')[0]}, {precision()}"
+    return text if precision(training) == precision() else f"{text} ({precision(training)} in fine-tuning)"
+
+
+def mixed_precision(training: FineTuning | None = None) -> "torch.autocast":
     import torch
 
-    is_cuda = device().startswith("cuda")
-    return torch.autocast("cuda" if is_cuda else "cpu", enabled=is_cuda)
+    kind = "cuda" if device().startswith("cuda") else "cpu"
+    return torch.autocast(kind, enabled=precision(training) != "float32")  # Its default types are those above.
 
 
 def _installed_gpu() -> str:

@@ -17,7 +17,7 @@ MODES: tuple[Mode, ...] = ("frozen", "lesion", "found")
 PICTURES = ("clean", "crop", "shape")
 NUMBERS = ("layers", "size", "variants")
 SETTINGS = (*MODES, *PICTURES, *NUMBERS)
-FOUND_VARIANTS = 3
+FOUND_VARIANTS = 2
 MIN_SIZE, MAX_SIZE = 64, 1024
 
 Settings = dict[str, str]
@@ -117,7 +117,8 @@ def _layers(text: str | None, depth: int, mode: Mode) -> tuple[int, ...]:
     (3, 4, 5, 9)
     """
     if text is None:
-        return tuple(range(max(depth // 2 - 1, 1), max(depth // 2, 1) + 1)) if mode == "found" else ()
+        middle = {max(depth * quarter // 4 - back, 1) for quarter in (2, 3) for back in (0, 1)}
+        return tuple(sorted(middle)) if mode == "found" else ()
     ranges = [piece.split("-") for piece in text.split(".") if re.fullmatch(r"[0-9]{1,3}(-[0-9]{1,3})?", piece)]
     ends = [(int(numbers[0]), int(numbers[-1])) for numbers in ranges]
     if len(ends) <= text.count(".") or not all(1 <= first <= last <= depth for first, last in ends):

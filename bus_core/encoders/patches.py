@@ -1,4 +1,4 @@
-"""The trunk of `@found`: a vision transformer's patch tokens, averaged over some of its layers."""
+"""The trunk of `@found`: a vision transformer's patch tokens, averaged over each group of adjacent layers."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bus_core.encoders.base import Body, Features, as_grid, halved
 from bus_core.encoders.catalogue import Backbone
+from bus_core.encoders.spec import adjacent
 from bus_core.encoders.vit import VitEncoder
 
 
@@ -16,8 +17,10 @@ class PatchEncoder(VitEncoder):
         self.width = self.model.embed_dim
 
     def trunk(self, pictures: Tensor) -> Features:
-        layers = [self.normalised_patches(tokens) for tokens in self.tokens(pictures, self.layers).values()]
-        return {"patches": halved(as_grid(torch.stack(layers).mean(0)))}
+        """`patches` has the shape (scans, groups, rows, columns, width)."""
+        tokens = self.tokens(pictures, self.layers)
+        groups = [torch.stack([self.normalised_patches(tokens[n]) for n in group]) for group in adjacent(self.layers)]
+        return {"patches": torch.stack([halved(as_grid(group.mean(0))) for group in groups], 1)}
 
     def new_body(self) -> Body:
         return Patches()
@@ -25,7 +28,7 @@ class PatchEncoder(VitEncoder):
 
 class Patches(Body):
     def forward(self, features: Features) -> Tensor:
-        return features["patches"]
+        return features["patches"].mean(1)
 
     def focus(self, features: Features) -> None:
         return None

@@ -1,5 +1,6 @@
 """A complete description of an encoder, as studies and models store it."""
 
+from itertools import groupby
 from typing import Literal
 
 from bus_core.cache.files import digest
@@ -7,7 +8,7 @@ from bus_core.cache.keys import code_digest, library_versions
 from bus_core.encoders.catalogue import Backbone
 from bus_core.encoders.device import describe_device
 from bus_core.encoders.preprocessing import SIZE, Preprocessing
-from bus_core.encoders.variants import VARIANTS
+from bus_core.encoders.variants import CHOICES, VARIANTS
 from bus_core.utils.strict import Strict
 
 Mode = Literal["tuned", "frozen", "lesion", "found", "column"]
@@ -25,6 +26,15 @@ _PICTURES = {
     "crop": "a grey crop around the outlined lesion, with a margin of a quarter of its size",
     "shape": "the outlined lesion's silhouette, with a margin of a quarter of its size",
 }
+
+
+def adjacent(layers: tuple[int, ...]) -> list[list[int]]:
+    """
+    >>> adjacent((5, 6, 8, 9, 12))
+    [[5, 6], [8, 9], [12]]
+    """
+    groups = groupby(enumerate(layers), key=lambda pair: pair[1] - pair[0])
+    return [[layer for _, layer in group] for _, group in groups]
 
 
 class Part(Strict):
@@ -48,6 +58,11 @@ class Part(Strict):
         return self.mode in ("lesion", "found")
 
     @property
+    def sections(self) -> int:
+        """Its embedding has this many sections of equal length, which the linear probe fits apart."""
+        return len(adjacent(self.layers)) if self.mode == "found" else 1
+
+    @property
     def module(self) -> str:
         """The module of this package that builds the encoder."""
         return "patches" if self.mode == "found" else self.backbone.family
@@ -57,7 +72,7 @@ class Part(Strict):
         """One for each variant. An altered variant's side is a whole number of patches."""
         patch = self.backbone.patch
         sides = [self.size if v.scale == 1 else round(self.size * v.scale / patch) * patch for v in VARIANTS]
-        return [Preprocessing(self.view, number, sides[number], self.source) for number in range(self.variants)]
+        return [Preprocessing(self.view, number, sides[number], self.source) for number in CHOICES[self.variants]]
 
     @property
     def training_inputs(self) -> list[Preprocessing]:
@@ -83,13 +98,15 @@ class Part(Strict):
         text = backbone.description
         if self.layers:
             text += f", read at layer{'s' * (len(self.layers) > 1)} {', '.join(map(str, self.layers))}"
+        if self.mode == "found" and len(self.layers) > self.sections:
+            text += " (adjacent ones averaged)"
         if backbone.family != "cnn":
             text += f", {_MODES[self.mode]}"
         text += f" (input: {_PICTURES[self.view]}, resized to {self.size} x {self.size} pixels"
         if backbone.is_pretrained:
             text += " and normalised as in pretraining"
         if self.variants > 1:
-            changes = "; ".join(variant.description for variant in VARIANTS[: self.variants])
+            changes = "; ".join(VARIANTS[number].description for number in CHOICES[self.variants])
             text += f"; {self.variants} variants of each scan are trained on and averaged at prediction: {changes}"
         return text + ")"
 

@@ -92,7 +92,7 @@ class StagedEncoder(Encoder):
 class LastStage(Body):
     def __init__(self, stage: nn.Module, channels_come_last: bool) -> None:
         super().__init__()
-        self.stage = stage
+        self.stage = stage.to(memory_format=torch.channels_last)  # Convolutions then keep their maps in that order.
         self.channels_come_last = channels_come_last
 
     def forward(self, features: Features) -> Tensor:

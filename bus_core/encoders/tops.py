@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bus_core.config import FineTuning
 from bus_core.encoders.base import Body, Encoder, Features
-from bus_core.encoders.device import device, mixed_precision
+from bus_core.encoders.device import device, mixed_precision, precision
 from bus_core.encoders.trunks import Trunk
 from bus_core.utils.progress import track
 from bus_core.utils.training import Epoch, Scored, shuffled_batches, train
@@ -69,18 +69,19 @@ class FineTuned(Frozen):
         return self.projection(self.body(features))
 
     def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
-        turns = cycle(range(trunk.part.variants))
+        turns, kind = cycle(range(trunk.part.variants)), precision(recipe)
 
         def logits(variants: list[Features]) -> Tensor:
-            with mixed_precision():
+            with mixed_precision(recipe):
                 return self.classifier(self.embed(variants).mean(0))
 
         def batches() -> Iterator[Scored]:
             for batch in shuffled_batches(len(split.train), recipe.batch_size):
-                yield logits([trunk.features(split.train[batch], next(turns))]), split.train_labels[batch].to(device())
+                features = trunk.features(split.train[batch], next(turns), kind)
+                yield logits([features]), split.train_labels[batch].to(device())
 
         def validate() -> Scored:
-            parts = [logits(trunk.variants(rows)) for rows in split.validation.split(recipe.batch_size)]
+            parts = [logits(trunk.variants(rows, kind)) for rows in split.validation.split(recipe.batch_size)]
             return torch.cat(parts), split.validation_labels.to(device())
 
         self.requires_grad_()

@@ -26,6 +26,8 @@ from bus_core.utils.progress import say, track
 
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 CPU_BATCH, GPU_BATCH = 8, 64
+MAX_HELD_BYTES = 600_000_000
+"""Training reads each scan many times, so this much stays in memory."""
 
 
 class Trunk:
@@ -36,6 +38,8 @@ class Trunk:
         self.keys = input_keys(part.inputs[0], scans)
         self.stores = [ArrayCache(f"trunks/{key}", bucket) for key in part.trunk_keys]
         """One for each variant."""
+        self._held: dict[tuple[int, int, str], Features] = {}
+        self._held_bytes = 0
 
     @property
     def encoder(self) -> Encoder:
@@ -65,17 +69,32 @@ class Trunk:
                     pass
             return count
 
-    def features(self, rows: Rows, variant: int = 0) -> Features:
-        return on_device(self.stores[variant].stack([self.keys[row] for row in rows]))
+    def features(self, rows: Rows, variant: int = 0, precision: str = "float32") -> Features:
+        """What is cached in half precision comes in `precision`, and all else in float32."""
+        entries, batch = [self._entry(int(row), variant, precision) for row in rows], {}
+        for name, first in entries[0].items():
+            kind = getattr(torch, precision) if first.dtype in (torch.float16, torch.bfloat16) else torch.float32
+            batch[name] = torch.stack([entry[name] for entry in entries]).to(device(), kind)
+        return batch
 
-    def variants(self, rows: Rows) -> list[Features]:
-        return [self.features(rows, variant) for variant in range(len(self.stores))]
+    def variants(self, rows: Rows, precision: str = "float32") -> list[Features]:
+        return [self.features(rows, variant, precision) for variant in range(len(self.stores))]
 
     def inputs(self, step: Preprocessing, keys: list[str]) -> ArrayCache:
         store = ArrayCache(step.folder, self.bucket)
         if store.gather(keys):
             raise BusError("Prepared scans vanished from the cache during the study. Repeat the command.", public=True)
         return store
+
+    def _entry(self, row: int, variant: int, precision: str) -> Features:
+        if not (entry := self._held.get((row, variant, precision))):
+            entry = {name: torch.from_numpy(array) for name, array in self.stores[variant].read(self.keys[row]).items()}
+            if precision == "bfloat16":  # Going through float32 is many times quicker.
+                entry |= {name: x.float().bfloat16() for name, x in entry.items() if x.dtype == torch.float16}
+            if self._held_bytes < MAX_HELD_BYTES:
+                self._held[row, variant, precision] = entry
+                self._held_bytes += sum(values.nbytes for values in entry.values())
+        return entry
 
 
 def _encode(encoder: Encoder, inputs: ArrayCache, store: ArrayCache, keys: list[str]) -> None:
@@ -90,10 +109,6 @@ def run_trunk(encoder: Encoder, batch: Arrays) -> Features:
     tensors = {name: torch.from_numpy(values).to(device()) for name, values in batch.items()}
     with mixed_precision(), quick_linear_layers():
         return encoder.trunk(tensors.pop("input")) | tensors
-
-
-def on_device(arrays: Arrays) -> Features:
-    return {name: torch.from_numpy(array).to(device()).float() for name, array in arrays.items()}
 
 
 @lru_cache(maxsize=2)

@@ -59,3 +59,5 @@ VARIANTS = (
     Variant("smaller, padded, darker and blurred", scale=0.875, margin=0.06, gamma=1.3, blur=0.6),
     Variant("mirrored, cut and brighter", mirrored=True, margin=-0.08, gamma=0.75),
 )
+CHOICES = {1: (0,), 2: (1, 2), 3: (0, 1, 2), 4: (0, 1, 2, 3)}
+"""Which are used, for each number of variants. Two that differ widely add more than the plain scan does."""

@@ -55,7 +55,7 @@ class Head(nn.Module, ABC):
     Settings: ClassVar[type] = TrainingSettings
 
     def __init__(self, settings: Any, widths: list[int]) -> None:
-        """`settings` is an instance of `Settings`. `widths` has the width of each encoder that the embedding joins."""
+        """`settings` is an instance of `Settings`. `widths` has the width of each section of the embedding."""
         super().__init__()
         self.settings = settings
         self.widths = widths

@@ -25,7 +25,9 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
     # One curve stands for the encoder: that of its first part that was trained.
     add_curve(outcome, "encoder", "", next((part.curve for part in parts if part.curve), []))
 
-    embeddings, widths = np.hstack([part.values for part in parts]), [part.values.shape[1] for part in parts]
+    embeddings, widths = np.hstack([part.values for part in parts]), list[int]()
+    for part, spec in zip(parts, job.encoder.parts, strict=True):
+        widths += [part.values.shape[1] // spec.sections] * spec.sections
     splits = {"train": job.fold.train, "validation": job.fold.validation, "test": job.fold.test}
     outcome.arrays["embeddings"] = {"embeddings": embeddings, "widths": np.array(widths), **splits}
     _add_found_lesions(outcome, job, parts)

@@ -12,7 +12,7 @@ from bus_core.cache.keys import code_digest
 from bus_core.config import FineTuning, StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.folds import Fold, split_cohort
-from bus_core.encoders.device import use_device
+from bus_core.encoders.device import describe_device, use_device
 from bus_core.encoders.keys import embedding_key
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.prepared import scan_table
@@ -48,6 +48,11 @@ class Job:
         return replace(self, heads=[head for head in self.heads if keys[head.name] not in finished])
 
     @property
+    def fine_tuning(self) -> FineTuning | None:
+        """The recipe, if a part of the encoder is fine-tuned."""
+        return self.recipe if any(part.mode == "tuned" for part in self.encoder.parts) else None
+
+    @property
     def name(self) -> str:
         return f"{self.encoder.name} fold {self.fold.number}"
 
@@ -64,6 +69,10 @@ class Plan:
     notes: list[str]
     tables: dict[str, pd.DataFrame]
     """Comparators, subgroups and the measurements of what is not tissue."""
+
+    @property
+    def device(self) -> str:
+        return describe_device(next((job.fine_tuning for job in self.jobs if job.fine_tuning), None))
 
 
 def make_plan(config: StudyConfig) -> Plan:

@@ -35,7 +35,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         fold_names=[fold.name for fold in plan.folds],
         seed=config.seed,
         command=command,
-        versions=versions() | {"device": describe_device()},
+        versions=versions() | {"device": plan.device},
         encoders={name: encoder.describe() for name, encoder in encoders.items()},
         notes=notes,
         sensitivity=config.sensitivity,
@@ -95,10 +95,10 @@ def job_params(job: Job) -> dict[str, object]:
         "encoder": job.encoder.name,
         "fold": job.fold.number,
         "seed": job.seed,
-        "device": describe_device(),
+        "device": describe_device(job.fine_tuning),
         **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
-    if any(part.mode == "tuned" for part in job.encoder.parts):
+    if job.fine_tuning:
         params |= {f"fine_tuning.{name}": value for name, value in job.recipe.model_dump().items()}
     for head in job.heads:
         searched = head.search.space if head.search else {}

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import digest
-from bus_core.encoders.device import describe_device
 from bus_core.encoders.prepared import prepare_scans
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import share_weights
@@ -105,7 +104,7 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
     simulated = " simulated" if plan.cohort.facts.simulated else ""
     say(
         f"{len(plan.cohort.scans)}{simulated} scans, {count(len(plan.jobs), 'job')}, "
-        f"{len(pending)} of them still to do. Protocol: {plan.protocol}. Device: {describe_device()}.",
+        f"{len(pending)} of them still to do. Protocol: {plan.protocol}. Device: {plan.device}.",
         public=True,
     )
     for note in plan.notes:

@@ -93,7 +93,8 @@ def test_settings_are_read_from_the_name_in_any_order(tiny_vit):
     encoder = resolve_encoder(f"{tiny_vit}@variants=2@SIZE=96@layers=2-3.5@found+column:ER+", StudyConfig(frozen=True))
     assert encoder.name.endswith("@found@layers=2-3.5@size=96@variants=2+column:ER+")
     part = encoder.parts[0]
-    assert (part.mode, part.layers, [step.side for step in part.inputs]) == ("found", (2, 3, 5), [96, 128])
+    assert (part.mode, part.layers, [step.side for step in part.inputs]) == ("found", (2, 3, 5), [128, 80])
+    assert part.sections == 2
     assert (encoder.finds_lesion, encoder.needs_mask, encoder.columns) == (True, False, ("ER+",))
     assert all(words in encoder.describe() for words in ("layers 2, 3, 5", "96 x 96", "marks erased", "2 variants"))
 

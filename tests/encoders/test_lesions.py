@@ -93,5 +93,5 @@ def test_a_fine_tuned_encoder_takes_every_setting(sheet, tiny_vit, tmp_path):
     assert fitted.parts[0].variants.shape == (2, 48, 512)
     encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels(), explain=True)
     np.testing.assert_allclose(encoded.embeddings[0][0], fitted.values[0], atol=2e-3)
-    assert encoded.focus.shape == (4, 4)
+    assert encoded.focus.shape == (5, 5)
     assert encoded.lesion is None

@@ -61,7 +61,7 @@ def test_a_damaged_entry_is_rebuilt(job, damage):
 @pytest.mark.parametrize(
     ("name", "other"),
     [
-        ("bus_core.encoders.spec.describe_device", lambda: "cuda, mixed float16"),
+        ("bus_core.encoders.spec.describe_device", lambda: "cuda, float16"),
         ("bus_core.encoders.spec.library_versions", lambda: library_versions() | {"torch": "0"}),
         ("bus_core.encoders.spec.library_versions", lambda: library_versions() | {"timm": "0"}),
         ("bus_core.encoders.preprocessing.version", lambda library: "0"),

@@ -75,8 +75,9 @@ def test_chosen_layers_at_another_size_are_timms_and_the_trunk_stops_there(tiny_
 
     found = build_encoder(backbone, weights, "patches", layers)
     assert len(found.model.blocks) == layers[-1]
-    ours = found.trunk(pixels)["patches"].flatten(1, 2).float()
-    torch.testing.assert_close(ours, torch.stack(patches).mean(0), atol=5e-3, rtol=0)
+    ours = found.trunk(pixels)["patches"].flatten(2, 3).float()
+    groups = patches if layers == (3,) else [(patches[0] + patches[1]) / 2, patches[2]]
+    torch.testing.assert_close(ours, torch.stack(groups, 1), atol=5e-3, rtol=0)
 
     frozen = build_encoder(backbone, weights, layers=layers)
     expected = [*(tokens.mean(1) for tokens in patches[:-1]), plain.model.norm(outputs[-1][1][:, 0])]

@@ -1,0 +1,29 @@
+"""What this processor can do, and how this process gets its memory. Importing this loads no numerical library."""
+
+import ctypes
+import gc
+import platform
+from functools import cache
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def processor_has(*features: str) -> bool:
+    """Whether Linux lists all of these in /proc/cpuinfo. False on other systems."""
+    return _features().issuperset(features)
+
+
+def tune_memory() -> None:
+    """For a process of our own. A library must not change these for its caller."""
+    # Imports make a million objects that all stay alive. Searching them for garbage takes seconds.
+    gc.set_threshold(100_000)
+    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+        # Otherwise each large array is returned to the system, and the next one pays for its pages again.
+        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, 2**28)
+
+
+@cache
+def _features() -> set[str]:
+    return set(Path("/proc/cpuinfo").read_text().split()) if platform.system() == "Linux" else set()
