@@ -51,6 +51,7 @@ def _own_backbone(own: Checkpoint) -> Backbone:
         saw=tuple(own.saw),
         depth=base.depth,
         patch=base.patch,
+        fixed_size=base.fixed_size,
     )
 
 
@@ -85,5 +86,6 @@ def _timm_backbone(name: str) -> Backbone:
         licence=record.get("license") or "",
         mean=record["mean"],
         std=record["std"],
+        fixed_size=record["input_size"][1] if record.get("fixed_input_size") and not is_vit else 0,
         **({"depth": len(model.blocks), "patch": model.patch_embed.patch_size[0]} if is_vit else {}),
     )

@@ -25,6 +25,8 @@ class Backbone(Strict):
     depth: int = 12
     patch: int = 16
     """A vision transformer's number of layers, and the side of its patches in pixels."""
+    fixed_size: int = 0
+    """The only side that a model such as Swin accepts."""
 
     @property
     def is_pretrained(self) -> bool:

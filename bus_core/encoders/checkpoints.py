@@ -12,7 +12,7 @@ import timm
 import torch
 from timm.layers import resample_abs_pos_embed
 from timm.models import VisionTransformer
-from torch import nn
+from torch import Tensor, nn
 
 from bus_core.encoders.checkpoint_files import State, from_transformers, read_state
 from bus_core.encoders.preprocessing import SIZE
@@ -39,8 +39,19 @@ def load_model(architecture: str, file: Path) -> Any:
         )
     state = _chosen(fitting, file)
     as_float = {name: value.float() if value.is_floating_point() else value for name, value in state.items()}
-    model.load_state_dict(as_float, assign=True)
+    if isinstance(model, VisionTransformer) and "pos_embed" in as_float:
+        # Every size starts from these, so that positions are resampled only once.
+        model.register_buffer("trained_positions", as_float["pos_embed"], persistent=False)
+    model.load_state_dict(_at_our_size(as_float, model), assign=True)
     return model.eval().requires_grad_(False)
+
+
+def positions_for(model: Any, positions: Tensor) -> Tensor:
+    """A ViT's position embeddings, resampled to the grid that `model` has now."""
+    prefix = 0 if model.no_embed_class else model.num_prefix_tokens
+    if not ((positions.shape[1] - prefix) ** 0.5).is_integer():
+        return positions
+    return resample_abs_pos_embed(positions, list(model.patch_embed.grid_size), None, prefix, antialias=False)
 
 
 def fits(architecture: str, state: State) -> bool:
@@ -82,20 +93,20 @@ def _chosen(fitting: dict[str, State], file: Path) -> State:
 
 
 def _fitted(state: State, model: Any) -> State:
-    """The tensors under timm's names, with a ViT's positions at our image size."""
+    """The tensors under timm's names."""
     state = from_transformers(state)
     plain = _without_outputs(state, model)
-    if isinstance(model, VisionTransformer) and "pos_embed" in plain:
-        prefix = 0 if model.no_embed_class else model.num_prefix_tokens
-        if ((plain["pos_embed"].shape[1] - prefix) ** 0.5).is_integer():
-            plain["pos_embed"] = resample_abs_pos_embed(
-                plain["pos_embed"], list(model.patch_embed.grid_size), num_prefix_tokens=prefix, antialias=False
-            )
     if _faults(plain, model):
         # Not every architecture has a filter, and one may fail in any way on the weights of another.
         with suppress(Exception):
             return _without_outputs(_filtered(state, model), model)
     return plain
+
+
+def _at_our_size(state: State, model: Any) -> State:
+    if isinstance(model, VisionTransformer) and "pos_embed" in state:
+        return state | {"pos_embed": positions_for(model, state["pos_embed"])}
+    return state
 
 
 def _filtered(state: State, model: Any) -> State:
@@ -123,7 +134,7 @@ def _without_outputs(state: State, model: Any) -> State:
 
 
 def _faults(state: State, model: nn.Module) -> dict[str, list[str]]:
-    wanted = model.state_dict()
+    wanted, state = model.state_dict(), _at_our_size(state, model)
     faults = {
         "missing": [name for name in wanted if name not in state],
         "unknown": [name for name in state if name not in wanted],

@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from bus_core.config import FineTuning
@@ -44,10 +45,11 @@ def use_device(name: str = "") -> None:
         name = gpu
     _chosen = name or "cpu"
     if _chosen.startswith("cuda"):
-        import torch.backends.python_native
+        with suppress(ImportError):  # An older PyTorch has no such kernels.
+            import torch.backends.python_native
 
-        # PyTorch would compile a Triton kernel for a batch of one scan, and many machines have no C compiler.
-        torch.backends.python_native.disable_operations("bmm")  # type: ignore[attr-defined]
+            # PyTorch would compile a Triton kernel for a batch of one scan, and many machines have no C compiler.
+            torch.backends.python_native.disable_operations("bmm")  # type: ignore[attr-defined]
 
 
 def device() -> str:
@@ -57,16 +59,22 @@ def device() -> str:
     return _chosen
 
 
+def on_this_device(recipe: FineTuning) -> FineTuning:
+    """The recipe without mixed precision where the device lacks it. A cluster's processors may differ from ours."""
+    has_bfloat16 = device() == "cpu" and processor_has("avx512_bf16") and not Environment().dask_address
+    return (
+        recipe if has_bfloat16 or device().startswith("cuda") else recipe.model_copy(update={"mixed_precision": False})
+    )
+
+
 def precision(training: FineTuning | None = None) -> str:
     """The type of the products in an encoder. On a CPU, only training may use fewer than 32 bits.
 
     bfloat16 in a trunk would make a model's scores depend on the processor.
     """
-    if training and not training.mixed_precision:
-        return "float32"
-    if device().startswith("cuda"):
-        return "float16"
-    return "bfloat16" if training and device() == "cpu" and processor_has("avx512_bf16") else "float32"
+    is_cuda = device().startswith("cuda")
+    is_mixed = training.mixed_precision if training else is_cuda
+    return ("float16" if is_cuda else "bfloat16") if is_mixed else "float32"
 
 
 def describe_device(training: FineTuning | None = None) -> str:

@@ -180,6 +180,8 @@ def store_weights(encoder: EncoderSpec, folder: Path) -> EncoderSpec:
                     "Restore them, or run the study again."
                 )
             state = with_prefix(network.state_dict(), "model.")
+            if part.backbone.family == "vit" and "pos_embed" in state:
+                state["pos_embed"] = network.get_buffer("model.trained_positions")
             file.write_bytes(save({name: value.cpu().contiguous().clone() for name, value in state.items()}))
         backbone = part.backbone.model_copy(update={"file": Path(part.backbone.file).name})
         parts.append(part.model_copy(update={"backbone": backbone}))

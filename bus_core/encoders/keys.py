@@ -6,7 +6,6 @@ from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest, library_versions
 from bus_core.config import FineTuning
 from bus_core.data.folds import Fold
-from bus_core.encoders.device import precision
 from bus_core.encoders.prepared import input_keys
 from bus_core.encoders.spec import Part
 
@@ -27,7 +26,7 @@ def embedding_key(part: Part, scans: pd.DataFrame, fold: Fold, fine_tuning: Fine
     splits = [rows.tolist() for rows in (fold.train, fold.validation, fold.test)]
     if part.mode == "tuned":
         labels = [scans["label"].to_numpy()[rows].tolist() for rows in splits[:2]]
-        taught = [fine_tuning.model_dump(), precision(fine_tuning), labels]
+        taught = [fine_tuning.model_dump(), labels]
     else:
         taught = [scans["source"].tolist(), scans["has_outline"].tolist()]
     return digest(inputs, code, splits, taught, seed, library_versions()["torch"])

@@ -105,7 +105,9 @@ def _number(settings: Settings, key: str, default: int, low: int, high: int) -> 
 
 
 def _size(settings: Settings, backbone: Backbone) -> int:
-    size, patch = _number(settings, "size", SIZE, MIN_SIZE, MAX_SIZE), backbone.patch
+    size, patch = _number(settings, "size", backbone.fixed_size or SIZE, MIN_SIZE, MAX_SIZE), backbone.patch
+    if backbone.fixed_size not in (0, size):
+        raise BusError(f"{backbone.architecture} only takes {backbone.fixed_size} pixels a side. Leave `@size` out.")
     if backbone.family == "vit" and "size" in settings and size % patch:
         raise BusError(f"`@size={size}` is not a multiple of the patch size, {patch}. Try {size + -size % patch}.")
     return size

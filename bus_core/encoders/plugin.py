@@ -51,7 +51,9 @@ class PluginEncoder(Encoder):
     @torch.no_grad()
     def key(self, side: int) -> str:
         """Changes with the class's code and weights. Weights outside PyTorch show only in what it returns."""
-        state = self.eval().state_dict() or self.trunk(random_pictures(side))
+        state = self.eval().state_dict()
+        if not list(self.parameters()):
+            state |= self.trunk(random_pictures(side))
         tensors = save({name: value.detach().cpu().contiguous().clone() for name, value in state.items()})
         return f"{class_key(type(self.model))}-{hashlib.sha256(tensors).hexdigest()}"
 

@@ -18,7 +18,7 @@ from bus_core.encoders.cpu import quick_linear_layers, sharing_cores
 from bus_core.encoders.device import device, mixed_precision
 from bus_core.encoders.plugin import PluginEncoder
 from bus_core.encoders.prepared import input_keys
-from bus_core.encoders.preprocessing import Preprocessing
+from bus_core.encoders.preprocessing import SIZE, Preprocessing
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import exact_weights
 from bus_core.errors import BusError
@@ -26,6 +26,7 @@ from bus_core.utils.progress import say, track
 
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 CPU_BATCH, GPU_BATCH = 8, 64
+"""At the usual size. Larger pictures come in smaller batches."""
 MAX_HELD_BYTES = 600_000_000
 """Training reads each scan many times, so this much stays in memory."""
 
@@ -55,11 +56,11 @@ class Trunk:
                 return 0
             say(f"Encoding {count} scans with {self.part.backbone.architecture}.", public=True)
             encoder = self.encoder.to(device())
-            size = CPU_BATCH if device() == "cpu" else GPU_BATCH
+            pixels = (CPU_BATCH if device() == "cpu" else GPU_BATCH) * SIZE**2
             batches = [
                 partial(_encode, encoder, inputs, store, keys[start : start + size])
                 for step, store, keys in zip(self.part.inputs, self.stores, missing, strict=True)
-                for inputs in [self.inputs(step, keys)]
+                for inputs, size in [(self.inputs(step, keys), max(pixels // step.side**2, 1))]
                 for start in range(0, len(keys), size)
             ]
             with sharing_cores() as pool:
@@ -91,7 +92,7 @@ class Trunk:
             entry = {name: torch.from_numpy(array) for name, array in self.stores[variant].read(self.keys[row]).items()}
             if precision == "bfloat16":  # Going through float32 is many times quicker.
                 entry |= {name: x.float().bfloat16() for name, x in entry.items() if x.dtype == torch.float16}
-            if self._held_bytes < MAX_HELD_BYTES:
+            if self.part.mode != "frozen" and self._held_bytes < MAX_HELD_BYTES:
                 self._held[row, variant, precision] = entry
                 self._held_bytes += sum(values.nbytes for values in entry.values())
         return entry

@@ -13,7 +13,7 @@ from torch.nn.functional import layer_norm, linear
 
 from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features, as_grid, halved
 from bus_core.encoders.catalogue import Backbone
-from bus_core.encoders.checkpoints import load_model
+from bus_core.encoders.checkpoints import load_model, positions_for
 
 
 class VitEncoder(Encoder):
@@ -35,6 +35,8 @@ class VitEncoder(Encoder):
             # The copy shares the blocks, and has its own position embeddings.
             model = copy.deepcopy(model, {id(model.blocks): model.blocks})
             model.set_input_size(img_size=pictures.shape[1:])
+            if model.pos_embed is not None:
+                model.pos_embed.data = positions_for(model, model.trained_positions)
         outputs = model.forward_intermediates(
             self.normalise(pictures),
             [layer - 1 for layer in layers],

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from bus_core.graphs.construction import cosine_points, top_k
 from bus_core.heads.base import GraphBatch, TrainingData, as_logits
 from bus_core.heads.catalogue import GatedGnnSettings
 from bus_core.heads.linear import Linear
@@ -39,7 +40,7 @@ class GatedGnn(Linear):
         super().fit(data)
         self.labels = data.train_labels
         self.vote_weights, weights = self.scan_weights(data)
-        own, vote = super().forward(data.validation)[:, 1], self._vote(data.validation)
+        own, vote = super().forward(data.validation)[:, 1], self._vote(data.validation, self._gate_links(data))
         labels = data.validation_labels.float()
         losses = [
             binary_cross_entropy_with_logits(own.lerp(vote, gate), labels, weights, reduction="sum") for gate in GATES
@@ -47,10 +48,21 @@ class GatedGnn(Linear):
         self.gate = GATES[(torch.stack(losses) + GATE_PENALTY * GATES**2).argmin()].clone()
 
     def forward(self, batch: GraphBatch) -> Tensor:
-        return as_logits(super().forward(batch)[:, 1].lerp(self._vote(batch), self.gate))
+        return as_logits(super().forward(batch)[:, 1].lerp(self._vote(batch, batch.graph.links), self.gate))
 
-    def _vote(self, batch: GraphBatch) -> Tensor:
-        links = batch.graph.links
+    def _gate_links(self, data: TrainingData) -> Tensor:
+        """A scan of a new source has no neighbours from its own. With `balance: sources`, the gate is learned so."""
+        batch, links = data.validation, []
+        if self.settings.balance == "none" or len(data.train_sources.unique()) < 2:
+            return batch.graph.links
+        points = cosine_points(batch.x)
+        for source in data.validation_sources.unique():
+            own, others = batch.rows[data.validation_sources == source], (data.train_sources != source).nonzero()[:, 0]
+            neighbours, owners = top_k(points[own], self.settings.k, among=points[others])
+            links.append(torch.stack([others[neighbours], own[owners]]))
+        return torch.cat(links, 1)
+
+    def _vote(self, batch: GraphBatch, links: Tensor) -> Tensor:
         similarity = torch.cat([torch.cosine_similarity(*batch.x[part]) for part in links.split(4096, dim=1)])
         classes = torch.eye(2)[self.labels] * self.vote_weights[:, None]
         votes = classes[links[0]] * similarity.clamp(min=0)[:, None]

@@ -12,7 +12,7 @@ from bus_core.cache.keys import code_digest
 from bus_core.config import FineTuning, StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.folds import Fold, split_cohort
-from bus_core.encoders.device import describe_device, use_device
+from bus_core.encoders.device import describe_device, on_this_device, use_device
 from bus_core.encoders.keys import embedding_key
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.prepared import scan_table
@@ -95,12 +95,12 @@ def make_plan(config: StudyConfig) -> Plan:
 
     scans = scan_table(cohort, {part for encoder in encoders for part in encoder.parts})
     comparison = digest(cohort.facts.fingerprint, protocol, config.seed, [_rows(fold) for fold in folds])
-    jobs = []
+    jobs, recipe = [], on_this_device(config.fine_tuning)
     for encoder, its_heads in encoders.items():
         for fold in folds:
-            keys = [embedding_key(part, scans, fold, config.fine_tuning, config.seed) for part in encoder.parts]
+            keys = [embedding_key(part, scans, fold, recipe, config.seed) for part in encoder.parts]
             key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py"))
-            jobs.append(Job(encoder, its_heads, fold, scans, config.fine_tuning, config.seed, keys, key))
+            jobs.append(Job(encoder, its_heads, fold, scans, recipe, config.seed, keys, key))
     notes = [*splits.notes, *_notes(config, cohort, encoders)]
     return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))
 

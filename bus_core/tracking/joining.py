@@ -82,8 +82,8 @@ def join(studies: list[StudyRecord], jobs: list[Run]) -> Joined:
         )
     if outdated := {f"{a.encoder} with {a.head}" for a in attempts if a.finished and (a.encoder, a.head) not in chosen}:
         notes.append(
-            f"Earlier results of {series(sorted(outdated))} are left out: the encoder's settings or code have changed "
-            "since. Run those heads again."
+            f"Earlier results of {series(sorted(outdated))} are left out: the encoder's settings, code or device have "
+            "changed since. Run those heads again."
         )
     own_attempts = [attempt for attempt in attempts if attempt.study is studies[0]]
     if older := [f"{a.encoder} with {a.head}" for a in own_attempts if chosen.get((a.encoder, a.head), a) is not a]:

@@ -20,8 +20,9 @@ def tune_memory() -> None:
     gc.set_threshold(100_000)
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         # Otherwise each large array is returned to the system, and the next one pays for its pages again.
-        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 2**28)
+        mallopt = ctypes.CDLL(None).mallopt
+        if mallopt(_M_MMAP_THRESHOLD, 2**28) or mallopt(_M_MMAP_THRESHOLD, 2**25):  # The limit of glibc 2.34.
+            mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 @cache

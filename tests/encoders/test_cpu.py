@@ -5,7 +5,6 @@ import torch
 from bus_core.config import FineTuning
 from bus_core.encoders import device
 from bus_core.encoders.cpu import LinearAsConvolution, sharing_cores
-from bus_core.encoders.keys import embedding_key
 from tests.encoders.fitting import Fitted
 
 
@@ -44,7 +43,7 @@ def test_training_in_bfloat16_is_recorded_keyed_and_leaves_prediction_in_float32
     job = mixed.job
     assert device.describe_device(job.recipe) == "cpu, float32 (bfloat16 in fine-tuning)"
     assert device.describe_device(FineTuning(mixed_precision=False)) == "cpu, float32"
-    assert embedding_key(job.encoder.parts[0], job.scans, job.fold, job.recipe, job.seed) != plain.job.embedding_keys[0]
+    assert job.embedding_keys != plain.job.embedding_keys
     assert 0 < np.abs(mixed.values - plain.values).max() < 0.1 * plain.values.std()
     embedding = mixed.stored(tmp_path).encode(mixed.scans[0].pixels()).embeddings[0][0]
     np.testing.assert_allclose(embedding, mixed.values[0], atol=2e-3)

@@ -9,6 +9,7 @@ from torch.nn.functional import layer_norm
 from bus_core.config import StudyConfig
 from bus_core.encoders.base import build_encoder
 from bus_core.encoders.catalogue import BACKBONES
+from bus_core.encoders.checkpoints import positions_for
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.vit import ClassTokenBlock, LastBlock
 from bus_core.encoders.weights import locate
@@ -69,6 +70,7 @@ def test_chosen_layers_at_another_size_are_timms_and_the_trunk_stops_there(tiny_
     pixels, weights = PIXELS[:, :96, :96], Path(backbone.file)
     plain = encoder_of(tiny_vit)
     plain.model.set_input_size(img_size=(96, 96))
+    plain.model.pos_embed.data = positions_for(plain.model, plain.model.trained_positions)
     indices = [layer - 1 for layer in layers]
     outputs = plain.model.get_intermediate_layers(plain.normalise(pixels), indices, return_prefix_tokens=True)
     patches = [layer_norm(tokens, tokens.shape[-1:]) for tokens, _ in outputs]
@@ -107,13 +109,16 @@ def test_dino_is_recognised_and_takes_the_fast_path(tmp_path):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize(("name", "options"), [("mae", {"mask_ratio": 0.0}), ("dinov2", {})])
+@pytest.mark.parametrize(
+    ("name", "side", "options"), [("mae", 224, {"mask_ratio": 0.0}), ("dinov2", 224, {}), ("dinov2", 294, {})]
+)
 @torch.no_grad()
-def test_pretrained_encoders_match_transformers(name, options):
+def test_pretrained_encoders_match_transformers(name, side, options):
     from transformers import AutoModel
 
     backbone = BACKBONES[name]
     encoder = build_encoder(backbone, locate(backbone, name))
-    expected = AutoModel.from_pretrained(backbone.hub, **options).eval()(encoder.normalise(PIXELS)).last_hidden_state
-    ours = encoder.new_body().pooled(as_cached(encoder.trunk(PIXELS)))
+    pixels = PIXELS.repeat(1, 2, 2)[:, :side, :side]
+    expected = AutoModel.from_pretrained(backbone.hub, **options).eval()(encoder.normalise(pixels)).last_hidden_state
+    ours = encoder.new_body().pooled(as_cached(encoder.trunk(pixels)))
     torch.testing.assert_close(ours, expected[:, 0], atol=1e-2, rtol=0)
