@@ -6,6 +6,7 @@ ENCODER has its weights already downloaded. It may also be `best` or a study fil
 alone. NEW_FOLDER becomes the workspace. The release is taken from this clone's history.
 """
 
+import csv
 import shutil
 import subprocess
 import sys
@@ -30,12 +31,14 @@ def main(name: str, workspace: Path, data: list[str]) -> None:
     shutil.unpack_archive(workspace / "release.tar", workspace / RELEASE)
     option = "--study" if name == "best" or name.endswith(".yaml") else "--encoder"
     study = [option, name, *(word for item in data for word in ("--data", item))]
-    scan = min(Path(data[0]).rglob("*.png"))
+    subprocess.run([sys.executable, "-m", "compileall", "-q", workspace / RELEASE, ROOT / "bus_core"], check=True)
     for version, code in (("release", workspace / RELEASE), ("present", ROOT)):
         enter(workspace / version, code)
         cold = bus(f"Cold study, {version}", "run", *study)
         if name in ("mae", "best"):
             cost("ml_project", "promote", "--name", "timed")
+            with Path("reports/default/predictions.csv").open(encoding="utf-8-sig") as table:
+                scan = next(csv.DictReader(table))["file"]
             bus(f"bus predict of one scan, {version}", "predict", "models:/timed/1", scan, repeats=5)
     if option == "--study":
         return

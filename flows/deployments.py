@@ -63,9 +63,10 @@ def _users_part(existing: DeploymentResponse) -> dict[str, Any]:
     parameters = dict(existing.parameters)
     if digest(parameters.get("config")) == existing.version:
         del parameters["config"]
-    elif (saved := parameters.get("config")) and "test_from" not in saved and saved.get("protocol") == "cv":
-        # Release 0.1.0 saved its default. Taken for a choice, it would train on a sheet's test scans.
-        parameters["config"] = saved | {"protocol": None}
+    elif (saved := parameters.get("config")) and "test_from" not in saved:
+        # Release 0.1.0 saved it. It kept no edit of a preset, and its default `cv` would train on a sheet's test scans.
+        protocol = None if saved.get("protocol") == "cv" else saved.get("protocol")
+        parameters["config"] = saved | {"protocol": protocol} if existing.name in ("study", "tune") else {}
     schedules = [
         DeploymentScheduleCreate(schedule=s.schedule, active=s.active, parameters=s.parameters, slug=s.slug)
         for s in existing.schedules

@@ -123,7 +123,7 @@ class StudyOptions:
         given |= {name: listed(values) for name, values in lists.items() if values}
         given |= sheet.given() | comparison.given()
         given |= {"columns": base.columns | sheet.columns, "labels": base.labels | sheet.labels}
-        return StudyConfig.checked(base.model_dump() | given, "The options")
+        return StudyConfig.checked(base.model_dump(exclude_unset=True) | given, "The options")
 
     def _study_file(self) -> Path:
         file = PRESETS.get(self.study, expanded(self.study))

@@ -1,6 +1,8 @@
 import importlib
 import subprocess
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -166,12 +168,15 @@ def test_mistakes(folder, text, message):
         ("USED = {}", "USED['dropout'] = 0.5"),
         ("import xml.dom as USED", "import xml.sax as USED"),
         ("USED = SimpleNamespace(size='320x240')", "USED.size = '320x480'"),
+        ("class G: gain = 1\nUSED = SimpleNamespace(steps=[G()])", "USED.steps[0].gain = 2"),
+        ("f = lambda: 1\nUSED = SimpleNamespace(step=partial(f))", "f.__code__ = (lambda: 2).__code__"),
         ("USED = SimpleNamespace(steps=[lambda x: x])", "USED.steps = [lambda x: -x]"),
     ],
 )
 def test_the_key_follows_what_a_notebook_changes_between_studies(first, change):
     cells = {"__name__": "__main__"}
-    exec(f"from types import SimpleNamespace\n{first}\nclass Gat:\n    def run(self): return USED", cells)
+    cells |= {"SimpleNamespace": SimpleNamespace, "partial": partial}
+    exec(f"{first}\nclass Gat:\n    def run(self, parts): parts.append(USED)", cells)
     before = class_key(cells["Gat"])
     exec(change, cells)
     assert class_key(cells["Gat"]) != before
@@ -179,10 +184,11 @@ def test_the_key_follows_what_a_notebook_changes_between_studies(first, change):
 
 def test_a_log_on_the_class_is_not_code():
     class Head:
-        calls = []  # noqa: RUF012
+        calls, memo = [], {}
 
         def run(self):
             self.calls.append(1)
+            self.memo[len("a") + 1] = 2
 
     before = class_key(Head)
     Head().run()

@@ -12,7 +12,7 @@ from bus_core.audit.gallery import make_gallery
 from bus_core.audit.shortcuts import shortcut_findings
 from bus_core.config import DataOptions
 from bus_core.data.cohort import Data, data_items
-from bus_core.data.entry import Entry
+from bus_core.data.entry import Entry, Status
 from bus_core.data.inspection import InspectedScan, Inspection, inspect_entries
 from bus_core.data.io.annotations import Box
 from bus_core.data.sources.catalogue import DATASETS
@@ -92,7 +92,7 @@ def _scan_table(found: Inspection, other_files: list[Entry]) -> pd.DataFrame:
             "device": entry.device,
             "lesion": entry.lesion,
             "box": "".join(str(mask) for mask in entry.masks if isinstance(mask, Box)),
-            "split": entry.split if entry.split_in_sheet else "",
+            "split": "exclude" if entry.status == Status.EXCLUDED else entry.split if entry.split_in_sheet else "",
             "fold": entry.fold if entry.split_in_sheet else "",
             "date": str(entry.date or ""),
         }

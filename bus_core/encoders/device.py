@@ -62,9 +62,9 @@ def device() -> str:
 def on_this_device(recipe: FineTuning) -> FineTuning:
     """The recipe without mixed precision where the device lacks it. A cluster's processors may differ from ours."""
     has_bfloat16 = device() == "cpu" and processor_has("avx512_bf16") and not Environment().dask_address
-    return (
-        recipe if has_bfloat16 or device().startswith("cuda") else recipe.model_copy(update={"mixed_precision": False})
-    )
+    if has_bfloat16 or device().startswith("cuda"):
+        return recipe
+    return recipe.model_copy(update={"mixed_precision": False})
 
 
 def precision(training: FineTuning | None = None) -> str:

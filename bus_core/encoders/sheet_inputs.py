@@ -4,15 +4,17 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from bus_core.data.cells import is_missing, read_numbers, spelling, tidy
+from bus_core.data.cells import is_missing, plain, read_numbers, spelling, tidy
 from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
+from bus_core.data.sources.spellings import HEADERS
 from bus_core.encoders.preprocessing import Preprocessing
 from bus_core.errors import BusError
 
 MAX_CATEGORIES = 50
-NOT_EMBEDDINGS = r"(?i)index|id|label|patient|lesion|source|split|fold|mask|date"
+NOT_EMBEDDINGS = {"index", "id", *(plain(header) for headers in HEADERS.values() for header in headers)}
 """Columns that a table may carry along. The label, or the row number of a sorted table, would give the answer away."""
 
 
@@ -64,7 +66,9 @@ def _rows(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
 
 def _read_table(file: Path, cohort: Cohort) -> np.ndarray:
     table = read_scan_sheet(file, cohort)
-    table = table.loc[:, ~table.columns.astype(str).str.strip().str.fullmatch(NOT_EMBEDDINGS)]
+    labels = np.array([scan.label for scan in cohort.scans])
+    skipped = [name for name, cells in table.items() if plain(str(name)) in NOT_EMBEDDINGS or _is_label(cells, labels)]
+    table = table.drop(columns=skipped)
     if len(texts := table.select_dtypes(exclude="number").columns):
         raise BusError(f"The column `{texts[0]}` of {file.name} holds text. Keep only `file` and columns of numbers.")
     if table.columns.empty:
@@ -76,3 +80,8 @@ def _read_table(file: Path, cohort: Cohort) -> np.ndarray:
             f"{cohort.scans[lacking[0]].file.name}. Give every scan a full row."
         )
     return values
+
+
+def _is_label(cells: pd.Series, labels: np.ndarray) -> bool:
+    """Under any header: two values, one for each class."""
+    return cells.nunique() == 2 == len(set(zip(cells, labels, strict=True)))

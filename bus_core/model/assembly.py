@@ -20,7 +20,7 @@ from bus_core.model.candidate import Candidate
 from bus_core.model.card import measure
 from bus_core.model.familiarity import distances, familiar_distance
 from bus_core.model.left_out import left_out_scores
-from bus_core.model.threshold import DEFAULT_SENSITIVITY, Threshold, choose_threshold
+from bus_core.model.threshold import Threshold, choose_threshold
 from bus_core.results.outcome import slug
 from bus_core.tracking import writing
 from bus_core.tracking.manifest import MEMORY, Manifest, Member
@@ -60,7 +60,7 @@ def assemble(
         (folder / members[-1].file).write_bytes(save(state))
 
     validation, test = _calibrated(validation, members), _calibrated(candidate.scores("test"), members)
-    threshold, basis = _threshold(validation, [test] if by_source else left_out, sensitivity or DEFAULT_SENSITIVITY)
+    threshold, basis = _threshold(validation, [test] if by_source else left_out, sensitivity or facts.sensitivity)
     if sensitivity:
         threshold.check_supported(facts.cohort.classes[1])
     manifest = Manifest(

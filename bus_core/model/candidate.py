@@ -38,6 +38,8 @@ def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candida
     if heads["leaks"].all():
         raise BusError(f"The head {head} has read test labels, and cannot be promoted. Choose another.")
     heads = heads[~heads["leaks"] & ((heads["experiment"] == "") | bool(head))]
+    is_table = heads["encoder"].str.contains(r"(?:^|\+)table:")  # It cannot score a new scan.
+    heads = heads if is_table.all() else heads[~is_table]
 
     rows = comparison.predictions.query("split == 'validation' and context == 'single'")
     rows = rows.merge(heads[["encoder", "head"]]).merge(comparison.scans[["scan", "label"]])

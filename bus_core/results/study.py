@@ -25,6 +25,8 @@ class StudyRecord(BaseModel):
     facts: StudyMetadata
     encoders: dict[str, EncoderRecord]
     shuffled: bool = False
+    given: list[str] = []
+    """Which of `sensitivity` and `prevalence` the user set."""
     tables: list[str] = []
     """Those of `results.rows.STUDY_TABLES` that have rows."""
     inputs: list[str] = []

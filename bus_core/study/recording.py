@@ -60,6 +60,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
             name: _encoder([job for job in plan.jobs if job.encoder.name == name], plan.cohort) for name in encoders
         },
         shuffled=config.shuffle_labels,
+        given=sorted(config.model_fields_set & {"sensitivity", "prevalence"}),
         inputs=_inputs(plan.cohort, True, plan.cohort.headers),
     )
     record_parent(tracker, run_id, plan.comparison, record, plan.cohort, {"folds": _folds(plan), **plan.tables})

@@ -72,6 +72,9 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
                 stored[name] = tracker.document(tracker.client.get_run(holder.facts.run_id), SCANS)[name]
             elif holders and not holder:
                 joined.notes.append(f"The sheet or the masks have changed since {option} was given. Give it again.")
+    for option in ("sensitivity", "prevalence"):
+        setter = next((study for study in studies if option in study.given), studies[0])
+        setattr(studies[0].facts, option, getattr(setter.facts, option))
 
     tables = {name: pd.DataFrame(_with_defaults(stored.get(name, {}), row)) for name, row in STUDY_TABLES.items()}
     tables |= _job_tables(joined.shown, results)
@@ -93,9 +96,10 @@ def _study(tracker: Tracker, run: Run) -> StudyRecord:
     return study
 
 
-def _preference(run: Run) -> tuple[bool, bool]:
-    """A demo does not displace a real study, nor a study that was cut short one that ended."""
-    return "bus.ended" not in run.data.tags, run.data.tags["bus.simulated"] == "true"
+def _preference(run: Run) -> tuple[bool, ...]:
+    """A control or a demo does not displace a real study, nor a study that was cut short one that ended."""
+    tags = run.data.tags
+    return "bus.ended" not in tags, tags["bus.simulated"] == "true", "bus.shuffled" in tags
 
 
 @public_errors()

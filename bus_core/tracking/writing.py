@@ -54,7 +54,8 @@ def record_parent(
     with tracker.uploading(run_id) as folder:
         write_document(folder / STUDY, record.model_dump() | {"tables": [name for name in tables if len(tables[name])]})
         write_document(folder / SCANS, {name: table.to_dict("list") for name, table in tables.items()})
-    tracker.log(run_id, tags={"bus.comparison": comparison, **data_tags(cohort.facts)})
+    control = {"bus.shuffled": "true"} if record.shuffled else {}
+    tracker.log(run_id, tags={"bus.comparison": comparison, **control, **data_tags(cohort.facts)})
 
 
 def data_tags(cohort: CohortMetadata) -> dict[str, str]:

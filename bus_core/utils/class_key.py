@@ -16,13 +16,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from importlib.metadata import packages_distributions, version
+from itertools import pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _run_time_state: dict[int, object] = {}
 """Containers that were empty when first met, and that the code adds to, such as caches and logs."""
-_ADDING = {"STORE_SUBSCR", "add", "append", "extend", "insert", "setdefault", "update"}
+_ADDING = ("add", "append", "extend", "insert", "setdefault", "update")
 
 
 def class_key(cls: type) -> str:
@@ -122,15 +123,24 @@ _WRAPPERS = {
 }
 
 
-def _note_run_time_state(function: FunctionType, used: list[Any]) -> None:
-    """If the function adds to any container, the empty ones among `used` and their attributes may be its state."""
-    codes = list(_with_inner(function.__code__))
-    names = {name for code in codes for name in code.co_names}
-    if _ADDING & (names | {step.opname for code in codes for step in dis.get_instructions(code)}):
-        attributes = [inspect.getattr_static(owner, name, None) for owner in used for name in names]
-        for value in (*used, *attributes):
+def _note_run_time_state(function: FunctionType, owners: list[Any]) -> None:
+    """Remember the empty containers that the function adds to: its variables, or attributes of `owners`."""
+    steps = [step for code in _with_inner(function.__code__) for step in dis.get_instructions(code)]
+    names = {step.argval for step, following in pairwise(steps) if following.argval in _ADDING}
+    assigned = {_start(step) for step in steps if step.opname == "STORE_SUBSCR"}  # Where `X[key] = ...` begins.
+    names |= {step.argval for step in steps if _start(step) in assigned}
+    variables = function.__globals__.copy()
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            variables[name] = cell.cell_contents
+    for name in (name for name in names if isinstance(name, str)):
+        for value in (variables.get(name), *(inspect.getattr_static(owner, name, None) for owner in owners)):
             if isinstance(value, list | dict | set) and not value:
                 _run_time_state[id(value)] = value
+
+
+def _start(step: dis.Instruction) -> object:
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 
 def _content(value: Any) -> object:
@@ -148,17 +158,19 @@ def _content(value: Any) -> object:
 
 def _shown(value: Any) -> object:
     """An object's text, and the user's code within it: a pipeline of a library shows only the names of its steps."""
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)), tuple(_own_code_in(value, set()))
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)), tuple(
+        _own_code_in(getattr(value, "__dict__", {}), {id(value)})
+    )
 
 
 def _own_code_in(value: Any, seen: set[int], depth: int = 8) -> Iterator[object]:
     if id(value) in seen or not depth or isinstance(value, ModuleType | logging.Logger):
         return
     seen.add(id(value))
-    code = value if isinstance(value, type | FunctionType) else type(value)
-    if not _library(code.__module__ or ""):
-        yield code
-    if code is not value:
+    is_code = isinstance(value, type | FunctionType)
+    if isinstance(value, tuple(_WRAPPERS)) or not _library((value if is_code else type(value)).__module__ or ""):
+        yield value
+    elif not is_code:
         holder = value if isinstance(value, dict | list | tuple) else getattr(value, "__dict__", {})
         for item in list(holder.values() if isinstance(holder, dict) else holder):
             yield from _own_code_in(item, seen, depth - 1)

@@ -38,7 +38,7 @@ def promote(
     run
         The id of a study's run, to choose among its scans and folds instead of the latest study's.
     sensitivity
-        The sensitivity for which the threshold is set; 0.9 by default.
+        The sensitivity for which the threshold is set; by default the study's, which is 0.9 unless it was set.
     minimum_auc
         A champion's test AUC has a 95% interval that starts here or higher; 0.7 by default.
     allow_demo

@@ -30,6 +30,7 @@ def labels(tmp_path_factory):
         Sex=["M"] * 30 + ["F"] * 6,
         Befund=table["label"],
         side=["Left", "left ", "right"] * 12,
+        smoker=["yes", "no", "no"] * 12,
         R1=rng.integers(0, 2, COUNT),
         R2=rng.integers(0, 11, COUNT) * 10,
     ).to_csv(sheet, index=False)

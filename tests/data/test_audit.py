@@ -167,6 +167,13 @@ def test_the_given_split_is_checked_and_survives_in_scans_csv(tmp_path, put):
     assert scans_csv(tmp_path / "out")["split"]["8.png"] == "test"
 
 
+def test_an_excluded_scan_stays_excluded_in_scans_csv(tmp_path, put):
+    rows = [f"{put(f'x/{n}.png').name},{n % 2},{'' if n else 'exclude'}" for n in range(5)]
+    (tmp_path / "x/labels.csv").write_text("\n".join(["file,label,split", *rows]))
+    inspect(tmp_path / "x", tmp_path / "out")
+    assert len(load_cohort(tmp_path / "out/scans.csv").scans) == 4
+
+
 def test_the_audit_speaks_of_the_named_classes(tmp_path, put):
     put("x/cyst/a.png")
     summary = inspect(tmp_path / "x", tmp_path / "out", DataOptions(classes=("cyst", "solid")))

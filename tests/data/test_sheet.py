@@ -228,6 +228,14 @@ def test_a_file_name_is_found_without_its_leading_zeros(load, put):
     assert load("file,label\n12,benign\n") == [("00012.png", 0, "")]
 
 
+def test_a_likely_patient_column_whose_ids_repeat_is_not_passed_over(load, put):
+    rows = [f"{put(f'clinic/{n}.png').name},{n % 2},h{n % 4}" for n in range(6)]
+    text = "\n".join(["file,label,patient_hash", *rows])
+    with pytest.raises(BusError, match="--column patient=patient_hash"):
+        load(text)
+    assert len(load(text, columns={"patient": ""})) == 6
+
+
 def test_the_reading_is_printed_with_the_likely_headers(load, capsys):
     load("Image,Class,anonymized_patient,Age,birads_class\na.png,0,7,50,3\nb 2.png,M,8,60,5\n")
     assert capsys.readouterr().err.splitlines() == [

@@ -114,6 +114,12 @@ def test_a_faulty_table_is_refused(sheet, rows, tmp_path, change, message):
         Fitted(sheet, f"table:{tmp_path / 'table.csv'}")
 
 
+def test_a_table_passes_on_no_label_or_id(sheet, rows, tmp_path):
+    extra = {"y": 1 + (rows["label"] == rows["label"].iloc[0]), "Patient ID": range(48), "BI-RADS": 4}
+    rows[["file"]].assign(a=np.arange(48.0), **extra).to_csv(tmp_path / "table.csv", index=False)
+    assert Fitted(sheet, f"table:{tmp_path / 'table.csv'}").values.shape == (48, 1)
+
+
 def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, rows, tmp_path):
     split = Fitted(sheet, "clinical")
     rows, train, test = in_scan_order(rows, split), split.fold.train, split.fold.test

@@ -122,8 +122,9 @@ def test_only_the_caller_gets_messages_that_are_not_marked_public(tracker, sheet
     assert "Zyxwold" in capsys.readouterr().err
 
 
-def test_the_protocol_that_the_first_release_saved_does_not_override_a_given_split(prefect_url):
-    name, saved = uuid.uuid4().hex, {"config": {"data": ["mine.csv"], "protocol": "cv"}}
+@pytest.mark.parametrize(("name", "data"), [("tune", ["mine.csv"]), ("old-preset", ["demo"])])
+def test_what_the_first_release_saved_overrides_no_given_split_and_no_preset(prefect_url, name, data):
+    saved = {"config": {"data": ["mine.csv"], "protocol": "cv"}}
     requests.patch(f"{prefect_url}/deployments/{serve(name, StudyConfig()).id}", json={"parameters": saved})
     upgraded = serve(name, StudyConfig()).parameters["config"]
-    assert (upgraded["data"], upgraded["protocol"]) == (["mine.csv"], None)
+    assert (upgraded["data"], upgraded["protocol"]) == (data, None)

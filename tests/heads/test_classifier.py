@@ -191,3 +191,11 @@ def test_the_gate_opens_where_only_neighbours_know():
     assert gated.network.gate > 0.2
     scores = [auc(crossed[TEST], head.predict(fold.embeddings[TEST])) for head in (gated, linear)]
     assert scores[0] > scores[1] + 0.2
+
+
+def test_with_balanced_sources_the_gate_does_not_trust_neighbours_that_only_know_their_own_source():
+    sources = (X[:, 0] > X[:, 0].median()).long()
+    crossed = sources ^ (X[:, 4] > X[:, 4].median()).long()
+    fold = Embedded(X[:, [0, 4]], [2], TRAIN, VALIDATION, crossed, sources)
+    assert fitted("gated-gnn", fold).network.gate > 0.2
+    assert fitted("gated-gnn", fold, balance="sources").network.gate == 0

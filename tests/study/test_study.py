@@ -132,6 +132,15 @@ def test_results_of_masks_that_were_drawn_again_are_withdrawn(tracker, sheet, tm
     assert "clinical" in set(read_comparison(tracker, first.run_id).comparison.heads["encoder"])
 
 
+def test_clinical_options_hold_for_later_studies_and_the_model_and_a_control_displaces_nothing(tracker, sheet):
+    run_study(config(sheet, heads=["linear"], sensitivity=0.8, prevalence=0.05))
+    real = run_study(config(sheet, heads=["knn"]))
+    assert (real.comparison.facts.sensitivity, real.comparison.facts.prevalence) == (0.8, 0.05)
+    run_study(config(sheet, heads=["knn"], shuffle_labels=True))
+    assert read_comparison(tracker).anchor.info.run_id == real.run_id
+    assert "sensitivity of 80%" in promote(name=tracker.experiment).summary
+
+
 def test_heads_of_an_encoder_that_was_trained_again_are_named(tracker, sheet, tiny_vit):
     run_study(config(sheet, encoders=[tiny_vit], heads=["linear"]))
     report = run_study(config(sheet, encoders=[tiny_vit], heads=["knn"], fine_tuning={"epochs": 1}))
@@ -252,4 +261,4 @@ def test_real_scans_carry_a_signal_and_shuffled_labels_none(tracker, real_data):
         results = pd.read_csv(report.page.with_name("results.csv"))
         assert results.groupby(["head", "context"])["auc"].mean().between(low, high).all()
     with pytest.raises(BusError, match="shuffled"):
-        promote(name="never")
+        promote(run=report.run_id, name="never")

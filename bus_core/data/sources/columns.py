@@ -209,3 +209,14 @@ def _rivalry(table: Table, column: str, one: int, other: int) -> str:
     return f"{table.name}: '{first}' and '{second}' could each be the {column} column, and they disagree. " + (
         "Rename one." if first == second else f"Choose one, as in {column_options({column: second})}."
     )
+
+
+def refuse_unused_patients(table: Table) -> None:
+    """For a sheet without a patient column. Ignoring ids that repeat would put one patient on both sides of a split."""
+    for index, header in enumerate(table.headers):
+        ids = [patient_key(cell) for cell in table.column(index) if is_id(cell)]
+        if likely_headers([header], ["patient"]) and 2 < len(set(ids)) < len(ids):
+            raise BusError(
+                f"{table.name}: '{header}' may name the patient, and some rows share it. "
+                f"Pass {column_options({'patient': header})} if it does, or else --column patient="
+            )

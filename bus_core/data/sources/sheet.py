@@ -23,6 +23,7 @@ from bus_core.data.sources.columns import (
     holds_split,
     likely_headers,
     read_label_tables,
+    refuse_unused_patients,
 )
 from bus_core.data.sources.locator import Locator, as_written
 from bus_core.data.sources.pairing import files_near, is_named_as_scan, pair_nearby, status_by_suffix
@@ -37,7 +38,7 @@ def read_sheet(
 
     `files` are those to account for; by default, the ones beside the listed scans.
     """
-    reader = _Reader(sheet, options)
+    reader = _Reader(sheet, options, needs_patients="label" in required)
     tables = read_label_tables(sheet, options.columns, required)
     entries = [entry for table in tables for entry in reader.entries(table)]
     scans = {entry.file for entry in entries if entry.status != Status.MISSING}
@@ -67,8 +68,9 @@ def read_sheet(
 
 
 class _Reader:
-    def __init__(self, sheet: Path, options: DataOptions) -> None:
+    def __init__(self, sheet: Path, options: DataOptions, needs_patients: bool) -> None:
         self.sheet, self.options = sheet, options
+        self.needs_patients = needs_patients and not options.patient_folders and "patient" not in options.columns
         self.lines: list[str] = []
         self.has_masks = False
         folder = sheet.parent
@@ -80,6 +82,8 @@ class _Reader:
     def entries(self, table: Table) -> Iterator[Entry]:
         chosen = choose_columns(table, self.options, self._find_quietly)
         index, faults = chosen.indices, chosen.faults
+        if self.needs_patients and "patient" not in index:
+            refuse_unused_patients(table)
         cells = {
             column: table.column(index[column]) if column in index else [""] * len(table.rows) for column in HEADERS
         }

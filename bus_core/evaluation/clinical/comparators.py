@@ -18,6 +18,8 @@ from bus_core.results.comparison import Comparison
 MEASURES = ["auc", "sensitivity", "specificity", "model_auc", "model_sensitivity"]
 MIN_GROUPS = 5
 """Draws from fewer groups of a class cannot show how that class varies."""
+OTHER_RUN = " (other run)"
+"""Ends the name of an entry of another run, whose own threshold is not known here."""
 
 
 class Comparator(NamedTuple):
@@ -34,6 +36,8 @@ class Comparator(NamedTuple):
     def threshold(self) -> float:
         """From which score it says yes: 0.5 for calls and probabilities, 4 for ratings from 1 to 5, else NaN."""
         low, high = np.nanmin(self.scores), np.nanmax(self.scores)
+        if self.name.endswith(OTHER_RUN):
+            return np.nan
         if self.name != birads.NAME and low >= 0 and high <= 1:
             return 0.5
         return birads.BIOPSY if low >= 1 and high <= 5 else np.nan

@@ -16,6 +16,7 @@ from bus_core.data.sources.labels import WORDS
 from bus_core.data.sources.spellings import HEADERS, birads_category
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical import birads
+from bus_core.evaluation.clinical.comparators import OTHER_RUN
 from bus_core.results.comparison import ENTRY
 from bus_core.utils.progress import say
 from bus_core.utils.text import count, series
@@ -29,7 +30,8 @@ NO_SCORE = re.compile(
 )
 """Nor is one with one of these, unless it has a word of SCORE too."""
 SCORE = re.compile(
-    r"score|logit|likelihood|predict|bi ?rads|\b(probs?\b|proba(b|s?\b)|rating|risk|reader|radiologist|model|call)"
+    r"score|logit|likelihood|predict|bi ?rads|^r$"
+    r"|\b(probs?\b|proba(b|s?\b)|rating|risk|reader|radiologist|model|call|rater|observer|dr\b)"
 )
 MAX_RATING = 10
 CALLS = [["0", "no", "n", "false", "negative", "neg"], ["1", "yes", "y", "true", "positive", "pos"]]
@@ -67,7 +69,7 @@ def _by_entry(rows: pd.DataFrame, file: Path, cohort: Cohort) -> pd.DataFrame:
     probabilities = _numbers(rows["probability"])
     _refuse_unread(rows["probability"], probabilities.isna(), "a number", file, cohort)
     encoders, heads, contexts = (rows[name].astype(str) for name in ENTRY)
-    names = encoders + " with " + heads.mask(contexts != "single", heads + "/" + contexts) + " (other run)"
+    names = encoders + " with " + heads.mask(contexts != "single", heads + "/" + contexts) + OTHER_RUN
     return pd.DataFrame({name: own.groupby(level=0).mean() for name, own in probabilities.groupby(names.to_numpy())})
 
 
@@ -87,6 +89,10 @@ def _column(cells: pd.Series, file: Path, cohort: Cohort) -> pd.Series | None:
     if _numbers(cells).eq(pd.to_numeric(cells.index.map(patients), errors="coerce")).mean() > 0.9:
         return None
     numbers, categories = _numbers(cells), texts.map(birads_category).replace("", None)
+    # In the label sheet, yes and no may as well be `smoker`, and 1 to 3 a grade.
+    is_probability = numbers.between(0, 1).all() and numbers.nunique() > MAX_RATING
+    if header in cohort.headers and not (declared or is_probability):
+        return None
     readings = {"a number": numbers, "yes or no": texts.map(_calls(cohort)), "a BI-RADS category": categories}
     kind = max(readings, key=lambda kind: readings[kind].count())
     if readings[kind].count() < (1 if declared and not NO_SCORE.search(words) else len(cells) / 2):
