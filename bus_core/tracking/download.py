@@ -6,7 +6,7 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -42,7 +42,12 @@ def fetching_model(uri: str) -> Iterator[Callable[[], StoredModel]]:
         tempfile.TemporaryDirectory(prefix="bus-", ignore_cleanup_errors=True) as scratch,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as pool,
     ):
-        yield pool.submit(_fetch, uri, scratch).result
+        fetched = pool.submit(_fetch, uri, scratch)
+        pool.shutdown(wait=False)  # The process then ends while we still load the model.
+        try:
+            yield fetched.result
+        finally:
+            wait([fetched])  # It writes into `scratch`.
 
 
 def _prepare_process() -> None:

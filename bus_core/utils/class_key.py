@@ -158,9 +158,8 @@ def _content(value: Any) -> object:
 
 def _shown(value: Any) -> object:
     """An object's text, and the user's code within it: a pipeline of a library shows only the names of its steps."""
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)), tuple(
-        _own_code_in(getattr(value, "__dict__", {}), {id(value)})
-    )
+    own = _own_code_in(getattr(value, "__dict__", {}), {id(value)})
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value)), tuple(own)
 
 
 def _own_code_in(value: Any, seen: set[int], depth: int = 8) -> Iterator[object]:
