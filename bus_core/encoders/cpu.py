@@ -41,7 +41,7 @@ def sharing_cores() -> Iterator[ThreadPoolExecutor]:
     """Threads that divide PyTorch's cores. A batch for each is quicker than one batch that all wait for."""
     cores = torch.get_num_threads()
     workers = next(count for count in range(MAX_WORKERS, 0, -1) if cores % count == 0)
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=[cores // workers])
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,))
     try:
         yield pool
     finally:
