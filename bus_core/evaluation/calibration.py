@@ -67,7 +67,7 @@ def reliability(labels: ArrayLike, probabilities: ArrayLike) -> Reliability:
     from sklearn.calibration import calibration_curve
 
     scores = np.asarray(probabilities, dtype=float)
-    observed, predicted = calibration_curve(labels, scores, pos_label=1, n_bins=BINS)
+    observed, predicted = calibration_curve(labels, scores, pos_label=1, n_bins=BINS, strategy="uniform")
     scans = np.bincount(np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(scores))
     return Reliability(predicted, observed, scans[scans > 0])
 

@@ -69,11 +69,13 @@ def _best_probe(
     if (variants == variants[0]).all():
         variants = variants[:1]
     count = len(variants)
-    rows = variants.flatten(0, 1).contiguous(), data.train_labels.repeat(count), weights.repeat(count) / count
+    rows = variants.flatten(0, 1).contiguous().numpy(), data.train_labels.repeat(count).numpy()
+    shares = (weights.repeat(count) / count).numpy()
     regression = LogisticRegression(max_iter=1000, warm_start=True)
     probes, losses, labels = [], [], data.validation_labels.float()
     for inverse_penalty in choices:
-        regression.set_params(C=inverse_penalty).fit(*(values.numpy() for values in rows))
+        # Scaling the loss equals setting `C`, whose name differs between versions of scikit-learn.
+        regression.fit(*rows, sample_weight=shares * inverse_penalty)
         weight, bias = torch.tensor(regression.coef_[0]).float(), torch.tensor(regression.intercept_[0]).float()
         probes.append((weight, bias))
         losses.append(binary_cross_entropy_with_logits(held_out @ weight + bias, labels, held_out_weights).item())
