@@ -26,8 +26,9 @@ CHAMPION, CHALLENGER = "champion", "challenger"
 WHY, ROLLED_BACK = "why_not_champion", "it was rolled back"
 REQUIREMENTS = (
     "mlflow charset-normalizer filelock huggingface-hub nibabel numpy opencv-python-headless pandas pillow "
-    "platformdirs psutil pydantic pydantic-settings pydicom pynrrd python-calamine python-dateutil python-gdcm pyyaml "
-    "requests rich safetensors scikit-image scikit-learn scipy sqlalchemy timm torch torch-geometric torchvision"
+    "platformdirs psutil pydantic pydantic-core pydantic-settings pydicom pynrrd python-calamine python-dateutil "
+    "python-gdcm pyyaml requests rich safetensors scikit-image scikit-learn scipy sqlalchemy timm torch "
+    "torch-geometric torchvision"
 )
 
 
