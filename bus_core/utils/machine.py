@@ -21,8 +21,8 @@ def tune_memory() -> None:
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         # Otherwise each large array is returned to the system, and the next one pays for its pages again.
         mallopt = ctypes.CDLL(None).mallopt
-        if mallopt(_M_MMAP_THRESHOLD, 2**28) or mallopt(_M_MMAP_THRESHOLD, 2**25):  # The limit of glibc 2.34.
-            mallopt(_M_TRIM_THRESHOLD, 2**28)
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # Keeping larger arrays too fragments the heap: `cnn` then needs 6 GB.
+        mallopt(_M_TRIM_THRESHOLD, 2**28)
 
 
 @cache
