@@ -5,7 +5,6 @@ import gc
 import logging
 import os
 import re
-import signal
 import sys
 from collections.abc import Callable
 from typing import NoReturn
@@ -17,6 +16,7 @@ from bus_core.errors import BusError, explaining_os_errors
 from bus_core.utils.machine import tune_memory
 from ml_project.commands import data, models, studies, workspace
 from ml_project.commands.app import app as web_app
+from ml_project.interrupts import stop_on_interrupt
 
 app = App(
     name="bus",
@@ -37,8 +37,7 @@ for _place, _command in enumerate(COMMANDS):
 
 
 def main() -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
-        signal.signal(stop, signal.default_int_handler)
+    stop_on_interrupt()
     tune_memory()
     atexit.register(gc.freeze)  # A last search for garbage would take seconds.
     logging.raiseExceptions = False  # Or Prefect prints a line for every log that it cannot deliver.

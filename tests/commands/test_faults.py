@@ -44,7 +44,7 @@ def test_after_kills_and_ctrl_c_the_same_command_gives_the_same_numbers(
             process.send_signal(stop)
             error = process.communicate(timeout=60)[1]
         if stop == signal.SIGINT:
-            assert (process.returncode, "Traceback" in error) == (130, False)
+            assert (process.returncode, "Traceback" in error) == (130, False), error
             assert not tracker.select("attributes.status = 'RUNNING'")
 
     resumed = run_study(study, tmp_path / "resumed")
