@@ -135,12 +135,22 @@ class ClinicalOptions(Strict):
 
     scores: Named = ""
     """A sheet with `file` and a column for each reader or outside model."""
+    readers: list[str] = Field([])
+    """The columns of `scores` that hold people's calls or ratings. A column that is not named is not used."""
+    models: list[str] = Field([])
+    """The columns of `scores` that hold the scores of outside models."""
     subgroups: list[str] = Field([])
     """Columns of the sheet by which results are also given, such as age."""
     sensitivity: float = Field(0.9, gt=0, le=1)
     """The sensitivity for which thresholds are chosen on validation scans."""
     prevalence: float | None = Field(None, gt=0, lt=1)
     """Also give predictive values at this share of positive cases."""
+
+    @field_validator("readers", "models", "subgroups", mode="before")
+    @classmethod
+    def _one_column(cls, headers: Any) -> Any:
+        """One column needs no list."""
+        return [headers] if isinstance(headers, str) else headers
 
 
 class StudyConfig(ClinicalOptions, DataOptions):
@@ -178,7 +188,7 @@ class StudyConfig(ClinicalOptions, DataOptions):
         except ValidationError as error:
             raise explained(error, info.context or "StudyConfig") from None
 
-    @field_validator("data", "encoders", "heads", "subgroups", mode="before")
+    @field_validator("data", "encoders", "heads", mode="before")
     @classmethod
     def _as_list(cls, values: Any) -> Any:
         """One item needs no list. From Python, a path, a class or a scikit-learn classifier may be given as it is."""
@@ -213,7 +223,7 @@ def read_study(file: Path) -> StudyConfig:
         raise BusError(f"{file.name} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise BusError(f"{file.name} holds no settings. Write one on each line, such as `encoders: [mae]`.")
-    for key in ("data", "encoders", "heads", "classes", "subgroups"):
+    for key in ("data", "encoders", "heads", "classes", "readers", "models", "subgroups"):
         if isinstance(values.get(key), str):
             values[key] = [item.strip() for item in values[key].split(",")]
     config = StudyConfig.checked({"name": file.stem, **values}, file.name)

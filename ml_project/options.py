@@ -67,6 +67,10 @@ class SheetOptions:
 class ComparisonOptions:
     scores: str = ""
     """A sheet with `file` and a column for each reader or outside model, to compare with."""
+    readers: list[str] = field(default_factory=list)
+    """The columns of --scores that hold people's calls or ratings, such as anna,ben. No other column is used."""
+    models: list[str] = field(default_factory=list)
+    """The columns of --scores that hold the scores of outside models."""
     subgroup: list[str] = field(default_factory=list)
     """A column of the sheet, such as age, by which results are also given. Repeat it, or use commas."""
     sensitivity: float | None = None
@@ -76,8 +80,8 @@ class ComparisonOptions:
 
     def given(self) -> dict[str, Any]:
         """The fields of `ClinicalOptions` that the user set."""
-        values = {"scores": self.scores, "subgroups": listed(self.subgroup)}
-        return _set(values | {"sensitivity": self.sensitivity, "prevalence": self.prevalence})
+        lists = {"readers": listed(self.readers), "models": listed(self.models), "subgroups": listed(self.subgroup)}
+        return _set(lists | {"scores": self.scores, "sensitivity": self.sensitivity, "prevalence": self.prevalence})
 
 
 @Parameter(name="*")

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +10,7 @@ from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.results.rows import COLUMNS
+from ml_project.options import ComparisonOptions, SheetOptions, StudyOptions
 
 COUNT = 36
 
@@ -48,7 +48,7 @@ def comparators(cohort, folder, **columns):
     """The first scans get the cells, and the others no row."""
     table = pd.DataFrame(columns)
     table.assign(file=[scan.file for scan in cohort.scans[: len(table)]]).to_csv(folder / "scores.csv", index=False)
-    rows = study_tables(cohort, ClinicalOptions(scores=str(folder / "scores.csv")))["comparators"]
+    rows = study_tables(cohort, ClinicalOptions(scores=folder / "scores.csv", readers=list(columns)))["comparators"]
     return {name: own["score"].tolist() for name, own in rows.groupby("name")}
 
 
@@ -75,6 +75,9 @@ def test_without_options_only_the_appearance_is_stored(cohort):
         ("R1", ["1", "5", "3"], [1, 5, 3]),
         ("R1", ["3", "BI-RADS 4A", "0", "4c", "6"], [3, 4.25, 4.75]),
         ("R1", ["0", "2", "3", "5"], [2, 3, 5]),
+        ("R1", ["0", "50", "100", "50"], [0, 0.5, 1, 0.5]),
+        ("R1", ["1", "4", "6", "7"], [1, 4, 6, 7]),
+        ("age", ["4", "50"], [4, 50]),
         ("senior BI-RADS", ["1", "0", "5", "6"], [1, 5]),
     ],
 )
@@ -88,13 +91,68 @@ def test_a_cell_that_cannot_be_read_is_named(cohort, tmp_path, cells):
         comparators(cohort, tmp_path, R1=cells)
 
 
-def test_a_sheet_without_scores_is_refused(cohort, tmp_path):
-    with pytest.raises(BusError, match=r"no column of scores.*age"):
-        comparators(cohort, tmp_path, age=[4, 50])
+@pytest.mark.parametrize(
+    ("cells", "code"),
+    [
+        ([0, 1, 9, 1], 9),
+        ([0, 1, -1, 1], -1),
+        ([0, 1, 2, 1], 2),
+        ([1, 2, 9, 9], 9),
+        ([1, 5, 9, 3], 9),
+        ([2, 4, 99, 5], 99),
+        ([0.2, 0.7, -1, 0.4], -1),
+        ([15, 60, 999, 85], 999),
+        ([-2.5, 0.3, -999, 1.5], -999),
+    ],
+)
+def test_a_stray_code_is_refused(cohort, tmp_path, cells, code):
+    with pytest.raises(BusError, match=rf"column 'R1': '{code}' \(for {cohort.scans[2].file.name}\).*leave .* empty"):
+        comparators(cohort, tmp_path, R1=cells)
 
 
-def test_of_the_label_sheet_only_the_readers_are_stored(cohort, labels):
-    assert set(study_tables(cohort, ClinicalOptions(scores=str(labels)))["comparators"]["name"]) == {"R1", "R2"}
+@pytest.mark.parametrize("noise", [0, 0.4])
+def test_a_comparator_far_below_chance_is_refused(cohort, tmp_path, noise):
+    benign = np.array([1 - scan.label for scan in cohort.scans]) + np.random.default_rng(0).normal(0, noise, COUNT)
+    with pytest.raises(BusError, match=r"'prob_benign'.*far below chance.*higher.*malignant"):
+        comparators(cohort, tmp_path, prob_benign=benign)
+    assert len(comparators(cohort, tmp_path, prob=1 - benign)["prob"]) == COUNT
+
+
+def test_only_the_named_columns_are_stored_with_their_kind(cohort, labels):
+    stored = study_tables(cohort, ClinicalOptions(scores=labels, readers="r1", models=["R2"]))["comparators"]
+    assert set(stored["name"]) == {"R1", "R2"}
+
+
+@pytest.mark.parametrize(
+    ("header", "line"), [("reader 1", "--readers 'reader 1'"), ("Anna", "--readers COLUMN,COLUMN --models COLUMN")]
+)
+def test_with_no_column_named_the_study_stops_and_suggests_no_private_one(cohort, tmp_path, header, line):
+    columns = {header: 1, "HIV": "yes", "risk score": 0.3, "scanner model": 2}
+    pd.DataFrame({"file": [cohort.scans[0].file], **columns}).to_csv(tmp_path / "s.csv", index=False)
+    with pytest.raises(BusError, match=f"{header}, HIV, risk score and scanner model") as error:
+        study_tables(cohort, ClinicalOptions(scores=tmp_path / "s.csv"))
+    assert str(error.value).endswith(f": {line}")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"readers": ["R3"]}, "has no column 'R3'.*R1 and R2"),
+        ({"readers": ["R1"], "models": ["r1"]}, "'R1' is named twice"),
+        ({"readers": ["R1"], "scores": ""}, "Give that sheet with --scores"),
+        ({"readers": ["side"]}, "column 'side': 'Left'"),
+    ],
+)
+def test_a_wrong_name_is_refused(cohort, labels, options, message):
+    with pytest.raises(BusError, match=message):
+        study_tables(cohort, ClinicalOptions(**{"scores": labels} | options))
+
+
+def test_columns_are_named_by_options_or_in_a_study_file(tmp_path):
+    (tmp_path / "s.yaml").write_text("readers: anna, ben\nmodels: [old]")
+    options = StudyOptions(study=str(tmp_path / "s.yaml"))
+    config = options.config(SheetOptions(), ComparisonOptions(models=["vendor,new"]))
+    assert (config.readers, config.models) == (["anna", "ben"], ["vendor", "new"])
 
 
 def test_the_predictions_of_another_run_give_a_comparator_for_each_entry(cohort, tmp_path):
@@ -112,6 +170,8 @@ def test_the_predictions_of_another_run_give_a_comparator_for_each_entry(cohort,
     assert dict(zip(stored["name"], stored["score"], strict=True)) == pytest.approx(
         {"mae with linear (other run)": 0.3, "mae with gcn/joint (other run)": 0.9}
     )
+    one = study_tables(cohort, ClinicalOptions(scores=file, models=["mae with linear"]))["comparators"]
+    assert one["name"].tolist() == ["mae with linear (other run)"]
 
 
 def test_ages_become_three_ranges_that_hold_them(cohort):
@@ -151,17 +211,3 @@ def test_an_odd_age_is_read_or_named(labels, tmp_path, cell, readable):
     else:
         with pytest.raises(BusError, match="also '4o'"):
             levels(cohort, "Age")
-
-
-def test_ids_and_ages_under_unknown_headers_are_not_stored(cohort, tmp_path):
-    count = len(cohort.scans)
-    numbered = replace(cohort, scans=[replace(scan, patient=str(701 + n)) for n, scan in enumerate(cohort.scans)])
-    columns = {
-        "Proband": [701 + n for n in range(count)],
-        "Risk register": [701 + n for n in range(count)],
-        "Alder": [0, *(40 + n % 7 for n in range(1, count))],
-        "reader": [n % 2 for n in range(count)],
-    }
-    pd.DataFrame({"file": [str(scan.file) for scan in cohort.scans], **columns}).to_csv(tmp_path / "s.csv", index=False)
-    stored = study_tables(numbered, ClinicalOptions(scores=tmp_path / "s.csv"))["comparators"]
-    assert set(stored["name"]) == {"reader"}

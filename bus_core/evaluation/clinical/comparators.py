@@ -38,9 +38,9 @@ class Comparator(NamedTuple):
         low, high = np.nanmin(self.scores), np.nanmax(self.scores)
         if self.name.endswith(OTHER_RUN):
             return np.nan
-        if self.name != birads.NAME and low >= 0 and high <= 1:
-            return 0.5
-        return birads.BIOPSY if low >= 1 and high <= 5 else np.nan
+        if self.name == birads.NAME or (low >= 1 and birads.BIOPSY <= high <= 5):
+            return birads.BIOPSY
+        return 0.5 if low >= 0 and high <= 1 else np.nan
 
 
 def comparators_of(comparison: Comparison) -> dict[str, Comparator]:

@@ -1,151 +1,198 @@
-"""Reading `--scores`: which columns of a sheet are scores, and what their cells mean.
+"""Reads the columns of `--scores` that `--readers` and `--models` name.
 
-Scores are stored on the tracking server. So a column is used only if both its header and its values fit a score.
+Scores are stored on the tracking server, and a hospital's sheet also has private columns. So no other column is used.
 """
 
 import re
+import shlex
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bus_core.config import ClinicalOptions
 from bus_core.data.cells import plain, read_numbers, spelling
 from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
 from bus_core.data.sources.labels import WORDS
-from bus_core.data.sources.spellings import HEADERS, birads_category
+from bus_core.data.sources.spellings import birads_category
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import OTHER_RUN
+from bus_core.evaluation.metrics import auc
 from bus_core.results.comparison import ENTRY
+from bus_core.utils.folders import expanded
 from bus_core.utils.progress import say
 from bus_core.utils.text import count, series
 
-PRIVATE = re.compile(r"\b(id|uid|mrn|accession|age|alter|edad|idade|wiek|dob|birth\w*|born|date|datum|sex|gender)\b")
-"""A header with one of these words is never a score."""
-NO_SCORE = re.compile(
-    r"\b((?<!yes )no|nr|number|row|index|name|pat|patient|subject|case|study|exam|lesion|fold|years?|month|day|time"
-    r"|size|mm|cm|diameter|width|height|depth|weight|bmi|side|view|group|label|truth|histo\w*|patho\w*"
-    r"|comments?|notes?|remarks?|unfamiliar)\b"
-)
-"""Nor is one with one of these, unless it has a word of SCORE too."""
-SCORE = re.compile(
-    r"score|logit|likelihood|predict|bi ?rads|^r$"
-    r"|\b(probs?\b|proba(b|s?\b)|rating|risk|reader|radiologist|model|call|rater|observer|dr\b)"
-)
-MAX_RATING = 10
 CALLS = [["0", "no", "n", "false", "negative", "neg"], ["1", "yes", "y", "true", "positive", "pos"]]
+SCALES = [(0, 1), (0, 6), (0, 10), (0, 100), (-100, 100)]
+"""The ranges of calls and probabilities, two kinds of rating, percentages, and logits."""
+REVERSED_AUC, REVERSED_Z = 0.4, 2.58
+"""A column is refused below this AUC, if that is also so many standard errors under 0.5 (one-sided p < 0.005)."""
 
 
-def read_scores(file: Path, cohort: Cohort) -> pd.DataFrame:
-    """Scans by comparators, higher for the positive class, with NaN for gaps. Calls are 0 and 1."""
+class ScoreColumn(NamedTuple):
+    name: str
+    kind: str
+    """`reader` or `model`."""
+    scores: pd.Series
+    """By scan id, without gaps, and higher for the positive class. Calls are 0 and 1."""
+
+
+def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[ScoreColumn]:
+    """The readers and models that `options` names. Another run's `predictions.csv` needs no names."""
+    named = [(name, "reader") for name in options.readers] + [(name, "model") for name in options.models]
+    if not options.scores:
+        if named:
+            raise BusError("--readers and --models name columns of a sheet. Give that sheet with --scores.", True)
+        return []
+    file = expanded(options.scores)
     sheet = read_scan_sheet(file, cohort, by=(*ENTRY, "fold"))
-    if {*ENTRY, "probability"} <= set(sheet.columns):
-        scores = sheet = _by_entry(sheet, file, cohort)
+    if is_other_run := {*ENTRY, "probability"} <= set(sheet.columns):
+        sheet = _column_for_each_method(sheet, file, cohort)
+        if options.models in ([], ["probability"]) and not options.readers:
+            named = [(name, "model") for name in sheet.columns]
     elif sheet.index.has_duplicates:
-        raise BusError(f"{file.name} has several rows for one scan. Give each reader or model a column.")
-    else:
-        columns = {name: _column(sheet[name].dropna(), file, cohort) for name in sheet}
-        scores = pd.DataFrame({name: column for name, column in columns.items() if column is not None})
-    if scores.empty:
-        raise BusError(
-            f"{file.name} has no column of scores for these scans (its columns: {series(sheet.columns) or 'none'}). "
-            "Give probabilities, ratings, BI-RADS categories or yes and no, under a header such as `reader 1 score`."
-        )
-    used = [f"{name} ({count(scans, 'scan')})" for name, scans in scores.count().items()]
+        raise BusError(f"{file.name} has several rows for one scan. Give each reader or model a column.", True)
+    if not named:
+        raise BusError(_ask_for_names(list(sheet.columns), file), public=True)
+
+    columns = []
+    for header, kind in _find_headers(named, list(sheet.columns), file).items():
+        column = _Cells(sheet[header].dropna(), file, cohort)
+        scores, name = column.cells if is_other_run else column.scores(), header
+        column.refuse_reversed(scores)
+        if is_other_run:
+            name += OTHER_RUN
+        elif plain(header) == birads.NAME:
+            # This column stands in for the label sheet's BI-RADS only if the label sheet has none.
+            name = f"{header} (scores)" if any(scan.birads for scan in cohort.scans) else birads.NAME
+        columns.append(ScoreColumn(name, kind, scores))
+    used = [f"{name} ({count(len(scores), 'scan')})" for name, _, scores in columns]
     say(f"Comparing with {series(used, 20)}.")
-    if unused := [name for name in sheet if name not in scores]:
-        say(f"Not used from {file.name}: {series(unused, 20)}. A header with `score` marks a column as one.")
-    # A column of BI-RADS stands in for the label sheet's only if that has none.
-    own = "{} (scores)" if any(scan.birads for scan in cohort.scans) else birads.NAME
-    return scores.rename(columns=lambda name: own.format(name) if plain(name) == birads.NAME else name)
+    return columns
 
 
-def _by_entry(rows: pd.DataFrame, file: Path, cohort: Cohort) -> pd.DataFrame:
-    """The `predictions.csv` of another run, with a column for each of its entries that read no test label."""
+def _ask_for_names(headers: list[str], file: Path) -> str:
+    """The suggestion holds only headers like `reader 2` and `model A`. Any other column may be a private one."""
+    words = []
+    for option, pattern in {"--readers": "reader|radiologist", "--models": "model"}.items():
+        if found := [header for header in headers if re.fullmatch(rf"({pattern})(\d*|[a-z])", plain(header))]:
+            words += [option, ",".join(header.replace(",", " ") for header in found)]
+    return (
+        f"Say which columns of {file.name} are readers, and which are outside models. Only those are used, and stored "
+        f"on the tracking server. Its columns are {series(headers, 40) or 'missing'}. Add to the command: "
+        f"{shlex.join(words) or '--readers COLUMN,COLUMN --models COLUMN'}"
+    )
+
+
+def _find_headers(named: list[tuple[str, str]], headers: list[str], file: Path) -> dict[str, str]:
+    """The kind of each named column, by its header. Letter case and punctuation matter only between similar headers."""
+    kinds: dict[str, str] = {}
+    for name, kind in named:
+        found = [name] if name in headers else [header for header in headers if plain(header) == plain(name)]
+        if len(found) != 1:
+            raise BusError(f"{file.name} has no column '{name}'. Give --{kind}s from: {series(headers, 40)}.", True)
+        if found[0] in kinds:
+            raise BusError(f"The column '{found[0]}' is named twice. Keep it once, in --readers or in --models.", True)
+        kinds[found[0]] = kind
+    return kinds
+
+
+def _column_for_each_method(rows: pd.DataFrame, file: Path, cohort: Cohort) -> pd.DataFrame:
+    """Another run's `predictions.csv` as scans by methods, without the methods that read test labels."""
     if "leaks" in rows:
         rows = rows[rows["leaks"].astype(str).str.lower() != "true"]
     rows = rows.dropna(subset="probability")
-    probabilities = _numbers(rows["probability"])
-    _refuse_unread(rows["probability"], probabilities.isna(), "a number", file, cohort)
+    column = _Cells(rows["probability"], file, cohort)
+    probabilities = column.numbers()
+    column.refuse(probabilities.isna(), "is not a number. Correct the cell, or leave it empty.")
     encoders, heads, contexts = (rows[name].astype(str) for name in ENTRY)
-    names = encoders + " with " + heads.mask(contexts != "single", heads + "/" + contexts) + OTHER_RUN
+    names = encoders + " with " + heads.mask(contexts != "single", heads + "/" + contexts)
     return pd.DataFrame({name: own.groupby(level=0).mean() for name, own in probabilities.groupby(names.to_numpy())})
 
 
-def _column(cells: pd.Series, file: Path, cohort: Cohort) -> pd.Series | None:
-    """The scores in a column without gaps, or None if it holds something else."""
-    header = str(cells.name)
-    words = re.sub(r"[\W\d_]+", " ", spelling(re.sub("(?<=[a-z])(?=[A-Z])", " ", header))).strip()
-    known = {plain(name): column for column, names in HEADERS.items() for name in names}.get(plain(header))
-    declared = bool(SCORE.search(words))
-    if cells.empty or known not in (None, birads.NAME) or PRIVATE.search(words):
-        return None
-    if NO_SCORE.search(words) and not declared:
-        return None
+class _Cells:
+    """The filled cells of one column, by scan id."""
 
-    texts = cells.astype(str).map(spelling)
-    patients = {scan.id: scan.patient for scan in cohort.scans}
-    if _numbers(cells).eq(pd.to_numeric(cells.index.map(patients), errors="coerce")).mean() > 0.9:
-        return None
-    numbers, categories = _numbers(cells), texts.map(birads_category).replace("", None)
-    # In the label sheet, yes and no may as well be `smoker`, and 1 to 3 a grade.
-    is_probability = numbers.between(0, 1).all() and numbers.nunique() > MAX_RATING
-    if header in cohort.headers and not (declared or is_probability):
-        return None
-    readings = {"a number": numbers, "yes or no": texts.map(_calls(cohort)), "a BI-RADS category": categories}
-    kind = max(readings, key=lambda kind: readings[kind].count())
-    if readings[kind].count() < (1 if declared and not NO_SCORE.search(words) else len(cells) / 2):
-        return None
-    if kind == "a number" and not (numbers.abs().max() <= 1000 if declared else _fits_a_scale(numbers, cohort)):
-        return None
-    _refuse_unread(cells, readings[kind].isna(), kind, file, cohort)
+    def __init__(self, cells: pd.Series, file: Path, cohort: Cohort) -> None:
+        self.cells, self.cohort, self.place = cells, cohort, f"{file.name}, column '{cells.name}'"
+        if cells.empty:
+            raise BusError(f"{self.place} is empty for all of these scans. Fill it, or do not name it.", public=True)
 
-    if categories.notna().all() and (kind == "a BI-RADS category" or _is_birads(words, numbers)):
-        own = {scan.id: scan.birads for scan in cohort.scans}
-        return None if known and categories.eq(cells.index.map(own)).all() else categories.map(birads.SCORES)
-    scores = readings[kind].astype(float)
-    if set(scores) == {1, 2}:
-        scores -= 1
-    labels = {scan.id: scan.label for scan in cohort.scans}
-    if not declared and len(scores) == len(labels) and scores.eq(scores.index.map(labels)).all():
-        return None
-    return scores / 100 if scores.min() >= 0 and 50 < scores.max() <= 100 else scores
+    def numbers(self) -> pd.Series:
+        """NaN for a cell that is no finite number."""
+        cells = self.cells
+        if not pd.api.types.is_numeric_dtype(cells):
+            read = (read_numbers([str(cell).replace(",", ".")], self.place) for cell in cells)
+            cells = pd.Series([np.nan if one is None else one[0] for one in read], cells.index)
+        return cells.astype(float).replace([np.inf, -np.inf], np.nan)
 
-
-def _numbers(cells: pd.Series) -> pd.Series:
-    """NaN for a cell that is no finite number."""
-    if not pd.api.types.is_numeric_dtype(cells):
-        read = (read_numbers([cell.replace(",", ".")], str(cells.name)) for cell in cells)
-        cells = pd.Series([np.nan if one is None else one[0] for one in read], cells.index)
-    return cells.astype(float).replace([np.inf, -np.inf], np.nan)
-
-
-def _calls(cohort: Cohort) -> dict[str, int]:
-    calls = {word: call for call, name in enumerate(cohort.facts.classes) for word in [*CALLS[call], spelling(name)]}
-    return {word: calls[name] for word, name in WORDS.items() if name in calls} | calls
-
-
-def _fits_a_scale(numbers: pd.Series, cohort: Cohort) -> bool:
-    """Probabilities, logits, ratings and percentages reach down to low values. Ages, dates and ids do not,
-    unless they count the rows or the patients."""
-    numbers = numbers.dropna()
-    patients = len({scan.group for scan in cohort.scans if scan.id in numbers.index})
-    counts = (numbers % 1 == 0).all() and numbers.nunique() > max(MAX_RATING + 1, 0.9 * patients)
-    return bool(numbers.quantile(0.1) <= MAX_RATING and numbers.abs().max() <= 100 and not counts)
-
-
-def _is_birads(header: str, numbers: pd.Series) -> bool:
-    """Of whole numbers from 0 to 6. Other scales use their 1, which in BI-RADS means that there is no lesion."""
-    if numbers.max() <= 1:
-        return False
-    return birads.NAME in plain(header) or (numbers.nunique() > 2 and 1 not in set(numbers))
-
-
-def _refuse_unread(cells: pd.Series, unread: pd.Series, kind: str, file: Path, cohort: Cohort) -> None:
-    for scan, cell in cells[unread].items():
-        image = next(own.file.name for own in cohort.scans if own.id == scan)
-        raise BusError(
-            f"{file.name}, column '{cells.name}': '{cell}' (for {image}) is not {kind}, as the other cells are. "
-            "Correct the cell, or leave it empty."
+    def scores(self) -> pd.Series:
+        """Reads the cells as numbers, calls or BI-RADS categories, whichever fits most of them."""
+        texts, numbers = self.cells.astype(str).map(spelling), self.numbers()
+        categories = texts.map(birads_category).replace("", None)
+        readings = {"a number": numbers, "yes or no": texts.map(self._calls()), "a BI-RADS category": categories}
+        form = max(readings, key=lambda form: readings[form].count())
+        expected = f"{form}, as the other cells are" if readings[form].count() else "a call, a rating or a number"
+        self.refuse(readings[form].isna(), f"is not {expected}. Correct the cell, or leave it empty.")
+        if form == "a BI-RADS category" or (categories.notna().all() and self._is_birads(numbers)):
+            return categories.map(birads.SCORES).dropna()
+        scores = readings[form].astype(float)
+        self.refuse(
+            scores.isin(_stray_codes(scores)),
+            "looks like a code among the other values. If it means that the scan was not read, leave such cells empty. "
+            "If it is a rating, write the ratings as 1, 2, 3 and so on.",
         )
+        if set(scores) == {1, 2}:
+            return scores - 1
+        return scores / 100 if scores.min() >= 0 and 50 < scores.max() <= 100 else scores
+
+    def _calls(self) -> dict[str, int]:
+        classes = self.cohort.facts.classes
+        calls = {word: call for call, name in enumerate(classes) for word in [*CALLS[call], spelling(name)]}
+        return {word: calls[name] for word, name in WORDS.items() if name in calls} | calls
+
+    def _is_birads(self, numbers: pd.Series) -> bool:
+        """For whole numbers from 0 to 6. Other scales use their 1, which in BI-RADS means that there is no lesion."""
+        if numbers.max() <= 1:
+            return False
+        return birads.NAME in plain(str(self.cells.name)) or (numbers.nunique() > 2 and 1 not in set(numbers))
+
+    def refuse(self, faulty: pd.Series, fault: str) -> None:
+        """Stops at the first faulty cell, if there is one."""
+        for scan, cell in self.cells[faulty].items():
+            image = next(own.file.name for own in self.cohort.scans if own.id == scan)
+            raise BusError(f"{self.place}: '{f'{cell:g}' if isinstance(cell, float) else cell}' (for {image}) {fault}")
+
+    def refuse_reversed(self, scores: pd.Series) -> None:
+        scans = pd.DataFrame([(scan.id, scan.label, scan.group) for scan in self.cohort.scans])
+        scans = scans.set_axis(["scan", "label", "group"], axis=1).set_index("scan").loc[scores.index]
+        area, groups = auc(scans["label"], scores), scans.groupby("label")["group"].nunique()
+        # The standard error of the Mann-Whitney test, with one observation for each group.
+        if area < REVERSED_AUC and 0.5 - area > REVERSED_Z * np.sqrt((groups.sum() + 1) / (12 * groups.prod())):
+            negative, positive = self.cohort.facts.classes
+            raise BusError(
+                f"{self.place} has an AUC of {area:.2f}, far below chance. A higher value must mean {positive}. If the "
+                f"column scores {negative}, reverse it (1 - p for a probability). If not, check the labels.",
+                public=True,
+            )
+
+
+def _stray_codes(scores: pd.Series) -> list[float]:
+    """One or two whole numbers that lie apart from a scale on which all other values fit.
+
+    >>> _stray_codes(pd.Series([0, 1, 9])), _stray_codes(pd.Series([1, 2, 3, 4]))
+    ([9], [])
+    """
+    values = scores.drop_duplicates()
+    if set(values) == {0, 1, 2}:
+        return [2]  # It may be the top of three ratings, or "not read" among calls.
+    for low, high in SCALES:
+        inside, outside = values[values.between(low, high)], values[~values.between(low, high)]
+        continues_scale = outside.min() == inside.max() + 1 and (inside % 1 == 0).all()
+        if len(inside) >= 2 and 1 <= len(outside) <= 2 and (outside % 1 == 0).all() and not continues_scale:
+            return outside.tolist()
+    return []
