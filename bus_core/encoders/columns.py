@@ -21,11 +21,14 @@ class Column(Frozen):
     """The training scans' codes, then -1 up to the column's number of categories, so all folds have one width."""
     usual: Tensor
     spread: Tensor
+    limits: Tensor
+    """The lowest and the highest training number, once standardised. Models of formats 1 and 2 keep the default."""
 
     def __init__(self, encoder: Encoder) -> None:
         super().__init__(encoder)
         for name in ("categories", "usual", "spread"):
             self.register_buffer(name, torch.zeros(0))
+        self.register_buffer("limits", torch.tensor([-2.0, 2.0]))
 
     @property
     def is_numeric(self) -> bool:
@@ -38,6 +41,14 @@ class Column(Frozen):
         matches = codes == self.categories
         return torch.where(matches.any(1, keepdim=True), matches.float(), self.usual)
 
+    def is_unfamiliar(self, features: Features) -> bool:
+        """Whether one scan has a new category, or a number over one standard deviation outside the training range."""
+        if self.is_numeric:
+            number = self(features)
+            return bool(number < self.limits[0] - 1 or number > self.limits[1] + 1)
+        code = self.body(features)[0, 1]
+        return not code.isnan() and code not in self.categories
+
     def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
         rows = self.body(trunk.features(range(len(trunk.scans))))
         width = len(_present(rows[:, 1]).unique())
@@ -49,6 +60,7 @@ class Column(Frozen):
         else:
             self.usual, spread = numbers.nanmedian()[None], numbers.std(correction=0)[None]
             self.spread = spread.where(spread > 0, 1)
+            self.limits = torch.stack(self({"values": rows[split.train]}).aminmax())
         return []
 
     def learned(self) -> dict[str, Tensor]:

@@ -37,6 +37,8 @@ class Encoded:
     """A grid over the whole scan, high where the encoder looked, if it was asked for and the encoder has one."""
     lesion: np.ndarray | None = None
     """A boolean mask of the scan's size, from an encoder that finds lesions. All false if it found none."""
+    remarks: tuple[str, ...] = ()
+    """A sentence for each value of a column that is unlike those of the training scans."""
 
 
 class StoredEncoder:
@@ -63,7 +65,7 @@ class StoredEncoder:
         """`box` replaces the lesion finder. `columns` has a value for each of `spec.columns`; "" is a gap."""
         self._check(pixels, mask, box, columns)
         given = ellipse(box, pixels.shape) if box else None
-        by_part, maps, focus = [], [], None
+        by_part, maps, focus, remarks = [], [], None, []
         for part, tops, variants in zip(self.spec.parts, self.tops, self._trunks(pixels, mask, columns), strict=True):
             vectors = []
             for top in tops:
@@ -74,14 +76,16 @@ class StoredEncoder:
                 else:
                     vectors.append(top.embed(variants))
             by_part.append(torch.stack(vectors).mean(1).cpu().expand(self.fold_count, -1, -1))
+            if all(isinstance(top, Column) and top.is_unfamiliar(variants[0]) for top in tops):
+                remarks.append(_remark(part.source, columns[part.source], bool(tops[0].is_numeric)))
             if explain and focus is None and part.view in ("whole", "clean") and not self.spec.finds_lesion:
                 focus = _focus(tops, variants[0])
         embeddings = list(torch.cat(by_part, 2))
         if not maps:
-            return Encoded(embeddings, focus)
+            return Encoded(embeddings, focus, remarks=tuple(remarks))
         mean = torch.cat(maps).mean(0, keepdim=True)
         outline = (resized(mean, pixels.shape)[0] > 0.5).numpy() if given is None else given
-        return Encoded(embeddings, mean[0].numpy() if explain else None, outline)
+        return Encoded(embeddings, mean[0].numpy() if explain else None, outline, tuple(remarks))
 
     @property
     def _side(self) -> int:
@@ -133,6 +137,15 @@ class StoredEncoder:
 
 def _network(part: Part) -> tuple[object, ...]:
     return part.backbone, part.weights, part.module, part.layers
+
+
+def _remark(header: str, cell: str, is_numeric: bool) -> str:
+    if is_numeric:
+        return (
+            f"The value {cell} of `{header}` is far outside the range of the training scans, so the score may be "
+            "wrong. Check the value and its unit."
+        )
+    return f"No training scan had the value {cell!r} of `{header}`, so the value counts as unknown. Check its spelling."
 
 
 def _as_map(mask: np.ndarray, side: int) -> Tensor:

@@ -135,7 +135,10 @@ def _weights(backbone: Backbone, name: str, size: int) -> str:
     if backbone.family == "plugin":
         from bus_core.encoders.plugin import PluginEncoder
 
-        return PluginEncoder(backbone, None).key(size)
+        plugin = PluginEncoder(backbone, None)
+        key = plugin.key(size)
+        plugin.check_independent(size)
+        return key
     return file_digest(locate(backbone, name)) if backbone.is_pretrained else ""
 
 

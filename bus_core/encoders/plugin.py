@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 
 from bus_core.encoders.base import Body, Encoder, Features
 from bus_core.encoders.catalogue import Backbone
@@ -49,6 +50,28 @@ class PluginEncoder(Encoder):
         return Values()
 
     @torch.no_grad()
+    def check_independent(self, side: int) -> None:
+        """Refuse a class whose output for a scan depends on the rest of the batch, or on chance.
+
+        A study encodes scans in batches and a model encodes them one by one, so the model would get other embeddings.
+        """
+        pictures = _unlike_pictures(side)
+
+        def encode(batch: Tensor) -> Tensor:
+            return self.eval().trunk(batch)["values"].clone()
+
+        together = encode(pictures)
+        if all(_agree(encode(pictures[[row]])[0], together, row) for row in range(len(pictures))):
+            return
+        if all(_agree(values, together, row) for row, values in enumerate(encode(pictures))):
+            fault = "gives a scan another embedding alone than among other scans"
+            cure = "Normalise and pool within each scan, never over dimension 0, which is the batch."
+        else:
+            fault = "gives the same scans other embeddings on each call"
+            cure = "Use no random numbers, dropout or running statistics in eval mode."
+        raise BusError(f"The encoder {self.backbone.architecture} {fault}. {cure}", public=True)
+
+    @torch.no_grad()
     def key(self, side: int) -> str:
         """Changes with the class's code and weights. Weights outside PyTorch show only in what it returns."""
         state = self.eval().state_dict()
@@ -72,6 +95,22 @@ class PluginEncoder(Encoder):
 
 def random_pictures(side: int) -> Tensor:
     return torch.randint(256, (2, side, side), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+
+
+def _unlike_pictures(side: int) -> Tensor:
+    """Four pictures that differ in brightness, contrast and layout."""
+    generator = torch.Generator().manual_seed(0)
+    layout = interpolate(torch.rand(4, 1, 6, 6, generator=generator), side, mode="bilinear")[:, 0]
+    speckle = 0.7 + 0.3 * torch.rand(4, side, side, generator=generator)
+    darkest, contrast = torch.tensor([[0, 20, 50, 5], [255, 60, 150, 110]])[..., None, None]
+    return (darkest + contrast * layout * speckle).byte()
+
+
+def _agree(values: Tensor, batch: Tensor, row: int) -> bool:
+    """Whether `values` equals a row of `batch` but for rounding, which is small beside what tells its rows apart."""
+    spread = batch.amax(0) - batch.amin(0)
+    tolerance = 0.02 * (spread + spread.mean()) + 1e-4 * batch.abs().amax(0)
+    return values.shape == spread.shape and bool(((values - batch[row]).abs() <= tolerance).all())
 
 
 ENCODER = PluginEncoder

@@ -20,9 +20,12 @@ from bus_core.utils.progress import track
 
 
 def scan_table(cohort: Cohort, parts: Collection[Part] = ()) -> pd.DataFrame:
-    """The cohort's public table, with the digests that key the cache. It holds no value of a table or column."""
+    """The cohort's public table, with the digests that key the cache. It holds no value of a table or column.
+
+    A table or a column that gives the label away is refused here.
+    """
     sheets = {step for part in parts for step in part.inputs if step.source}
-    return _table(cohort, {step: read_input(step, cohort) for step in sheets})
+    return _table(cohort, {step: read_input(step, cohort, checked=True) for step in sheets})
 
 
 def input_keys(step: Preprocessing, scans: pd.DataFrame) -> list[str]:

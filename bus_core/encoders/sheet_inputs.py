@@ -10,17 +10,37 @@ from bus_core.data.cells import is_missing, plain, read_numbers, spelling, tidy
 from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
 from bus_core.data.sources.spellings import HEADERS
+from bus_core.encoders import leaks
 from bus_core.encoders.preprocessing import Preprocessing
 from bus_core.errors import BusError
+from bus_core.utils.progress import say
+from bus_core.utils.text import count
 
 MAX_CATEGORIES = 50
 NOT_EMBEDDINGS = {"index", "id", *(plain(header) for headers in HEADERS.values() for header in headers)}
 """Columns that a table may carry along. The label, or the row number of a sorted table, would give the answer away."""
 
 
-def read_input(step: Preprocessing, cohort: Cohort) -> np.ndarray:
-    """Shape (scans, width), float32."""
-    return _read_table(Path(step.source), cohort) if step.name == "table" else _read_column(step.source, cohort)
+def read_input(step: Preprocessing, cohort: Cohort, checked: bool = False) -> np.ndarray:
+    """Shape (scans, width), float32. With `checked`, refuse what gives the label away, and name a table's columns."""
+    if step.name == "column":
+        rows = _read_column(step.source, cohort)
+        if checked:
+            leaks.check_column(step.source, *rows.T, cohort)
+        return rows
+    file = Path(step.source)
+    table, skipped = _read_table(file, cohort)
+    if checked:
+        leaks.check_table(file.name, table, cohort)
+        message = f"{file.name}: the embedding has {count(table.shape[1], 'column')} ({_listed(table.columns)})."
+        if skipped:
+            message += f" Skipped as labels, ids or other facts of a label sheet: {', '.join(skipped)}."
+        say(message)
+    return table.to_numpy(np.float32)
+
+
+def _listed(names: pd.Index) -> str:
+    return ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
 
 
 def cell_input(cell: str, header: str, is_numeric: bool) -> np.ndarray:
@@ -42,9 +62,9 @@ def _read_column(header: str, cohort: Cohort) -> np.ndarray:
     texts = [cell for cell in cells if read_numbers([cell], header) is None] if len(codes) else []
     if 0 < len(texts) < len(codes) / 10 and len(set(codes)) > 10:
         raise BusError(f"The column `{header}` has numbers, but also {texts[0]!r}. Correct that cell, or empty it.")
-    if (count := len(set(codes))) > MAX_CATEGORIES:
+    if (categories := len(set(codes))) > MAX_CATEGORIES:
         raise BusError(
-            f"The column `{header}` has {count} different texts, and the limit is {MAX_CATEGORIES} categories. "
+            f"The column `{header}` has {categories} different texts, and the limit is {MAX_CATEGORIES} categories. "
             "Group them, or choose a column that is not an id, a date or free text."
         )
     return rows
@@ -64,10 +84,10 @@ def _rows(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
     return rows
 
 
-def _read_table(file: Path, cohort: Cohort) -> np.ndarray:
+def _read_table(file: Path, cohort: Cohort) -> tuple[pd.DataFrame, list[str]]:
+    """The columns that are the embedding, and the headers of those that are skipped."""
     table = read_scan_sheet(file, cohort)
-    labels = np.array([scan.label for scan in cohort.scans])
-    skipped = [name for name, cells in table.items() if plain(str(name)) in NOT_EMBEDDINGS or _is_label(cells, labels)]
+    skipped = [name for name in table.columns if plain(name) in NOT_EMBEDDINGS or leaks.is_label(table[name], cohort)]
     table = table.drop(columns=skipped)
     if len(texts := table.select_dtypes(exclude="number").columns):
         raise BusError(f"The column `{texts[0]}` of {file.name} holds text. Keep only `file` and columns of numbers.")
@@ -79,9 +99,4 @@ def _read_table(file: Path, cohort: Cohort) -> np.ndarray:
             f"{file.name} has no row, or a gap, for {len(lacking)} of the {len(values)} scans, such as "
             f"{cohort.scans[lacking[0]].file.name}. Give every scan a full row."
         )
-    return values
-
-
-def _is_label(cells: pd.Series, labels: np.ndarray) -> bool:
-    """Under any header: two values, one for each class."""
-    return cells.nunique() == 2 == len(set(zip(cells, labels, strict=True)))
+    return table, skipped

@@ -27,11 +27,12 @@ class Fitted:
         ]
         self.values = np.hstack([part.values for part in self.parts])
 
-    def stored(self, folder):
+    def stored(self, folder, without=None):
         spec = EncoderSpec.model_validate_json(store_weights(self.job.encoder, folder).model_dump_json())
         state = {
             f"encoder-{number}.{name}": torch.from_numpy(value)
             for number, part in enumerate(self.parts)
             for name, value in part.learned.items()
+            if name != without
         }
         return StoredEncoder(spec, folder, [state, state])

@@ -12,6 +12,7 @@ from bus_core.encoders.names import resolve_encoder
 from bus_core.errors import BusError
 from tests.encoders.fitting import Fitted
 
+SHUFFLED = np.random.default_rng(0).permutation(48)
 PLUGINS = """
 import torch
 
@@ -27,6 +28,19 @@ class Pooled(torch.nn.Module):
 class Greys:
     def __call__(self, pictures):
         return pictures.numpy().mean((1, 3))
+
+class Standardised:
+    def __call__(self, pictures):
+        x = torch.nn.functional.adaptive_avg_pool2d(pictures, 8).flatten(1)
+        return (x - x.mean(0)) / (x.std(0, correction=0) + 1e-6)
+
+class ScaledByBatch:
+    def __call__(self, pictures):
+        return (pictures / pictures.max()).mean((1, 3))
+
+class Noisy:
+    def __call__(self, pictures):
+        return torch.nn.functional.dropout(pictures.mean((1, 3)), 0.1)
 
 class Flat:
     def __call__(self, pictures):
@@ -89,9 +103,17 @@ def test_a_plugin_that_breaks_the_contract_is_told_so(plugins):
         resolve_encoder("my_encoders:Flat", StudyConfig())
 
 
+@pytest.mark.parametrize(
+    ("name", "message"), [("Standardised", "alone than among"), ("ScaledByBatch", "alone than"), ("Noisy", "each call")]
+)
+def test_a_plugin_that_depends_on_its_batch_or_on_chance_is_refused(plugins, name, message):
+    with pytest.raises(BusError, match=message):
+        resolve_encoder(f"my_encoders:{name}", StudyConfig())
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_table_gives_its_numbers_but_not_its_label_or_row_number(sheet, rows, tmp_path, suffix):
-    table = rows[["file"]].assign(label=rows["label"].eq("malignant") * 1, a=np.arange(48) / 4, b=-np.arange(48.0))
+    table = rows[["file"]].assign(label=rows["label"].eq("malignant") * 1, a=SHUFFLED / 4, b=-SHUFFLED / 8)
     file, names = tmp_path / f"a+b.{suffix}", set()
     for factor in (1, 2):
         table["b"] *= factor
@@ -114,10 +136,12 @@ def test_a_faulty_table_is_refused(sheet, rows, tmp_path, change, message):
         Fitted(sheet, f"table:{tmp_path / 'table.csv'}")
 
 
-def test_a_table_passes_on_no_label_or_id(sheet, rows, tmp_path):
+def test_a_table_passes_on_no_label_or_id(sheet, rows, tmp_path, capsys):
     extra = {"y": 1 + (rows["label"] == rows["label"].iloc[0]), "Patient ID": range(48), "BI-RADS": 4}
-    rows[["file"]].assign(a=np.arange(48.0), **extra).to_csv(tmp_path / "table.csv", index=False)
+    rows[["file"]].assign(a=SHUFFLED / 4, **extra).to_csv(tmp_path / "table.csv", index=False)
     assert Fitted(sheet, f"table:{tmp_path / 'table.csv'}").values.shape == (48, 1)
+    told = capsys.readouterr().err
+    assert told.count("has 1 column (a)") == told.count(": y, Patient ID, BI-RADS.") == 1
 
 
 def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, rows, tmp_path):
@@ -140,6 +164,15 @@ def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, 
     for row in (train[0], *test[:3]):
         cells = {"age": "" if np.isnan(ages[row]) else str(ages[row]), "side": sides[row].upper()}
         np.testing.assert_allclose(model.encode(pixels, columns=cells).embeddings[0][0], fitted.values[row])
+    for age, side, remarks in [
+        (ages[train].max() + 1, "LEFT", []),
+        ("", "", []),
+        (600, "left", ["600 of `age` is far outside"]),
+        (-20, "lfet", ["-20 of `age`", "No training scan had the value 'lfet'"]),
+    ]:
+        for stored in (model, fitted.stored(tmp_path, without="limits")):  # Formats 1 and 2 have no limits.
+            given = stored.encode(pixels, columns={"age": str(age), "side": side}).remarks
+            assert all(words in remark for words, remark in zip(remarks, given, strict=True))
     with pytest.raises(BusError, match="needs the column `side`"):
         model.encode(pixels, columns={"age": "50"})
     with pytest.raises(BusError, match="trained on numbers"):
