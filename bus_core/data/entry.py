@@ -56,6 +56,8 @@ class Entry:
     """A patient id that a spreadsheet has rounded. It keeps scans together, but names no one patient."""
     lesion: str = ""
     masks: Masks = ()
+    box: Box | None = None
+    """The box that the user's sheet draws around the lesion. It is among `masks` only if there is no other mask."""
     companions: tuple[Path, ...] = ()
     """Files that belong to the scan and are not used."""
     birads: str = ""
@@ -68,7 +70,7 @@ class Entry:
     """The user's own sheet gives a split or folds, which is used without being asked for."""
     date: datetime.date | None = None
     faults: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """Why `split`, `fold` or `date` could not be read. It stops only a study that needs the column."""
+    """Why `split`, `fold`, `date` or `box` could not be read. A fault stops only work that needs the column."""
     status: Status = Status.OK
     detail: str = ""
     """More on the status, or a remark on a usable scan. For this machine only."""

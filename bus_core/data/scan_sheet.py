@@ -31,7 +31,7 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
     """
     path = absolute(file)
     if not is_file(path):
-        raise BusError(f"There is no file {file}. Check the path.")
+        raise BusError(f"There is no file {file}. Check the path.", public=True)
     cells, places, frame = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_table(path)
     files = {row: match for row, match in enumerate(_match(cells, places, path.parent, cohort)) if match}
     if not files:

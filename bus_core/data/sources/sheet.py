@@ -119,6 +119,7 @@ class _Reader:
                 patient=cell["patient"] if is_id(cell["patient"]) else "",
                 lesion=given["lesion"],
                 masks=masks or ((box,) if box else ()),
+                box=box,
                 birads=birads_category(given["birads"]),
                 device=given["device"],
                 split=split or unmarked,
@@ -128,6 +129,9 @@ class _Reader:
                 faults=faults | _split_faults(row.place, split_header, given, split, fold),
             )
             has_box = any(not is_missing(row.cells[index]) for index in box_indices)
+            if has_box and not box:
+                fault = f"{row.place}: the box is not {box_form} in pixels."
+                entry = replace(entry, faults={**entry.faults, "box": fault})
             if not is_file(entry.file) and _is_footer(cell, labelled="label" in index):
                 self.lines.append(f"{row.place} names no scan, and is skipped.")
                 continue
