@@ -23,7 +23,8 @@ class ArrayCache:
     A file for each scan lets a stopped pass go on where it was, and lets studies on overlapping data share work.
     """
 
-    def __init__(self, name: str, bucket: Bucket | None = None) -> None:
+    def __init__(self, name: str | Path, bucket: Bucket | None = None) -> None:
+        """`name` is a folder within the cache, or the absolute path of a folder elsewhere."""
         self.folder = cache_dir() / name
         self.bucket = bucket
 

@@ -10,16 +10,16 @@ from bus_core.errors import BusError
 SECTIONS = {
     "trunks": "the frozen trunk's output for each scan",
     "embeddings": "each fold's embeddings and fine-tuned weights",
-    "outlines": "the found lesions that errors.html draws",
+    "outlines": "found lesions of runs in format 2",
     "views": "prepared scans and measured features",
     "searches": "Optuna's trials",
     "weights": "weights received through the bucket",
-    "files": "what was read from your files: paths, sheets, patient ids, thumbnails",
+    "files": "what was read from your files: patient ids from DICOM, thumbnails",
 }
 FOLDERS = {
     "files": ("locations", "workbooks", "probes", "duplicates", "thumbnails"),
 }
-"""Every other section is one folder of its own name. Release 0.1.0 kept sheets in `workbooks`."""
+"""Every other section is one folder of its own name. Earlier releases left private data in the first two."""
 OURS = re.compile(r"(\w+-)?([0-9a-f]{24}|[0-9a-f]{64})(\.\w+)?|\.[0-9a-f]{32}\.partial")
 
 

@@ -15,7 +15,6 @@ from bus_core.data.entry import Entry, Status
 from bus_core.data.inspection import Inspection, inspect_entries
 from bus_core.data.io.frame import Remark
 from bus_core.data.io.sheets import positions
-from bus_core.data.locations import LocalScan, record_scans
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
 from bus_core.data.scan import Scan
 from bus_core.data.sources.catalogue import DATASETS
@@ -154,7 +153,6 @@ def read_cohort(data: Data, options: DataOptions) -> Cohort:
             f"Used without a mask ({', '.join(f'{key}: {n}' for key, n in problems.items())}); see `bus inspect`.",
             public=True,
         )
-    record_scans({s.id: LocalScan(s.file, s.masks, s.patient, s.lesion) for s in cohort.dropped + cohort.scans})
     return cohort
 
 

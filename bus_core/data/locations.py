@@ -1,16 +1,21 @@
-"""Where scans lie on this machine and whose they are, by their opaque ids. This never leaves the cache."""
+"""Which files and patients stand behind a run's opaque scan ids. The record stays in the project's local folder."""
 
 import json
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bus_core.cache.files import atomic_write, cache_dir, digest, lock
+from bus_core.cache.files import atomic_write
+from bus_core.data.cohort import Cohort
 from bus_core.data.io.annotations import Box
 from bus_core.data.probe import probe
 from bus_core.errors import BusError
+from bus_core.utils.folders import local_folder, project_folder
+
+FORMAT = 3
 
 
 class LocalScan(NamedTuple):
@@ -20,44 +25,49 @@ class LocalScan(NamedTuple):
     lesion: str = ""
 
 
-def known_scans(ids: Iterable[str]) -> dict[str, LocalScan]:
-    """Those of the scans that were loaded here, and whose files still hold the same pixels."""
-    files, details = _read("index"), _read("details")
-    scans = {}
-    for scan in ids:
-        with suppress(KeyError, BusError):
-            masks, patient, lesion = details.get(scan, ([], "", ""))
-            local = LocalScan(
-                Path(files[scan]), tuple(Path(m) if isinstance(m, str) else Box(*m) for m in masks), patient, lesion
-            )
-            if probe(local.file, local.masks).content.startswith(scan.removeprefix("s")):
-                scans[scan] = local
-    return scans
+def record_scans(cohort: Cohort, run_id: str) -> None:
+    """Note the files and patients of a study's or an evaluation's scans."""
+    scans = {
+        scan.id: {
+            "file": str(scan.file),
+            "masks": [astuple(mask) if isinstance(mask, Box) else str(mask) for mask in scan.masks],
+            "patient": scan.patient,
+            "lesion": scan.lesion,
+            "identities": scan.identities,
+        }
+        for scan in cohort.scans
+    }
+    with atomic_write(local_folder(create=True) / "scans" / f"{run_id}.json") as scratch:
+        scratch.write_text(json.dumps({"format": FORMAT, "project": str(project_folder()), "scans": scans}))
 
 
-def record_scans(scans: Mapping[str, LocalScan]) -> None:
-    with lock("locations"):
-        _update("index", {scan: str(local.file) for scan, local in scans.items()})
-        _update("details", {scan: [list(map(_stored, s.masks)), s.patient, s.lesion] for scan, s in scans.items()})
-
-
-def _stored(mask: Path | Box) -> str | list[float]:
-    return list(astuple(mask)) if isinstance(mask, Box) else str(mask)
-
-
-def _update(name: str, news: dict[str, Any]) -> None:
-    known = _read(name)
-    if (updated := known | news) != known:
-        with atomic_write(_path(name)) as scratch:
-            scratch.write_text(json.dumps(updated))
-
-
-def _path(name: str) -> Path:
-    return cache_dir() / "locations" / digest(name)  # Clearing the cache deletes only names of this form.
-
-
-def _read(name: str) -> dict[str, Any]:
-    try:
-        return json.loads(_path(name).read_bytes())
-    except (FileNotFoundError, ValueError):  # A damaged file fills again as cohorts are loaded.
+def known_scans(ids: Iterable[str], run_id: str) -> dict[str, LocalScan]:
+    """The scans among `ids` that this project recorded for the run, and whose files still hold the same pixels."""
+    if not (record := _read(run_id)):
         return {}
+    then, now = record["project"], project_folder()
+
+    def moved(path: str) -> Path:
+        """Where a file is now, if it has moved together with the project."""
+        return Path(os.path.normpath(now / os.path.relpath(path, then)))
+
+    found: dict[str, LocalScan] = {}
+    for scan in set(ids) & record["scans"].keys():
+        stored = record["scans"][scan]
+        for place in (moved, Path):
+            with suppress(BusError, ValueError):  # Windows has no relative path to another drive.
+                masks = tuple(place(mask) if isinstance(mask, str) else Box(*mask) for mask in stored["masks"])
+                if probe(place(stored["file"]), masks).content.startswith(scan.removeprefix("s")):
+                    found[scan] = LocalScan(place(stored["file"]), masks, stored["patient"], stored["lesion"])
+                    break
+    return dict(sorted(found.items()))
+
+
+def known_identities(run_id: str) -> dict[str, list[str]]:
+    """For each scan of the run, the keys of its patient. Empty if this project has no record of the run."""
+    return {scan: stored["identities"] for scan, stored in _read(run_id).get("scans", {}).items()}
+
+
+def _read(run_id: str) -> dict[str, Any]:
+    file = local_folder() / "scans" / f"{run_id}.json"
+    return json.loads(file.read_bytes()) if file.exists() else {}

@@ -9,6 +9,7 @@ The arrays are stored in registered models:
     salt             uint8 [16]
     patients         uint8 [patients, 16]    scrypt of each patient id and DICOM study id, sorted
     sites_named      uint8 [1]               1 if a sheet named the site of every numbered patient; not in format 1
+    lacks_patients   uint8 [1]               only there if the training patients' ids were not at hand
 """
 
 import hashlib
@@ -17,6 +18,8 @@ import secrets
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
@@ -44,8 +47,12 @@ GROUP = "grouped with a scan seen in training"
 Memory = Mapping[str, np.ndarray]
 
 
-def remember(cohort: Cohort) -> dict[str, np.ndarray]:
-    """The arrays by which the cohort's scans and patients can be recognised."""
+def remember(cohort: Cohort, private_ids: bool = True) -> dict[str, np.ndarray]:
+    """The arrays by which the cohort's scans and patients can be recognised.
+
+    A short id can be guessed from its hash, so a study leaves out the `private_ids` of the user's own patients.
+    `add_patients` adds them when a model is registered.
+    """
     empty = {
         "format": np.array([FORMAT], np.int32),
         "contents": _rows([], WIDTH),
@@ -55,25 +62,45 @@ def remember(cohort: Cohort) -> dict[str, np.ndarray]:
         "patients": _rows([], WIDTH),
         "sites_named": np.ones(1, np.uint8),
     }
-    return add_scans(empty, cohort)
+    if private_ids:
+        return add_scans(empty, cohort)
+    public = [replace(s, identities=tuple(filterfalse(is_private, s.identities))) for s in cohort.scans]
+    return add_scans(empty, replace(cohort, scans=public)) | {"sites_named": _names_sites(cohort)}
+
+
+def is_private(key: str) -> bool:
+    """Whether a key is the id of one of the user's patients, and not that of a public dataset or a DICOM study."""
+    return key.startswith("/")
+
+
+def add_patients(memory: Memory, keys: Iterable[str]) -> dict[str, np.ndarray]:
+    """The memory with the hashes of these patient keys."""
+    hashes = {*_hashes(keys, memory).values(), *(row.tobytes() for row in memory["patients"])}
+    return {**memory, "patients": _rows(sorted(hashes), WIDTH)}
+
+
+def scan_ids(memory: Memory) -> list[str]:
+    return ["s" + row.tobytes().hex()[:16] for row in memory["contents"]]
+
+
+def _names_sites(cohort: Cohort) -> np.ndarray:
+    numbered = [scan for scan in cohort.scans if any(running_number(key) is not None for key in scan.identities)]
+    return np.array([all(scan.site_named for scan in numbered)], np.uint8)
 
 
 def add_scans(memory: Memory, cohort: Cohort) -> dict[str, np.ndarray]:
     """A memory of the same format that also knows the cohort's scans and patients."""
     _check_format(memory)
     signatures = [probe(scan.file, scan.masks).signature() for scan in cohort.scans]
-    hashes = _hashes({key for scan in cohort.scans for key in scan.identities}, memory)
-    named = all(s.site_named for s in cohort.scans if any(running_number(key) is not None for key in s.identities))
     added = {
         "contents": _rows([bytes.fromhex(scan.content) for scan in cohort.scans], WIDTH),
         "landmark_counts": np.array([len(landmarks) for landmarks in signatures], np.int32),
         "landmarks": _rows([landmarks.tobytes() for landmarks in signatures], LANDMARK.itemsize),
     }
     return {
-        **memory,
+        **add_patients(memory, {key for scan in cohort.scans for key in scan.identities}),
         **{name: np.concatenate([memory[name], rows]) for name, rows in added.items()},
-        "patients": _rows(sorted({*hashes.values(), *(row.tobytes() for row in memory["patients"])}), WIDTH),
-        "sites_named": np.array([named and _sites_named(memory)], np.uint8),
+        "sites_named": _names_sites(cohort) & _sites_named(memory),
     }
 
 
@@ -123,6 +150,11 @@ def _compare(memory: Memory, cohort: Cohort, sources: Collection[str]) -> tuple[
     groups = {scan.site_group for scan in cohort.scans if scan.id in reasons}
     seen = {scan.id: reasons.get(scan.id, GROUP) for scan in cohort.scans if scan.site_group in groups}
     notes = []
+    if "lacks_patients" in memory:
+        notes.append(
+            "The model was registered without the ids of its training patients, so it recognises only their pictures. "
+            "If these data hold other scans of the same patients, the scores are too high."
+        )
     if alike:
         notes.append(
             f"Patients are numbered from 1 both in the training data and in {series(alike)}. They are taken for "
@@ -181,7 +213,7 @@ def _is_study(key: str) -> bool:
 def _hashes(keys: Iterable[str], memory: Memory) -> dict[str, bytes]:
     def hashed(key: str) -> bytes:
         # Guessing is made slow only where ids are short and secret: not those of a public dataset, nor of a study.
-        cost = SCRYPT_COST if key.startswith("/") else 2
+        cost = SCRYPT_COST if is_private(key) else 2
         return hashlib.scrypt(key.encode(), salt=memory["salt"].tobytes(), n=cost, r=8, p=1, dklen=WIDTH)
 
     keys = list(keys)

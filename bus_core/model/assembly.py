@@ -8,8 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from safetensors import numpy as stored_arrays
 from safetensors.torch import load, save
 
+from bus_core.data.locations import known_identities
+from bus_core.data.overlap import add_patients, scan_ids
 from bus_core.encoders import inference
 from bus_core.encoders.spec import EncoderSpec
 from bus_core.errors import BusError
@@ -82,12 +85,21 @@ def assemble(
     return manifest, threshold
 
 
-def copy_memory(tracker: Tracker, comparison: str, folder: Path) -> str:
-    """Write the signatures of a comparison's scans into `folder`. Returns the digest of their patients."""
+def copy_memory(tracker: Tracker, comparison: str, folder: Path) -> list[str] | None:
+    """Write the signatures of a comparison's scans and patients into `folder`.
+
+    Returns the keys of the patients that came from the project's local record, or None if that record is not here.
+    """
     if not (runs := tracker.search(comparison=comparison, memory="true")):
         raise BusError("The run that held the scans' signatures was deleted. Repeat the study; its jobs are reused.")
-    (folder / MEMORY).write_bytes(tracker.download(runs[0], writing.MEMORY))
-    return runs[0].data.tags["bus.patients"]
+    memory = stored_arrays.load(tracker.download(runs[0], writing.MEMORY))
+    studies = tracker.search(comparison=comparison, patients="local")
+    identities = next(filter(None, (known_identities(run.info.run_id) for run in studies)), {})
+    keys = sorted({key for scan in scan_ids(memory) for key in identities.get(scan, ())})
+    if is_lost := bool(studies) and not identities:
+        memory["lacks_patients"] = np.ones(1, np.uint8)
+    stored_arrays.save_file(add_patients(memory, keys), folder / MEMORY)
+    return None if is_lost else keys
 
 
 def _check_head(classifier: Classifier, embeddings: torch.Tensor, recorded: pd.DataFrame, head: str) -> None:

@@ -46,7 +46,7 @@ def _case(
 ) -> dict[str, Any]:
     pixels, mask = read_to_draw(file, masks)
     nearest = dict(model.neighbours(prediction))
-    local = known_scans(nearest if show_training else ())
+    local = known_scans(nearest if show_training else (), model.manifest.study.run_id)
     return {
         "file": file,
         "error": "",

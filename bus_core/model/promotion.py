@@ -18,6 +18,10 @@ from bus_core.utils.text import count, series
 
 MIN_GROUPS = 20
 """Of each class among the test scans. With fewer, the bootstrap's lower bound cannot be trusted."""
+NO_PATIENT_RECORD = (
+    "its patients' ids stay in the folder in which its study ran, so `bus evaluate` could not leave them out. "
+    "Promote it there, or repeat the study here (its jobs are reused), or pass --force."
+)
 
 
 @explaining_os_errors()
@@ -63,6 +67,7 @@ def promote(name: str = "", **options: Any) -> Registered:
                 _taken_back(registry, version, tags)
                 or (SIMULATED if tags.simulated and not request.allow_demo else "")
                 or weak_evidence(candidate, threshold, request.minimum_auc)
+                or (NO_PATIENT_RECORD if patients is None else "")
                 or _against_champion(registry, tags)
             )
         registry.place(version, objection)

@@ -48,7 +48,7 @@ class Report:
         """The rows of predictions.csv: one for each encoder, head, context and test scan, with its file and label."""
         from bus_core.reporting import records
 
-        return records.predictions(Scores(self.comparison), known_scans(self.comparison.scans["scan"]))
+        return records.predictions(Scores(self.comparison), known_scans(self.comparison.scans["scan"], self.run_id))
 
     def __repr__(self) -> str:
         return self._printed().export_text()
@@ -81,7 +81,7 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
     if comparison.facts.cohort.simulated and _holds_real_results(out):
         say(f"{out} holds a report on real scans, which a demo does not replace.", public=True)
         out /= "demo"
-    local = known_scans(comparison.scans["scan"])
+    local = known_scans(comparison.scans["scan"], recorded.anchor.info.run_id)
     inputs = digest(
         [(attempt.encoder, attempt.head) for attempt in recorded.attempts],
         sorted(recorded.results),

@@ -36,6 +36,8 @@ class StudyMetadata(BaseModel):
     """The share of positive cases at which predictive values are also given."""
     test_from: str = ""
     """The first day of the test period, as the user typed it, if the split is by date."""
+    shuffled: bool = False
+    """The labels were randomly permuted, as a control."""
     run_id: str = ""
     date: str = ""
     """The run and its day. The reader fills both in."""

@@ -20,6 +20,14 @@ class Outcome:
     found: Arrays = field(default_factory=dict)
     """The found lesion of each test scan, by scan id, as a uint8 grid over the scan. It stays on this machine."""
 
+    failures: dict[str, Exception] = field(default_factory=dict)
+    """The error of each head that failed, by the head's name."""
+
+    def include(self, other: "Outcome") -> None:
+        self.rows += other.rows
+        self.arrays |= other.arrays
+        self.metrics |= other.metrics
+
     def of(self, kind: type[Row]) -> list[Row]:
         return [row for row in self.rows if isinstance(row, kind)]
 

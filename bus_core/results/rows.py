@@ -35,6 +35,8 @@ class ComparatorRow(NamedTuple):
     name: str
     scan: str
     score: float
+    kind: str = ""
+    """`reader` or `model`. Runs of formats 1 and 2 did not record it."""
 
 
 class SubgroupRow(NamedTuple):
@@ -171,6 +173,8 @@ class FailureRow(NamedTuple):
     encoder: str
     fold: int
     reason: str
+    head: str = ""
+    """The head that failed while the others of its job finished, or "" if the whole job failed."""
 
 
 STUDY_TABLES: dict[str, Any] = {

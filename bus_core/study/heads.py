@@ -21,9 +21,9 @@ from bus_core.utils.training import Epoch
 DRAWN_EDGES = 300
 
 
-def add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> None:
-    """Search the head's settings if asked, train it, and add its rows, weights and metrics to `outcome`."""
-    head, name = asked, slug(asked.name)
+def train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
+    """Search the head's settings if asked, train it, and return its rows, weights and metrics."""
+    head, name, outcome = asked, slug(asked.name), Outcome()
     if asked.search:
         tuner = Tuner(asked, trainer, digest(job.embedding_keys, asked.code_key))
         head = tuner.run()
@@ -56,6 +56,7 @@ def add_head(outcome: Outcome, job: Job, asked: HeadSpec, trainer: Trainer) -> N
                 check_scores_alone(head.name, classifier, trainer.fold.embeddings[trainer.fold.validation])
             for context in contexts:
                 _add_scores(outcome, job, head, classifier, trainer.fold, context)
+    return outcome
 
 
 def _add_scores(

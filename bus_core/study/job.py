@@ -5,12 +5,13 @@ import torch
 
 from bus_core.cache.bucket import Bucket
 from bus_core.encoders.embedding import Embedding, embed
+from bus_core.errors import Halt
 from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.classifier import Embedded
 from bus_core.heads.trainer import Trainer
 from bus_core.results.outcome import Outcome
 from bus_core.results.rows import DiceRow, MapRow
-from bus_core.study.heads import add_curve, add_head
+from bus_core.study.heads import add_curve, train_head
 from bus_core.study.plan import Job
 
 
@@ -30,6 +31,8 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
         widths += [part.values.shape[1] // spec.sections] * spec.sections
     splits = {"train": job.fold.train, "validation": job.fold.validation, "test": job.fold.test}
     outcome.arrays["embeddings"] = {"embeddings": embeddings, "widths": np.array(widths), **splits}
+    if (variants := _variants(parts)) is not None:
+        outcome.arrays["embeddings"]["variants"] = variants.numpy()
     _add_found_lesions(outcome, job, parts)
     if job.fold.number == 1:
         outcome.rows += _map(job, embeddings)
@@ -40,13 +43,18 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
     sources = torch.tensor(job.scans["source"].factorize(sort=True)[0])
     honest, leaking = (
         Trainer(
-            Embedded(torch.from_numpy(embeddings), widths, train, validation, visible, sources, _variants(parts)),
+            Embedded(torch.from_numpy(embeddings), widths, train, validation, visible, sources, variants),
             job.seed,
         )
         for visible in (known, labels)
     )
     for head in job.heads:
-        add_head(outcome, job, head, leaking if head.leaks else honest)
+        try:
+            outcome.include(train_head(job, head, leaking if head.leaks else honest))
+        except Halt:
+            raise
+        except Exception as error:
+            outcome.failures[head.name] = error
     return outcome
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bus_core.cache.bucket import Bucket
-from bus_core.cache.files import digest
 from bus_core.encoders.prepared import prepare_scans
 from bus_core.encoders.spec import Part
 from bus_core.encoders.weights import share_weights
@@ -52,16 +51,17 @@ class Study:
         return list({part.trunk_key: part for part in missing_embeddings(self.pending)}.values())
 
     def remember_scans(self) -> None:
-        """Store the signatures by which a promoted model knows the scans and patients that it learned from."""
-        cohort, folds = self.plan.cohort, self.plan.folds
-        learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
-        cohort = cohort.without([scan.id for row, scan in enumerate(cohort.scans) if row not in learned], "only tested")
-        patients = digest([(scan.id, scan.patient_key) for scan in cohort.scans])
-        stored = self.tracker.search(comparison=self.plan.comparison, memory="true")
-        if not stored or stored[0].data.tags.get("bus.patients") != patients:
-            from bus_core.data.overlap import remember
+        """Store the signatures by which a promoted model knows the scans that it learned from."""
+        from bus_core.data.overlap import is_private, remember
 
-            writing.record_memory(self.tracker, self.run_id, remember(cohort), patients)
+        cohort, folds = self.plan.cohort, self.plan.folds
+        if any(is_private(key) for scan in cohort.scans for key in scan.identities):
+            self.tracker.log(self.run_id, tags={"bus.patients": "local"})
+        if not self.tracker.search(comparison=self.plan.comparison, memory="true"):
+            learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
+            tested = [scan.id for row, scan in enumerate(cohort.scans) if row not in learned]
+            memory = remember(cohort.without(tested, "only tested"), private_ids=False)
+            writing.record_memory(self.tracker, self.run_id, memory)
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -52,10 +53,22 @@ class Worker:
             if not job.heads:
                 return  # Another study has finished them meanwhile.
             say(f"Training {job.name}.", public=True)
-            tags = {"kind": "job", "key": " ".join(job.result_keys.values()), "comparison": self.comparison}
-            with open_run(tracker, job.name, tags, self.parent) as run_id:
+            keys, tags = job.result_keys, {"kind": "job", "comparison": self.comparison}
+            with open_run(tracker, job.name, tags | {"key": " ".join(keys.values())}, self.parent) as run_id:
                 tracker.log(run_id, job_params(job), tags=writing.data_tags(self.cohort))
-                writing.record_outcome(tracker, run_id, compute(job, self.bucket), job.scans, self.cohort.classes)
+                outcome = compute(job, self.bucket)
+                failures = outcome.failures
+                if not (finished := [keys[head] for head in keys if head not in failures]):
+                    raise next(iter(failures.values()))
+                tracker.log(run_id, tags={"bus.key": " ".join(finished)})
+                writing.record_outcome(tracker, run_id, outcome, job.scans, self.cohort.classes)
+            # The other heads are kept. Each failed head gets a failed run of its own, which holds its reason.
+            for head, error in failures.items():
+                own_tags = tags | {"key": keys[head], "head": head}
+                with suppress(Exception), open_run(tracker, f"{job.name}, {head}", own_tags, self.parent):
+                    raise error
+            if failures:
+                raise next(iter(failures.values()))
 
     def _match_planner(self) -> None:
         """Another process would store its results under keys that stand for the planner's code and device."""

@@ -69,7 +69,9 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
             holders = [study for study in studies if name in study.tables]
             holder = next((study for study in holders if study.inputs == studies[0].inputs), None)
             if holder and holder is not studies[0]:
-                stored[name] = tracker.document(tracker.client.get_run(holder.facts.run_id), SCANS)[name]
+                table = tracker.document(tracker.client.get_run(holder.facts.run_id), SCANS)[name]
+                # Format 2 stored every column of the sheet as a comparator, also those that nobody had named.
+                stored[name] = table if name != "comparators" or "kind" in table else {}
             elif holders and not holder:
                 joined.notes.append(f"The sheet or the masks have changed since {option} was given. Give it again.")
     for option in ("sensitivity", "prevalence"):
@@ -91,7 +93,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
 
 def _study(tracker: Tracker, run: Run) -> StudyRecord:
     study = StudyRecord.read(tracker.document(run, STUDY))
-    study.facts.run_id = run.info.run_id
+    study.facts.run_id, study.facts.shuffled = run.info.run_id, study.shuffled
     study.facts.date = datetime.fromtimestamp(run.info.start_time / 1000, UTC).date().isoformat()
     return study
 
@@ -146,12 +148,13 @@ def _origin(attempt: Attempt) -> OriginRow:
 
 def _failures(attempts: list[Attempt]) -> pd.DataFrame:
     rows = [
-        FailureRow(a.encoder, fold, run.data.tags.get("bus.reason", "it did not finish") if run else "it did not start")
-        for a in attempts
-        for fold, run in enumerate(a.runs, start=1)
+        FailureRow(attempt.encoder, fold, tags.get("bus.reason", "it did not finish"), tags.get("bus.head", ""))
+        for attempt in attempts
+        for fold, run in enumerate(attempt.runs, start=1)
         if not (run and is_finished(run))
+        for tags in [run.data.tags if run else {"bus.reason": "it did not start"}]
     ]
-    return pd.DataFrame(rows, columns=COLUMNS["failures"]).drop_duplicates(["encoder", "fold"])
+    return pd.DataFrame(rows, columns=COLUMNS["failures"]).drop_duplicates(["encoder", "fold", "head"])
 
 
 def _with_defaults(table: Columns, row: Any) -> Columns:

@@ -18,8 +18,8 @@ from sqlalchemy import make_url
 
 from bus_core.cache.files import atomic_write
 from bus_core.errors import BusError, halting_on_full_disk
+from bus_core.utils.folders import SQLITE, database_file, in_real_folder
 
-SQLITE = "sqlite:///"
 ARTIFACTS = "mlruns"
 _LOCAL = re.compile(rf"(?=file:|/)(?P<root>.*/{ARTIFACTS})/(?P<inside>\d+(?:/.*)?)")
 _COLUMNS = [
@@ -49,7 +49,7 @@ class Location(NamedTuple):
 
 def open_store(uri: str, create: bool) -> str:
     """Make the SQLite store at `uri` ready for use, and return its absolute URI."""
-    file, typed = database_file(uri), _in_real_folder(uri.removeprefix(SQLITE))
+    file, typed = database_file(uri), in_real_folder(uri.removeprefix(SQLITE))
     if not file.exists():
         if typed.parent != file.parent and typed.parent.is_dir():
             raise BusError(
@@ -60,19 +60,10 @@ def open_store(uri: str, create: bool) -> str:
         create_once(file, lambda new: SqlAlchemyStore(with_file(uri, new), artifact_root(uri)).engine.dispose())
     try:
         with closing(sqlite3.connect(file, timeout=60)) as database, database:
-            _follow_move(database, file.parent)
+            _follow_move(database, file)
     except sqlite3.DatabaseError as error:
         raise BusError(f"Cannot use {file} ({error}). Check that it is MLflow's, and that you may write it.") from error
     return with_file(uri, file)
-
-
-def database_file(uri: str) -> Path:
-    return _in_real_folder(make_url(uri).database or "")
-
-
-def _in_real_folder(file: str) -> Path:
-    """A link or `..` is another spelling of the same folder, not a move."""
-    return Path(file).parent.resolve() / Path(file).name
 
 
 def with_file(uri: str, file: Path) -> str:
@@ -97,17 +88,29 @@ def create_once(file: Path, build: Callable[[Path], object]) -> None:
                 build(scratch)
 
 
-def _follow_move(database: sqlite3.Connection, folder: Path) -> None:
+def _follow_move(database: sqlite3.Connection, file: Path) -> None:
     for old, locations in _locations(database).items():
-        new = _present_root(old, locations, folder)
-        if new == old:
-            continue
-        for location in locations:
-            if location.has_files_in(new) or not location.has_files_in(old):
-                database.execute(
-                    f"UPDATE {location.table} SET {location.column} = ? WHERE rowid = ?",
-                    (f"{new.as_uri()}/{location.inside}", location.row),
-                )
+        new = _present_root(old, locations, file.parent)
+        if new != old:
+            moved = [place for place in locations if place.has_files_in(new) or not place.has_files_in(old)]
+            _point(database, moved, new)
+        elif _belongs_to_another_store(old, file):
+            # Only the database was copied. It still reads the original's artifacts, and writes new ones beside itself.
+            unused = [place for place in locations if not (place.is_used or place.has_files_in(old))]
+            _point(database, unused, file.parent / ARTIFACTS)
+
+
+def _belongs_to_another_store(root: Path, file: Path) -> bool:
+    others = (root.parent / name for name in (file.name, "mlflow.db"))
+    return root.parent.resolve() != file.parent and any(other.exists() for other in others)
+
+
+def _point(database: sqlite3.Connection, locations: list[Location], root: Path) -> None:
+    for location in locations:
+        database.execute(
+            f"UPDATE {location.table} SET {location.column} = ? WHERE rowid = ?",
+            (f"{root.as_uri()}/{location.inside}", location.row),
+        )
 
 
 def _locations(database: sqlite3.Connection) -> dict[Path, list[Location]]:

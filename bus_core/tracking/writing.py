@@ -1,5 +1,6 @@
 """What studies and jobs write into their runs. docs/tracking.md describes the format."""
 
+import math
 import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -10,16 +11,17 @@ import pandas as pd
 from safetensors.numpy import save
 
 from bus_core.cache.arrays import ArrayCache, Arrays
-from bus_core.cache.files import digest
 from bus_core.cache.keys import code_version, library_versions
 from bus_core.config import CLASSES
 from bus_core.data.cohort import Cohort
+from bus_core.data.locations import record_scans
 from bus_core.data.metadata import CohortMetadata
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import JOB_TABLES, CurveRow, HeadRow, TrialRow
 from bus_core.results.study import StudyRecord
 from bus_core.tracking.manifest import MEMORY
 from bus_core.tracking.tracker import Tracker, write_document
+from bus_core.utils.folders import local_folder
 from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
@@ -50,6 +52,7 @@ def record_parent(
 
     `tables` are those of `results.rows.STUDY_TABLES`, except the scans.
     """
+    record_scans(cohort, run_id)
     tables = {"scans": cohort.table(), **tables}
     with tracker.uploading(run_id) as folder:
         write_document(folder / STUDY, record.model_dump() | {"tables": [name for name in tables if len(tables[name])]})
@@ -62,10 +65,10 @@ def data_tags(cohort: CohortMetadata) -> dict[str, str]:
     return {"bus.data": cohort.fingerprint, "bus.simulated": str(cohort.simulated).lower()}
 
 
-def record_memory(tracker: Tracker, run_id: str, memory: Arrays, patients: str) -> None:
+def record_memory(tracker: Tracker, run_id: str, memory: Arrays) -> None:
     with tracker.uploading(run_id) as folder:
         (folder / MEMORY).write_bytes(save(memory))
-    tracker.log(run_id, tags={"bus.memory": "true", "bus.patients": patients})
+    tracker.log(run_id, tags={"bus.memory": "true"})
 
 
 def record_report(tracker: Tracker, run_id: str, out: Path) -> None:
@@ -94,14 +97,14 @@ def record_outcome(
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(save({key: value.copy(order="C") for key, value in arrays.items()}))
     if outcome.found:
-        ArrayCache("outlines").write(digest(run_id), outcome.found)
-    tracker.log(run_id, metrics=outcome.metrics | _series(outcome))
+        ArrayCache(local_folder(create=True) / "outlines").write(run_id, outcome.found)
+    tracker.log(run_id, _chosen_settings(outcome), outcome.metrics | _series(outcome))
 
 
 def found_lesions(run_id: str) -> Arrays:
-    """The lesions that a job found in its test scans, if it ran on this machine."""
-    store, key = ArrayCache("outlines"), digest(run_id)
-    return {} if store.gather([key]) else store.read(key)
+    """The lesions that a job found in its test scans, if it ran in this project's folder."""
+    store = ArrayCache(local_folder() / "outlines")
+    return {} if store.gather([run_id]) else store.read(run_id)
 
 
 def _series(outcome: Outcome) -> dict[str, Any]:
@@ -114,7 +117,14 @@ def _series(outcome: Outcome) -> dict[str, Any]:
             for curve in _CURVES:
                 series.setdefault(f"training/{name}/{curve}", {})[row.epoch] = getattr(row, curve)
     for trial in outcome.of(TrialRow):
-        for name, value in {"validation_auc": trial.score, **trial.params}.items():
-            if isinstance(value, int | float):
-                series.setdefault(f"trials/{slug(trial.head)}/{name}", {})[trial.trial] = float(value)
+        # MLflow's tables show a metric's last step, so each step is the best so far.
+        if not math.isnan(trial.score):
+            steps = series.setdefault(f"trials/{slug(trial.head)}/best_validation_auc", {})
+            steps[trial.trial] = max([trial.score, *steps.values()])
     return series
+
+
+def _chosen_settings(outcome: Outcome) -> dict[str, Any]:
+    """The settings of each search's winner, named like the settings that were not searched."""
+    winners = [trial for trial in outcome.of(TrialRow) if trial.chosen]
+    return {f"{slug(trial.head)}.{name}": value for trial in winners for name, value in trial.params.items()}

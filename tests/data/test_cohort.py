@@ -8,7 +8,6 @@ from PIL import Image, ImageOps
 from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort
-from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.results.rows import ScanRow
 
@@ -34,7 +33,6 @@ def test_ids_and_groups_ignore_place_order_and_patient_names(sheet, tmp_path):
     after = load_cohort([str(sheet.parent.rename(tmp_path / "moved"))])
     assert after.table().equals(before.table())
     assert after.facts == before.facts
-    assert [scan.file for scan in known_scans([after.scans[0].id, "unknown"]).values()] == [after.scans[0].file]
 
 
 def test_the_fingerprint_follows_the_labels(sheet):

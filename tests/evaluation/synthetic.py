@@ -124,7 +124,7 @@ def build(
         rows["origins"] += [OriginRow(encoder, one["head"], "0.1.0", "", encoder in needs_mask) for one in heads]
         for fold in range(1, len(fold_names) + 1):
             if (encoder, fold) in failed:
-                rows["failures"].append((encoder, fold, "out of memory"))
+                rows["failures"].append((encoder, fold, "out of memory", ""))
                 continue
             tested, used = splits[fold] == "test", np.flatnonzero(splits[fold] != "train")
             if fold == 1 and protocol != "external":

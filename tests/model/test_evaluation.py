@@ -34,7 +34,7 @@ def test_evaluation_scores_the_new_test_scans_only(models, tracker, tmp_path):
     assert "reader" in set(comparison.comparators["name"])
     assert (set(comparison.subgroups["name"]), comparison.facts.prevalence) == ({"device"}, 0.1)
 
-    scans = known_scans(comparison.scans["scan"])
+    scans = known_scans(comparison.scans["scan"], report.run_id)
     first = next(iter(scans.values())).file
     found = model.predict(first).lesion
     mask = np.array(Image.open(new.parent / "masks" / first.name)) > 0

@@ -1,5 +1,6 @@
 """Whole studies, through a real Prefect server and a real MLflow store."""
 
+import ast
 import io
 import json
 import os
@@ -23,6 +24,7 @@ from bus_core.study import worker
 from bus_core.study.plan import make_plan
 from bus_core.study.study import JobsFailed, open_study
 from bus_core.tracking.reading import read_comparison
+from bus_core.utils.folders import local_folder
 from flows.run import run_study
 from flows.study import study_flow
 from tests.support import QUICK_HEADS, config
@@ -54,7 +56,12 @@ def test_a_study_is_tracked_and_its_report_comes_from_the_server_alone(tracker, 
     shutil.rmtree(cache_dir())
     again = build_report(tracker, tmp_path / "again").page
     assert again.with_name("results.csv").read_text() == report.page.with_name("results.csv").read_text()
-    assert not Path(pd.read_csv(again.with_name("predictions.csv"))["file"][0]).exists()
+    assert again.with_name("predictions.csv").read_text() == report.page.with_name("predictions.csv").read_text()
+
+    shutil.rmtree(local_folder())
+    elsewhere = build_report(tracker, tmp_path / "elsewhere").page
+    assert elsewhere.with_name("results.csv").read_text() == report.page.with_name("results.csv").read_text()
+    assert not Path(pd.read_csv(elsewhere.with_name("predictions.csv"))["file"][0]).exists()
 
 
 def test_studies_add_up_but_never_mix_or_count_twice(tracker, sheet):
@@ -82,8 +89,11 @@ def test_a_failed_job_lets_the_others_finish_and_is_named(tracker, sheet):
     diverging = {"kind": "mlp", "encoders": ["clinical"], "settings": {"learning_rate": 1e37, "epochs": 2}}
     with pytest.raises(JobsFailed, match="clinical fold 1") as failure:
         run_study(config(sheet, encoders=["clinical", "hog"], heads=[*QUICK_HEADS, diverging]))
-    statuses = {(run.data.params["encoder"], run.info.status) for run in tracker.search(kind="job")}
-    assert statuses == {("clinical", "FAILED"), ("hog", "FINISHED")}
+    failed = {run.info.run_name for run in tracker.search(kind="job") if run.info.status == "FAILED"}
+    assert failed == {"clinical fold 1, mlp", "clinical fold 2, mlp"}
+    comparison = failure.value.report.comparison
+    assert set(comparison.predictions.query("encoder == 'clinical'")["head"]) == {"gcn", "linear"}
+    assert comparison.failures["head"].tolist() == ["mlp", "mlp"]
     assert tracker.search(kind="study")[0].info.status == "FAILED"
     assert flow_state(tracker) == "Failed"
     assert "Training diverged" in failure.value.report.page.read_text()
@@ -248,8 +258,11 @@ def test_a_search_is_visible_without_adding_runs(tracker, sheet):
     report = run_study(config(sheet, heads=[*QUICK_HEADS, tuned]))
     jobs = tracker.search(kind="job")
     assert len(tracker.select("")) == 3
-    assert len(tracker.client.get_metric_history(jobs[0].info.run_id, "trials/gcn-tuned/k")) == 6
-    assert pd.read_csv(io.BytesIO(tracker.download(jobs[0], "trials.csv")))["chosen"].sum() == 1
+    trials = pd.read_csv(io.BytesIO(tracker.download(jobs[0], "trials.csv")))
+    (winner,) = trials[trials["chosen"]].itertuples()
+    assert jobs[0].data.params["gcn-tuned.k"] == str(ast.literal_eval(winner.params)["k"])
+    shown = {name: value for name, value in jobs[0].data.metrics.items() if name.startswith("trials/")}
+    assert shown == {"trials/gcn-tuned/best_validation_auc": pytest.approx(winner.score)}
     assert set(pd.read_csv(report.page.with_name("results.csv"))["head"]) == {"gcn", "gcn-tuned", "linear"}
 
 

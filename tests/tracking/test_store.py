@@ -101,6 +101,17 @@ def test_a_copy_never_writes_into_the_original(project, tmp_path, monkeypatch):
     assert (stored(), registered(1)) == (["one", "two"], "one")
 
 
+def test_a_copy_of_the_database_alone_reads_the_original_and_never_writes_there(project, tmp_path, monkeypatch):
+    original = project("original")
+    store("one")
+    before = contents(original)
+    (tmp_path / "copy").mkdir()
+    monkeypatch.chdir(Path(shutil.copy(original / "mlflow.db", tmp_path / "copy")).parent)
+    store("two")
+    assert contents(original) == before
+    assert stored() == ["one", "two"]
+
+
 def test_another_working_folder_is_no_move(project, tmp_path, monkeypatch):
     home = project("home")
     store("one")
