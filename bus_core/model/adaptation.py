@@ -16,13 +16,14 @@ from bus_core.data.entry import TEST, UNUSED
 from bus_core.data.overlap import add_scans
 from bus_core.encoders.device import use_device
 from bus_core.errors import BusError, explaining_os_errors
-from bus_core.model.card import ONE_SOURCE, UNRELIABLE
+from bus_core.model.card import NO_VARIANTS, ONE_SOURCE, UNRELIABLE, without_patient_ids
 from bus_core.model.figures import auc_figure, rates
 from bus_core.model.local import LOCAL, LocalScans, directions
 from bus_core.model.local_fit import FOLDS, LocalFit, cross_validate, fit_local
-from bus_core.model.new_data import predict_cohort, read_data, usable_scans
+from bus_core.model.new_data import predict_cohort, read_data, reversed_labels, usable_scans
 from bus_core.model.predictor import Predictor
 from bus_core.model.registration import SIMULATED, Registered, new_folder, register, verdict
+from bus_core.model.reproduction import check_columns
 from bus_core.model.request import AdaptOptions
 from bus_core.model.threshold import DEFAULT_SENSITIVITY, choose_threshold
 from bus_core.tracking.download import stored_model
@@ -31,6 +32,8 @@ from bus_core.tracking.registry import Registry, VersionTags
 from bus_core.tracking.tracker import connect
 from bus_core.utils.text import count, series
 
+COSTLY = 0.1
+"""A new threshold that loses this much specificity gets a remark."""
 INHERITED = "From the study that trained it: "
 STUDY_MEMORY = "study-memory.safetensors"
 """The memory without any local scans, so that a second adaptation can use them again."""
@@ -54,11 +57,14 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
         if not old.adaptation:
             shutil.copyfile(folder / MEMORY, folder / STUDY_MEMORY)
         cohort = _local_cohort(predictor, folder, read_data(data, request, predictor))
-        target = request.sensitivity or DEFAULT_SENSITIVITY
+        target = request.sensitivity or old.sensitivity or DEFAULT_SENSITIVITY
         if request.sensitivity:  # Before the scans are scored, which takes time.
             choose_threshold(cohort.table().assign(probability=0), target).check_supported(predictor.classes[1])
 
         scores, embeddings = score_local(predictor, cohort)
+        if swapped := reversed_labels(scores, predictor.classes):
+            raise BusError(f"{swapped} If the labels are right, train on these scans with `bus run`.")
+        check_columns(old, embeddings[0], scores)
         centre = embeddings.mean(1, keepdim=True)
         points = directions(predictor.classifiers, embeddings, centre).numpy()
         fit = fit_local(scores, points, target)
@@ -90,18 +96,23 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
             parent=adaptation.parent,
         )
         registry = Registry(connect(request.experiment, create=True), name)
-        with registry.tracker.explaining():
-            version, headline = register(registry, folder, manifest, tags)
+        manifest.write(folder)
+        with registry.tracker.explaining(), registry.locked():
+            version, headline = register(registry, folder, Predictor(folder, checked=False), tags)
             objection = ""
             if not request.force and version != registry.champion():
                 simulated = SIMULATED if tags.simulated and not request.allow_demo else ""
-                objection = simulated or _objection(registry, fit, measured.figures[0], predictor.classes[1])
+                objection = simulated or _objection(registry, fit, before[0], measured.figures[0], predictor.classes[1])
             registry.place(version, objection)
 
     new = f"models:/{name}/{version}"
     pairs = zip(before, measured.figures, strict=False)
     table = [f"  {after.name}: {earlier} before, {after} after" for earlier, after in pairs]
-    lines = [headline, measured.method, *table, measured.threshold, verdict(objection), new]
+    unadapted = "the model from before any adaptation" if old.adaptation else predictor.title if parent.version else uri
+    remarks = _cost_of_threshold(before, measured.figures, str(unadapted))
+    if anonymous := without_patient_ids(scores, cohort.facts.sources):
+        remarks.append(anonymous)
+    lines = [headline, measured.method, *table, measured.threshold, *remarks, verdict(objection), new]
     return Registered(new, version, objection, "\n".join(lines))
 
 
@@ -147,8 +158,8 @@ def _measured(
     )
     cautions = ["The calibration and the threshold hold for the hospital that it was adapted to.", *facts.notes]
     cautions += _inherited_cautions(predictor.manifest)
-    if not all(source.has_patients for source in facts.sources):
-        cautions.append("Local scans lack patient ids. If one patient has several, the figures are too high.")
+    if anonymous := without_patient_ids(after, facts.sources):
+        cautions.append(anonymous)
     if shortfall := fit.threshold.shortfall(positive):
         cautions.append(f"{UNRELIABLE}: {shortfall}.")
     figures = [auc_figure(after.assign(probability=after["rank"]).sort_index()), *rates(after, after["threshold"])]
@@ -162,10 +173,25 @@ def _inherited_cautions(parent: Manifest) -> list[str]:
     cautions = parent.measured.cautions if parent.measured else parent.study.notes
     if parent.adaptation:
         return [caution for caution in cautions if caution.startswith(INHERITED)]
-    return [INHERITED + caution for caution in cautions if not caution.startswith((UNRELIABLE, ONE_SOURCE))]
+    return [
+        INHERITED + caution for caution in cautions if not caution.startswith((UNRELIABLE, ONE_SOURCE, NO_VARIANTS))
+    ]
 
 
-def _objection(registry: Registry, fit: LocalFit, auc: Figure, positive: str) -> str:
+def _cost_of_threshold(before: list[Figure], after: list[Figure], unadapted: str) -> list[str]:
+    """Each list has the AUC, the sensitivity and the specificity."""
+    if before[2].value - after[2].value < COSTLY:
+        return []
+    return [
+        f"The new threshold lowers the specificity from {before[2].value:.2f} to {after[2].value:.2f}, and moves the "
+        f"sensitivity from {before[1].value:.2f} to {after[1].value:.2f}. Keeping the old threshold is a choice: go on "
+        f"using {unadapted}. For a threshold in between, adapt again with a lower --sensitivity."
+    ]
+
+
+def _objection(registry: Registry, fit: LocalFit, auc_before: Figure, auc: Figure, positive: str) -> str:
+    if auc_before.value < 0.5:
+        return f"its parent's local AUC, {auc_before}, is below chance. Check that the labels are not swapped."
     if shortfall := fit.threshold.shortfall(positive):
         return f"{shortfall}. Add patients, ask for less with --sensitivity, or pass --force."
     if (auc.value if auc.low is None else auc.low) <= 0.5:

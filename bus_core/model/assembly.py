@@ -20,7 +20,7 @@ from bus_core.evaluation.calibration import calibrate, fit_platt
 from bus_core.heads.classifier import Classifier
 from bus_core.heads.spec import check_promotable, stored_head
 from bus_core.model.candidate import Candidate
-from bus_core.model.card import measure
+from bus_core.model.card import NO_VARIANTS, measure
 from bus_core.model.familiarity import distances, familiar_distance
 from bus_core.model.left_out import left_out_scores
 from bus_core.model.threshold import Threshold, choose_threshold
@@ -34,25 +34,30 @@ from bus_core.utils.progress import track
 
 def assemble(
     tracker: Tracker, trained: TrainedHead, candidate: Candidate, folder: Path, sensitivity: float | None
-) -> tuple[Manifest, Threshold]:
-    """Write the weights into `folder`. A `sensitivity` that the cases cannot support is refused."""
+) -> tuple[Manifest, Threshold, list[torch.Tensor]]:
+    """Write the weights into `folder`. Also returns each fold's embeddings of the study's scans.
+
+    A `sensitivity` that the cases cannot support is refused.
+    """
     scans, facts = candidate.comparison.scans, candidate.comparison.facts
     encoder, kind = EncoderSpec.model_validate(trained.encoder), trained.rows[0].kind
     inference.check_promotable(encoder)
     check_promotable(kind, trained.rows[0].fitted_settings or {})
     validation, by_source = candidate.scores("validation"), facts.protocol == "leave-source-out"
     is_tuned = any(part.mode == "tuned" for part in encoder.parts)
-    members, nearest, left_out = [], [], list[pd.DataFrame]()
+    members, nearest, left_out, embedded = [], [], list[pd.DataFrame](), []
     for fold, run in track(list(enumerate(trained.runs, start=1)), "Joining the folds"):
         download, settings = partial(tracker.download, run), trained.rows[fold - 1].fitted_settings or {}
         stored = load(download("embeddings.safetensors"))
         widths, embeddings = stored["widths"].tolist(), stored["embeddings"]
+        embedded.append(embeddings)
         head = load(download(f"weights/heads/{slug(candidate.head)}.safetensors"))
         head["reference"] = embeddings[stored["train"]]
         classifier = Classifier.restore(kind, settings, widths, head)
         nearest += [distances(classifier, rows).amin(1) for rows in embeddings[stored["validation"]].split(1024)]
         if not by_source:
-            left_out += left_out_scores(scans, stored, stored_head(kind, settings), facts.seed, is_tuned)
+            spec = stored_head(kind, settings)
+            left_out += left_out_scores(scans, stored, spec, candidate.trained_in, facts.seed, is_tuned)
 
         own, train = validation[validation["fold"] == fold], scans.iloc[stored["train"].numpy()]
         _check_head(classifier, embeddings[pd.Index(scans["scan"]).get_indexer(own["scan"])], own, candidate.head)
@@ -66,6 +71,9 @@ def assemble(
     threshold, basis = _threshold(validation, [test] if by_source else left_out, sensitivity or facts.sensitivity)
     if sensitivity:
         threshold.check_supported(facts.cohort.classes[1])
+    measured = measure(candidate, test, threshold, basis, encoder.needs_mask)
+    if left_out and "variants" not in stored and any(part.variants > 1 for part in encoder.parts):
+        measured.cautions.append(NO_VARIANTS)
     manifest = Manifest(
         encoder=inference.store_weights(encoder, folder),
         head=candidate.head,
@@ -75,14 +83,14 @@ def assemble(
         threshold=threshold.value,
         familiar_distance=familiar_distance(torch.cat(nearest).numpy()),
         study=trained.study.model_copy(update={"cohort": facts.cohort}),
-        measured=measure(candidate, test, threshold, basis, encoder.needs_mask),
+        measured=measured,
         fine_tuning={
             name.removeprefix("fine_tuning."): value
             for name, value in trained.runs[0].data.params.items()
             if name.startswith("fine_tuning.")
         },
     )
-    return manifest, threshold
+    return manifest, threshold, embedded
 
 
 def copy_memory(tracker: Tracker, comparison: str, folder: Path) -> list[str] | None:

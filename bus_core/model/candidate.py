@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bus_core.config import Context
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import auc
 from bus_core.results.comparison import Comparison
@@ -17,6 +18,10 @@ class Candidate:
     validation_auc: float
     comparison: Comparison
     """The study, with the predictions of this encoder and head alone."""
+    trained_in: Context = "single"
+    """The context whose validation scores stopped the head's training."""
+    passed_over: str = ""
+    """An encoder that has a higher validation AUC, but needs masks."""
 
     def scores(self, split: str) -> pd.DataFrame:
         """`fold`, `probability` and the columns of `ScanRow`, for the `validation` or `test` scans."""
@@ -25,7 +30,10 @@ class Candidate:
 
 
 def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candidate:
-    """The highest mean validation AUC in the single context, among the entries that match what is named."""
+    """The highest mean validation AUC in the single context, among the entries that match what is named.
+
+    An entry that needs masks is chosen only if its encoder is named, or if there is no other.
+    """
     heads = comparison.heads
     if comparison.facts.protocol == "external":
         raise BusError("That run evaluated a finished model, and trained none. Name a study with --run, or run one.")
@@ -50,12 +58,16 @@ def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candida
             merits[its_encoder, its_head] = float(np.mean(by_fold))
     if not merits:
         raise BusError("No such head has finished every fold in the context `single`. Run or complete its study first.")
-    encoder, head = max(merits, key=merits.__getitem__)
+    with_masks = set(comparison.origins.loc[comparison.origins["needs_mask"], "encoder"])
+    highest = max(merits, key=merits.__getitem__)[0]
+    encoder, head = max(merits, key=lambda entry: (entry[0] not in with_masks, merits[entry]))
+    predictions = comparison.predictions.query("encoder == @encoder and head == @head and context != 'joint'")
     own = replace(
         comparison,
-        predictions=comparison.predictions.query("encoder == @encoder and head == @head and context == 'single'"),
+        predictions=predictions.query("context == 'single'"),
         heads=comparison.heads.query("encoder == @encoder and head == @head"),
         origins=comparison.origins.query("encoder == @encoder and head == @head"),
         failures=comparison.failures[:0],
     )
-    return Candidate(encoder, head, merits[encoder, head], own)
+    passed_over = "" if highest == encoder else highest
+    return Candidate(encoder, head, merits[encoder, head], own, predictions["context"].iloc[0], passed_over)

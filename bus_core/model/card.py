@@ -5,6 +5,7 @@ import re
 
 import pandas as pd
 
+from bus_core.data.metadata import SourceMetadata
 from bus_core.evaluation.analysis import Analysis
 from bus_core.heads.catalogue import head_kind
 from bus_core.model.candidate import Candidate
@@ -20,6 +21,22 @@ ONE_SOURCE = (
     "The threshold was not checked on a source left out. Expect a lower sensitivity at another hospital, "
     "and set the threshold there with `bus adapt`."
 )
+NO_VARIANTS = (
+    "The study's run holds no variants of its scans, so the heads that set the threshold were trained without them. "
+    "Repeat the study, and promote again."
+)
+
+
+def without_patient_ids(scans: pd.DataFrame, sources: list[SourceMetadata]) -> str:
+    """A caution if some of the scans, which are rows of `ScanRow`, have no patient id; otherwise ""."""
+    incomplete = [source.name for source in sources if not source.has_patients]
+    anonymous = scans[scans["source"].isin(incomplete) & (scans["patient"] == "")]
+    if anonymous.empty:
+        return ""
+    return (
+        f"{count(len(anonymous), 'scan')} of {series(anonymous['source'].unique())} without a patient id are counted "
+        "as one patient each. If a patient has several, the figures and the numbers of cases are too high."
+    )
 
 
 def held_out_auc(candidate: Candidate) -> Figure | None:
@@ -51,6 +68,8 @@ def measure(candidate: Candidate, test: pd.DataFrame, threshold: Threshold, basi
             "`bus evaluate` on new scans is one."
         )
     notes = cautions(candidate.comparison)
+    if anonymous := without_patient_ids(candidate.comparison.scans, facts.cohort.sources):
+        notes.append(anonymous)
     if shortfall := threshold.shortfall(positive):
         notes.append(f"{UNRELIABLE}: {shortfall}.")
     if not threshold.has_margin:

@@ -13,7 +13,7 @@ from bus_core.data.given import tested_part
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.evaluation.metrics import score
-from bus_core.model.new_data import predict_cohort, read_data, usable_scans
+from bus_core.model.new_data import predict_cohort, read_data, reversed_labels, usable_scans
 from bus_core.model.predictor import Predictor, load_model
 from bus_core.model.request import EvaluateOptions
 from bus_core.reporting.build import Report, build_report, default_folder
@@ -72,7 +72,7 @@ def evaluate(
         threshold=manifest.threshold,
         prevalence=request.prevalence,
         test_from=str(request.test_from or ""),
-        notes=[*_about_training(manifest, asked, cohort), *notes],
+        notes=[*notes, *_about_training(manifest, asked, cohort)],
     )
     with tracker.explaining():
         close_abandoned(tracker)
@@ -112,7 +112,10 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:
     outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, bool(settings.get("graph"))))
     flagged = {"are unlike any training scan": unfamiliar, "show no lesion that the model can find": without_lesion}
     total = len(cohort.scans)
-    return outcome, [f"{n} of the {total} scans {what}. They are included." for what, n in flagged.items() if n]
+    notes = [f"{n} of the {total} scans {what}. They are included." for what, n in flagged.items() if n]
+    if swapped := reversed_labels(cohort.table().assign(probability=probabilities), predictor.classes):
+        notes.insert(0, swapped)
+    return outcome, notes
 
 
 def _recipe(manifest: Manifest) -> dict[str, str]:

@@ -1,13 +1,16 @@
 """Registers a study's best model, and decides whether it becomes the champion."""
 
+import shlex
 from typing import Any
 
 from bus_core.cache.files import digest
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.model.assembly import assemble, copy_memory
 from bus_core.model.candidate import Candidate, choose
-from bus_core.model.card import held_out_auc
+from bus_core.model.card import NO_VARIANTS, held_out_auc, without_patient_ids
+from bus_core.model.predictor import Predictor
 from bus_core.model.registration import SIMULATED, Registered, new_folder, register, verdict
+from bus_core.model.reproduction import check_columns, check_reproduces
 from bus_core.model.request import Promotion
 from bus_core.model.threshold import Threshold
 from bus_core.tracking.manifest import MODEL_FORMAT, Manifest
@@ -44,7 +47,7 @@ def promote(name: str = "", **options: Any) -> Registered:
 
     registry = Registry(tracker, request.name)
     with tracker.explaining(), new_folder() as folder:
-        manifest, threshold = assemble(tracker, trained, candidate, folder, request.sensitivity)
+        manifest, threshold, embeddings = assemble(tracker, trained, candidate, folder, request.sensitivity)
         patients = copy_memory(tracker, comparison, folder)
         cohort, jobs = manifest.study.cohort, [run.data.tags["bus.key"] for run in trained.runs]
         tags = VersionTags(
@@ -60,20 +63,26 @@ def promote(name: str = "", **options: Any) -> Registered:
             study=manifest.study.run_id,
             data=cohort.fingerprint,
         )
-        version, headline = register(registry, folder, manifest, tags)
-        objection = ""
-        if not request.force and version != registry.champion():
-            objection = (
-                _taken_back(registry, version, tags)
-                or (SIMULATED if tags.simulated and not request.allow_demo else "")
-                or weak_evidence(candidate, threshold, request.minimum_auc)
-                or (NO_PATIENT_RECORD if patients is None else "")
-                or _against_champion(registry, tags)
-            )
-        registry.place(version, objection)
+        check_columns(manifest, embeddings[0], candidate.comparison.scans)
+        manifest.write(folder)
+        predictor = Predictor(folder, checked=False)
+        repeated = check_reproduces(predictor, candidate, embeddings)
+        with registry.locked():
+            version, headline = register(registry, folder, predictor, tags)
+            objection = ""
+            if not request.force and version != registry.champion():
+                objection = (
+                    _taken_back(registry, version, tags)
+                    or (SIMULATED if tags.simulated and not request.allow_demo else "")
+                    or ("" if repeated else _unchecked(manifest))
+                    or weak_evidence(candidate, threshold, request.minimum_auc)
+                    or (NO_PATIENT_RECORD if patients is None else "")
+                    or _against_champion(registry, tags)
+                )
+            registry.place(version, objection)
 
     uri = f"models:/{request.name}@{CHALLENGER if objection else CHAMPION}"
-    lines = [headline, *_details(manifest, candidate), verdict(objection), uri]
+    lines = [headline, *_details(manifest, candidate, repeated), verdict(objection), uri]
     return Registered(uri, version, objection, "\n".join(lines))
 
 
@@ -93,6 +102,16 @@ def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float
     if shortfall := threshold.shortfall(classes[1]):
         return f"{shortfall}. Add patients, ask for less with --sensitivity, or pass --force."
     return ""
+
+
+def _unchecked(manifest: Manifest) -> str:
+    """Our own encoders are tested to embed a scan alone as they do in a batch. Nothing says so of a plug-in."""
+    if not any(part.backbone.family == "plugin" for part in manifest.encoder.parts):
+        return ""
+    return (
+        "its encoder is a plug-in, and the study's scans are not here to check that it repeats their scores. "
+        "Promote it in the project that ran the study, or pass --force."
+    )
 
 
 def _taken_back(registry: Registry, version: str, tags: VersionTags) -> str:
@@ -125,14 +144,28 @@ def _against_champion(registry: Registry, tags: VersionTags) -> str:
     return ""
 
 
-def _details(manifest: Manifest, candidate: Candidate) -> list[str]:
+def _details(manifest: Manifest, candidate: Candidate, repeated: int) -> list[str]:
     facts, measured = manifest.study, manifest.measured
     assert measured
     needs = ["a mask"] * manifest.encoder.needs_mask + [f"the value of {name}" for name in manifest.encoder.columns]
-    return [
+    lines = [
         f"It comes from the study '{facts.name}' (run {facts.run_id}), on {len(candidate.comparison.scans)} scans of "
         f"{series(source.name for source in manifest.sources)}, and was chosen on validation scans.",
         f"On the study's test scans: {', '.join(f'{figure.name} {figure}' for figure in measured.figures)}.",
         measured.threshold,
-        *([f"It needs {series(needs)} with every scan."] if needs else []),
+        f"From their files, it repeats the study's scores of {count(repeated, 'scan')}."
+        if repeated
+        else "The study's scans are not in this project, so only the head's scores were checked against the study's.",
     ]
+    if needs:
+        lines.append(f"It needs {series(needs)} with every scan.")
+    if other := candidate.passed_over:
+        lines.append(
+            f"{other} has a higher validation AUC, but needs a mask with every scan. If the model's users have masks, "
+            f"pass --encoder {shlex.quote(other)}."
+        )
+    if anonymous := without_patient_ids(candidate.comparison.scans, manifest.sources):
+        lines.append(anonymous)
+    if NO_VARIANTS in measured.cautions:
+        lines.append(NO_VARIANTS)
+    return lines

@@ -9,7 +9,6 @@ from pathlib import Path
 from bus_core.model.card import model_card
 from bus_core.model.predictor import Predictor
 from bus_core.model.self_check import write_check
-from bus_core.tracking.manifest import Manifest
 from bus_core.tracking.registry import Registry, VersionTags
 
 SIMULATED = "it was trained on simulated scans. Pass --allow-demo if you mean it."
@@ -36,14 +35,13 @@ def new_folder() -> Iterator[Path]:
         yield folder
 
 
-def register(registry: Registry, folder: Path, manifest: Manifest, tags: VersionTags) -> tuple[str, str]:
+def register(registry: Registry, folder: Path, predictor: Predictor, tags: VersionTags) -> tuple[str, str]:
     """Add the model unless it is there already. Returns its version, and a line that says which happened."""
+    manifest = predictor.manifest
     title = f"{manifest.encoder.name} with {manifest.head}"
-    for version, known in registry.versions().items():
-        if known and known.identity == tags.identity:
-            return version, f"{title} is already version {version} of {registry.name}."
-    manifest.write(folder)
-    write_check(Predictor(folder, checked=False), folder)
+    if version := registry.find(tags):
+        return version, f"{title} is already version {version} of {registry.name}."
+    write_check(predictor, folder)
     version = registry.add(folder, manifest, model_card(manifest), tags)
     return version, f"Registered {title} as version {version} of {registry.name}."
 

@@ -1,6 +1,7 @@
 """`model.json`: what a registered model is, beside its weights. docs/models.md describes the folder."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -89,6 +90,12 @@ class Manifest(Strict):
     def sources(self) -> list[SourceMetadata]:
         """Of all scans that it has learned from."""
         return [*self.study.cohort.sources, *(self.adaptation.sources if self.adaptation else [])]
+
+    @property
+    def sensitivity(self) -> float | None:
+        """The target of its threshold. Format 1 maximised Youden's index, and has none."""
+        stated = re.search(r"aims at a sensitivity of ([\d.]+)%", self.measured.threshold if self.measured else "")
+        return round(float(stated[1]) / 100, 8) if stated else None
 
     @property
     def simulated(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version as installed
 from pathlib import Path
@@ -15,6 +16,7 @@ from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 from pydantic import BaseModel
 
+from bus_core.cache.files import lock
 from bus_core.cache.keys import PACKAGE
 from bus_core.errors import BusError
 from bus_core.tracking.lifecycle import open_run
@@ -79,16 +81,33 @@ class Registry:
     name: str
 
     def add(self, folder: Path, manifest: Manifest, card: str, tags: VersionTags) -> str:
+        """Register the model, and return its version. Of twins from two machines, only the first is kept."""
         client = self.tracker.client
-        if not self._model():
-            client.create_registered_model(self.name, description="For research only. Not a medical device.")
+        try:
+            if not self._model():
+                client.create_registered_model(self.name, description="For research only. Not a medical device.")
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another machine may have been quicker.
+                raise
         with open_run(self.tracker, f"model: {self.name}", {"kind": "model"}) as run_id:
             with self.tracker.uploading(run_id) as staging:
                 _save_pyfunc(staging / "model", folder, manifest)
                 (staging / "model" / "MODEL_CARD.md").write_text(card, encoding="utf-8")
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             version = client.create_model_version(self.name, source, run_id, tags.to_mlflow(), description=card[:5000])
-        return str(version.version)
+        if (first := self.find(tags)) != str(version.version):
+            client.delete_model_version(self.name, version.version)
+            client.delete_run(run_id)
+        return first
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Makes this machine's other processes wait, so that each sees the versions and aliases of the one before."""
+        return lock(self.tracker.uri, self.name)
+
+    def find(self, tags: VersionTags) -> str:
+        """The first version that is the same model, or ""."""
+        same = [version for version, known in self.versions().items() if known and known.identity == tags.identity]
+        return same[-1] if same else ""
 
     def versions(self) -> dict[str, VersionTags | None]:
         """By number, the newest first."""
@@ -173,10 +192,11 @@ def _save_pyfunc(path: Path, folder: Path, manifest: Manifest) -> None:
     # MLflow notes where it copied code from; a scratch folder says nothing of the user's machine.
     code = shutil.copytree(PACKAGE, folder.parent / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
     encoder = manifest.encoder
+    optional = dict.fromkeys(["lesion", "patient", "source", "box", *encoder.columns])
     inputs = [
         ColSpec("binary", "image"),
         ColSpec("binary", "mask", required=encoder.needs_mask),
-        *(ColSpec(AnyType(), name, required=False) for name in dict.fromkeys(["lesion", "box", *encoder.columns])),
+        *(ColSpec(AnyType(), name, required=False) for name in optional),
     ]
     mlflow.pyfunc.save_model(
         path,

@@ -4,10 +4,11 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from bus_core import BusError, evaluate, load_model
+from bus_core import BusError, evaluate, load_model, promote
 from bus_core.data.demo import write_cohort
 from bus_core.model.adaptation import adapt
 from bus_core.model.local_fit import INTERCEPT_VARIANCE, cross_validate, fit_local, probe
+from bus_core.tracking.registry import Registry
 from ml_project.commands import models as commands
 from tests.model.conftest import new_name
 
@@ -102,12 +103,41 @@ def test_adapt_registers_a_model_that_knows_its_parent_and_its_patients(models, 
 
 def test_a_model_learns_a_hospital_whose_labels_follow_another_rule(models, tmp_path):
     local = write_cohort(tmp_path / "local", count=100, seed=6)
-    table = pd.read_csv(local)
-    table["label"] = table["label"].map({"benign": "malignant", "malignant": "benign"})
+    table, parent = pd.read_csv(local), load_model(models.masks)
+    predictions = [parent.predict(local.parent / row.file, local.parent / row.mask) for row in table.itertuples()]
+    features = pd.DataFrame([prediction.embeddings[0][0].tolist() for prediction in predictions])
+    unused = features.corrwith(pd.Series([p.probability for p in predictions])).abs().idxmin()
+    table["label"] = np.where(features[unused] > features[unused].median(), "malignant", "benign")
     table[:68].to_csv(local, index=False)
     table[68:].to_csv(rest := local.with_name("rest.csv"), index=False)
     adapted = adapt(models.masks, local, name=new_name())
     assert "probe improved" in adapted.summary
     tables = [load_model(uri).predict_files(rest) for uri in (models.masks, adapted.uri)]
     before, after = (roc_auc_score(each["label"] == "malignant", each["probability"]) for each in tables)
-    assert before < 0.3 < 0.7 < after
+    assert before < 0.7 < 0.8 < after
+
+
+def test_swapped_labels_stop_adapt_and_are_named_by_evaluate(models, tracker, tmp_path):
+    local, name = write_cohort(tmp_path / "local", count=40, seed=6), new_name()
+    table = pd.read_csv(local)
+    table.assign(label=(table["label"] == "benign").astype(int)).to_csv(local, index=False)
+    with pytest.raises(BusError, match=r"far below chance.*--label 0=malignant --label 1=benign"):
+        adapt(models.masks, local, name=name, force=True)
+    assert not Registry(tracker, name).versions()
+    assert "far below chance" in evaluate(models.masks, local).page.read_text()
+    assert not adapt(models.masks, local, name=name, labels={"0": "malignant", "1": "benign"}).objection
+
+
+def test_adapt_keeps_the_parents_target_and_says_what_a_threshold_costs(models, tmp_path):
+    parent = promote(name=(name := new_name()), run=models.run, encoder="clinical", sensitivity=0.7, force=True)
+    local = write_cohort(tmp_path / "local", count=60, seed=5)
+    adapted = adapt(parent.uri, local, name=new_name())
+    assert "aims at a sensitivity of 70%" in adapted.summary
+    assert "one patient each" not in adapted.summary
+
+    table = pd.read_csv(local).drop(columns="patient")
+    table.loc[table.index[table["label"] == "benign"][:6], "label"] = "malignant"  # Cancers that look benign.
+    table.to_csv(local, index=False)
+    costly = adapt(parent.uri, local, name=new_name(), sensitivity=0.95).summary
+    assert f"Keeping the old threshold is a choice: go on using models:/{name}/1." in costly
+    assert "one patient each" in costly

@@ -24,7 +24,13 @@ def test_evaluation_scores_the_new_test_scans_only(models, tracker, tmp_path):
     table[["file", "reader"]].to_csv(scores := new.with_name("scores.csv"), index=False)
 
     report = evaluate(
-        models.finder, new, out=str(tmp_path / "out"), scores=str(scores), subgroups=["device"], prevalence=0.1
+        models.finder,
+        new,
+        out=str(tmp_path / "out"),
+        scores=str(scores),
+        readers=["reader"],
+        subgroups=["device"],
+        prevalence=0.1,
     )
     predictions, comparison, model = report.predictions, report.comparison, load_model(models.finder)
     assert {Path(file).name for file in predictions["file"]} == {Path(f).name for f in table["file"][:20].drop([2, 3])}

@@ -1,20 +1,27 @@
 """From a study to a registered model."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.torch import load
+from torch import nn
 
 from bus_core import BusError, load_cohort, load_model, promote
 from bus_core.cache.files import cache_dir
 from bus_core.data.demo import write_cohort
 from bus_core.evaluation.calibration import calibrate
 from bus_core.evaluation.scores import Scores
+from bus_core.heads.spec import stored_head
 from bus_core.model.candidate import choose
+from bus_core.model.left_out import refit
 from bus_core.model.promotion import weak_evidence
 from bus_core.model.threshold import choose_threshold
+from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.registry import Registry
 from tests.model.conftest import new_name, study
 from tests.support import write_checkpoint
@@ -47,6 +54,95 @@ def test_each_fold_repeats_the_scores_that_its_study_recorded(tracker, sheet, ti
     for row in recorded[::4].itertuples():
         prediction = predictor.predict(scans[row.scan].pixels(), scans[row.scan].mask())
         assert prediction.by_fold[row.fold] == pytest.approx(row.probability, abs=1e-3)
+
+
+class Pooled(nn.Module):
+    def forward(self, scans):
+        return nn.functional.adaptive_avg_pool2d(scans, 4).flatten(1)
+
+
+class Standardised(Pooled):
+    def forward(self, scans):
+        x = super().forward(scans)
+        return (x - x.mean(0)) / (x.std(0, correction=0) + 1e-6)
+
+
+def test_an_encoder_that_depends_on_its_batch_is_refused(tracker, sheet, monkeypatch):
+    # Earlier releases had no such check in the study.
+    monkeypatch.setattr("bus_core.encoders.plugin.PluginEncoder.check_independent", lambda *_: None)
+    study(sheet, encoders=[f"{__name__}:Standardised"], heads=["linear"])
+    with pytest.raises(BusError, match="does not give the scores that its study recorded"):
+        promote(name=(name := new_name()), force=True)
+    assert not Registry(tracker, name).versions()
+
+
+def test_without_the_scans_only_a_plug_in_encoder_is_kept_back(tracker, tmp_path):
+    sheet = write_cohort(tmp_path / "scans", count=32, seed=1)
+    table = pd.read_csv(sheet)
+    table.assign(age=40 + table.index % 7).to_csv(sheet, index=False)
+    report = study(sheet, encoders=[f"{__name__}:Pooled", "hog+column:age"], heads=["linear"])
+    plug_in, own = report.comparison.facts.encoders
+    for encoder in (plug_in, own):
+        assert "repeats the study's scores of 8 scans" in promote(name=new_name(), encoder=encoder).summary
+    shutil.rmtree(sheet.parent)
+    assert "is a plug-in" in promote(name=new_name(), encoder=plug_in).objection
+    promoted = promote(name=new_name(), encoder=own)
+    assert "only the head's scores" in promoted.summary
+    assert "too little evidence" in promoted.objection
+
+
+@pytest.mark.parametrize("leak", ["text", "number", "gap"])
+def test_a_stored_run_with_a_column_that_gives_the_label_away_is_refused(tracker, tmp_path, monkeypatch, leak):
+    sheet = write_cohort(tmp_path / "scans", count=32, seed=1)
+    table = pd.read_csv(sheet)
+    positive, size = table["label"] == "malignant", table.index + 10
+    leaks = {"text": np.where(positive, "x", "y"), "number": size + 50 * positive, "gap": size.where(positive)}
+    table.assign(result=leaks[leak]).to_csv(sheet, index=False)
+    monkeypatch.setattr("bus_core.encoders.leaks.check_column", lambda *_: None)  # Earlier releases had no such check.
+    study(sheet, encoders=["hog+column:result"], heads=["linear"])
+    with pytest.raises(BusError, match="`result` gives the label away"):
+        promote(name=new_name(), force=True)
+
+
+def test_a_head_that_is_refitted_on_all_sources_is_the_studys_head(tracker, sheet, tiny_vit):
+    gcn = {"kind": "gcn", "settings": {"epochs": 30, "learning_rate": 0.05}}
+    study(sheet, encoders=[f"{tiny_vit}@frozen@variants=2"], heads=["linear", gcn])
+    recorded = read_comparison(tracker)
+    for head in ("linear", "gcn"):
+        candidate = choose(recorded.comparison, head=head)
+        trained, scans = recorded.trained(candidate.encoder, head), recorded.comparison.scans
+        stored = load(tracker.download(trained.runs[0], "embeddings.safetensors"))
+        spec = stored_head(head, trained.rows[0].fitted_settings)
+        classifier = refit(scans, stored, spec, candidate.trained_in, 0, np.ones(len(scans), bool))
+        own = candidate.scores("test").query("fold == 1")
+        scores = classifier.predict(stored["embeddings"][pd.Index(scans["scan"]).get_indexer(own["scan"])])
+        assert scores == pytest.approx(own["probability"].to_numpy(), abs=1e-5)
+
+
+def test_an_entry_that_needs_masks_is_chosen_only_by_name(models):
+    assert choose(models.comparison, "clinical").validation_auc > choose(models.comparison).validation_auc
+    promoted = promote(name=new_name(), run=models.run)
+    assert not load_model(promoted.uri).manifest.encoder.needs_mask
+    assert "pass --encoder clinical" in promoted.summary
+
+
+def test_promote_says_when_scans_are_counted_as_patients(tracker, tmp_path):
+    sheet = write_cohort(tmp_path / "scans", count=24, seed=1)
+    pd.read_csv(sheet).drop(columns="patient").to_csv(sheet, index=False)
+    study(sheet, heads=["linear"])
+    assert "24 scans of demo-a and demo-b without a patient id are counted" in promote(name=new_name()).summary
+
+
+@pytest.mark.parametrize("machines", [1, 2])
+def test_two_promotions_at_once_register_one_version(models, tracker, monkeypatch, machines):
+    name = new_name()
+    if machines == 2:  # They share no lock.
+        monkeypatch.setattr(Registry, "locked", lambda _: nullcontext())
+        monkeypatch.setattr("mlflow.pyfunc.save_model", lambda path, **_: path.mkdir())  # It is not thread-safe.
+    with ThreadPoolExecutor(2) as pool:
+        both = list(pool.map(lambda _: promote(name=name, run=models.run, encoder="clinical", force=True), range(2)))
+    assert [promoted.version for promoted in both] == ["1", "1"]
+    assert list(Registry(tracker, name).versions()) == ["1"]
 
 
 def test_gates_aliases_and_rollback(models, tracker):

@@ -72,7 +72,7 @@ def fold():
 
 
 def scored(scans, stored, tuned=False):
-    return pd.concat(left_out_scores(scans, stored, stored_head("linear", {}), 0, tuned)).sort_index()
+    return pd.concat(left_out_scores(scans, stored, stored_head("linear", {}), "single", 0, tuned)).sort_index()
 
 
 def test_each_source_is_scored_by_a_head_that_never_saw_it_nor_any_test_label(fold):
