@@ -14,6 +14,7 @@ from bus_core.cache.keys import PACKAGE, code_digest
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting.marks import SHUFFLED, safe_folder
 from bus_core.results.comparison import Comparison
 from bus_core.results.rows import STUDY_TABLES
 from bus_core.tracking.reading import read_comparison
@@ -21,7 +22,6 @@ from bus_core.tracking.tracker import Tracker
 from bus_core.tracking.writing import record_report
 from bus_core.utils.folders import expanded
 from bus_core.utils.outputs import written_files
-from bus_core.utils.progress import say
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,10 +77,9 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
         job = comparison.failures.iloc[0]
         raise BusError(f"No job has finished. {job['encoder']} fold {job['fold']}: {job['reason']}", public=True)
 
-    out = expanded(out or default_folder(tracker.experiment)).absolute()
-    if comparison.facts.cohort.simulated and _holds_real_results(out):
-        say(f"{out} holds a report on real scans, which a demo does not replace.", public=True)
-        out /= "demo"
+    name = f"{tracker.experiment} {SHUFFLED.folder}" if comparison.facts.shuffled else tracker.experiment
+    out = safe_folder(expanded(out or default_folder(name)).absolute(), comparison.facts)
+
     local = known_scans(comparison.scans["scan"], recorded.anchor.info.run_id)
     inputs = digest(
         [(attempt.encoder, attempt.head) for attempt in recorded.attempts],
@@ -101,11 +100,6 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
         if upload:
             record_report(tracker, run_id, out)
     return Report(comparison, out / "index.html", recorded.anchor.info.run_id, list(recorded.results))
-
-
-def _holds_real_results(out: Path) -> bool:
-    file = out / "results.csv"
-    return file in written_files(out, "report") and not pd.read_csv(file)["simulated"].any()
 
 
 def _stamp(inputs: str, out: Path) -> bytes:

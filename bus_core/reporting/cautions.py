@@ -7,6 +7,7 @@ import pandas as pd
 
 from bus_core.evaluation.metrics import confusion
 from bus_core.evaluation.scores import MIN_EDGES, Scores
+from bus_core.reporting.marks import SHUFFLED
 from bus_core.reporting.wording import entry_name, setting
 from bus_core.results.comparison import Comparison
 from bus_core.utils.text import count, series
@@ -38,7 +39,7 @@ def shortcuts(table: pd.DataFrame) -> list[str]:
 
 def alerts(scores: Scores) -> list[str]:
     """What changes the meaning of the results, and so comes before them."""
-    checks = (_simulated, _one_class, _below_chance, _given_masks, _failures)
+    checks = (_marks, _one_class, _below_chance, _given_masks, _failures)
     return [*(line for check in checks for line in check(scores)), *scores.facts.notes]
 
 
@@ -66,9 +67,11 @@ def _users(values: Iterable[str], names: Iterable[str]) -> str:
     return series(parts, most=4) if len(users) > 1 else ""
 
 
-def _simulated(scores: Scores) -> Iterator[str]:
+def _marks(scores: Scores) -> Iterator[str]:
     if names := [source.name for source in scores.facts.cohort.sources if source.simulated]:
         yield f"Simulated data ({series(names)}): these figures say nothing about real scans."
+    if scores.facts.shuffled:
+        yield SHUFFLED.warning
 
 
 def _one_class(scores: Scores) -> Iterator[str]:
@@ -108,17 +111,16 @@ def _given_masks(scores: Scores) -> Iterator[str]:
 
 
 def _failures(scores: Scores) -> Iterator[str]:
-    failures = scores.comparison.failures
-    for job in failures.head(MAX_FAILURES).itertuples():
-        yield f"Failed: {job.encoder}, fold {job.fold}: {job.reason}"
+    failures = scores.comparison.failures.groupby(["encoder", "fold", "reason"], sort=False)["head"].agg(series)
+    for (encoder, fold, reason), heads in failures.head(MAX_FAILURES).items():
+        yield f"Failed: {f'{encoder} with {heads}' if heads else encoder}, fold {fold}: {reason}"
     if len(failures) > MAX_FAILURES:
-        yield f"{count(len(failures) - MAX_FAILURES, 'more job')} failed; see tables/failures.csv."
+        yield f"tables/failures.csv lists {count(len(failures) - MAX_FAILURES, 'more failure')}."
     short = _listed(scores).query("not complete")
     if short["ranked"].any():
         yield f"Only {short['folds'].max()} of {len(scores.test)} folds finished; all figures come from those."
     if not short["ranked"].all():
-        encoders = series(short.loc[~short["ranked"], "encoder"].unique())
-        yield f"Entries of {encoders} lack folds that others have. They are listed, but not ranked or compared."
+        yield f"Listed, but not ranked or compared, because folds are missing: {_names(short[~short['ranked']])}."
 
 
 def _no_patients(scores: Scores) -> Iterator[str]:

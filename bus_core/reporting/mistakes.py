@@ -11,6 +11,7 @@ import pandas as pd
 from bus_core.audit.pictures import MEDIUM, SMALL, local_picture
 from bus_core.data.locations import LocalScan
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting.marks import warning
 from bus_core.reporting.wording import entry_name
 from bus_core.tracking.writing import found_lesions
 from bus_core.utils.pages import render
@@ -77,6 +78,7 @@ def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -
         "errors.html",
         page,
         facts=scores.facts,
+        mark=warning(scores.facts),
         classes=scores.facts.cohort.classes,
         leader=entry_name(leader),
         entries=len(ranked),

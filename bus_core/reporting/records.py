@@ -1,6 +1,7 @@
 """The tables from which every other number can be recomputed. Only here may a file be named."""
 
 import re
+import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -10,14 +11,21 @@ import pandas as pd
 from bus_core.data.locations import LocalScan
 from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting.marks import marked
 from bus_core.results.comparison import ENTRY, Comparison
+from bus_core.utils.outputs import set_aside, written_files
+from bus_core.utils.progress import say
+from bus_core.utils.text import count, series
+
+NAMING_FILES = ("folds.csv", "predictions.csv", "errors.html")
+"""The files that name scans. The first lists the most scans."""
 
 
 def results(scores: Scores) -> pd.DataFrame:
     """A row for each entry and fold."""
     first = [*ENTRY, "fold", *METRICS, "homophily"]
     table = scores.results.join(scores.entries[["experiment", "leaks", "ranked"]], on="entry")
-    table = table.assign(edges=table["edges"].round().astype("Int64"), simulated=scores.simulated)
+    table = marked(table.assign(edges=table["edges"].round().astype("Int64")), scores.facts)
     last = ["threshold", *AT_THRESHOLD.values()]
     return table[[*first, *table.columns.drop([*first, *last, "entry"]), *last]]
 
@@ -27,13 +35,13 @@ def predictions(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
     heads = scores.entries[[*ENTRY, "leaks"]]
     table = scores.comparison.predictions.query("split == 'test'").merge(_scans(scores, local)).merge(heads)
     first = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
-    return table.assign(simulated=scores.simulated)[[*first, "simulated", "patient", "lesion"]]
+    return marked(table[first], scores.facts).join(table[["patient", "lesion"]])
 
 
 def folds(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
     """A row for each fold and each scan that takes part in it."""
     table = scores.comparison.folds.merge(_scans(scores, local))[["file", "fold", "split"]]
-    return table.sort_values(["fold", "file"], ignore_index=True).assign(simulated=scores.simulated)
+    return marked(table.sort_values(["fold", "file"], ignore_index=True), scores.facts)
 
 
 def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
@@ -48,6 +56,36 @@ def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
         },
         label=scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
     )
+
+
+def keep_file_names(draft: Path, out: Path, missing: set[str]) -> None:
+    """Keep the files in `out` that name scans for which the new files in `draft` have only the ids `missing`.
+
+    The old files stay in place if the predictions are the same. Otherwise they are kept under other names.
+    """
+    if not missing:
+        return
+    problem = f"The files of {count(len(missing), 'scan')} have moved, have changed or are not on this machine"
+    names = [name for name in NAMING_FILES if (out / name).is_file() and (draft / name).is_file()]
+    written = written_files(out, "report")
+    if names and missing & (_words(draft / names[0]) - _words(out / names[0])):
+        unedited = [name for name in names if out / name in written]
+        if "predictions.csv" in unedited and _predictions_in(out).equals(_predictions_in(draft)):
+            for name in unedited:
+                shutil.copyfile(out / name, draft / name)
+            say(f"{problem}. The report keeps its earlier {series(unedited)}, with their names.", public=True)
+            return
+        for name in unedited:
+            set_aside(out / name)
+    say(f"{problem}, so the new {series(NAMING_FILES)} give ids in place of their names.", public=True)
+
+
+def _words(file: Path) -> set[str]:
+    return set(re.findall(r"\w+", file.read_text(encoding="utf-8", errors="replace")))
+
+
+def _predictions_in(folder: Path) -> pd.DataFrame:
+    return pd.read_csv(folder / "predictions.csv", usecols=["group", "label", *ENTRY, "fold", "probability"])
 
 
 def without_file_names(comparison: Comparison, local: Mapping[str, LocalScan]) -> Comparison:

@@ -15,6 +15,7 @@ from bus_core.reporting.clinical import parts as clinical
 from bus_core.reporting.context import Block, ReportContext
 from bus_core.reporting.latex import to_latex
 from bus_core.reporting.markdown import markdown_text, to_markdown
+from bus_core.reporting.marks import marked, warning
 from bus_core.reporting.mistakes import write_mistakes
 from bus_core.reporting.sections import (
     contrasts,
@@ -29,7 +30,6 @@ from bus_core.reporting.sections import (
     weaknesses,
 )
 from bus_core.reporting.tables import CLASS_COLUMNS, CONTEXT, Table
-from bus_core.reporting.wording import SIMULATED
 from bus_core.results.comparison import Comparison
 from bus_core.utils.outputs import replacing
 from bus_core.utils.pages import data_uri, render
@@ -71,9 +71,9 @@ def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalSca
                 (sections.setdefault(title, []) if on_page else only_files).append(item)
         answers, paragraphs = answer(context), methods.paragraphs(context)
         text = "".join(f"\n## {topic}\n\n{markdown_text(text)}\n" for topic, text in paragraphs.items())
-        (draft / "methods.md").write_text(f"# Methods\n{text}", encoding="utf-8")
+        _write_markdown(draft / "methods.md", f"# Methods\n{text}", context)
         tables = sorted(file.stem for file in draft.glob("tables/*.csv"))
-        (draft / "checklist.md").write_text(checklist(context, answers, tables), encoding="utf-8")
+        _write_markdown(draft / "checklist.md", checklist(context, answers, tables), context)
         render(
             "report.html",
             draft / "index.html",
@@ -86,6 +86,12 @@ def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalSca
             only_files=only_files,
             formats=FORMATS,
         )
+        records.keep_file_names(draft, out, set(comparison.scans["scan"]) - set(local))
+
+
+def _write_markdown(file: Path, text: str, context: ReportContext) -> None:
+    mark = warning(context.facts)
+    file.write_text(f"**{mark}**\n\n{text}" if mark else text, encoding="utf-8")
 
 
 def _publish(block: Block, context: ReportContext, folder: Path) -> dict[str, object]:
@@ -93,8 +99,8 @@ def _publish(block: Block, context: ReportContext, folder: Path) -> dict[str, ob
     if isinstance(block, Table):
         return {"table": _publish_table(block, context, folder / "tables")}
     if isinstance(block, Chart):
-        if context.facts.cohort.simulated:
-            block.stamp(SIMULATED)
+        if mark := warning(context.facts):
+            block.stamp(mark)
         block.save(folder / "figures")
         block.figure.clear()
         picture = data_uri((folder / "figures" / f"{block.name}.png").read_bytes())
@@ -103,12 +109,13 @@ def _publish(block: Block, context: ReportContext, folder: Path) -> dict[str, ob
 
 
 def _publish_table(table: Table, context: ReportContext, folder: Path) -> Table:
-    if simulated := context.facts.cohort.simulated and not table.published:
-        table = replace(table, caption=f"Simulated data. {table.caption}")
+    frame = table.frame.drop(columns="entry", errors="ignore").assign(simulated=False)
+    if not table.published:
+        frame = marked(frame, context.facts)
+        table = replace(table, caption=f"{warning(context.facts)} {table.caption}".strip())
     entries = context.analysis.scores.entries
     if (entries["context"] == "single").all():
         table = replace(table, columns=[column for column in table.columns if column is not CONTEXT])
-    frame = table.frame.drop(columns="entry", errors="ignore").assign(simulated=simulated)
     if not set(context.classes) & (set(frame.columns) - set(CLASS_COLUMNS)):
         frame = frame.rename(columns=dict(zip(CLASS_COLUMNS, context.classes, strict=True)))
     write_csv(frame, folder / f"{table.name}.csv")

@@ -10,7 +10,6 @@ Row = Mapping[str, Any]
 MINUS = "\N{MINUS SIGN}"
 MISSING = "n/a"
 LEAKS = "LEAKS test labels"
-SIMULATED = "Simulated data: says nothing about real scans."
 METRIC_TITLES = {
     "auc": "AUC",
     "accuracy": "Accuracy",

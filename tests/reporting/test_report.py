@@ -34,11 +34,12 @@ def words_in_figure(path):
 
 @pytest.fixture(scope="module")
 def awkward(tmp_path_factory):
-    """Simulated scans, awkward names, and a job that failed on a file."""
+    """Simulated scans, shuffled labels, awkward names, and a head that failed on a file."""
     names = {name: 2 - place / 4 for place, name in enumerate([*AWKWARD, "broken"])}
     heads = [head("gcn", ("split",), loss=0.5, graph=True), head("linear")]
     comparison = build(names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=["<u>z</u>"])
-    comparison = replace(comparison, failures=comparison.failures.assign(reason=f"cannot read {SCAN}"))
+    comparison.facts.shuffled = True
+    comparison = replace(comparison, failures=comparison.failures.assign(head="gcn", reason=f"cannot read {SCAN}"))
     out = tmp_path_factory.mktemp("awkward")
     write_report(comparison, out, {"s000000": LocalScan(SCAN, patient="Jane Doe", lesion="left")})
     return out
@@ -96,16 +97,18 @@ def test_only_the_local_files_name_a_file(awkward):
     rows = pd.read_csv(awkward / "predictions.csv", keep_default_na=False).set_index("file")[["patient", "lesion"]]
     assert rows.loc[str(SCAN)].iloc[0].tolist() == ["Jane Doe", "left"]
     assert rows.drop(str(SCAN))["patient"].str.fullmatch("p[0-9a-f]{6}").all()
-    assert "Failed: broken, fold 2: cannot read scan s000000" in words_of(awkward)
+    assert "Failed: broken with gcn, fold 2: cannot read scan s000000" in words_of(awkward)
+    assert pd.read_csv(awkward / "tables/failures.csv")["head"].tolist() == ["gcn"]
 
 
-def test_simulated_data_is_marked_in_every_file(awkward):
+@pytest.mark.parametrize("mark", ["simulated", "shuffled"])
+def test_a_demo_and_a_control_are_marked_in_every_file(awkward, mark):
     own = [path for path in awkward.rglob("*.*") if not path.name.startswith("published")]
     for path in own:
         if path.suffix == ".csv":
-            assert pd.read_csv(path)["simulated"].all(), path
+            assert pd.read_csv(path)[mark].all(), path
         elif path.suffix in (".html", ".md", ".tex", ".svg"):
-            assert "simulated" in path.read_text(encoding="utf-8").lower(), path
+            assert mark in path.read_text(encoding="utf-8").lower(), path
 
 
 def test_an_encoder_keeps_its_colour(awkward):

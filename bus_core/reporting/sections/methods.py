@@ -95,8 +95,8 @@ def _partitions(context: ReportContext) -> str:
             sizes = folds["split"].value_counts().reindex(["train", "validation", "test"], fill_value=0)
             text += " There were {:,} training, {:,} validation and {:,} test scans.".format(*sizes)
         text += f" In a split, all scans of a group were on the same side. The random seed was {context.facts.seed}."
-    if failed := len(context.comparison.failures):
-        text += f" Results are missing for {count(failed, 'job')} (one encoder on one fold) that failed."
+    if failed := len(context.comparison.failures.drop_duplicates(["encoder", "fold"])):
+        text += f" Some or all heads failed in {count(failed, 'job')} (one encoder on one fold), and have no results."
     return text
 
 

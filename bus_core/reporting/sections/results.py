@@ -33,10 +33,8 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     if not context.analysis.ranked.empty and context.metric == "auc":
         yield _roc(context)
     if not context.comparison.failures.empty:
-        columns = [tables.ENCODER, tables.text("Fold", "fold"), tables.text("Reason", "reason")]
-        yield Table(
-            "failures", "Failed jobs", "The same command tries them again.", context.comparison.failures, columns
-        )
+        columns = [tables.ENCODER, tables.HEAD, tables.text("Fold", "fold"), tables.text("Reason", "reason")]
+        yield Table("failures", "Failures", "The same command tries them again.", context.comparison.failures, columns)
 
 
 def scores_table(context: ReportContext, entries: pd.DataFrame, name: str, title: str) -> Table:
