@@ -41,7 +41,7 @@ def check_reproduces(predictor: Predictor, candidate: Candidate, embeddings: lis
             by_fold = predictor.score([old.where(from_sheet, new) for old, new in zip(stored, fresh, strict=True)])[1]
             own = recorded[recorded["scan"] == scan]
             differences[scan] = (own["fold"].map(by_fold) - own["probability"]).abs()
-    on_cpu = device() == "cpu" and manifest.study.versions.get("device", "cpu") == "cpu"
+    on_cpu = device() == "cpu" and manifest.study.versions.get("device", "cpu").startswith("cpu")
     if differences:
         difference = pd.concat(differences)
         if (difference <= (CPU_TOLERANCE if on_cpu else GPU_TOLERANCE)).mean() < MIN_AGREEING:
