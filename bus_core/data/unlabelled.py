@@ -40,7 +40,7 @@ def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Entry]
     given = [expanded(path) for path in paths]
     sheets = {path for path in given if is_file(path) and path.suffix.lower() in SHEET_SUFFIXES}
     named = _named({absolute(path) for path in given if is_file(path) and path not in sheets}, options)
-    entries: dict[Path, Entry] = {}
+    entries: dict[tuple[Path, str], Entry] = {}
     for path in given:
         whole = absolute(path)
         if path in sheets:
@@ -51,10 +51,12 @@ def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Entry]
         else:
             found = [replace(named.get(whole) or Entry(path), file=path, status=Status.OK)]
         for entry in found:
+            # A sheet may list one scan twice, with the box of another lesion.
+            key = entry.file, entry.row.place if entry.row and not entry.dataset else ""
             if entry.status in SCANS:
-                entries[entry.file] = replace(entry, status=Status.OK)
+                entries[key] = replace(entry, status=Status.OK)
             else:
-                entries.setdefault(entry.file, entry)
+                entries.setdefault(key, entry)
     return list(entries.values())
 
 

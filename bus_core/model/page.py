@@ -1,6 +1,6 @@
 """The page of `bus predict --page`: each scan with its answer, its lesion and where the encoder looked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +9,32 @@ from bus_core.data.io.masks import MaskSource
 from bus_core.data.locations import known_scans
 from bus_core.data.overlap import has_seen
 from bus_core.errors import BusError
-from bus_core.model.prediction import Prediction
+from bus_core.model.batch import Batch
+from bus_core.model.prediction import Prediction, Result
 from bus_core.model.predictor import Predictor
+from bus_core.model.views import Answer
 from bus_core.utils.outputs import set_aside
 from bus_core.utils.pages import render
 
 
 def write_explanation(
-    model: Predictor,
-    results: Mapping[Path, Prediction | BusError],
-    page: Path,
-    masks: Mapping[Path, Sequence[MaskSource]] = {},
-    together: Prediction | None = None,
-    show_training: bool = False,
+    batch: Batch, results: Sequence[Result], answers: Sequence[Answer], page: Path, show_training: bool = False
 ) -> None:
     """A file that is already at `page` is kept under another name.
 
     Args:
-        masks: The masks of each scan, which are drawn.
-        together: The one answer for all scans, if they are views of one lesion.
+        results: One for each scan of the batch.
+        answers: The rows of the table. Those of several views are shown first.
         show_training: Also picture and name the nearest training scans. They are other patients' data.
     """
+    model, files = batch.predictor, [entry.file for entry in batch.entries]
     cases = [
         {"file": file, "error": str(result)}
         if isinstance(result, BusError)
-        else _case(model, file, masks.get(file, ()), result, show_training)
-        for file, result in results.items()
+        else _case(model, file, masks, result, show_training)
+        for file, masks, result in zip(files, batch.masks, results, strict=True)
     ]
+    together = [([files[number] for number in scans], result) for scans, result in answers if len(scans) > 1]
     if page.is_file():
         set_aside(page)
     render("predictions.html", page, model=model, cases=cases, together=together, show_training=show_training)

@@ -1,12 +1,18 @@
 """A model's answer for one scan, or for the views of one lesion."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from html import escape
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from PIL import Image
+from scipy.special import expit
 from torch import Tensor
+
+from bus_core.errors import BusError
+from bus_core.evaluation.calibration import logits
 
 NO_LESION = "No lesion was found, so the score says little. If there is one, give a box around it."
 UNFAMILIAR = "The picture is unlike the training scans, so do not trust the score."
@@ -28,6 +34,10 @@ class Prediction:
     """None from a model that does not look for the lesion."""
     remarks: tuple[str, ...] = ()
     """What the reader says of the file, such as which frame of a loop it took."""
+    patient: str = field(default="", repr=False)
+    """A key for the patient id in a DICOM file, and "" if the file has none."""
+    exam: str = field(default="", repr=False)
+    """The StudyInstanceUID of a DICOM file."""
     lesion: np.ndarray | None = field(default=None, repr=False, compare=False)
     """The found lesion, as a boolean mask over the ultrasound region."""
     region: tuple[int, int, int, int] = field(default=(0, 0, 0, 0), repr=False)
@@ -58,7 +68,11 @@ class Prediction:
             f"{score}, {self.probability:.{digits}f}, is {side} the model's threshold of {self.threshold:.{digits}f}, "
             f"so the model calls the {subject} {self.decision}."
         )
-        return " ".join([answer, *[NO_LESION] * (self.lesion_found is False), *[UNFAMILIAR] * self.unfamiliar])
+        warnings = {NO_LESION: self.lesion_found is False, UNFAMILIAR: self.unfamiliar}
+        return " ".join([answer, *(warning for warning, applies in warnings.items() if applies)])
+
+    def with_remark(self, remark: str) -> Self:
+        return replace(self, remarks=(*self.remarks, remark))
 
     def mask_picture(self) -> Image.Image:
         """The found lesion in white on black, at the size of the file's whole picture."""
@@ -75,7 +89,7 @@ class Prediction:
             "unfamiliar": self.unfamiliar,
             **{f"fold_{fold}": value for fold, value in self.by_fold.items()},
             "lesion_found": self.lesion_found,
-            "remarks": " ".join([*[NO_LESION] * (self.lesion_found is False), *self.remarks]),
+            "remarks": " ".join([NO_LESION, *self.remarks] if self.lesion_found is False else self.remarks),
             "error": "",
         }
 
@@ -90,3 +104,45 @@ class Prediction:
             if value not in (None, "") and not name.startswith("fold_")
         )
         return f"<p>{escape(self.sentence)}</p><table>{rows}</table>"
+
+
+Result = Prediction | BusError
+"""What a scan gets where one bad file must not stop the others."""
+
+
+def combine(predictions: Iterable[Prediction]) -> Prediction:
+    """One answer for one model's predictions of the views of one lesion: the mean of their logits."""
+    views = list(predictions)
+    if not views or not all(isinstance(view, Prediction) for view in views):
+        raise BusError("There is nothing to combine. Give the results of `predict` for one view or more.")
+    if len(views) == 1:
+        return views[0]
+    if len(patients := {view.patient for view in views} - {""}) > 1:
+        raise BusError(
+            f"These scans have {len(patients)} different patient ids in their DICOM files, so they are not views of "
+            "one lesion. Combine only the scans of one patient."
+        )
+    first, counts = views[0], [view.views for view in views]
+
+    def mean(probabilities: list[float]) -> float:
+        return float(expit(np.average(logits(probabilities), weights=counts)))
+
+    found = [view.lesion_found for view in views]
+    remarks = [remark for view in views for remark in view.remarks]
+    if any(found) and not all(found):
+        remarks.append(f"No lesion was found in {found.count(False)} of the {len(views)} views.")
+    if len(exams := {view.exam for view in views} - {""}) > 1:
+        remarks.append(f"The views come from {len(exams)} exams. Check that they show one lesion.")
+    if 0 < (positive := sum(view.probability >= view.threshold for view in views)) < len(views):
+        remarks.append(f"The views disagree: scored alone, {positive} of {len(views)} would be {first.classes[1]}.")
+    return Prediction(
+        probability=mean([view.probability for view in views]),
+        threshold=first.threshold,
+        classes=first.classes,
+        unfamiliar=any(view.unfamiliar for view in views),
+        by_fold={fold: mean([view.by_fold[fold] for view in views]) for fold in first.by_fold},
+        views=sum(counts),
+        lesion_found=None if None in found else any(found),
+        remarks=tuple(dict.fromkeys(remarks)),
+        patient=max(patients, default=""),
+    )

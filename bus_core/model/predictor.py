@@ -11,24 +11,25 @@ import torch
 from safetensors import SafetensorError
 from safetensors import numpy as stored_arrays
 from safetensors.torch import load, load_file
-from scipy.special import expit
 from torch import Tensor
 
 from bus_core.data.io.annotations import Box
+from bus_core.data.patients import is_id, patient_key
 from bus_core.encoders.device import use_device
 from bus_core.encoders.inference import StoredEncoder, with_prefix
 from bus_core.errors import BusError, explaining_os_errors
-from bus_core.evaluation.calibration import calibrate, logits
+from bus_core.evaluation.calibration import calibrate
 from bus_core.heads.classifier import Classifier
 from bus_core.model.familiarity import distances, is_blank
 from bus_core.model.local import LOCAL, LocalScans
-from bus_core.model.prediction import Prediction
+from bus_core.model.prediction import Prediction, combine
 from bus_core.model.reading import AnyBox, Picture, box_in_region, file_of, read_frame, read_outline, region_of
 from bus_core.model.self_check import check
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.manifest import MEMORY, Manifest, Measured
 from bus_core.utils.folders import expanded
 
+UNUSED_MASK = "This model takes no mask, so the given mask did not change the score."
 _LOCK = threading.Lock()
 """One for all models: PyTorch crashes when two threads use an Apple GPU at once."""
 
@@ -139,6 +140,9 @@ class Predictor:
             encoded = self.encoder.encode(pixels, outline, inside, values, explain)
             probability, by_fold = self.score(encoded.embeddings)
         nearest = self._distance_to_known_scans(encoded.embeddings)
+        remarks = [f"{remark[0].upper()}{remark[1:]}. {remark.advice}" for remark in frame.remarks]
+        if mask is not None and not encoder.needs_mask:
+            remarks.append(UNUSED_MASK + (" To say where the lesion is, give a box." if self.finds_lesion else ""))
         return Prediction(
             probability=probability,
             threshold=self.threshold,
@@ -147,7 +151,9 @@ class Predictor:
             by_fold=by_fold,
             file=file_of(scan),
             lesion_found=None if encoded.lesion is None else bool(encoded.lesion.any()),
-            remarks=tuple(f"{remark[0].upper()}{remark[1:]}. {remark.advice}" for remark in frame.remarks),
+            remarks=(*remarks, *encoded.remarks),
+            patient=patient_key(frame.patient) if is_id(frame.patient) else "",
+            exam=frame.study,
             lesion=encoded.lesion,
             region=region_of(frame),
             size=frame.picture.size,
@@ -161,34 +167,14 @@ class Predictor:
 
         paths = [paths] if isinstance(paths, str | os.PathLike) else paths
         batch = Batch(self, [expanded(path) for path in paths])
-        return batch.table(batch.score())
+        return batch.table(batch.answers(batch.score()))
 
     def combine(self, predictions: Iterable[Prediction]) -> Prediction:
-        """One answer for the views of one lesion: the mean of their logits, at the same threshold."""
-        views = list(predictions)
-        if not views or not all(isinstance(view, Prediction) for view in views):
-            raise BusError("There is nothing to combine. Give the results of `predict` for one view or more.")
-        if len(views) == 1:
-            return views[0]
-        counts = [view.views for view in views]
+        """One answer for the views of one lesion: the mean of their logits, at the same threshold.
 
-        def mean(probabilities: list[float]) -> float:
-            return float(expit(np.average(logits(probabilities), weights=counts)))
-
-        found = [view.lesion_found for view in views]
-        remarks = [remark for view in views for remark in view.remarks]
-        if any(found) and not all(found):
-            remarks.append(f"No lesion was found in {found.count(False)} of the {len(views)} views.")
-        return Prediction(
-            probability=mean([view.probability for view in views]),
-            threshold=self.threshold,
-            classes=self.classes,
-            unfamiliar=any(view.unfamiliar for view in views),
-            by_fold={fold: mean([view.by_fold[fold] for view in views]) for fold in views[0].by_fold},
-            views=sum(counts),
-            lesion_found=None if None in found else any(found),
-            remarks=tuple(dict.fromkeys(remarks)),
-        )
+        Scans whose DICOM files name different patients are refused.
+        """
+        return combine(predictions)
 
     def neighbours(self, prediction: Prediction, count: int = 5) -> list[tuple[str, str]]:
         """Ids and class names of the nearest training scans of any fold."""

@@ -1,6 +1,8 @@
-"""Scores many scans, where one bad file does not stop the rest."""
+"""Scores many scans, where one bad file does not stop the rest.
 
-from collections import defaultdict
+The `served.py` of stored models imports this module's names, so they are part of the stored format.
+"""
+
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +10,10 @@ import pandas as pd
 
 from bus_core.data.io.masks import MaskSource
 from bus_core.errors import BusError
-from bus_core.model.prediction import Prediction
+from bus_core.model import views
+from bus_core.model.prediction import Result
 from bus_core.model.predictor import Predictor
 from bus_core.model.reading import AnyBox, Picture
-
-Result = Prediction | BusError
 
 
 class Case(NamedTuple):
@@ -24,26 +25,22 @@ class Case(NamedTuple):
     columns: Mapping[str, object] = {}
 
 
-def score_all(predictor: Predictor, cases: Iterable[tuple[Any, ...]], explain: bool = False) -> Iterator[Result]:
+def score(predictor: Predictor, case: Case, explain: bool = False) -> Result:
+    try:
+        return predictor.predict(case.scan, case.masks or None, case.box, case.columns, explain)
+    except BusError as error:
+        return error
+
+
+def score_all(predictor: Predictor, cases: Iterable[tuple[Any, ...]]) -> Iterator[Result]:
     """Each case is a `Case`, or a tuple of its first fields."""
-    for scan, masks, box, columns in (Case(*case) for case in cases):
-        try:
-            yield predictor.predict(scan, masks or None, box, columns, explain)
-        except BusError as error:
-            yield error
+    return (score(predictor, Case(*case)) for case in cases)
 
 
-def by_lesion(predictor: Predictor, results: Sequence[Result], lesions: Sequence[Hashable]) -> list[Result]:
-    """The results, with the combined answer of its lesion in the place of each scored view. None is no lesion."""
-    views = defaultdict(list)
-    for result, lesion in zip(results, lesions, strict=True):
-        if lesion is not None and isinstance(result, Prediction):
-            views[lesion].append(result)
-    answers = {lesion: predictor.combine(own) for lesion, own in views.items()}
-    return [
-        answers.get(lesion, result) if isinstance(result, Prediction) else result
-        for result, lesion in zip(results, lesions, strict=True)
-    ]
+def by_lesion(_: Predictor, results: Sequence[Result], lesions: Sequence[Hashable]) -> list[Result]:
+    """The results, with the answer of its lesion in the place of each scored view. None is no lesion."""
+    by_row = {number: answer.result for answer in views.by_lesion(results, lesions) for number in answer.scans}
+    return [by_row[number] for number in range(len(results))]
 
 
 def to_table(predictor: Predictor, results: Iterable[Result]) -> pd.DataFrame:

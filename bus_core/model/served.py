@@ -20,7 +20,12 @@ class ServedModel(PythonModel):
         rows = model_input.astype(object).where(model_input.notna(), None).to_dict("records")
         cases = [Case(row["image"], [row["mask"]] if row.get("mask") else [], _given(row, "box"), row) for row in rows]
         results = list(score_all(self.predictor, cases))
-        return to_table(self.predictor, by_lesion(self.predictor, results, [_given(row, "lesion") for row in rows]))
+        return to_table(self.predictor, by_lesion(self.predictor, results, list(map(_lesion, rows))))
+
+
+def _lesion(row: dict[str, Any]) -> tuple[str | None, ...] | None:
+    """A lesion's id counts within its patient, and a patient's within its source."""
+    return tuple(_given(row, name) for name in ("source", "patient", "lesion")) if _given(row, "lesion") else None
 
 
 def _given(row: dict[str, Any], name: str) -> str | None:

@@ -1,7 +1,9 @@
 // The page holds the files and their answers; the server keeps nothing.
 const byId = (id) => document.getElementById(id);
 const limit = JSON.parse(byId("drop").dataset.limit);
+const headers = { "Content-Type": "application/json", "X-Model": byId("drop").dataset.model };
 const MIN_BOX = 6; // Screen pixels. A shorter drag is a click.
+const CHANGED = "The form has changed. Press Score.";
 const scans = new Set();
 let queue = Promise.resolve();
 
@@ -19,7 +21,7 @@ function show(element, message) {
 }
 
 async function post(path, body) {
-  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const request = { method: "POST", headers, body: JSON.stringify(body) };
   const response = await fetch(path, request).catch(() => {
     throw new Error("The app does not answer. Start `bus app` again.");
   });
@@ -48,6 +50,7 @@ class Scan {
   answer = null;
   box = null;
   region = null;
+  edits = 0;
 
   constructor(file) {
     this.file = file;
@@ -56,16 +59,20 @@ class Scan {
     this.on(".remove", "click", () => this.remove());
     this.on(".lesion", "change", () => later(summarise));
     this.on(".inputs", "submit", () => this.score(this.box));
+    this.on(".inputs", "input", (event) => this.forget(event.target));
+    this.on(".draw", "click", () => this.arm(!this.isArmed()));
     this.on(".unbox", "click", () => {
       this.part("summary").focus();
       this.score(null);
     });
     this.on(".corners", "submit", () => this.score(this.parts(".corners input").map((input) => input.valueAsNumber)));
-    this.on(".boxable", "pointerdown", (event) => this.drag(event));
+    this.part(".boxable")?.addEventListener("pointerdown", (event) => this.drag(event));
   }
 
   part = (selector) => this.card.querySelector(selector);
   parts = (selector) => [...this.card.querySelectorAll(selector)];
+  isArmed = () => this.part(".draw").ariaPressed === "true";
+  arm = (armed) => (this.part(".draw").ariaPressed = String(armed));
 
   on(selector, type, listener) {
     this.part(selector)?.addEventListener(type, (event) => {
@@ -91,12 +98,27 @@ class Scan {
     show(this.part(".error"), "This model needs more than the scan. Fill in the form, then press Score.");
   }
 
+  // A score belongs to the values and the mask that it was made from.
+  forget(input) {
+    this.edits += 1;
+    if (input.matches(".mask")) this.part(".outlined")?.remove();
+    if (!this.answer) return;
+    this.answer = null;
+    this.part(".text").replaceChildren();
+    this.part(".scored").hidden = true;
+    show(this.part(".error"), CHANGED);
+    byId("lesions").replaceChildren();
+    later(summarise);
+  }
+
   // After an error, the last answer and its box stay.
   score(box) {
     this.card.ariaBusy = "true";
     later(async () => {
       try {
+        const edits = this.edits;
         const result = await post("/score", await this.upload(box));
+        if (edits !== this.edits) throw new Error(CHANGED);
         Object.assign(this, { answer: result.answer, region: result.region, box });
         this.part("figure").innerHTML = result.picture;
         this.part(".text").innerHTML = result.text;
@@ -136,8 +158,10 @@ class Scan {
     for (const [name, value] of Object.entries({ class: "box", ...place })) shape.setAttribute(name, value);
   }
 
+  // A finger or a pen on the picture scrolls the page, unless the user has asked to draw.
   drag(start) {
-    if (start.button) return;
+    if (start.button || (start.pointerType !== "mouse" && !this.isArmed())) return;
+    start.preventDefault();
     const picture = this.part(".scan");
     const [left, top, right, bottom] = this.region;
     const pixel = (event) => {
@@ -156,8 +180,9 @@ class Scan {
     picture.onpointerup = picture.onpointercancel = (event) => {
       picture.onpointermove = picture.onpointerup = picture.onpointercancel = null;
       const moved = Math.min(Math.abs(event.clientX - start.clientX), Math.abs(event.clientY - start.clientY));
-      if (event.type === "pointerup" && moved >= MIN_BOX) this.score(boxTo(event));
-      else this.draw(this.box);
+      if (event.type !== "pointerup" || moved < MIN_BOX) return this.draw(this.box);
+      this.arm(false);
+      this.score(boxTo(event));
     };
   }
 }

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import uvicorn
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import Base64Bytes, BaseModel, Field
 
 from bus_core.audit.pictures import LARGE, picture
+from bus_core.cache.files import digest
 from bus_core.data.io.images import read_image
+from bus_core.data.io.masks import read_mask
 from bus_core.data.overlap import has_seen
 from bus_core.errors import BusError
-from bus_core.model.prediction import Prediction
+from bus_core.model.prediction import Prediction, Result
 from bus_core.model.predictor import Predictor
 from bus_core.model.scoring import to_table
 from bus_core.utils.pages import fill, templates_with
@@ -24,6 +26,7 @@ from ml_project.app.guard import MAX_MEGABYTES, TOO_LARGE, guard, refusal
 
 FOLDER = Path(__file__).parent
 TEMPLATES = templates_with(FOLDER)
+OTHER_MODEL = "The app now runs another model than this page shows. Load the page again, and give it the scans anew."
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 
@@ -43,6 +46,8 @@ class Answer(BaseModel):
     unfamiliar: bool
     lesion_found: bool | None
     remarks: tuple[str, ...]
+    patient: str
+    exam: str
 
 
 class Row(BaseModel):
@@ -54,7 +59,14 @@ class Row(BaseModel):
 
 
 def create_app(model: Predictor) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    fingerprint = digest(model.name, model.version, model.manifest.model_dump_json())
+
+    def same_model(x_model: Annotated[str, Header()] = fingerprint) -> None:
+        """A page stays open while the app is started again, perhaps with another model."""
+        if x_model != fingerprint:
+            raise BusError(OTHER_MODEL)
+
+    app = FastAPI(openapi_url=None, dependencies=[Depends(same_model)])
     app.middleware("http")(guard)
     parts: Any = TEMPLATES.get_template("parts.html").module
 
@@ -69,7 +81,7 @@ def create_app(model: Predictor) -> FastAPI:
     @app.get("/")
     def page() -> Response:
         limit = {"bytes": MAX_MEGABYTES * 1_000_000, "message": TOO_LARGE}
-        return HTMLResponse(fill(TEMPLATES.get_template("app.html"), model=model, limit=limit))
+        return HTMLResponse(fill(TEMPLATES.get_template("app.html"), model=model, limit=limit, fingerprint=fingerprint))
 
     @app.get("/app.js")
     def script() -> Response:
@@ -80,10 +92,11 @@ def create_app(model: Predictor) -> FastAPI:
         """The answer for one scan, and the HTML of its picture and its text."""
         pixels = read_image(upload.scan)
         prediction = model.predict(upload.scan, upload.mask, upload.box, upload.columns)
+        given = read_mask([upload.mask], upload.scan) if upload.mask and model.manifest.encoder.needs_mask else None
         return {
             "answer": Answer.model_validate(prediction, from_attributes=True),
             "region": prediction.region,
-            "picture": parts.picture(picture(pixels, LARGE, found=prediction.lesion)),
+            "picture": parts.picture(picture(pixels, LARGE, given, prediction.lesion)),
             "text": parts.text(prediction, has_seen(model.memory, pixels, near=False)),
         }
 
@@ -95,25 +108,34 @@ def create_app(model: Predictor) -> FastAPI:
         for row, result in zip(rows, results, strict=True):
             if row.lesion and isinstance(result, Prediction):
                 views.setdefault(row.lesion, []).append(result)
-        lesions = {name: model.combine(own) for name, own in sorted(views.items())}
+        lesions = {name: _combined(model, own) for name, own in sorted(views.items())}
+        scored = {name: result for name, result in lesions.items() if isinstance(result, Prediction)}
 
         table, stream = to_table(model, results), io.StringIO()
         table.insert(0, "file", [row.file for row in rows])
         table["box"], table["lesion"] = [row.box for row in rows], [row.lesion for row in rows]
         for column in ("probability", "decision"):
-            table[f"lesion_{column}"] = table["lesion"].map({name: getattr(p, column) for name, p in lesions.items()})
+            table[f"lesion_{column}"] = table["lesion"].map({name: getattr(p, column) for name, p in scored.items()})
+        table["lesion_error"] = table["lesion"].map({name: str(lesions[name]) for name in lesions.keys() - scored})
         write_csv(table.assign(simulated=True) if model.manifest.simulated else table, stream)
         return {"lesions": parts.lesions(lesions, rows), "csv": stream.getvalue()}
 
     return app
 
 
-def _result(model: Predictor, row: Row) -> Prediction | BusError:
+def _result(model: Predictor, row: Row) -> Result:
     if not row.answer:
         return BusError(row.error)
     if set(row.answer.by_fold) != {member.fold for member in model.manifest.members}:
-        raise BusError("These answers come from another model. Load the page again.")
+        raise BusError(OTHER_MODEL)
     return Prediction(threshold=model.threshold, classes=model.classes, **dict(row.answer))
+
+
+def _combined(model: Predictor, views: list[Prediction]) -> Result:
+    try:
+        return model.combine(views)
+    except BusError as error:
+        return error
 
 
 def serve(model: Predictor, listener: socket.socket) -> None:

@@ -1,9 +1,8 @@
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bus_core.errors import BusError
-from bus_core.utils.folders import expanded
 from ml_project.commands.studies import show
 from ml_project.options import ComparisonOptions, SheetOptions, command_line, listed
 
@@ -99,9 +98,9 @@ def predict(
     box
         X0,Y0,X1,Y1: a box around the lesion of a single scan, in pixels. It replaces the lesion finder.
     value
-        NAME=VALUE, such as age=54, for a model that takes a column of the sheet.
+        NAME=VALUE, such as age=54, for a model that takes a column. A sheet that has the column wins.
     together
-        The scans are views of one lesion: give one answer. With a sheet, one for each of its lesions or patients.
+        Give one answer for the views of each lesion. Scans of different patients or sites are never joined.
     save_masks
         Write each found lesion into this folder, as NAME_found.png.
     page
@@ -113,40 +112,27 @@ def predict(
     """
     if not scans:
         raise BusError("No scan was given. Write files or folders after the model's URI.")
-    if page and page.suffix.lower() not in (".html", ".htm"):
-        raise BusError(f"--page takes the name of the page to write, such as page.html, not {page}.")
     if faulty := [pair for pair in value or () if "=" not in pair]:
         raise BusError(f"--value takes a name and a value, as in age=54, not {faulty[0]!r}.")
 
-    page, save_masks = (path and expanded(path) for path in (page, save_masks))
-    predictor = _load(model_uri, device)
+    from bus_core.model.predict_options import PredictOptions
 
-    from bus_core.model.batch import Batch
-    from bus_core.utils.progress import say
+    options: dict[str, Any] = {
+        "masks": mask or [],
+        "box": box,
+        "values": dict(pair.split("=", 1) for pair in value or ()),
+    }
+    options |= {"together": together, "save_masks": save_masks, "page": page, "show_training": show_training}
+    PredictOptions.checked(options, "The options")  # Before the slow imports.
+    model = _load(model_uri, device)
+
+    from bus_core.model import predicting
     from bus_core.utils.safe_csv import write_csv
 
-    batch = Batch(predictor, scans, mask or (), box, dict(pair.split("=", 1) for pair in value or ()))
-    results = batch.score(explain=bool(page), mask_folder=save_masks)
-    if predictor.manifest.simulated:
-        say("The model was trained on simulated scans.")
-    write_csv(batch.table(results, together), sys.stdout)
-    errors = [result for result in results if isinstance(result, BusError)]
-    scored = [result for result in results if not isinstance(result, BusError)]
-    if empty := sum(result.lesion_found is False for result in scored):
-        say(f"No lesion was found in {empty} of {len(results)} scans; the column `lesion_found` says which.")
-    if page:
-        from bus_core.model.page import write_explanation
-
-        files = [entry.file for entry in batch.entries]
-        masks = {file: case.masks for file, case in zip(files, batch.cases, strict=True)}
-        is_one_lesion = together and scored and len(set(batch.lesions())) == 1 and None not in batch.lesions()
-        answer = predictor.combine(scored) if is_one_lesion else None
-        write_explanation(predictor, dict(zip(files, results, strict=True)), page, masks, answer, show_training)
-        say(f"Page: {page.absolute()}")
-    if not scored:
-        raise errors[0]
-    if errors:
-        say(f"{len(errors)} of {len(results)} files could not be scored; the column `error` says why.")
+    table = predicting.predict(model, scans, **options)
+    write_csv(table, sys.stdout)
+    if table["probability"].isna().all():
+        raise BusError(table["error"][0])
 
 
 def evaluate(

@@ -24,7 +24,7 @@ from bus_core.model.prediction import Prediction
 from bus_core.model.predictor import Predictor
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.registry import REQUIREMENTS
-from ml_project.commands import models as commands
+from ml_project.cli import app
 from tests.model.conftest import new_name, study
 
 
@@ -37,7 +37,8 @@ def scans(models):
 def predict(capsys):
     def table(uri, *paths, **options):
         capsys.readouterr()
-        commands.predict(uri, *paths, **options)
+        words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        app(["predict", uri, *map(str, paths), *words], exit_on_error=False)
         return pd.read_csv(io.StringIO(capsys.readouterr().out))
 
     return table
@@ -98,9 +99,9 @@ def test_predict_goes_past_a_bad_file_and_flags_strange_pictures(models, scans, 
     assert "&lt;b&gt;scan.png" in (tmp_path / "page.html").read_text()
 
 
-def test_a_model_that_needs_a_mask_asks_for_one(models, scans, tmp_path):
+def test_a_model_that_needs_a_mask_asks_for_one(models, scans, tmp_path, predict):
     with pytest.raises(BusError, match="needs the lesion's mask"):
-        commands.predict(models.masks, Path(shutil.copy(scans[0], tmp_path)))
+        predict(models.masks, Path(shutil.copy(scans[0], tmp_path)))
     table = load_model(models.masks).predict_files(models.sheet)
     assert table["probability"].notna().all()
     labels = pd.read_csv(models.sheet).set_index("file")["label"]
@@ -133,6 +134,22 @@ def test_a_box_replaces_the_finder_and_masks_overwrite_nothing(models, scans, tm
             predict(models.plain, scans[0], **options)
 
 
+def test_a_sheets_boxes_are_used_and_what_is_not_used_is_named(models, scans, tmp_path, predict):
+    scan, boxes = scans[0], ["10,20,70,60", "30,30,90,80", "", "1,2,3"]
+    mask = models.sheet.parent / pd.read_csv(models.sheet).set_index("file")["mask"][f"images/{scan.name}"]
+    pd.DataFrame({"file": scan, "box": boxes, "mask": [mask, "", "", ""]}).to_csv(tmp_path / "new.csv", index=False)
+    table, model = predict(models.finder, tmp_path / "new.csv"), load_model(models.finder)
+    expected = [model.predict(scan, box=box or None).probability for box in boxes[:3]]
+    assert table["probability"][:3].tolist() == pytest.approx(expected)
+    assert len(set(expected)) == 3
+    assert "new.csv, row 5: the box is not" in table["error"][3]
+    assert "takes no mask" in table["remarks"][0]
+    assert "takes no mask" in predict(models.finder, scan, mask=mask)["remarks"].item()
+    assert "the sheet's box did not change" in predict(models.plain, tmp_path / "new.csv")["remarks"][1]
+    outlined = load_model(models.masks).predict(scan, mask).probability
+    assert predict(models.masks, tmp_path / "new.csv")["probability"][0] == pytest.approx(outlined)
+
+
 def test_the_served_model_writes_valid_json_and_joins_views(models, scans):
     from base64 import b64encode
 
@@ -152,17 +169,20 @@ def test_the_served_model_writes_valid_json_and_joins_views(models, scans):
 def test_a_model_with_a_column_asks_for_its_value(tracker, sheet, tmp_path, predict):
     table = pd.read_csv(sheet)
     table["file"] = [str(Path(sheet).parent / file) for file in table["file"]]
-    table["age"] = 40 + 25 * (table["label"] == "malignant") + table.index % 7
+    table["age"] = 40 + 10 * (table["label"] == "malignant") + table.index % 25
     table[["file", "label", "patient", "age"]].to_csv(tmp_path / "labels.csv", index=False)
     study(tmp_path / "labels.csv", encoders=["hog+column:age"], heads=["linear"])
     uri, scan = promote(name=new_name()).uri, Path(table["file"][0])
 
     with pytest.raises(BusError, match="--value age=VALUE"):
         predict(uri, scan)
-    young, old = (predict(uri, scan, value=[f"age={age}"])["probability"].item() for age in (40, 70))
+    young, old = (predict(uri, scan, value=f"age={age}")["probability"].item() for age in (40, 70))
     assert young < old
+    assert [predict(uri, scan, value=f"age={age}")["remarks"].notna().item() for age in (50, 500)] == [False, True]
     table[["file", "age"]][:1].to_csv(tmp_path / "new.csv", index=False)
     assert predict(uri, tmp_path / "new.csv")["probability"].item() == young
+    mixed = predict(uri, tmp_path / "new.csv", Path(table["file"][1]), value="age=70")["probability"].tolist()
+    assert mixed == [young, predict(uri, Path(table["file"][1]), value="age=70")["probability"].item()]
     served = mlflow.pyfunc.load_model(uri).predict(pd.DataFrame({"image": [scan.read_bytes()], "age": [70]}))
     assert served["probability"].item() == pytest.approx(old)
 

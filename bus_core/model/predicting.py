@@ -1,0 +1,53 @@
+"""`bus predict` as a function."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from bus_core.errors import BusError, explaining_os_errors
+from bus_core.model.batch import Batch
+from bus_core.model.predict_options import PredictOptions
+from bus_core.model.predictor import Predictor, load_model
+from bus_core.utils.folders import expanded
+from bus_core.utils.progress import say
+
+AnyPath = str | os.PathLike[str]
+
+
+@explaining_os_errors()
+def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **options: Any) -> pd.DataFrame:
+    """Score files, folders or sheets.
+
+    Args:
+        model: A URI such as `models:/lesions@champion`, a model's folder, or the result of `load_model`.
+        scans: An image, a folder of images or a sheet with the column `file`; or a list of those.
+        **options: Those of `bus predict`: `masks`, `box`, `values`, `together`, `save_masks`, `page`,
+            `show_training`, `device`, `columns`, `labels` and `patient_folders`.
+
+    Returns:
+        The table that `bus predict` prints: a row for each scan or, with `together`, for each lesion. A file that
+        cannot be scored has its reason under `error`.
+
+    Example:
+        table = predict("models:/lesions@champion", ["a.dcm", "b.dcm"], together=True, values={"age": 54})
+    """
+    request = PredictOptions.checked(options, "The options")
+    predictor = model if isinstance(model, Predictor) else load_model(model, request.device)
+    paths = [scans] if isinstance(scans, str | os.PathLike) else scans
+    batch = Batch(predictor, [expanded(path) for path in paths], request)
+    results = batch.score(explain=bool(request.page), mask_folder=request.save_masks and expanded(request.save_masks))
+    answers = batch.answers(results, request.together)
+    if predictor.manifest.simulated:
+        say("The model was trained on simulated scans.")
+    if empty := sum(not isinstance(result, BusError) and result.lesion_found is False for result in results):
+        say(f"No lesion was found in {empty} of {len(results)} scans; the column `lesion_found` says which.")
+    if failed := sum(isinstance(result, BusError) for result in results):
+        say(f"{failed} of {len(results)} files could not be scored; the column `error` says why.")
+    if request.page:
+        from bus_core.model.page import write_explanation
+
+        write_explanation(batch, results, answers, request.page, request.show_training)
+        say(f"Page: {request.page.absolute()}")
+    return batch.table(answers, count_views=request.together)
