@@ -1,9 +1,10 @@
 """What a flow run shows in the Prefect UI, and what it must not."""
 
+import os
 import re
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 
 import pandas as pd
 from prefect import get_run_logger
@@ -19,14 +20,19 @@ from bus_core.results.comparison import ENTRY
 from bus_core.tracking.tracker import Tracker
 from bus_core.utils.progress import listening, say
 
+SERVED_FROM = "BUS_SERVED_FROM"
+"""The variable by which `bus serve` tells its flow runs their working folder."""
 
-def show_results(report: Report, tracker: Tracker) -> None:
+
+def show_results(report: Report, tracker: Tracker, stored_in: str) -> None:
+    """`stored_in` is the MLflow run that holds a copy of this very report, or "" if there is none."""
     scores = Scores(report.comparison)
     cautions = [f"**{_as_text(line)}**" for line in alerts(scores)]
     method = "Test scans, mean over folds. A row for one source pools the folds."
     create_table_artifact(list(_rows(scores)), key="results", description="\n\n".join([*cautions, method]))
     create_link_artifact(tracker.table_link(report.job_runs), "The jobs and their curves in MLflow", key="mlflow")
-    create_link_artifact(tracker.artifact_link(report.run_id, "report/index.html"), "The report", key="report")
+    if stored_in:
+        create_link_artifact(tracker.artifact_link(stored_in, "report/index.html"), "The report", key="report")
     log(f"Report: {report.page}")
 
 
@@ -55,15 +61,15 @@ def for_prefect(error: Exception) -> BusError:
         return BusError(str(error))
     return BusError(
         "The reason may name a scan, so it is only in the output of the process that ran this flow; for `bus ui`, "
-        "that is deployments.log. If the data is at fault, `bus inspect` shows it too."
+        "that is .bus/logs/deployments.log in the project folder. If the data is at fault, `bus inspect` shows it too."
     )
 
 
 @contextmanager
-def showing_only_public() -> Iterator[None]:
-    """Send Prefect the public remarks and errors of a deployment's run. The others are only printed."""
+def deployed() -> Iterator[None]:
+    """Run a deployment's flow in the folder that it is served from. Prefect gets only public remarks and errors."""
     try:
-        with listening(log):
+        with chdir(os.environ.get(SERVED_FROM, ".")), listening(log):
             yield
     except Exception as error:
         say(f"Error: {error}" if isinstance(error, BusError) else traceback.format_exc())

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 import requests
 
-from bus_core.cache.files import cache_dir
-from bus_core.errors import BusError
+from bus_core.errors import BusError, without_password
 from bus_core.tracking.store import artifact_root
-from bus_core.tracking.tracker import connect_server
+from bus_core.tracking.tracker import Tracker, connect_server
+from bus_core.utils.folders import local_folder
 from bus_core.utils.ports import HOST, listen
 from bus_core.utils.progress import say
 from flows.server import create_database
@@ -39,7 +39,8 @@ class Children:
         time.sleep(0.5)
         for name, process in self.processes.items():
             if process.poll() is not None:
-                raise BusError(f"The process for {name} ended by itself. See {_log(name)}.")
+                last = _log(name).read_text(errors="replace").strip().rpartition("\n")[2].removeprefix("Error: ")
+                raise BusError(f"The process for {name} ended by itself. The last line of {_log(name)} is: {last}")
 
     def close(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second Ctrl-C must not leave the rest running.
@@ -48,11 +49,13 @@ class Children:
 
     def _open(self, name: str, command: list[str], stdin: int) -> subprocess.Popen[bytes]:
         _log(name).parent.mkdir(parents=True, exist_ok=True)
-        with _log(name).open("wb") as log:
+        with _log(name).open("ab", buffering=0) as log:  # Failed flow runs point here, also after a restart.
+            log.write(f"\n--- Started at {time.strftime('%Y-%m-%d %H:%M:%S')} ---\n".encode())
             self.processes[name] = subprocess.Popen(
-                [sys.executable, "-m", *command],
+                [sys.executable, "-P", "-m", *command],  # Without -P, a user's flows.py would replace our package.
                 bufsize=0,
                 env=self.environment,
+                cwd=local_folder() if name == "mlflow" else None,  # Its web server imports from there in any case.
                 stdin=stdin,
                 stdout=log,
                 stderr=log,
@@ -99,11 +102,20 @@ def run_services(mlflow_port: int, prefect_port: int) -> None:
                 )
         children.start("deployments", ["ml_project", "serve"])
         say(
-            f"MLflow:  {mlflow_ui}\nPrefect: {prefect_api.removesuffix('/api')}\n"
+            f"MLflow:  {_runs_page(tracker, mlflow_ui)}\nPrefect: {prefect_api.removesuffix('/api')}\n"
             f"Logs:    {_log('').parent}\nCtrl-C stops them."
         )
         while True:
             children.watch()
+
+
+def _runs_page(tracker: Tracker, address: str) -> str:
+    """The runs of the experiment that was used last. MLflow's first page is for language models, and lists no runs."""
+    with tracker.explaining():
+        experiments = [experiment.experiment_id for experiment in tracker.client.search_experiments()]
+        latest = tracker.client.search_runs(experiments, max_results=1)
+    experiment = latest[0].info.experiment_id if latest else "0"
+    return f"{without_password(address).rstrip('/')}/#/experiments/{experiment}/runs?workflowType=machine_learning"
 
 
 def _address(port: int, option: str) -> list[str]:
@@ -112,7 +124,7 @@ def _address(port: int, option: str) -> list[str]:
 
 
 def _log(name: str) -> Path:
-    return cache_dir() / "logs" / f"{name}.log"
+    return local_folder(create=True) / "logs" / f"{name}.log"
 
 
 def _answers(url: str) -> bool:

@@ -37,9 +37,9 @@ def in_this_flow(work: Work) -> Report:
     try:
         report = work.finish()
     except JobsFailed as failure:
-        show_results(failure.report, study.tracker)
+        show_results(failure.report, study.tracker, study.run_id)
         raise
-    show_results(report, study.tracker)
+    show_results(report, study.tracker, study.run_id)
     return report
 
 

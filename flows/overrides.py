@@ -1,45 +1,45 @@
-"""Lets a schedule or a single run change some of a deployment's settings and keep the others.
+"""Turns what a form, a schedule or a request has sent into a flow run's settings.
 
-Prefect itself replaces a parameter whole, and all the settings of a study are one parameter.
+Prefect replaces a parameter whole, and fills in a missing parameter from the deployment. Its forms leave out an empty
+text, so only a text inside a parameter can be emptied. Each flow therefore has its texts in one parameter.
 """
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from prefect import runtime
 from prefect.client.orchestration import get_client
 from pydantic import BaseModel
 
-from bus_core.errors import public_errors
-from bus_core.utils.strict import Strict
 
-Settings = TypeVar("Settings", bound=Strict)
-
-
-@public_errors()
-def with_saved(name: str, given: Settings | Mapping[str, Any], kind: type[Settings]) -> Settings:
-    """The flow run's parameter `name`, completed from its deployment. The run's page then shows the whole."""
-    if not (isinstance(given, Mapping) and runtime.deployment.id):
-        return kind.checked(given, name)
+def run_settings(parameter: str, given: BaseModel | Mapping[str, Any], form: type[BaseModel]) -> dict[str, Any]:
+    """A parameter of the present flow run, completed from its deployment. The run's page then shows the result."""
+    if isinstance(given, BaseModel):
+        return given.model_dump(exclude_unset=True)
+    if not runtime.deployment.id:
+        return _stripped(given)
     with get_client(sync_client=True) as client:
-        values = overridden(client.read_deployment(runtime.deployment.id).parameters.get(name) or {}, given, kind)
-        parameters = client.read_flow_run(runtime.flow_run.id).parameters
-        client.update_flow_run(runtime.flow_run.id, parameters=parameters | {name: values})
-    return kind.checked(values, name)
+        saved = client.read_deployment(runtime.deployment.id).parameters.get(parameter) or {}
+        flow_run = client.read_flow_run(runtime.flow_run.id)
+        values = _stripped(overridden(saved, given, form, flow_run.auto_scheduled))
+        client.update_flow_run(flow_run.id, parameters=flow_run.parameters | {parameter: values})
+    return values
 
 
-def overridden(saved: Mapping[str, Any], given: Mapping[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
+def overridden(
+    saved: Mapping[str, Any], given: Mapping[str, Any], form: type[BaseModel], scheduled: bool = False
+) -> dict[str, Any]:
     """What the user meant, from what Prefect's dialogs send.
 
-    The dialog for a run sends its whole form, except text fields that were emptied. The dialog for a schedule sends
-    the fields that were filled in, and null for those that were left at "None".
+    The dialog for a run sends every field except the texts that were emptied. The dialog for a schedule sends the
+    fields that were filled in, and null for the fields that were left at "None".
     """
-    if all(name in given for name, field in kind.model_fields.items() if field.annotation is not str):
+    if not scheduled and all(name in given for name, field in form.model_fields.items() if field.annotation is not str):
         return dict(given)
-    return merged(saved, {name: value for name, value in given.items() if value is not None}, kind)
+    return merged(saved, {name: value for name, value in given.items() if value is not None}, form)
 
 
-def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], kind: type[BaseModel]) -> dict[str, Any]:
+def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], form: type[BaseModel]) -> dict[str, Any]:
     """Groups of settings are merged one setting at a time. A list or a mapping is one setting.
 
     >>> from bus_core.config import StudyConfig
@@ -49,9 +49,18 @@ def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], kind: type[Base
     """
     values = dict(saved)
     for name, value in changes.items():
-        default = kind.model_fields[name].default if name in kind.model_fields else None
+        default = form.model_fields[name].default if name in form.model_fields else None
         if isinstance(default, BaseModel) and isinstance(value, Mapping):
             values[name] = merged(saved.get(name) or {}, value, type(default))
         else:
             values[name] = value
     return values
+
+
+def _stripped(value: Any) -> Any:
+    """Without white space around any text. In a form, Enter or a pasted path adds a line break that is hard to see."""
+    if isinstance(value, Mapping):
+        return {name: _stripped(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_stripped(item) for item in value]
+    return value.strip() if isinstance(value, str) else value

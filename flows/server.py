@@ -4,6 +4,7 @@ Prefect's own temporary server is a subprocess, which is slower to start and out
 """
 
 import asyncio
+import shutil
 import socket
 import threading
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 from uuid import UUID
 
 import httpx
+import prefect
 import uvicorn
 from prefect import settings
 from prefect.client.orchestration import get_client
@@ -26,13 +28,16 @@ from prefect.states import Crashed
 
 from bus_core.errors import Halt, causes, without_password
 from bus_core.tracking.store import create_once, database_file, with_file
+from bus_core.utils.folders import local_folder
 
+DATABASE = "prefect.db"
 WAIT_SECONDS = 6
 _SQLITE = "sqlite+aiosqlite:///"
 
 
 @contextmanager
-def prefect_api() -> Iterator[None]:
+def prefect_api(folder: Path | None = None) -> Iterator[None]:
+    """The server that PREFECT_API_URL names, or else one in this process, with its database in `folder`."""
     if get_current_settings().api.url:
         await_api()
         try:
@@ -44,11 +49,12 @@ def prefect_api() -> Iterator[None]:
         return
 
     from prefect.server.api.server import create_app
-    from prefect.server.database import provide_database_interface
+    from prefect.server.database.dependencies import provide_database_interface, set_database_config
 
+    set_database_config(None)  # An earlier study of this process may have been in another project.
     with temporary_settings(
         {
-            settings.PREFECT_API_DATABASE_CONNECTION_URL: create_database(),
+            settings.PREFECT_API_DATABASE_CONNECTION_URL: (url := create_database(folder)),
             settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False,
         }
     ):
@@ -60,7 +66,7 @@ def prefect_api() -> Iterator[None]:
     thread.start()
     while not server.started:
         if not thread.is_alive():
-            raise Halt(f"Prefect's server did not start. Check its database in {get_current_settings().home}.")
+            raise Halt(f"Prefect's server did not start. Check its database, {without_password(url)}.")
         time.sleep(0.02)
     try:
         with temporary_settings({settings.PREFECT_API_URL: f"http://127.0.0.1:{listener.getsockname()[1]}/api"}):
@@ -71,24 +77,38 @@ def prefect_api() -> Iterator[None]:
         thread.join(timeout=3)
 
 
-def create_database() -> str:
-    """Make Prefect's database if it is a missing SQLite file, and return its URL."""
+def create_database(folder: Path | None = None) -> str:
+    """The URL of Prefect's database, which is made in `folder`, by default the project's, unless the user names one.
+
+    Prefect's own default is one database for all projects, so a schedule would run in whichever project came next.
+    """
+    url, home = settings.PREFECT_API_DATABASE_CONNECTION_URL.value(), get_current_settings().home
+    if url == f"{_SQLITE}{home}/{DATABASE}":
+        url = with_file(_SQLITE, (folder or local_folder(create=True)) / DATABASE)
+    if url.startswith(_SQLITE) and not database_file(url).exists():
+        # The migrations take many seconds, so they run once for each release of Prefect.
+        create_once(empty := home / f"empty-{prefect.__version__}.db", _migrate)
+        create_once(database_file(url), lambda file: shutil.copyfile(empty, file))
+    return url
+
+
+def uses_project_database() -> bool:
+    """Whether `bus ui` has started the server for this project alone."""
+    return settings.PREFECT_API_DATABASE_CONNECTION_URL.value() == with_file(_SQLITE, local_folder() / DATABASE)
+
+
+def _migrate(file: Path) -> None:
     from prefect.server.database import provide_database_interface
     from prefect.server.database.configurations import AioSqliteConfiguration
-    from prefect.server.database.dependencies import temporary_database_config
+    from prefect.server.database.dependencies import temporary_database_interface
 
-    async def migrate(file: Path) -> None:
-        with temporary_database_config(AioSqliteConfiguration(with_file(url, file))):
+    async def migrate() -> None:
+        with temporary_database_interface(AioSqliteConfiguration(with_file(_SQLITE, file))):
             database = provide_database_interface()
             await database.create_db()
             await (await database.engine()).dispose()
 
-    url, home = settings.PREFECT_API_DATABASE_CONNECTION_URL.value(), get_current_settings().home
-    if url == f"{_SQLITE}{home}/prefect.db":  # Prefect does not escape the path in its default.
-        url = with_file(_SQLITE, home / "prefect.db")
-    if url.startswith(_SQLITE) and not database_file(url).exists():
-        create_once(database_file(url), lambda file: _outside_event_loop(lambda: asyncio.run(migrate(file))))
-    return url
+    _outside_event_loop(lambda: asyncio.run(migrate()))
 
 
 def mark_crashed(flow_runs: list[str], message: str) -> None:

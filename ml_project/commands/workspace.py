@@ -42,7 +42,7 @@ def cache(*, clear: list[str] | None = None) -> None:
     clearing.clear(listed(clear or []))
     print(cache_dir())
     for section, size in clearing.usage().items():
-        purpose = clearing.SECTIONS.get(section, "downloaded datasets, the demo, and logs")
+        purpose = clearing.SECTIONS.get(section, "downloaded datasets and the demo")
         print(f"  {section:<11}{size / 1e6:>10,.1f} MB  {purpose}")
 
 

@@ -11,6 +11,7 @@ import bus_core
 from bus_core import BusError, run_study
 from bus_core.study.worker import Worker
 from bus_core.utils.environment import Environment
+from bus_core.utils.folders import local_folder
 from tests.support import config
 
 
@@ -93,7 +94,8 @@ asyncio.run(notebook())
     home = tmp_path / "prøve? 100%41" / "prefect"
     home.parent.mkdir()
     printed = python(code, sheet, env=os.environ | {"PREFECT_HOME": str(home), "PREFECT_API_URL": ""})
-    assert printed.splitlines() == ["True False", "open: []", "True"]
-    assert (home / "prefect.db").exists()
+    assert printed.splitlines() == ["True False", "open: []", "open: []", "True"]
+    assert (local_folder() / "prefect.db").exists()
+    assert not (home / "prefect.db").exists()
     assert not (tmp_path / "prøve").exists()
     assert ["bus.flow" in run.data.tags for run in tracker.search(kind="study")] == [True, False]

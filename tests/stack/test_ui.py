@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import subprocess
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -32,10 +33,10 @@ def is_alive(process):
 
 @contextmanager
 def ui(folder, ports, stop):
-    """At the end, the signal `stop` must end every process."""
+    """Yields the printed address of MLflow. At the end, the signal `stop` must end every process."""
     command = [BIN / "bus", "ui", "--mlflow-port", ports[0], "--prefect-port", ports[1]]
-    with running(*command, cwd=folder, env={"PREFECT_HOME": str(folder / "prefect")}) as process:
-        yield
+    with running(*command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        yield next(line.split()[1] for line in process.stderr if line.startswith("MLflow:"))
         family = process.children(recursive=True)
         process.send_signal(stop)
         assert process.wait(120) == (0 if stop == signal.SIGINT else -stop)
@@ -44,6 +45,8 @@ def ui(folder, ports, stop):
 
 def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, sheet, monkeypatch):
     (folder := tmp_path / "prøve (1)").mkdir()
+    for name in ("flows", "bus_core", "ml_project", "prefect", "mlflow", "uvicorn"):
+        (folder / f"{name}.py").write_text("raise SystemExit('This is a file of the user.')")
     monkeypatch.chdir(folder)
     ports = free_port(), free_port()
     site = f"http://127.0.0.1:{ports[1]}"
@@ -61,10 +64,10 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
         link = web.get(f"{site}/api/artifacts/{key}/latest").json()["data"]
         page.goto(link[link.index("(") + 1 : -1])
 
-    with ui(folder, ports, signal.SIGINT), sync_playwright() as playwright:
+    with ui(folder, ports, signal.SIGINT) as mlflow, sync_playwright() as playwright:
         wait_for(lambda: answers(preset), 400)
         study = web.get(preset).json()
-        small = {"data": [sheet], "encoders": ["clinical"], "heads": ["knn"], "folds": 2, "k": 5}
+        small = {"data": [sheet], "encoders": ["clinical"], "heads": ["knn"], "folds": 2, "k": 5, "out": "saved"}
         saved = {"config": study["parameters"]["config"] | small}
         web.patch(f"{site}/api/deployments/{study['id']}", json={"parameters": saved}).raise_for_status()
 
@@ -87,11 +90,19 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
 
         page.goto(f"{site}/v2/deployments/deployment/{study['id']}/run")
         expect(page.get_by_role("textbox").nth(1)).to_have_value(sheet)
+        page.get_by_role("textbox").nth(1).fill(f"{sheet}\n")
+        page.get_by_label("Out (Optional)").fill("")
         with page.expect_response("**/create_flow_run"):
             page.get_by_role("button", name="Submit").click()
         wait_for(lambda: len(flow_runs(*ENDED)) == 2, 400)
         assert len(flow_runs("COMPLETED")) == 2
 
+        assert (folder / "saved/index.html").exists()
+        assert (folder / "reports/default/index.html").exists()
+
+        page.goto(mlflow)
+        expect(page.get_by_text("best: clinical").first).to_be_visible()
+        expect(page.get_by_role("link", name="Model registry")).to_be_visible()
         follow("mlflow")  # Of the repeated study, which has no jobs of its own.
         expect(page.get_by_text("clinical fold 2")).to_be_visible()
         follow("report")
@@ -105,7 +116,17 @@ def test_schedule_launch_and_follow_a_study_then_stop_and_restart(tmp_path, shee
         before = web.get(preset).json()
     assert not connect().select("attributes.status = 'RUNNING'")
 
+    log = (folder / ".bus/logs/deployments.log").read_text()
+    assert "48 scans" in log
+
+    (other := tmp_path / "other").mkdir()
+    with ui(other, ports, signal.SIGINT):
+        wait_for(lambda: answers(preset), 400)
+        assert (web.get(preset).json()["schedules"], flow_runs("SCHEDULED", *ENDED)) == ([], [])
+
+    folder = folder.rename(tmp_path / "moved")
     with ui(folder, ports, signal.SIGKILL):
+        assert (folder / ".bus/logs/deployments.log").read_text().startswith(log)
         wait_for(lambda: answers(preset) and web.get(preset).json()["last_polled"] != before["last_polled"], 400)
         assert web.get(endless).json()["state_type"] in ("CRASHED", "CANCELLED")
         after = web.get(preset).json()
