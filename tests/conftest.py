@@ -53,7 +53,7 @@ def prefect_url():
 
     from flows.server import prefect_api
 
-    with prefect_api():
+    with prefect_api(Path(os.environ["PREFECT_HOME"])):
         yield get_current_settings().api.url
 
 
