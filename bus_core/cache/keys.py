@@ -21,12 +21,14 @@ _PARSER = threading.Lock()
 
 
 @cache
-def code_digest(*patterns: str) -> str:
-    """A key that changes with the code of the matching files, but not with their comments or layout."""
-    matches = {pattern: sorted(PACKAGE.glob(pattern)) for pattern in patterns}
-    if unmatched := [pattern for pattern, files in matches.items() if not files]:
+def code_digest(*stages: str) -> str:
+    """A key that changes with the code of these folders or files of the package, but not with comments or layout."""
+    files = {
+        stage: sorted(PACKAGE.glob(f"{stage}/**/*.py" if (PACKAGE / stage).is_dir() else stage)) for stage in stages
+    }
+    if unmatched := [stage for stage in stages if not files[stage]]:
         raise FileNotFoundError(f"No source file matches {unmatched[0]}, so a cache key would leave out its code.")
-    return digest([bare_code(file) for files in matches.values() for file in files])
+    return digest([bare_code(file) for stage in stages for file in files[stage]])
 
 
 @cache

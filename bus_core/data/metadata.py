@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from bus_core.config import CLASSES, ORGAN
+from bus_core.targets import Target
 
 
 class SourceMetadata(BaseModel):
@@ -27,6 +28,10 @@ class CohortMetadata(BaseModel):
     organ: str = ORGAN
     notes: list[str] = []
     """Cautions about the data. They are published, so they name no file and no patient."""
+
+    @property
+    def target(self) -> Target:
+        return Target(self.classes)
 
     @property
     def simulated(self) -> bool:

@@ -1,0 +1,1 @@
+"""Cautions about the scans, their patients and their splits."""

@@ -1,0 +1,1 @@
+"""Cautions about a registered model, and about its evaluation on new scans."""

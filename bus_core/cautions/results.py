@@ -1,0 +1,1 @@
+"""Cautions that a report derives from the results."""

@@ -1,0 +1,81 @@
+"""What a study predicts. Only this object knows the classes and how many there are."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from bus_core.errors import BusError
+
+UNLABELLED = -1
+"""The label of a scan whose class is unknown, or hidden from training."""
+
+Labels = TypeVar("Labels", bound=Any)
+"""One label, or a NumPy array, pandas column or tensor of labels."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """The classes of a task. A label is the position of a class in `classes`, or `UNLABELLED`.
+
+    >>> target = Target(("benign", "malignant"))
+    >>> target.label_of("malignant"), target.name_of(0), target.positive
+    (1, 'benign', 'malignant')
+    """
+
+    classes: tuple[str, ...]
+    """The last class is the positive one: sensitivity and the other clinical statistics are about it."""
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @property
+    def labels(self) -> range:
+        return range(len(self))
+
+    @property
+    def positive(self) -> str:
+        return self.classes[-1]
+
+    def label_of(self, name: str) -> int:
+        """The label of a class. An empty name gives `UNLABELLED`."""
+        if name and name not in self.classes:
+            raise BusError(f"There is no class {name!r}. Choose from: {', '.join(self.classes)}.")
+        return self.classes.index(name) if name else UNLABELLED
+
+    def name_of(self, label: int) -> str:
+        """The class of a label. `UNLABELLED` gives an empty name."""
+        return "" if label == UNLABELLED else self.classes[label]
+
+    def strata(self, labels: Labels, sources: Labels) -> Labels:
+        """One number for each pair of a source and a class. Sources are numbers from 0, and no label may be missing.
+
+        >>> Target(("normal", "benign", "malignant")).strata(labels=2, sources=1)
+        5
+        """
+        return len(self) * sources + labels
+
+    def binary_view(self) -> "BinaryView":
+        """The positive class against all others, for statistics that need two classes.
+
+        >>> view = Target(("normal", "benign", "malignant")).binary_view()
+        >>> view.classes, [view.labels(label) for label in (0, 1, 2)]
+        (('not malignant', 'malignant'), [0, 0, 1])
+        """
+        negative = self.classes[0] if len(self) == 2 else f"not {self.positive}"
+        return BinaryView(negative, self.positive, len(self) - 1)
+
+
+@dataclass(frozen=True)
+class BinaryView:
+    """One class of a target, against the rest."""
+
+    negative: str
+    positive: str
+    positive_label: int
+
+    @property
+    def classes(self) -> tuple[str, str]:
+        return self.negative, self.positive
+
+    def labels(self, labels: Labels) -> Labels:
+        """1 for the positive class and 0 for every other class. No label may be missing."""
+        return 1 * (labels == self.positive_label)  # type: ignore[return-value]
