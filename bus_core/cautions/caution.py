@@ -28,7 +28,7 @@ class Caution(Strict):
     @model_validator(mode="before")
     @classmethod
     def _from_sentence(cls, stored: Any) -> Any:
-        """Formats 1 and 2 stored the finished sentence."""
+        # TEMPORARY
         return (
             {"code": "sentence", "severity": "alert", "values": {"text": stored}} if isinstance(stored, str) else stored
         )
@@ -71,4 +71,5 @@ def caution(severity: Severity) -> Callable[[Callable[Values, str]], Callable[Va
 
 @caution("alert")
 def sentence(text: str) -> str:
+    """A caution of format 1 or 2, which stored the finished sentence."""
     return text

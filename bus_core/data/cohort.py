@@ -8,6 +8,7 @@ from os import PathLike, fspath
 import pandas as pd
 
 from bus_core.cache.files import digest
+from bus_core.cautions import Caution
 from bus_core.config import CLASSES, ORGAN, DataOptions
 from bus_core.data.cells import is_missing
 from bus_core.data.demo import DEMO
@@ -92,7 +93,9 @@ class Cohort:
 
     def noting(self, note: str) -> "Cohort":
         """The cohort with one more caution in `facts.notes`. It is published: it must name no one."""
-        return replace(self, facts=self.facts.model_copy(update={"notes": [*self.facts.notes, note]}))
+        return replace(
+            self, facts=self.facts.model_copy(update={"notes": [*self.facts.notes, Caution.model_validate(note)]})
+        )
 
 
 def load_cohort(

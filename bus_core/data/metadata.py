@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel
 
+from bus_core.cautions import Caution
 from bus_core.config import CLASSES, ORGAN
 from bus_core.targets import Target
 
@@ -26,7 +27,7 @@ class CohortMetadata(BaseModel):
     classes: tuple[str, str] = CLASSES
     """The names of label 0 and label 1."""
     organ: str = ORGAN
-    notes: list[str] = []
+    notes: list[Caution] = []
     """Cautions about the data. They are published, so they name no file and no patient."""
 
     @property

@@ -156,7 +156,10 @@ def _measured(
         f"{count(after['group'].nunique(), 'group')} of {series(source.name for source in facts.sources)}, by "
         f"{FOLDS}-fold cross-validation, with 95% intervals.{f' Left out: {left_out}.' * bool(left_out)} {step}"
     )
-    cautions = ["The calibration and the threshold hold for the hospital that it was adapted to.", *facts.notes]
+    cautions = [
+        "The calibration and the threshold hold for the hospital that it was adapted to.",
+        *map(str, facts.notes),
+    ]
     cautions += _inherited_cautions(predictor.manifest)
     if anonymous := without_patient_ids(after, facts.sources):
         cautions.append(anonymous)
@@ -170,7 +173,7 @@ def _measured(
 
 def _inherited_cautions(parent: Manifest) -> list[str]:
     """Those about the study that trained it. Those about an earlier threshold or adaptation no longer hold."""
-    cautions = parent.measured.cautions if parent.measured else parent.study.notes
+    cautions = parent.measured.cautions if parent.measured else list(map(str, parent.study.notes))
     if parent.adaptation:
         return [caution for caution in cautions if caution.startswith(INHERITED)]
     return [

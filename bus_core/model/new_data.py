@@ -43,7 +43,7 @@ def usable_scans(
     cohort = leave_out_seen(memory, cohort, [source.name for source in sources])
     if not cohort.scans:
         cause = "The model was trained on all of these scans or their patients. Give it data that is new to it."
-        raise BusError(" ".join([cause, *cohort.facts.notes]))
+        raise BusError(" ".join([cause, *map(str, cohort.facts.notes)]))
     return with_masks(cohort, "this model") if predictor.manifest.encoder.needs_mask else cohort
 
 

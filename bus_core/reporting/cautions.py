@@ -40,13 +40,13 @@ def shortcuts(table: pd.DataFrame) -> list[str]:
 def alerts(scores: Scores) -> list[str]:
     """What changes the meaning of the results, and so comes before them."""
     checks = (_marks, _one_class, _below_chance, _given_masks, _failures)
-    return [*(line for check in checks for line in check(scores)), *scores.facts.notes]
+    return [*(line for check in checks for line in check(scores)), *map(str, scores.facts.notes)]
 
 
 def limits(scores: Scores) -> list[str]:
     """The other cautions."""
     checks = (_no_patients, _small_test_sets, _unequal_origins, _unequal_settings, _empty_graphs, _leaks)
-    about_data = [note for note in scores.facts.cohort.notes if note not in scores.facts.notes]
+    about_data = [str(note) for note in scores.facts.cohort.notes if note not in scores.facts.notes]
     return [*about_data, *(line for check in checks for line in check(scores))]
 
 

@@ -90,7 +90,7 @@ def _predictions_in(folder: Path) -> pd.DataFrame:
 
 def without_file_names(comparison: Comparison, local: Mapping[str, LocalScan]) -> Comparison:
     """An error message may quote a scan's path, and the page is shared: put the scan's id in its place."""
-    notes, reasons = comparison.facts.notes, comparison.failures["reason"]
+    notes, reasons = list(map(str, comparison.facts.notes)), comparison.failures["reason"]
     everything = "\n".join([*notes, *reasons])
     quoted = {scan: one.file for scan, one in local.items() if one.file.name in everything}
     ids = {str(path): scan for scan, path in quoted.items()}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pandas as pd
 from pydantic import BaseModel
 
+from bus_core.cautions import Caution
 from bus_core.data.metadata import CohortMetadata
 from bus_core.results.rows import COLUMNS
 
@@ -41,7 +42,7 @@ class StudyMetadata(BaseModel):
     run_id: str = ""
     date: str = ""
     """The run and its day. The reader fills both in."""
-    notes: list[str] = []
+    notes: list[Caution] = []
     """What a reader must know before trusting the figures."""
 
 

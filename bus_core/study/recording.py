@@ -38,6 +38,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         versions=versions() | {"device": plan.device},
         encoders={name: encoder.describe() for name, encoder in encoders.items()},
         notes=notes,
+        shuffled=config.shuffle_labels,
         sensitivity=config.sensitivity,
         prevalence=config.prevalence,
         test_from=str(config.test_from or ""),
@@ -59,7 +60,6 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         encoders={
             name: _encoder([job for job in plan.jobs if job.encoder.name == name], plan.cohort) for name in encoders
         },
-        shuffled=config.shuffle_labels,
         given=sorted(config.model_fields_set & {"sensitivity", "prevalence"}),
         inputs=_inputs(plan.cohort, True, plan.cohort.headers),
     )

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from mlflow.entities import Run
 
-from bus_core.results.study import EncoderRecord, StudyRecord
-from bus_core.utils.text import series
+from bus_core import cautions
+from bus_core.cautions import Caution
+from bus_core.formats.run import EncoderRecord, StudyRecord
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +18,10 @@ class Attempt:
     runs: list[Run | None]
     """For each fold its finished run, or else the last one that was started."""
     study: StudyRecord
+
+    @property
+    def method(self) -> str:
+        return f"{self.encoder} with {self.head}"
 
     @property
     def record(self) -> EncoderRecord:
@@ -35,8 +40,8 @@ class Attempt:
 class Joined:
     shown: list[Attempt]
     failed: list[Attempt]
-    """Those whose missing folds the report names."""
-    notes: list[str]
+    """The attempts whose missing folds the report names."""
+    notes: list[Caution]
 
 
 def is_finished(run: Run) -> bool:
@@ -61,35 +66,28 @@ def join(studies: list[StudyRecord], jobs: list[Run]) -> Joined:
     attempts = [attempt for attempt in everything if present_inputs.issuperset(attempt.record.inputs)]
 
     embeddings: dict[str, str] = {}
-    chosen: dict[tuple[str, str], Attempt] = {}
+    chosen: dict[str, Attempt] = {}
     for attempt in sorted(attempts, key=lambda attempt: not attempt.is_complete):
         own = attempt.record.embeddings
         if attempt.finished and embeddings.setdefault(attempt.encoder, own) == own:
-            chosen.setdefault((attempt.encoder, attempt.head), attempt)
+            chosen.setdefault(attempt.method, attempt)
 
     def is_reported(attempt: Attempt) -> bool:
         if attempt.study is studies[0]:
             return True
-        if shown := chosen.get((attempt.encoder, attempt.head)):
+        if shown := chosen.get(attempt.method):
             return shown is attempt
         return any(run and run.info.status == "FAILED" for run in attempt.runs)
 
     notes = []
     if withdrawn := {attempt.encoder for attempt in everything if attempt.finished} - {a.encoder for a in attempts}:
-        notes.append(
-            f"Earlier results of {series(sorted(withdrawn))} are left out: the masks or columns that they used "
-            "differ from this study's, or were not recorded. Run those encoders again."
-        )
-    if outdated := {f"{a.encoder} with {a.head}" for a in attempts if a.finished and (a.encoder, a.head) not in chosen}:
-        notes.append(
-            f"Earlier results of {series(sorted(outdated))} are left out: the encoder's settings, code or device have "
-            "changed since. Run those heads again."
-        )
-    own_attempts = [attempt for attempt in attempts if attempt.study is studies[0]]
-    if older := [f"{a.encoder} with {a.head}" for a in own_attempts if chosen.get((a.encoder, a.head), a) is not a]:
-        notes.append(f"This study did not finish {series(older)}. The results of an earlier study are shown instead.")
+        notes.append(cautions.study.results_of_other_inputs(sorted(withdrawn)))
+    if outdated := {a.method for a in attempts if a.finished and a.method not in chosen}:
+        notes.append(cautions.study.results_of_other_embeddings(sorted(outdated)))
+    if older := [a.method for a in attempts if a.study is studies[0] and chosen.get(a.method, a) is not a]:
+        notes.append(cautions.study.earlier_results_shown(older))
     return Joined(
-        shown=[attempt for attempt in attempts if chosen.get((attempt.encoder, attempt.head)) is attempt],
+        shown=[attempt for attempt in attempts if chosen.get(attempt.method) is attempt],
         failed=[attempt for attempt in attempts if not attempt.is_complete and is_reported(attempt)],
         notes=notes,
     )

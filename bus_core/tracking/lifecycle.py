@@ -11,7 +11,8 @@ from mlflow.entities import Run
 
 from bus_core.cache.keys import code_version
 from bus_core.errors import BusError
-from bus_core.tracking.tracker import FORMAT, Tracker, Unreachable
+from bus_core.formats.run import FORMAT
+from bus_core.tracking.tracker import Tracker, Unreachable
 
 HEARTBEAT_SECONDS = 60
 SILENCE_SECONDS = 600

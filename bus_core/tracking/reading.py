@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 from mlflow.entities import Run
 
+from bus_core import cautions
 from bus_core.errors import BusError, public_errors
+from bus_core.formats.run import RESULTS, SCANS, STUDY, StudyRecord
 from bus_core.results.comparison import Comparison, StudyMetadata
 from bus_core.results.rows import COLUMNS, JOB_TABLES, STUDY_TABLES, FailureRow, HeadRow, OriginRow
-from bus_core.results.study import StudyRecord
 from bus_core.tracking.joining import Attempt, Joined, is_finished, join
 from bus_core.tracking.tracker import Tracker
-from bus_core.tracking.writing import RESULTS, SCANS, STUDY
 
 Columns = dict[str, list[Any]]
 
@@ -73,12 +73,12 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
                 # Format 2 stored every column of the sheet as a comparator, also those that nobody had named.
                 stored[name] = table if name != "comparators" or "kind" in table else {}
             elif holders and not holder:
-                joined.notes.append(f"The sheet or the masks have changed since {option} was given. Give it again.")
+                joined.notes.append(cautions.study.option_outdated(option))
     for option in ("sensitivity", "prevalence"):
         setter = next((study for study in studies if option in study.given), studies[0])
         setattr(studies[0].facts, option, getattr(setter.facts, option))
 
-    tables = {name: pd.DataFrame(_with_defaults(stored.get(name, {}), row)) for name, row in STUDY_TABLES.items()}
+    tables = {name: _table(stored.get(name, {}), row) for name, row in STUDY_TABLES.items()}
     tables |= _job_tables(joined.shown, results)
     if tables["folds"].empty:
         tables["folds"] = _folds_of_predictions(tables["predictions"], tables["scans"])
@@ -88,12 +88,12 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
         failures=_failures(joined.failed),
         **tables,
     )
-    return Recorded(comparison, anchor, studies[0].shuffled, joined.shown, results)
+    return Recorded(comparison, anchor, studies[0].facts.shuffled, joined.shown, results)
 
 
 def _study(tracker: Tracker, run: Run) -> StudyRecord:
-    study = StudyRecord.read(tracker.document(run, STUDY))
-    study.facts.run_id, study.facts.shuffled = run.info.run_id, study.shuffled
+    study = StudyRecord.model_validate(tracker.document(run, STUDY))
+    study.facts.run_id = run.info.run_id
     study.facts.date = datetime.fromtimestamp(run.info.start_time / 1000, UTC).date().isoformat()
     return study
 
@@ -124,7 +124,7 @@ def _metadata(own: StudyMetadata, joined: Joined, unrelated: int) -> StudyMetada
     studies = [own, *(attempt.study.facts for attempt in attempts)]
     notes = [*dict.fromkeys(note for facts in studies for note in facts.notes), *joined.notes]
     if unrelated and own.protocol != "external":
-        notes.append(f"Studies on other scans or folds are not part of this report ({unrelated} in the experiment).")
+        notes.append(cautions.study.unrelated_studies(unrelated))
     descriptions: dict[str, str] = {}
     for attempt in attempts:
         descriptions.setdefault(attempt.encoder, attempt.study.facts.encoders[attempt.encoder])
@@ -157,27 +157,26 @@ def _failures(attempts: list[Attempt]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=COLUMNS["failures"]).drop_duplicates(["encoder", "fold", "head"])
 
 
-def _with_defaults(table: Columns, row: Any) -> Columns:
-    count = len(table.get(row._fields[0], []))
-    return {name: table.get(name) or [row._field_defaults.get(name)] * count for name in row._fields}
+def _table(stored: Columns, row: Any) -> pd.DataFrame:
+    """The stored columns of a type of row. A field that an older run lacks gets its default."""
+    count = len(stored.get(row._fields[0], []))
+    return pd.DataFrame({name: stored.get(name) or [row._field_defaults.get(name)] * count for name in row._fields})
 
 
 def _job_tables(attempts: list[Attempt], results: dict[str, dict[str, Columns]]) -> dict[str, pd.DataFrame]:
+    """The rows of the heads that are shown. A run may also hold heads whose results a later study has replaced."""
     wanted: dict[tuple[str, int, str], set[str]] = {}
     for attempt in attempts:
         for fold, run in attempt.finished.items():
             wanted.setdefault((attempt.encoder, fold, run.info.run_id), {"encoder"}).add(attempt.head)
     tables = {}
     for name, row in JOB_TABLES.items():
-        columns: Columns = {column: [] for column in COLUMNS[name]}
+        parts = []
         for (encoder, fold, run_id), heads in wanted.items():
-            table = _with_defaults(results[run_id].get(name, {}), row)
-            count = len(table[row._fields[0]])
-            table |= {"encoder": [encoder] * count, "fold": [fold] * count}
-            kept = [place for place, head in enumerate(table.get("head", ["encoder"] * count)) if head in heads]
-            for column, values in columns.items():
-                values += table[column] if len(kept) == count else [table[column][place] for place in kept]
-        tables[name] = pd.DataFrame(columns)
+            if name in results[run_id]:
+                table = _table(results[run_id][name], row).assign(encoder=encoder, fold=fold)
+                parts.append(table[table["head"].isin(heads)] if "head" in table else table)
+        tables[name] = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=COLUMNS[name])
     # Every fold repeats its heads, and every job of an encoder and fold repeats what is known of the encoder.
     for name, keys in {"heads": "head", "curves": "head context fold epoch", "maps": "scan", "dice": "scan"}.items():
         tables[name] = tables[name].drop_duplicates(["encoder", *keys.split()], ignore_index=True)

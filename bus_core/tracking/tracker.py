@@ -21,11 +21,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
 from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, public_errors, without_password
-from bus_core.tracking.store import SQLITE, artifact_root, open_store
+from bus_core.formats.run import upgrade
+from bus_core.tracking.store import artifact_root, open_store
 from bus_core.utils.environment import Environment
-
-FORMAT = 2
-"""The version of everything stored in runs and models."""
+from bus_core.utils.folders import SQLITE
 
 WAIT_SECONDS = 8
 PAGE = 1000
@@ -118,7 +117,7 @@ class Tracker:
                 ) from error
 
     def document(self, run: Run, name: str) -> dict[str, Any]:
-        return checked_format(json.loads(self.download(run, name)), f"Run {run.info.run_id}")
+        return upgrade(name, json.loads(self.download(run, name)), run.info.run_id)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -135,16 +134,6 @@ class Tracker:
                 if isinstance(error, MlflowException):
                     raise BusError(f"MLflow refused: {' '.join(error.message.split())[:400]}", public=True) from error
                 raise
-
-
-def write_document(path: Path, content: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps({"format": FORMAT, **content}), encoding="utf-8")
-
-
-def checked_format(document: dict[str, Any], what: str) -> dict[str, Any]:
-    if document["format"] > FORMAT:
-        raise BusError(f"{what} is stored in format {document['format']}, which needs a newer bus-graph. Upgrade.")
-    return document
 
 
 @public_errors()

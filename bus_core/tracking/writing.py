@@ -16,16 +16,15 @@ from bus_core.config import CLASSES
 from bus_core.data.cohort import Cohort
 from bus_core.data.locations import record_scans
 from bus_core.data.metadata import CohortMetadata
+from bus_core.formats.run import RESULTS, SCANS, STUDY, StudyRecord, write_document
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import JOB_TABLES, CurveRow, HeadRow, TrialRow
-from bus_core.results.study import StudyRecord
 from bus_core.tracking.manifest import MEMORY
-from bus_core.tracking.tracker import Tracker, write_document
+from bus_core.tracking.tracker import Tracker
 from bus_core.utils.folders import local_folder
 from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
-STUDY, SCANS, RESULTS = "study.json", "scans.json", "results.json"
 LOCAL_FILES = ("predictions.csv", "folds.csv", "errors.html")
 _CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy", "validation_auc")
 
@@ -57,7 +56,7 @@ def record_parent(
     with tracker.uploading(run_id) as folder:
         write_document(folder / STUDY, record.model_dump() | {"tables": [name for name in tables if len(tables[name])]})
         write_document(folder / SCANS, {name: table.to_dict("list") for name, table in tables.items()})
-    control = {"bus.shuffled": "true"} if record.shuffled else {}
+    control = {"bus.shuffled": "true"} if record.facts.shuffled else {}
     tracker.log(run_id, tags={"bus.comparison": comparison, **control, **data_tags(cohort.facts)})
 
 

@@ -117,7 +117,7 @@ def test_an_added_head_is_trained_alone_and_its_failure_hides_nothing(tracker, s
     report = failure.value.report
     assert report.results.groupby("head")["fold"].nunique().to_dict() == {"gcn": 2, "linear": 2, "knn": 1}
     assert report.comparison.heads.set_index("head")["settings"]["gcn"]["k"] == 7
-    assert "did not finish clinical with gcn" in " ".join(report.comparison.facts.notes)
+    assert "did not finish clinical with gcn" in " ".join(map(str, report.comparison.facts.notes))
 
     monkeypatch.setattr(worker, "compute", compute)
     report = run_study(config(sheet, heads=[*QUICK_HEADS, "mlp"]))
@@ -155,7 +155,7 @@ def test_heads_of_an_encoder_that_was_trained_again_are_named(tracker, sheet, ti
     run_study(config(sheet, encoders=[tiny_vit], heads=["linear"]))
     report = run_study(config(sheet, encoders=[tiny_vit], heads=["knn"], fine_tuning={"epochs": 1}))
     assert set(report.results["head"]) == {"knn"}
-    assert "with linear are left out" in " ".join(report.comparison.facts.notes)
+    assert "with linear are left out" in " ".join(map(str, report.comparison.facts.notes))
 
 
 def test_each_entry_has_its_own_code_and_recipe(tracker, sheet, tiny_vit):
