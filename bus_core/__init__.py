@@ -9,18 +9,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["BusError", "StudyConfig", "adapt", "evaluate", "load_cohort", "load_model", "promote", "run_study"]
+__all__ = [
+    "BusError",
+    "StudyConfig",
+    "adapt",
+    "cache_usage",
+    "clear_cache",
+    "evaluate",
+    "features",
+    "fetch",
+    "inspect",
+    "load_cohort",
+    "load_model",
+    "predict",
+    "promote",
+    "read_study",
+    "report",
+    "rollback",
+    "run_study",
+    "tune",
+]
 
 if TYPE_CHECKING:
-    from bus_core.config import StudyConfig
+    from bus_core.api import cache_usage, clear_cache, features, fetch, inspect, report, rollback, tune
+    from bus_core.config import StudyConfig, read_study
     from bus_core.data.cohort import load_cohort
     from bus_core.errors import BusError
     from bus_core.model.adaptation import adapt
     from bus_core.model.evaluation import evaluate
+    from bus_core.model.predicting import predict
     from bus_core.model.predictor import load_model
     from bus_core.model.promotion import promote
     from bus_core.study.runner import run_study
 else:
+    # The other names are in `api`.
     _MODULES = {
         "BusError": "errors",
         "StudyConfig": "config",
@@ -28,14 +50,16 @@ else:
         "evaluate": "model.evaluation",
         "load_cohort": "data.cohort",
         "load_model": "model.predictor",
+        "predict": "model.predicting",
         "promote": "model.promotion",
+        "read_study": "config",
         "run_study": "study.runner",
     }
 
     def __getattr__(name: str) -> object:
-        if name not in _MODULES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'api')}"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

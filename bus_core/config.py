@@ -20,16 +20,21 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from bus_core.errors import BusError
+from bus_core.targets import Target
 from bus_core.utils.estimators import estimator_settings, to_plain
+from bus_core.utils.folders import expanded
 from bus_core.utils.plugins import name_of
 from bus_core.utils.strict import Strict, explained
 
 CLASSES = ("benign", "malignant")
 ORGAN = "breast"
+PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
+"""The studies that ship."""
 
 Context = Literal["split", "joint", "single"]
 Protocol = Literal["cv", "holdout", "leave-source-out", "given"]
 StopOn = Literal["auc", "accuracy"]
+PatientIds = Literal["shared", "per-source"]
 
 
 def _named(value: Any) -> Any:
@@ -39,6 +44,39 @@ def _named(value: Any) -> Any:
         return HeadConfig(kind=name_of(type(value)), settings=estimator_settings(value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
+
+def as_list(given: Any) -> list[Any]:
+    """One item needs no list. From Python, a path, a class or a scikit-learn classifier may be given as it is."""
+    return [_named(item) for item in (given if isinstance(given, list | tuple) else [given])]
+
+
+def listed(*texts: str) -> list[str]:
+    """The values of an option or a line of a study file. Commas separate them, except in a path that exists.
+
+    >>> listed("mae, hog", "dino")
+    ['mae', 'hog', 'dino']
+    """
+    pieces = [piece for text in texts for piece in ([text] if _exists(text) else text.split(","))]
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def _exists(text: str) -> bool:
+    return len(text) < 256 and expanded(text.split("=", 1)[-1]).exists()
+
+
+def _year_first(day: Any) -> Any:
+    if isinstance(day, int) or (isinstance(day, str) and not re.match(r"\d{4}-\d\d-\d\d", day)):
+        raise ValueError("write the day as year-month-day, such as 2024-03-01")
+    return day
+
+
+Names = Annotated[list[str], BeforeValidator(as_list)]
+Day = Annotated[date | None, BeforeValidator(_year_first)]
+Experiment = Annotated[str, Field(description="The MLflow experiment; MLflow's own default if not given.")]
+DeviceName = Annotated[
+    str, Field(description="cpu, cuda, cuda:1 or mps. If not given: BUS_DEVICE, or else a GPU if there is one.")
+]
+StudyRun = Annotated[str, Field(description="The id of a study's run, to use its scans and folds and not the latest.")]
 
 Named = Annotated[str, BeforeValidator(_named)]
 """Text, which from Python may be given as a path or a class."""
@@ -111,19 +149,32 @@ class DataOptions(Strict):
     """How the data is read."""
 
     columns: dict[str, str] = Field({})
-    """Our name of a column, and its header in your sheet."""
+    """Our name of a column and its header in your sheet, such as label=Befund."""
     labels: dict[str, str] = Field({})
-    """Your spelling of a label, and what it means: one of the two classes, or normal."""
+    """Your spelling of a label and what it means (a class, or normal), such as 2=malignant."""
     classes: tuple[str, str] = CLASSES
     """The names of the negative and the positive class."""
     organ: str = ORGAN
     """What the scans show, for the text of reports and model cards."""
     patient_folders: bool = False
     """The folder that holds a scan is its patient, as in benign/PATIENT/scan.png."""
+    patient_ids: PatientIds | None = None
+    """Whether equal patient ids in two of your sources are one patient. A command asks when it needs to know."""
+
+    @property
+    def target(self) -> Target:
+        return Target(self.classes)
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _two_classes(cls, names: Any) -> Any:
+        if isinstance(names, list | tuple) and len(names) != len(CLASSES):
+            raise ValueError("give two names, as in benign,malignant")
+        return names
 
     @field_validator("classes")
     @classmethod
-    def _two_names(cls, names: tuple[str, str]) -> tuple[str, str]:
+    def _different_names(cls, names: tuple[str, str]) -> tuple[str, str]:
         negative, positive = (name.strip() for name in names)
         if not (negative and positive) or negative.casefold() == positive.casefold():
             raise ValueError("the two classes need different names")
@@ -134,48 +185,47 @@ class ClinicalOptions(Strict):
     """What a report compares the model with, and how it describes its clinical use."""
 
     scores: Named = ""
-    """A sheet with `file` and a column for each reader or outside model."""
-    readers: list[str] = Field([])
-    """The columns of `scores` that hold people's calls or ratings. A column that is not named is not used."""
-    models: list[str] = Field([])
+    """A sheet with `file` and a column for each reader or outside model, to compare with."""
+    readers: Names = Field([])
+    """The columns of `scores` that hold people's calls or ratings, such as anna,ben. No other column is used."""
+    models: Names = Field([])
     """The columns of `scores` that hold the scores of outside models."""
-    subgroups: list[str] = Field([])
+    subgroups: Names = Field([])
     """Columns of the sheet by which results are also given, such as age."""
     sensitivity: float = Field(0.9, gt=0, le=1)
     """The sensitivity for which thresholds are chosen on validation scans."""
     prevalence: float | None = Field(None, gt=0, lt=1)
-    """Also give predictive values at this share of positive cases."""
-
-    @field_validator("readers", "models", "subgroups", mode="before")
-    @classmethod
-    def _one_column(cls, headers: Any) -> Any:
-        """One column needs no list."""
-        return [headers] if isinstance(headers, str) else headers
+    """Also give predictive values at this share of positive cases, such as 0.05."""
 
 
 class StudyConfig(ClinicalOptions, DataOptions):
-    name: str = "study"
-    data: list[str] = Field(["demo"], min_length=1)
-    """Each is `demo`, a dataset's name, a folder or a label sheet."""
-    encoders: list[str] = Field(["mae"], min_length=1)
-    """Such as `mae`, `dinov2@frozen`, `timm:resnet50`, `dinov2+clinical` or a checkpoint."""
-    heads: list[str | HeadConfig] = Field(["gcn", "linear", "mlp", "knn"], min_length=1)
+    data: Names = Field(["demo"], min_length=1)
+    """One or more of: demo, a dataset's name, a folder or a label sheet."""
+    encoders: Names = Field(["mae"], min_length=1)
+    """One or more of: mae, dinov2, dino, ijepa, resnet18, cnn, clinical, hog, timm:NAME, a checkpoint, table:FILE,
+    column:NAME or package.module:Class. Join several into one with +, as in dinov2@frozen+clinical."""
+    heads: Annotated[list[str | HeadConfig], BeforeValidator(as_list)] = Field(
+        ["gcn", "linear", "mlp", "knn"], min_length=1
+    )
+    """One or more of: gcn, linear, mlp, knn, ffn-gnn, gated-gnn, or your own package.module:Class."""
     protocol: Protocol | None = None
-    """`given` if the sheet has a `split` or `fold` column, and `cv` otherwise."""
-    test_from: date | None = None
-    """Test on the scans from this day on."""
+    """How scans are split. If not set: `given` if the sheet has a `split` or `fold` column, and else `cv`."""
+    test_from: Day = None
+    """Test on the scans from this day on. The data needs dates."""
     folds: int = Field(3, ge=1)
+    """The number of folds."""
     k: int | None = Field(None, ge=1)
     """Neighbours of each scan, for every head that does not set its own; 7 if not given."""
     seed: int = Field(0, ge=0, lt=2**31)
+    """Decides the folds and all training."""
     frozen: bool = False
     """Use the encoders as pretrained, without fine-tuning."""
     shuffle_labels: bool = False
     """A control: with randomly permuted labels, every AUC should be near 0.5."""
-    experiment: str = ""
-    """The MLflow experiment; MLflow's own default if not given."""
-    device: str = ""
-    """Where encoders run: cpu, cuda, cuda:1 or mps. BUS_DEVICE, or else a GPU if there is one, if not given."""
+    name: str = "study"
+    """The report's title."""
+    experiment: Experiment = ""
+    device: DeviceName = ""
     fine_tuning: FineTuning = FineTuning()
     checkpoints: dict[str, Checkpoint] = Field({})
     """Your own weights, under the names by which `encoders` lists them."""
@@ -188,18 +238,22 @@ class StudyConfig(ClinicalOptions, DataOptions):
         except ValidationError as error:
             raise explained(error, info.context or "StudyConfig") from None
 
-    @field_validator("data", "encoders", "heads", mode="before")
-    @classmethod
-    def _as_list(cls, values: Any) -> Any:
-        """One item needs no list. From Python, a path, a class or a scikit-learn classifier may be given as it is."""
-        return [_named(value) for value in (values if isinstance(values, list | tuple) else [values])]
+    def overridden(self, **options: Any) -> Self:
+        """A checked copy with other settings. `columns` and `labels` add to the present ones.
 
-    @field_validator("test_from", mode="before")
-    @classmethod
-    def _year_first(cls, day: Any) -> Any:
-        if isinstance(day, int) or (isinstance(day, str) and not re.match(r"\d{4}-\d\d-\d\d", day)):
-            raise ValueError("write the day as year-month-day, such as 2024-03-01")
-        return day
+        >>> read_study("best").overridden(data="busi", folds=5).folds
+        5
+        """
+        for name in options.keys() & {"columns", "labels"}:
+            options[name] = getattr(self, name) | options[name]
+        return self.checked(self.model_dump(exclude_unset=True) | options, "The options")
+
+
+class ReportOptions(Strict):
+    """Which study a report is about."""
+
+    experiment: Experiment = ""
+    run: StudyRun = ""
 
 
 class _Loader(yaml.SafeLoader):
@@ -215,8 +269,17 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_study(file: Path) -> StudyConfig:
-    """Paths in the file that exist beside it are taken from there."""
+def read_study(study: str | os.PathLike[str]) -> StudyConfig:
+    """The settings in a study file.
+
+    Args:
+        study: A YAML file, or the name of a study that ships. Paths that exist beside the file are taken from there.
+
+    >>> read_study("clinical-features").encoders[0]
+    'clinical'
+    """
+    if not (file := PRESETS.get(os.fspath(study), expanded(study))).is_file():
+        raise BusError(f"There is no study '{study}'. Give a YAML file, or one of: {', '.join(PRESETS)}.")
     try:
         values = yaml.load(file.read_bytes(), _Loader)
     except yaml.YAMLError as error:
@@ -225,7 +288,7 @@ def read_study(file: Path) -> StudyConfig:
         raise BusError(f"{file.name} holds no settings. Write one on each line, such as `encoders: [mae]`.")
     for key in ("data", "encoders", "heads", "classes", "readers", "models", "subgroups"):
         if isinstance(values.get(key), str):
-            values[key] = [item.strip() for item in values[key].split(",")]
+            values[key] = listed(values[key])
     config = StudyConfig.checked({"name": file.stem, **values}, file.name)
 
     def beside(item: str) -> str:

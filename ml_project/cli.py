@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -14,8 +13,6 @@ from cyclopts import App, CycloptsError, Parameter
 from bus_core import __version__
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.utils.machine import tune_memory
-from ml_project.commands import data, models, studies, workspace
-from ml_project.commands.app import app as web_app
 from ml_project.interrupts import stop_on_interrupt
 
 app = App(
@@ -25,15 +22,26 @@ app = App(
     default_parameter=Parameter(negative=(), show_default=False, consume_multiple=False),
     result_action="return_value",
 )
-FLAGS = ("--frozen", "--shuffle-labels", "--patient-folders")
-COMMANDS: list[Callable[..., None]] = [
-    *(studies.run, studies.tune, studies.report),
-    *(data.inspect, data.fetch, data.features),
-    *(models.promote, models.rollback, models.predict, models.evaluate, models.adapt, web_app),
-    *(workspace.ui, workspace.serve, workspace.cache),
-]
-for _place, _command in enumerate(COMMANDS):
-    app.command(_command, sort_key=_place)
+COMMANDS = {
+    "studies:run": "Run a study, print its table and write its report.",
+    "studies:tune": "Run a study with an Optuna search of each graph head's settings.",
+    "studies:report": "Rebuild the report from the tracking server alone.",
+    "data:inspect": "Read and audit data without training: duplicates, conflicting labels, bad files and masks.",
+    "data:fetch": "Download a public dataset, or say how to get it.",
+    "data:features": "Measure the ten clinical features, and test how each differs between the classes.",
+    "models:promote": "Register a study's best model, and make it the champion if it passes the gates.",
+    "models:rollback": "Give the alias `champion` back to the version that had it before.",
+    "models:predict": "Score files or folders, and print a CSV.",
+    "models:evaluate": "Validate a frozen model on new data.",
+    "models:adapt": "Fit a model to your hospital from some labelled scans, and register the result.",
+    "workspace:app": "Open a web page on this machine, on which anyone can try a model on their scans.",
+    "workspace:ui": "Open the MLflow and Prefect UIs on this machine, and serve the deployments, until Ctrl-C.",
+    "workspace:serve": "Serve the deployments to the Prefect server that PREFECT_API_URL names.",
+    "data:cache": "Show what the cache holds, or clear it.",
+}
+"""A command's module is imported only when the command is used, so that `bus --help` is quick."""
+for _place, (_command, _summary) in enumerate(COMMANDS.items()):
+    app.command(f"ml_project.commands.{_command}", name=_command.partition(":")[2], help=_summary, sort_key=_place)
 
 
 def main() -> None:
@@ -56,7 +64,7 @@ def _as_flags(words: list[str]) -> list[str]:
     """`mlflow run -P shuffle_labels=true` arrives as `--shuffle_labels true`; a flag wants `--shuffle-labels=true`."""
     joined: list[str] = []
     for word in words:
-        if joined and joined[-1] in FLAGS and word.lower() in ("true", "false"):
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and word.lower() in ("true", "false"):
             joined[-1] += f"={word}"
         else:
             joined.append(word.replace("_", "-") if re.fullmatch(r"--\w+", word) else word)

@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from sklearn.svm import SVC
 
-from bus_core.config import StudyConfig, read_study
+from bus_core.config import PRESETS, StudyConfig, read_study
 from bus_core.errors import BusError
 from bus_core.heads.spec import resolve_heads, with_search
-from ml_project.options import PRESETS
 
 
 @pytest.fixture
@@ -71,7 +70,7 @@ def test_tuning_adds_a_twin_beside_the_untuned_head():
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_presets_are_valid_and_only_one_leaks(name):
-    config = read_study(PRESETS[name])
+    config = read_study(name)
     heads = [head for encoder in config.encoders for head in resolve_heads(config, encoder)]
     assert any(head.leaks for head in heads) == (name == "clinical-features")
 

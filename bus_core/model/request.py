@@ -1,20 +1,21 @@
-"""What a user asks of `bus promote`, `adapt` and `evaluate`: typed settings behind the commands and Prefect's form."""
+"""What a user asks of a model: the typed settings behind the commands, the Python functions and Prefect's forms."""
 
-from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator
 
-from bus_core.config import ClinicalOptions, DataOptions
+from bus_core.config import ClinicalOptions, DataOptions, Day, DeviceName, Experiment, StudyRun, as_list
+from bus_core.utils.folders import expanded
 from bus_core.utils.strict import Strict
 
 
 class Registration(Strict):
     name: str = Field(pattern=r"^\w[\w.-]*$", max_length=200)
     """The registered model: letters, digits, dots, dashes and underscores."""
-    experiment: str = ""
-    """The MLflow experiment."""
+    experiment: Experiment = ""
     sensitivity: float | None = Field(None, gt=0, le=1)
-    """The sensitivity for which the threshold is set; 0.9 by default."""
+    """The sensitivity for which the threshold is set; by default that of the study, or of the adapted model."""
     allow_demo: bool = False
     """Let a model of simulated scans become the champion."""
     force: bool = False
@@ -22,23 +23,48 @@ class Registration(Strict):
 
 
 class Promotion(Registration):
-    run: str = ""
-    """The id of a study's run, to choose among its scans and folds instead of the latest study's."""
+    run: StudyRun = ""
     encoder: str = ""
     """The encoder; the best on validation scans if not given."""
     head: str = ""
     """The head; the best on validation scans if not given."""
     minimum_auc: float = Field(0.7, ge=0, le=1)
-    """A champion's test AUC has a 95% interval that starts here or higher; 0.7 by default."""
+    """A champion's test AUC has a 95% interval that starts here or higher."""
 
 
-class AdaptOptions(Registration, DataOptions):
-    device: str = ""
+class Inference(Strict):
+    device: DeviceName = ""
 
 
-class EvaluateOptions(ClinicalOptions, DataOptions):
-    experiment: str = ""
-    """The MLflow experiment."""
-    device: str = ""
-    test_from: date | None = None
-    """Score only the scans from this day on."""
+class AdaptOptions(Inference, Registration, DataOptions):
+    pass
+
+
+class EvaluateOptions(Inference, ClinicalOptions, DataOptions):
+    test_from: Day = None
+    """Score only the scans from this day on. The data needs dates."""
+    experiment: Experiment = ""
+
+
+class PredictOptions(Inference, DataOptions):
+    masks: Annotated[list[Path], BeforeValidator(as_list)] = Field([])
+    """The mask of a single scan, for a model that needs one. NAME_mask.png beside a scan is found by itself."""
+    box: str | list[float] = ""
+    """A box around the lesion of a single scan, in pixels. It replaces the lesion finder."""
+    values: dict[str, Any] = Field({})
+    """Such as age=54, for a model that takes a column. A sheet that has the column wins."""
+    together: bool = False
+    """Give one answer for the views of each lesion. Scans of different patients or sites are never joined."""
+    save_masks: Path | None = None
+    """Write each found lesion into this folder, as NAME_found.png."""
+    page: Path | None = None
+    """Also write this HTML page, with each scan, its lesion and where the encoder looked."""
+    show_training: bool = False
+    """Also picture and name the nearest training scans on the page. They are other patients' data."""
+
+    @field_validator("page")
+    @classmethod
+    def _html(cls, page: Path | None) -> Path | None:
+        if page and page.suffix.lower() not in (".html", ".htm"):
+            raise ValueError("give the name of the page to write, such as page.html")
+        return page and expanded(page)

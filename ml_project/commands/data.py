@@ -1,50 +1,50 @@
+"""The commands that read data, or look after the cache."""
+
 from pathlib import Path
+from typing import Any
 
-from bus_core.utils.folders import expanded
-from ml_project.options import SheetOptions, listed
+import bus_core
+from bus_core.config import DataOptions, listed
+from ml_project.options import options_of
 
 
-def inspect(*data: str, out: Path = Path("reports/inspection"), sheet: SheetOptions | None = None) -> None:
-    """Read and audit data without training: duplicates, conflicting labels, bad files and masks.
-
-    Parameters
-    ----------
-    data
-        demo (the default), a dataset's name, a folder or a label sheet.
-    out
-        The folder for scans.csv and the page of duplicates; reports/inspection by default.
+@options_of(DataOptions)
+def inspect(*data: str, out: Path = Path("reports/inspection"), **options: Any) -> None:
     """
-    from bus_core.audit import page as audit
-
-    print(audit.inspect(listed(list(data)) or ["demo"], expanded(out), (sheet or SheetOptions()).checked()))
+    Args:
+        data: demo (the default), a dataset's name, a folder or a label sheet.
+        out: The folder for scans.csv and audit.html; reports/inspection by default.
+    """
+    print(bus_core.inspect(listed(*data) or "demo", out, **options))
 
 
 def fetch(name: str, /) -> None:
-    """Download a public dataset, or say how to get it.
-
-    Parameters
-    ----------
-    name
-        busi, breast-lesions-usg, bus-uclm, bus-uc, bus-bra, us3m, qamebi, hover-trans or breast-bus.
     """
-    from bus_core.data import fetch as fetching
-
-    print(fetching.fetch(name))
-
-
-def features(*data: str, out: Path = Path("reports/features"), sheet: SheetOptions | None = None) -> None:
-    """Measure the ten clinical features, and test how each differs between the classes.
-
-    Parameters
-    ----------
-    data
-        demo (the default), a dataset's name, a folder or a label sheet, with masks.
-    out
-        The folder for features.csv, statistics.csv and index.html; reports/features by default.
+    Args:
+        name: busi, breast-lesions-usg, bus-uclm, bus-uc, bus-bra, us3m, qamebi, hover-trans or breast-bus.
     """
-    from bus_core.data.cohort import read_cohort
-    from bus_core.reporting.features import write_features
-    from bus_core.study.features import measure_cohort
+    print(bus_core.fetch(name))
 
-    cohort, values = measure_cohort(read_cohort(listed(list(data)) or ["demo"], (sheet or SheetOptions()).checked()))
-    print(write_features(cohort, values, expanded(out)))
+
+@options_of(DataOptions)
+def features(*data: str, out: Path = Path("reports/features"), **options: Any) -> None:
+    """
+    Args:
+        data: demo (the default), a dataset's name, a folder or a label sheet, with masks.
+        out: The folder for features.csv, statistics.csv and index.html; reports/features by default.
+    """
+    print(bus_core.features(listed(*data) or "demo", out, **options))
+
+
+def cache(*, clear: list[str] | None = None) -> None:
+    """
+    Args:
+        clear: A section that this command lists, or all. Downloaded datasets stay.
+    """
+    from bus_core.cache.clearing import SECTIONS
+    from bus_core.cache.files import cache_dir
+
+    bus_core.clear_cache(*listed(*clear or ()))
+    print(cache_dir())
+    for section, size in bus_core.cache_usage().items():
+        print(f"  {section:<11}{size / 1e6:>10,.1f} MB  {SECTIONS.get(section, 'downloaded datasets and the demo')}")

@@ -1,64 +1,46 @@
+"""The commands that run studies and report on them."""
+
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
-from ml_project.options import ComparisonOptions, SheetOptions, StudyOptions, command_line
+from cyclopts import Parameter
+
+import bus_core
+from bus_core.config import PRESETS, ReportOptions, StudyConfig, read_study
+from ml_project.options import command_line, options_of
 
 if TYPE_CHECKING:
-    from bus_core.config import StudyConfig
     from bus_core.reporting.build import Report
 
-
-def run(
-    *,
-    options: StudyOptions | None = None,
-    sheet: SheetOptions | None = None,
-    comparison: ComparisonOptions | None = None,
-) -> None:
-    """Run a study, print its table and write its report."""
-    options = options or StudyOptions()
-    _conduct(options.config(sheet or SheetOptions(), comparison or ComparisonOptions()), options.out)
+Study = Annotated[str, Parameter(help=f"A YAML file, or one of {', '.join(PRESETS)}. Other options override it.")]
+Out = Annotated[Path | None, Parameter(help="The report's folder; reports/EXPERIMENT by default.")]
 
 
-def tune(
-    *,
-    options: StudyOptions | None = None,
-    trials: int = 50,
-    sheet: SheetOptions | None = None,
-    comparison: ComparisonOptions | None = None,
-) -> None:
-    """Run a study with an Optuna search of each graph head's settings.
+@options_of(StudyConfig)
+def run(*, study: Study = "", out: Out = None, **options: Any) -> None:
+    _conduct(study_config(study, options), out)
 
-    Parameters
-    ----------
-    trials
-        Trials for each encoder, head and fold; 50 by default.
+
+@options_of(StudyConfig)
+def tune(*, study: Study = "", trials: int = 50, out: Out = None, **options: Any) -> None:
+    """
+    Args:
+        trials: Trials for each encoder, head and fold; 50 by default.
     """
     from bus_core.heads.spec import with_search
 
-    options = options or StudyOptions()
-    _conduct(
-        with_search(options.config(sheet or SheetOptions(), comparison or ComparisonOptions()), trials), options.out
-    )
+    _conduct(with_search(study_config(study, options), trials), out)
 
 
-def report(*, experiment: str = "", run: str = "", out: Path | None = None) -> None:
-    """Rebuild the report from the tracking server alone.
+@options_of(ReportOptions)
+def report(*, out: Out = None, **options: Any) -> None:
+    show(bus_core.report(out, launcher=_launcher(), **options))
 
-    Parameters
-    ----------
-    experiment
-        The MLflow experiment.
-    run
-        The id of a study's run, to report on its scans and folds instead of the latest study's.
-    out
-        The report's folder; reports/EXPERIMENT by default.
-    """
-    from bus_core.reporting.build import build_report
-    from bus_core.tracking.tracker import connect
 
-    show(build_report(connect(experiment, beside_run=run or _launcher()), out, run))
+def study_config(study: str, options: dict[str, Any]) -> StudyConfig:
+    return (read_study(study) if study else StudyConfig()).overridden(**options)
 
 
 def show(report: "Report") -> None:
@@ -72,7 +54,7 @@ def show(report: "Report") -> None:
         print(f"Misclassified scans: {mistakes}")
 
 
-def _conduct(config: "StudyConfig", out: Path | None) -> None:
+def _conduct(config: StudyConfig, out: Path | None) -> None:
     from bus_core.study.study import JobsFailed
     from flows.run import run_study
 

@@ -1,20 +1,19 @@
-from typing import TYPE_CHECKING
+"""The commands that start servers, which run until Ctrl-C."""
 
-from ml_project.options import PRESETS, listed
+from contextlib import suppress
+from typing import Any
 
-if TYPE_CHECKING:
-    from bus_core.config import StudyConfig
+import bus_core
+from bus_core.config import PRESETS, read_study
+from bus_core.model.request import Inference
+from ml_project.options import options_of
 
 
 def ui(*, mlflow_port: int = 5000, prefect_port: int = 4200) -> None:
-    """Open the MLflow and Prefect UIs on this machine, and serve the deployments, until Ctrl-C.
-
-    Parameters
-    ----------
-    mlflow_port
-        5000 by default.
-    prefect_port
-        4200 by default.
+    """
+    Args:
+        mlflow_port: 5000 by default.
+        prefect_port: 4200 by default.
     """
     from flows.embedded import run_services
 
@@ -22,31 +21,23 @@ def ui(*, mlflow_port: int = 5000, prefect_port: int = 4200) -> None:
 
 
 def serve() -> None:
-    """Serve the deployments to the Prefect server that PREFECT_API_URL names."""
     from flows.deployments import serve_deployments
 
-    serve_deployments(_presets())
+    serve_deployments([read_study(name) for name in PRESETS])
 
 
-def cache(*, clear: list[str] | None = None) -> None:
-    """Show what the cache holds, or clear it.
-
-    Parameters
-    ----------
-    clear
-        trunks, embeddings, views, searches, weights, files or all. Downloaded datasets stay.
+@options_of(Inference)
+def app(model_uri: str, /, *, port: int = 7860, **options: Any) -> None:
     """
-    from bus_core.cache import clearing
-    from bus_core.cache.files import cache_dir
+    Args:
+        model_uri: Such as models:/NAME@champion.
+        port: 7860 by default.
+    """
+    from bus_core.utils.ports import listen
+    from ml_project.app import server
 
-    clearing.clear(listed(clear or []))
-    print(cache_dir())
-    for section, size in clearing.usage().items():
-        purpose = clearing.SECTIONS.get(section, "downloaded datasets and the demo")
-        print(f"  {section:<11}{size / 1e6:>10,.1f} MB  {purpose}")
-
-
-def _presets() -> list["StudyConfig"]:
-    from bus_core.config import read_study
-
-    return [read_study(file) for file in PRESETS.values()]
+    model = bus_core.load_model(model_uri, **options)
+    with listen(port) as listener:
+        print(f"Open http://127.0.0.1:{listener.getsockname()[1]} in a browser. Ctrl-C stops the app.", flush=True)
+        with suppress(KeyboardInterrupt):
+            server.serve(model, listener)

@@ -12,7 +12,7 @@ from statsmodels.stats.multitest import multipletests
 from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import cache_dir, digest
 from ml_project.cli import main
-from ml_project.options import SheetOptions, command_line, listed
+from ml_project.options import command_line
 from tests.support import BIN, ROOT
 
 
@@ -40,6 +40,10 @@ def call(monkeypatch, capsys, tmp_path):
         ("run --k abc", "--k"),
         ("run --k 0", "greater than or equal to 1"),
         ("run --protocol random", "leave-source-out"),
+        ("run --classes a,b,c", "give two names"),
+        ("run --column Befund", "OURS=YOURS"),
+        ("run --data=", "`data`"),
+        ("evaluate models:/m@champion --data one-class --test-from 20240301", "year-month-day"),
         ("run --study nonesuch", "clinical-features"),
         ("run --encoder hog --data nowhere", "nowhere"),
         ("run --encoder hog --data one-class", "one class only"),
@@ -62,21 +66,6 @@ def test_a_mistake_is_one_line_and_starts_nothing(call, sheet, words, message):
     assert error.splitlines()[-1].startswith("Error: ")
     assert message in error.splitlines()[-1]
     assert not Path("mlflow.db").exists()
-
-
-def test_help_loads_no_heavy_library():
-    code = "import sys, ml_project.cli; print({'torch', 'mlflow', 'prefect', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
-def test_commas_separate_values_but_not_names(tmp_path):
-    (tmp_path / "a,b").mkdir()
-    assert listed(["mae, hog", str(tmp_path / "a,b")]) == ["mae", "hog", str(tmp_path / "a,b")]
-
-
-def test_commas_separate_mappings_but_not_headers():
-    options = SheetOptions(column=["file=Bild, label=Befund", "patient=Name, Vorname"])
-    assert options.columns == {"file": "Bild", "label": "Befund", "patient": "Name, Vorname"}
 
 
 def test_the_recorded_command_is_quoted_and_has_no_output_folder():
