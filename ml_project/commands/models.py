@@ -29,7 +29,7 @@ def rollback(*, name: str) -> None:
     print(f"Version {bus_core.rollback(name)} is the champion of {name} again.")
 
 
-@options_of(PredictOptions, hide=("classes", "organ"))
+@options_of(PredictOptions, hide=("classes", "organ", "patient_ids"))
 def predict(model_uri: str, /, *scans: Path, **options: Any) -> None:
     """
     Args:
