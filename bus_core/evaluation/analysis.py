@@ -1,4 +1,4 @@
-"""What a comparison shows: each entry with its intervals, and the paired differences between entries."""
+"""What a comparison shows: each method with its intervals, and the paired differences between methods."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,53 +7,61 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.bootstrap import Estimate, GroupBootstrap, defined_mean, weighted_measures
+from bus_core.evaluation.bootstrap import Estimate, GroupBootstrap, differences
+from bus_core.evaluation.cases import Cases, rate_columns
 from bus_core.evaluation.metrics import MEASURES
-from bus_core.evaluation.paired import differences
 from bus_core.evaluation.scores import Scores
-from bus_core.evaluation.selection import Selection
 from bus_core.results.comparison import ENTRY, Comparison
+
+DRAWN = ["auc", "f1"]
+"""The MEASURES whose intervals come from the bootstrap. The others are rates, which `decision.rate` bounds."""
 
 
 class Analysis:
-    """Tables are indexed by, or refer to, the entry numbers of `Scores`."""
+    """Tables are indexed by, or refer to, the method numbers of `Scores`."""
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, self.facts = comparison, comparison.facts
         self.scores = Scores(comparison)
-        self.selection = Selection(self.scores)
-        self.tested = self.scores.tested
+        self.design, self.tested = self.scores.design, self.scores.tested
         self.bootstrap = GroupBootstrap(pd.factorize(comparison.scans["group"])[0], self.tested, self.facts.seed)
 
-    def _fold_means(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        entries, folds = len(self.scores.entries), self.scores.test
-        means = np.empty((len(MEASURES), entries, weights.shape[1]), dtype=weights.dtype)
-        by_fold = np.empty((entries, len(folds), weights.shape[1]), dtype=weights.dtype)
-        shares = [weights[fold.scans] for fold in folds]
-        for entry in range(entries):
-            values = np.array(
-                [
-                    weighted_measures(fold.labels, fold.probabilities[entry], share, self.facts.threshold, chosen)
-                    for fold, share, chosen in zip(folds, shares, self.scores.thresholds[entry], strict=True)
-                ]
-            )
-            means[:, entry] = defined_mean(values, axis=0)
-            by_fold[entry] = values[:, MEASURES.index(self.scores.metric)]
-        return {"by_fold": by_fold, **dict(zip(MEASURES, means, strict=True))}
+    selection = property(lambda self: type("", (), {"possible": self.scores.has_validation}))  # TEMPORARY
+
+    def draw(self, methods: Sequence[Sequence[Cases]], names: Sequence[str]) -> dict[str, Estimate]:
+        """Each named metric at `facts.threshold`, by method and fold. `methods` has the cases of each one's folds."""
+        fixed = [[fold.at(self.facts.threshold) for fold in folds] for folds in methods]
+        estimate = self.bootstrap.estimate(
+            lambda weights: [[[fold.metric(name, weights) for fold in folds] for folds in fixed] for name in names]
+        )
+        return {name: estimate[number] for number, name in enumerate(names)}
+
+    def measures(self, methods: Sequence[Sequence[Cases]], drawn: dict[str, Estimate]) -> pd.DataFrame:
+        """A row for each method: the mean over folds of each of the MEASURES, with `_low` and `_high`."""
+        fixed = (rate_columns([fold.at(self.facts.threshold) for fold in folds]) for folds in methods)
+        chosen = (rate_columns(folds, suffix="_at_threshold") for folds in methods)
+        parts = [fixed, chosen, *(drawn[name].mean(axis=1).columns(name) for name in DRAWN)]
+        table = pd.concat(map(pd.DataFrame, parts), axis=1)
+        return table[[name + end for name in MEASURES for end in ("", "_low", "_high")]]
 
     @cached_property
-    def estimates(self) -> dict[str, Estimate]:
-        """Each metric's mean over folds, by entry; and `by_fold`, the ranking metric by entry and fold."""
-        return self.bootstrap.run(self._fold_means)
+    def _drawn(self) -> dict[str, Estimate]:
+        return self.draw(self.scores.cases, sorted({*DRAWN, self.scores.metric}))
+
+    @property
+    def by_fold(self) -> Estimate:
+        """The ranking metric, by method and fold."""
+        return self._drawn[self.scores.metric]
+
+    estimates = property(lambda self: {"by_fold": self.by_fold})  # TEMPORARY
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """`Scores.summary` with each metric's `_low` and `_high`, the mean `validation_score`, and the `entry`."""
-        table = self.scores.summary.copy()
+        """`Scores.summary` with each metric's `_low` and `_high`, and the method's number as `entry`."""
+        table = self.scores.summary
         if not table.empty:
-            for metric in MEASURES:
-                table = table.assign(**self.estimates[metric][table.index].columns(metric))
-        return table.assign(validation_score=defined_mean(self.selection.merit[table.index], axis=1), entry=table.index)
+            table = table.assign(**self.measures(self.scores.cases, self._drawn))
+        return table.assign(entry=table.index)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
@@ -62,41 +70,40 @@ class Analysis:
 
     @cached_property
     def favourites(self) -> pd.DataFrame:
-        """`ranked` in the order that validation prefers."""
-        return self.ranked.loc[self.selection.overall(self.ranked.index)]
+        """`ranked` in the order of `decision.by_preference`. The first row is `Scores.winner`."""
+        return self.ranked.loc[self.scores.preferred.query("ranked").index]
+
+    def _picks(self, candidates: Sequence[int]) -> np.ndarray:
+        """The candidate with the best validation score in each fold. Ties go to the one that was listed first.
+
+        One choice for all folds would read test labels, since one fold's validation scans are another's test scans.
+        """
+        methods = np.sort(candidates)
+        return methods[np.nan_to_num(self.scores.validation_scores[methods], nan=-1).argmax(axis=0)]
 
     def _chosen(self, choices: Sequence[Sequence[int]]) -> Estimate:
         """For each set of candidates, the test score of picking one in each fold on validation."""
-        picks = np.array([self.selection.in_each_fold(candidates) for candidates in choices])
-        return self.estimates["by_fold"][picks, np.arange(picks.shape[1])].mean(axis=1)
+        picks = np.array([self._picks(candidates) for candidates in choices])
+        return self.by_fold[picks, np.arange(picks.shape[1])].mean(axis=1)
 
     def _picks_in_words(self, candidates: Sequence[int]) -> str:
         """`linear`, or `linear in 2, gcn/split in 1` where the folds disagree."""
-        picked = [
-            pick
-            for pick, fold in zip(self.selection.in_each_fold(candidates), self.scores.test, strict=True)
-            if len(fold.scans)
-        ]
-        names = Counter(self._head_names[pick] for pick in picked).most_common()
+        picked = self.scores.methods.loc[self._picks(candidates)[[len(fold.scans) > 0 for fold in self.scores.test]]]
+        heads = picked["head"].mask(picked["uses_graph"], picked["head"] + "/" + picked["context"])
+        names = Counter(heads).most_common()
         return names[0][0] if len(names) == 1 else ", ".join(f"{name} in {folds}" for name, folds in names)
 
     @cached_property
-    def _head_names(self) -> list[str]:
-        entries = self.scores.entries
-        return entries["head"].mask(entries["uses_graph"], entries["head"] + "/" + entries["context"]).tolist()
-
-    @cached_property
     def expected(self) -> dict[str, float]:
-        """`score`, `score_low` and `score_high` of choosing among all ranked entries fold by fold."""
+        """`score`, `score_low` and `score_high` of choosing among all ranked methods fold by fold."""
         columns = self._chosen([self.ranked.index]).columns("score")
         return {name: float(values[0]) for name, values in columns.items()}
 
     @cached_property
     def leads(self) -> pd.DataFrame:
-        """The leader minus each other entry. Test scores picked it, so the family is all pairs."""
+        """The test leader minus each other method. Test scores picked the leader, so Holm corrects for all pairs."""
         first, second = np.triu_indices(len(self.ranked), 1)
-        estimate = self.estimates[self.scores.metric][self.ranked.index]
-        pairs = differences(estimate, first, second, self.bootstrap.groups)
+        pairs = differences(self.by_fold[self.ranked.index].mean(axis=1), first, second, self.bootstrap.groups)
         return pairs[first == 0].set_index(self.ranked.index[1:])
 
     @cached_property
@@ -107,7 +114,7 @@ class Analysis:
         order = np.argsort(-estimate.value, kind="stable")
         first, second = (order[side] for side in np.triu_indices(len(order), 1))
         names = np.array(list(choices), dtype=object)
-        heads = np.array([self._picks_in_words(entries) for entries in choices.values()], dtype=object)
+        heads = np.array([self._picks_in_words(methods) for methods in choices.values()], dtype=object)
         table = pd.DataFrame(
             {"first": names[first], "first_head": heads[first], "second": names[second], "second_head": heads[second]}
         )
@@ -125,7 +132,7 @@ class Analysis:
         first, second = np.concatenate(pairs, axis=1)
         table = self.ranked[["head", "context", "encoder"]].iloc[first].reset_index(drop=True)
         table = table.rename(columns={"encoder": "first"}).assign(second=self.ranked["encoder"].to_numpy()[second])
-        estimate = self.estimates[self.scores.metric][self.ranked.index]
+        estimate = self.by_fold[self.ranked.index].mean(axis=1)
         return table.join(differences(estimate, first, second, self.bootstrap.groups))
 
     @cached_property
@@ -135,9 +142,9 @@ class Analysis:
         graphs = self.ranked[self.ranked["uses_graph"] & self.ranked["encoder"].isin(list(baselines))]
         if graphs.empty:
             return pd.DataFrame()
-        estimate = self._chosen([*([entry] for entry in graphs.index), *baselines.values()])
+        estimate = self._chosen([*([method] for method in graphs.index), *baselines.values()])
         baseline = len(graphs) + pd.Index(list(baselines)).get_indexer(graphs["encoder"])
         gains = differences(estimate, np.arange(len(graphs)), baseline, self.bootstrap.groups)
-        words = {encoder: self._picks_in_words(entries) for encoder, entries in baselines.items()}
+        words = {encoder: self._picks_in_words(methods) for encoder, methods in baselines.items()}
         table = graphs[ENTRY].assign(baseline=graphs["encoder"].map(words)).join(gains.set_index(graphs.index))
         return table.rename(columns={"first_score": "graph_score", "second_score": "baseline_score"})

@@ -1,7 +1,7 @@
-"""Intervals from drawing groups of scans with replacement.
+"""Intervals and paired tests, from drawing groups of scans with replacement.
 
 A draw is a column of weights: how often each scan's group came up. Every statistic sees the same columns,
-so the replicates of two entries are paired.
+so the replicates of two methods are paired.
 """
 
 import warnings
@@ -10,18 +10,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.special import stdtr, stdtrit
 
-from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS, Confusion, cells, ratio
+from bus_core.evaluation.metrics import defined_mean, ratio, weighted_auc  # noqa: F401  # TEMPORARY: weighted_auc
 
 REPLICATES = 2000
 BLOCK = 4_000_000
 """The most weights held at once."""
-WIDE = 300
-"""From this many draws, adding whole rows beats `cumsum`, which walks down one column at a time."""
-
-Statistic = Callable[[np.ndarray], dict[str, np.ndarray]]
-"""From weights (scans by draws) to named arrays whose last axis is the draws."""
+ALPHA = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,17 +38,12 @@ class Estimate:
     def columns(self, name: str) -> dict[str, np.ndarray]:
         """`name`, `name_low` and `name_high`: the values and their 95% percentile intervals, flattened.
 
-        Where the draws agree, as for 4 right out of 4, an interval would claim certainty: there is none.
+        Where all draws agree, as for an AUC of 1, an interval would claim certainty: there is none.
         """
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
             low, high = np.nanquantile(self.replicates, [0.025, 0.975], axis=-1).reshape(2, -1)
         low, high = np.where(low < high, [low, high], np.nan)
         return {name: self.value.ravel(), f"{name}_low": low, f"{name}_high": high}
-
-
-def defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
-    """The mean of what is not NaN: a fold without positive scans has no AUC, and does not count."""
-    return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis, dtype=values.dtype))
 
 
 class GroupBootstrap:
@@ -70,58 +63,52 @@ class GroupBootstrap:
                 row[:] = np.bincount(rng.integers(self.groups, size=self.groups), minlength=self.groups)
             yield np.ascontiguousarray(counts.T)[self._group]
 
-    def run(self, statistic: Statistic) -> dict[str, Estimate]:
-        whole = statistic(np.ones((len(self._group), 1)))
-        blocks = [statistic(weights) for weights in self._weights()]
-        return {
-            name: Estimate(value[..., 0], np.concatenate([block[name] for block in blocks], axis=-1))
-            for name, value in whole.items()
-        }
+    def estimate(self, statistic: Callable[[np.ndarray], ArrayLike]) -> Estimate:
+        """`statistic` turns weights (scans by draws) into an array whose last axis is the draws."""
+        whole = np.asarray(statistic(np.ones((len(self._group), 1))))
+        return Estimate(whole[..., 0], np.concatenate([statistic(weights) for weights in self._weights()], axis=-1))
+
+    def run(self, statistic: Callable[[np.ndarray], dict[str, np.ndarray]]) -> dict[str, Estimate]:  # TEMPORARY
+        return {"": self.estimate(lambda weights: statistic(weights)[""])}
 
 
-def _running_total(weights: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Row i is the sum of the first i rows of `weights[order]`."""
-    total = np.zeros((len(order) + 1, weights.shape[1]), dtype=weights.dtype)
-    if weights.shape[1] < WIDE:
-        np.cumsum(weights[order], axis=0, out=total[1:])
-    else:
-        for before, after, scan in zip(total, total[1:], order.tolist(), strict=False):
-            np.add(before, weights[scan], out=after)
-    return total
+def holm(p: ArrayLike) -> np.ndarray:
+    """Adjusted p-values: the i-th smallest of m is multiplied by m - i + 1, and their order is kept.
 
-
-def weighted_auc(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each column of weights: sum of w_i w_j ([p_i > p_j] + [p_i = p_j] / 2) over sum of w_i w_j,
-
-    with i the positive and j the negative scans. A running total of negative weight replaces the double sum.
+    >>> holm([0.01, 0.04, 0.03]).tolist()
+    [0.03, 0.06, 0.06]
     """
-    positive, negative = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
-    negative = negative[np.argsort(probabilities[negative])]
-    below = _running_total(weights, negative)
-    ordered, scores, own = probabilities[negative], probabilities[positive], weights[positive]
-    beaten = below[ordered.searchsorted(scores, "left")] + below[ordered.searchsorted(scores, "right")]
-    return ratio(np.einsum("ij,ij->j", own, beaten), 2 * own.sum(axis=0) * below[-1])
+    values = np.asarray(p, dtype=float)
+    order = np.argsort(values)
+    adjusted = np.empty_like(values)
+    adjusted[order] = np.maximum.accumulate(values[order] * np.arange(len(values), 0, -1))
+    return np.minimum(adjusted, 1)
 
 
-def weighted_confusion(
-    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, threshold: ArrayLike
-) -> Confusion:
-    return Confusion(*(cells(labels, probabilities, threshold).astype(weights.dtype) @ weights))
+def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups: int | np.ndarray) -> pd.DataFrame:
+    """`estimate[first] - estimate[second]`, pair by pair, the pairs being one family of tests.
 
-
-def weighted_scores(labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, threshold: float) -> np.ndarray:
-    """METRICS by draws. Scans whose probability is NaN do not count."""
-    scored = ~np.isnan(probabilities)
-    if not scored.all():
-        labels, probabilities, weights = labels[scored], probabilities[scored], weights[scored]
-    values = weighted_confusion(labels, probabilities, weights, threshold).rates()
-    values["auc"] = weighted_auc(labels, probabilities, weights)
-    return np.array([values[name] for name in METRICS])
-
-
-def weighted_measures(
-    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray, threshold: float, chosen: ArrayLike
-) -> np.ndarray:
-    """MEASURES by draws: the METRICS at `threshold`, then the rates at `chosen` (one value, or one for each scan)."""
-    rates = weighted_confusion(labels, probabilities, weights, chosen).rates()
-    return np.array([*weighted_scores(labels, probabilities, weights, threshold), *map(rates.get, AT_THRESHOLD)])
+    t = difference / (its standard deviation over the draws), on groups - 1 degrees of freedom. Counting the
+    draws beyond zero could give no p below 1 / 2000, too coarse for Holm's correction of many pairs.
+    The interval is not corrected; `significant` says that the corrected p is below ALPHA.
+    """
+    a, b = np.asarray(first, dtype=int), np.asarray(second, dtype=int)
+    draws = estimate.replicates[:, ~np.isnan(estimate.replicates).any(axis=0)].astype(float)
+    draws -= ratio(draws.sum(axis=1, keepdims=True), draws.shape[1])
+    covariance = ratio(draws @ draws.T, max(draws.shape[1] - 1, 0))
+    error = np.sqrt(np.maximum(covariance[a, a] + covariance[b, b] - 2 * covariance[a, b], 0))
+    difference = np.round(estimate.value[a] - estimate.value[b], 12)
+    p = np.where(difference == 0, 1, 2 * stdtr(groups - 1, -np.abs(ratio(difference, error))))
+    margin, adjusted = stdtrit(groups - 1, 1 - ALPHA / 2) * error, holm(p)
+    return pd.DataFrame(
+        {
+            "first_score": estimate.value[a],
+            "second_score": estimate.value[b],
+            "difference": difference,
+            "difference_low": np.maximum(difference - margin, -1),
+            "difference_high": np.minimum(difference + margin, 1),
+            "p": p,
+            "p_holm": adjusted,
+            "significant": adjusted < ALPHA,
+        }
+    )

@@ -1,7 +1,4 @@
-"""Calibration: fitting it and measuring it.
-
-SciPy's optimisers and scikit-learn are imported where they are used: they are slow to load, and scoring needs neither.
-"""
+"""Calibration: fitting it and measuring it."""
 
 from typing import NamedTuple
 
@@ -32,7 +29,7 @@ def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float
     The targets are (P + 1) / (P + 2) for the P positive scans and 1 / (N + 2) for the N negative ones,
     which keeps the fit finite when the classes are separable.
     """
-    from scipy.optimize import minimize
+    from scipy.optimize import minimize  # Slow to import, and scoring does not need it.
 
     positive, x = np.asarray(labels) == 1, logits(probabilities)
     positives, negatives = positive.sum(), (~positive).sum()
@@ -64,16 +61,7 @@ class Reliability(NamedTuple):
 
 
 def reliability(labels: ArrayLike, probabilities: ArrayLike) -> Reliability:
-    from sklearn.calibration import calibration_curve
-
     scores = np.asarray(probabilities, dtype=float)
-    observed, predicted = calibration_curve(labels, scores, pos_label=1, n_bins=BINS, strategy="uniform")
-    scans = np.bincount(np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(scores))
-    return Reliability(predicted, observed, scans[scans > 0])
-
-
-def brier(labels: ArrayLike, probabilities: ArrayLike) -> float:
-    """The mean of (probability - label)^2."""
-    from sklearn.metrics import brier_score_loss
-
-    return float(brier_score_loss(labels, probabilities, pos_label=1, labels=[0, 1]))
+    bins = np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(scores)
+    _, occupied, scans = np.unique(bins, return_inverse=True, return_counts=True)
+    return Reliability(np.bincount(occupied, scores) / scans, np.bincount(occupied, np.asarray(labels)) / scans, scans)

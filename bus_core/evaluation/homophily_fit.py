@@ -53,7 +53,7 @@ def fold_points(scores: Scores) -> dict[tuple[str, str], pd.DataFrame]:
 
     Heads and contexts are never pooled. The one with the most points comes first, then the papers' contexts.
     """
-    results = scores.results.join(scores.entries[["kind", "ranked"]], on="entry").query("ranked")
+    results = scores.results.join(scores.methods[["kind", "ranked"]], on="entry").query("ranked")
     probes = results[results["kind"] == "linear"].drop_duplicates(["encoder", "fold"])
     probes = probes[["encoder", "fold", "accuracy"]].rename(columns={"accuracy": "probe"})
     points = results.loc[results["edges"] >= MIN_EDGES, [*ENTRY, "fold", "homophily", "accuracy"]]

@@ -1,7 +1,7 @@
 """How well probabilities match labels. Label 1 is the positive class. An undefined metric is NaN."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,37 +10,8 @@ METRICS = ["accuracy", "auc", "sensitivity", "specificity", "f1"]
 AT_THRESHOLD = {name: f"{name}_at_threshold" for name in ("accuracy", "sensitivity", "specificity")}
 """The names of these rates at a threshold that was chosen on validation scans."""
 MEASURES = [*METRICS, *AT_THRESHOLD.values()]
-
-
-class Confusion(NamedTuple):
-    """The cells of a confusion matrix: counts, or arrays of counts."""
-
-    tp: np.ndarray
-    fn: np.ndarray
-    fp: np.ndarray
-    tn: np.ndarray
-
-    def rates(self) -> dict[str, np.ndarray]:
-        """F1 = 2 TP / (2 TP + FP + FN), and the three plain shares."""
-        tp, fn, fp, tn = self
-        return {
-            "accuracy": ratio(tp + tn, tp + fn + fp + tn),
-            "sensitivity": ratio(tp, tp + fn),
-            "specificity": ratio(tn, tn + fp),
-            "f1": ratio(2 * tp, 2 * tp + fp + fn),
-        }
-
-    def all_rates(self) -> dict[str, np.ndarray]:
-        """Adds MCC = (TP TN - FP FN) / sqrt((TP + FP)(TP + FN)(TN + FP)(TN + FN)) and the other shares."""
-        tp, fn, fp, tn = (np.asarray(cell, dtype=float) for cell in self)
-        return self.rates() | {
-            "precision": ratio(tp, tp + fp),
-            "npv": ratio(tn, tn + fn),
-            "fpr": ratio(fp, fp + tn),
-            "fdr": ratio(fp, fp + tp),
-            "fnr": ratio(fn, fn + tp),
-            "mcc": ratio(tp * tn - fp * fn, np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
-        }
+WIDE = 300
+"""From this many columns of weights, adding whole rows beats `cumsum`, which walks down one column at a time."""
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
@@ -49,47 +20,97 @@ def ratio(part: ArrayLike, whole: ArrayLike) -> np.ndarray:
         return np.true_divide(part, whole)
 
 
-def cells(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> np.ndarray:
-    """Four rows that mark the true positives, false negatives, false positives and true negatives.
+def defined_mean(values: np.ndarray, axis: int) -> np.ndarray:
+    """The mean of what is not NaN: a fold without positive scans has no AUC, and does not count."""
+    return ratio(np.nansum(values, axis), np.sum(~np.isnan(values), axis, dtype=values.dtype))
 
-    A scan whose probability or threshold is NaN is in none of them.
-    """
+
+class Confusion(NamedTuple):
+    """The cells of a confusion matrix: counts, arrays of counts, or a boolean for each scan."""
+
+    tp: np.ndarray
+    fn: np.ndarray
+    fp: np.ndarray
+    tn: np.ndarray
+
+    def right_and_wrong(self, rate: str) -> tuple[np.ndarray, np.ndarray]:
+        """The two parts of a rate, which is right / (right + wrong)."""
+        tp, fn, fp, tn = self
+        parts = {"sensitivity": (tp, fn), "specificity": (tn, fp), "ppv": (tp, fp), "npv": (tn, fn)}
+        return (tp + tn, fn + fp) if rate == "accuracy" else parts[rate]
+
+    def metric(self, name: str) -> np.ndarray:
+        """A rate, or F1 = 2 TP / (2 TP + FP + FN)."""
+        right, wrong = (2 * self.tp, self.fp + self.fn) if name == "f1" else self.right_and_wrong(name)
+        return ratio(right, right + wrong)
+
+    def all_rates(self) -> dict[str, np.ndarray]:
+        """With MCC = (TP TN - FP FN) / sqrt((TP + FP)(TP + FN)(TN + FP)(TN + FN))."""
+        tp, fn, fp, tn = (np.asarray(cell, dtype=float) for cell in self)
+        return {name: self.metric(name) for name in (*AT_THRESHOLD, "f1")} | {
+            "precision": self.metric("ppv"),
+            "npv": self.metric("npv"),
+            "fpr": ratio(fp, fp + tn),
+            "fdr": ratio(fp, fp + tp),
+            "fnr": ratio(fn, fn + tp),
+            "mcc": ratio(tp * tn - fp * fn, np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))),
+        }
+
+
+def cells(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> Confusion:
+    """Marks the scans of each cell. A scan is called positive from `threshold` upward, and NaN is in no cell."""
     positive, scores = np.asarray(labels) == 1, np.asarray(probabilities, dtype=float)
     above, below = scores >= threshold, scores < threshold
-    return np.array([positive & above, positive & below, ~positive & above, ~positive & below])
+    return Confusion(positive & above, positive & below, ~positive & above, ~positive & below)
 
 
 def confusion(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> Confusion:
-    return Confusion(*cells(labels, probabilities, threshold).sum(axis=1))
+    """Counts the scans of each of the `cells`."""
+    return Confusion(*(cell.sum() for cell in cells(labels, probabilities, threshold)))
+
+
+def weighted_auc(
+    labels: np.ndarray, scores: np.ndarray, weights: np.ndarray, rows: np.ndarray | None = None
+) -> np.ndarray:
+    """The binary AUC for each column of `weights` (scans by draws). `rows` gives each scan's row, if not in order.
+
+    It is the sum of w_i w_j ([s_i > s_j] + [s_i = s_j] / 2) over the sum of w_i w_j, for the positive scans i and the
+    negative scans j. A running total of the negative weights replaces the double sum.
+    """
+    rows = np.arange(len(labels)) if rows is None else rows
+    positive, negative = np.flatnonzero(labels == 1), np.flatnonzero(labels == 0)
+    negative = negative[np.argsort(scores[negative])]
+    below = np.zeros((len(negative) + 1, weights.shape[1]), dtype=weights.dtype)
+    if weights.shape[1] < WIDE:
+        np.cumsum(weights[rows[negative]], axis=0, out=below[1:])
+    else:
+        for before, after, row in zip(below, below[1:], rows[negative].tolist(), strict=False):
+            np.add(before, weights[row], out=after)
+    ordered, own = scores[negative], weights[rows[positive]]
+    beaten = below[ordered.searchsorted(scores[positive])] + below[ordered.searchsorted(scores[positive], "right")]
+    return ratio(np.einsum("ij,ij->j", own, beaten), 2 * own.sum(axis=0) * below[-1])
 
 
 def auc(labels: ArrayLike, probabilities: ArrayLike) -> float:
-    """P(a positive scan scores above a negative one), a tie counting half. NaN with one class.
+    """The chance that a positive scan scores above a negative one, a tie counting half. NaN with one class.
+
+    `probabilities` has a score for each scan. With a column for each class, the result is the macro mean of each class
+    against the rest. Pairs are counted in whole numbers, so two equal AUCs tie exactly.
 
     >>> auc([0, 0, 1, 1], [0.1, 0.4, 0.4, 0.8])
     0.875
     """
-    from sklearn.metrics import roc_auc_score  # Slow to import, and a served model never needs it.
-
-    positive, scores = np.asarray(labels) == 1, np.asarray(probabilities, dtype=float)
-    if positive.all() or not positive.any() or not np.isfinite(scores).all():
-        return math.nan
-    # Equal AUCs must tie, whatever the order in which their areas were added.
-    return round(float(roc_auc_score(positive, scores)), 12)
+    classes, scores = np.asarray(labels), np.asarray(probabilities, dtype=float)
+    if scores.ndim == 2:
+        return float(np.mean([auc(classes == label, column) for label, column in enumerate(scores.T)]))
+    return weighted_auc(classes, scores, np.ones((len(scores), 1))).item() if np.isfinite(scores).all() else math.nan
 
 
 def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
-    """The five METRICS. A scan counts as positive from `threshold` upward."""
-    values: dict[str, Any] = {"auc": auc(labels, probabilities), **confusion(labels, probabilities, threshold).rates()}
-    return {name: float(values[name]) for name in METRICS}
+    """The five METRICS, from a label and a probability for each scan.
 
-
-def threshold_for(labels: ArrayLike, probabilities: ArrayLike, sensitivity: float) -> float:
-    """The highest threshold that reaches `sensitivity` on these scans. NaN without a positive scan.
-
-    >>> threshold_for([0, 1, 1, 1, 1], [0.5, 0.2, 0.6, 0.7, 0.9], 0.75)
-    0.6
+    >>> score([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.8])
+    {'accuracy': 0.75, 'auc': 1.0, 'sensitivity': 1.0, 'specificity': 0.5, 'f1': 0.8}
     """
-    positive = np.sort(np.asarray(probabilities, dtype=float)[np.asarray(labels) == 1])
-    needed = max(1, math.ceil(sensitivity * len(positive) - 1e-9))
-    return float(positive[-needed]) if len(positive) else math.nan
+    matrix = confusion(labels, probabilities, threshold)
+    return {name: auc(labels, probabilities) if name == "auc" else float(matrix.metric(name)) for name in METRICS}

@@ -1,79 +1,55 @@
-"""A comparison's predictions as one matrix per fold, and what each entry scored."""
+"""What each method of a comparison scored, and which one wins. A method is an encoder with a head, in one context."""
 
-from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.bootstrap import weighted_measures
-from bus_core.evaluation.metrics import MEASURES, threshold_for
+from bus_core.evaluation.cases import Cases, Folds, Split
+from bus_core.evaluation.decision import by_preference
+from bus_core.evaluation.design import Design
+from bus_core.evaluation.metrics import AT_THRESHOLD, MEASURES, confusion, defined_mean, score
 from bus_core.results.comparison import ENTRY, Comparison
 
 MIN_EDGES = 30
 """The homophily of fewer edges is noise, or that of a few duplicates."""
 
 
-@dataclass(frozen=True)
-class Split:
-    """The validation or test scans of one fold."""
-
-    scans: np.ndarray
-    """Row numbers in `Comparison.scans`."""
-    labels: np.ndarray
-    probabilities: np.ndarray
-    """Entries by scans; NaN where an entry has no prediction."""
-
-    def of(self, entry: int) -> tuple[np.ndarray, np.ndarray]:
-        """Labels and probabilities of the scans that an entry scored."""
-        scored = ~np.isnan(self.probabilities[entry])
-        return self.labels[scored], self.probabilities[entry, scored]
-
-
-class Pooled(NamedTuple):
-    """One entry's test scans, fold after fold. Each array has a value for each scan."""
-
-    scans: np.ndarray
-    """Row numbers in `Comparison.scans`, and so in the weights of a bootstrap draw."""
-    labels: np.ndarray
-    probabilities: np.ndarray
-    thresholds: np.ndarray
-    """That of the scan's fold, from `Scores.thresholds`."""
-    folds: np.ndarray
-    """Counted from 0, as in `Scores.test`."""
-
-
-class Scores:
-    """Entries are numbered in the order of their first prediction, and folds from 0."""
+class Scores(Folds):
+    """Methods are numbered in the order of their first prediction. A table's column `entry` holds that number."""
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, self.facts = comparison, comparison.facts
+        self.simulated = self.facts.cohort.simulated
         rows = comparison.predictions
-        entry = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
-        self._names = rows[ENTRY].iloc[np.unique(entry, return_index=True)[1]].astype(str)
+        method = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
+        self._names = rows[ENTRY].iloc[np.unique(method, return_index=True)[1]].astype(str)
         scan = pd.Index(comparison.scans["scan"]).get_indexer(rows["scan"])
-        labels = comparison.scans["label"].to_numpy(dtype=int)
+        labels, groups = comparison.scans["label"].to_numpy(dtype=int), pd.factorize(comparison.scans["group"])[0]
         probability, fold = rows["probability"].to_numpy(dtype=float), rows["fold"].to_numpy(dtype=int)
 
         def split(chosen: np.ndarray) -> Split:
             scans, column = np.unique(scan[chosen], return_inverse=True)
             matrix = np.full((len(self._names), len(scans)), np.nan)
-            matrix[entry[chosen], column] = probability[chosen]
-            return Split(scans, labels[scans], matrix)
+            matrix[method[chosen], column] = probability[chosen]
+            return Split(scans, labels[scans], matrix, groups[scans])
 
         tested = (rows["split"] == "test").to_numpy(dtype=bool)
-        folds = range(1, len(comparison.facts.fold_names) + 1)
-        self.test = [split(tested & (fold == number)) for number in folds]
-        self.validation = [split(~tested & (fold == number)) for number in folds]
+        numbers = range(1, len(self.facts.fold_names) + 1)
+        validation, test = ([split(part & (fold == number)) for number in numbers] for part in (~tested, tested))
+        super().__init__(validation, test, Design.of(self.facts))
         self.tested = np.unique(scan[tested])
         """The row numbers of all test scans."""
+        self.validation_cases = [len(set(own.groups[own.labels == 1])) for own in validation if len(own.scans)]
+        """The number of positive groups in each fold that has validation scans."""
+        self.has_validation = bool(self.validation_cases)
+        self.has_validation_thresholds = self.design.trains and any(self.validation_cases)
 
     @cached_property
-    def entries(self) -> pd.DataFrame:
-        """ENTRY, the columns of its `HeadRow` and `OriginRow`, and these:
+    def methods(self) -> pd.DataFrame:
+        """ENTRY, the columns of each method's `HeadRow` and `OriginRow`, and these:
 
-        - `folds`: how many it scored whole; `complete`: all of them.
+        - `folds`: how many folds the method scored whole; `complete`: all of them.
         - `listed`: it is no side experiment and has read no test label; `ranked`: it also lacks no fold.
         - `by_source`: it is given masks, which each source draws in its own way, so its headline figures
           are not pooled over sources.
@@ -88,86 +64,74 @@ class Scores:
         table["folds"] = np.sum(whole, axis=0, dtype=int)
         table["complete"] = table["folds"] == len(self.test)
         table["listed"] = ~table["leaks"] & (table["experiment"] == "")
-        # A fold that failed for all entries leaves them comparable.
+        # A fold that failed for all methods leaves them comparable.
         table["ranked"] = table["listed"] & (table["folds"] == len(whole))
         return table
 
-    @cached_property
-    def thresholds(self) -> np.ndarray:
-        """Entries by folds: the highest threshold that reaches `facts.sensitivity` on the fold's validation scans.
+    entries = property(lambda self: self.methods)  # TEMPORARY
 
-        NaN where none of them is positive. An external evaluation has the model's own threshold.
-        """
-        facts = self.facts
-        thresholds = np.full((len(self._names), len(self.test)), facts.threshold)
-        if facts.protocol != "external":
-            for entry, fold in np.ndindex(thresholds.shape):
-                thresholds[entry, fold] = threshold_for(*self.validation[fold].of(entry), facts.sensitivity)
-        return thresholds
+    def _measures(self, test: Cases) -> list[float]:
+        chosen = confusion(test.labels, test.probabilities, test.thresholds)
+        fixed = score(test.labels, test.probabilities, self.facts.threshold)
+        return [*fixed.values(), *(float(chosen.metric(name)) for name in AT_THRESHOLD)]
 
-    def pooled(self, entry: int) -> Pooled:
-        """All ranked entries have the same scans in the same order. Others have NaN for what they did not score."""
-        parts = [(fold.scans, fold.labels, fold.probabilities[entry]) for fold in self.test]
-        scans, labels, probabilities = map(np.concatenate, zip(*parts, strict=True))
-        folds = np.repeat(np.arange(len(self.test)), [len(fold.scans) for fold in self.test])
-        return Pooled(scans, labels, probabilities, self.thresholds[entry, folds], folds)
-
-    @property
-    def has_validation_thresholds(self) -> bool:
-        return self.facts.protocol != "external" and not np.isnan(self.thresholds).all()
-
-    def _measures(self, labels: np.ndarray, probabilities: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return weighted_measures(labels, probabilities, np.ones((len(labels), 1)), self.facts.threshold, chosen)[:, 0]
-
-    def _measure(self, splits: list[Split]) -> pd.DataFrame:
-        rows = [
-            (entry, fold + 1, chosen, *self._measures(*splits[fold].of(entry), np.asarray(chosen)))
-            for (entry, fold), chosen in np.ndenumerate(self.thresholds)
-            if not np.isnan(splits[fold].probabilities[entry]).all()
-        ]
-        types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *MEASURES], float)
-        return pd.DataFrame(rows, columns=list(types)).astype(types)
-
-    def by_source(self, entry: int) -> pd.DataFrame:
+    def by_source(self, method: int) -> pd.DataFrame:
         """The MEASURES on the test scans of all folds, indexed by source."""
-        test = self.pooled(entry)
+        test = self.pooled(method).scored()
         sources = self.comparison.scans["source"].to_numpy()[test.scans]
-        rows = {
-            source: self._measures(test.labels[own], test.probabilities[own], test.thresholds[own])
-            for source in sorted(set(sources))
-            for own in [sources == source]
-        }
+        rows = {source: self._measures(test.where(sources == source)) for source in sorted(set(sources))}
         return pd.DataFrame.from_dict(rows, orient="index", columns=MEASURES)
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """`entry`, ENTRY, `fold`, its `threshold`, the test MEASURES, and those of the graph where there is one."""
-        table = self._measure(self.test).join(self.entries[ENTRY], on="entry")
-        keys = [*ENTRY, "fold"]
+        rows = [
+            (method, fold, test.thresholds[0], *self._measures(test))
+            for method, folds in enumerate(self.cases)
+            for fold, test in enumerate(folds, start=1)
+            if len(test.scans)
+        ]
+        types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *MEASURES], float)
+        table = pd.DataFrame(rows, columns=list(types)).astype(types).join(self.methods[ENTRY], on="entry")
         graphs = self.comparison.graphs
         types = dict.fromkeys(graphs.columns, float) | dict.fromkeys(ENTRY, str) | {"fold": int}
-        return table.merge(graphs.astype(types), on=keys, how="left")
+        return table.merge(graphs.astype(types), on=[*ENTRY, "fold"], how="left")
 
     @cached_property
-    def validation_results(self) -> pd.DataFrame:
-        """`entry`, `fold` and the validation MEASURES."""
-        return self._measure(self.validation)
+    def validation_scores(self) -> np.ndarray:
+        """Methods by folds: the validation AUC, or the accuracy in a fold whose validation scans are of one class."""
+        values = np.empty((len(self.methods), len(self.validation)))
+        for method, fold in np.ndindex(values.shape):
+            own = score(*self.validation[fold].of(method)[:2], self.facts.threshold)
+            values[method, fold] = own["accuracy" if np.isnan(own["auc"]) else "auc"]
+        return values
 
     @cached_property
     def metric(self) -> str:
-        """What entries are ranked by: AUC, unless no test fold has both classes."""
+        """What methods are ranked by: AUC, unless no test fold has both classes."""
         return "auc" if self.results["auc"].notna().any() else "accuracy"
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """`entries` with the mean and `_sd` over folds of each test metric; ranked ones first, best first."""
+        """`methods` with each test metric's mean and `_sd` over folds, and the mean `validation_score`.
+
+        The ranked methods come first, with the highest test score at the top.
+        """
         folds = self.results.groupby("entry")[[*MEASURES, "homophily"]]
-        table = self.entries.join(folds.mean()).join(folds.std().add_suffix("_sd"))
+        table = self.methods.join(folds.mean()).join(folds.std().add_suffix("_sd"))
+        table["validation_score"] = defined_mean(self.validation_scores, axis=1)
         # The others are not sorted by score, since that would look like a rank.
         table["merit"] = table[self.metric].where(table["ranked"])
         order = ["ranked", "merit", "leaks", "experiment"]
         return table.sort_values(order, ascending=[False, False, True, True]).drop(columns="merit")
 
+    @cached_property
+    def preferred(self) -> pd.DataFrame:
+        """`summary` in the order of `decision.by_preference`."""
+        return by_preference(self.summary)
+
     @property
-    def simulated(self) -> bool:
-        return self.facts.cohort.simulated
+    def winner(self) -> pd.Series | None:
+        """The row of the method that the report follows and `bus promote` registers. Its `name` is its number."""
+        ranked = self.preferred[self.preferred["ranked"]]
+        return None if ranked.empty else ranked.iloc[0]

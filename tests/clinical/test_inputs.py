@@ -120,7 +120,7 @@ def test_a_comparator_far_below_chance_is_refused(cohort, tmp_path, noise):
 
 def test_only_the_named_columns_are_stored_with_their_kind(cohort, labels):
     stored = study_tables(cohort, ClinicalOptions(scores=labels, readers="r1", models=["R2"]))["comparators"]
-    assert set(stored["name"]) == {"R1", "R2"}
+    assert set(zip(stored["name"], stored["kind"], strict=True)) == {("R1", "reader"), ("R2", "model")}
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def study(protocol="given", folds=1, marked=0.0, scans=450, **more):
     return replace(
         comparison,
         appearance=table.assign(**measures).melt("scan", var_name="name"),
-        comparators=table.assign(**scores).melt("scan", var_name="name", value_name="score"),
+        comparators=table.assign(**scores).melt("scan", var_name="name", value_name="score").assign(kind="reader"),
     )
 
 

@@ -12,6 +12,7 @@ from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
 from bus_core.evaluation.clinical.comparators import sensitivity_at
 from bus_core.evaluation.clinical.utility import net_benefit
+from bus_core.evaluation.decision import threshold_for
 from tests.evaluation.synthetic import build, head, rescored
 
 
@@ -33,7 +34,9 @@ def with_scans(comparison, **columns):
 
 def with_comparators(comparison, **scores):
     table = pd.DataFrame({"scan": comparison.scans["scan"], **scores})
-    return replace(comparison, comparators=table.melt("scan", var_name="name", value_name="score").dropna())
+    return replace(
+        comparison, comparators=table.melt("scan", var_name="name", value_name="score").dropna().assign(kind="reader")
+    )
 
 
 def rated(comparison, separation=2.0, seed=1):
@@ -154,8 +157,8 @@ def test_an_evaluation_adds_the_log_odds():
 def test_clinical_use_is_at_the_threshold_of_the_validation_scans():
     comparison = rated(study(sensitivity=0.95))
     comparison = replace(comparison, facts=comparison.facts.model_copy(update={"prevalence": 0.03}))
-    known, rows = scored(comparison, "validation").query("label == 1")["probability"], scored(comparison)
-    threshold = max(one for one in known if (known >= one).mean() >= 0.95)
+    known, rows = scored(comparison, "validation"), scored(comparison)
+    threshold = threshold_for(known["label"], known["probability"], known["group"], 0.95)
     table = clinical(comparison).utility.set_index("population")
 
     for population, own in {"all": rows, "biopsied": rows[rows["birads"] >= "4"]}.items():
@@ -181,6 +184,17 @@ def test_predictive_values_have_jeffreys_intervals_even_without_errors(threshold
     for name, (right, wrong) in {"ppv": (tp, fp), "npv": (tn, fn), "sensitivity": (tp, fn)}.items():
         expected = proportion_confint(right, right + wrong, method="jeffreys")
         assert (row[f"{name}_low"], row[f"{name}_high"]) == pytest.approx(expected, abs=0.006)
+
+
+def test_the_interval_at_a_stated_prevalence_follows_from_those_of_the_two_rates():
+    comparison = study("external", scans=400)
+    comparison = with_scans(comparison, group=comparison.scans["scan"])
+    comparison = replace(comparison, facts=comparison.facts.model_copy(update={"prevalence": 0.05}))
+    rows, row, rng = scored(comparison), clinical(comparison).utility.iloc[-1], np.random.default_rng(0)
+    tn, fp, fn, tp = confusion_matrix(rows["label"], rows["probability"] >= 0.5).ravel() + 0.5
+    true, false = 0.05 * rng.beta(tp, fn, 10**5), 0.95 * rng.beta(fp, tn, 10**5)
+    assert (row["ppv_low"], row["ppv_high"]) == pytest.approx(np.quantile(true / (true + false), [0.025, 0.975]), 0.01)
+    assert row["cancers_missed_low"] < row["cancers_missed"] < row["cancers_missed_high"]
 
 
 def test_copies_within_a_group_do_not_narrow_an_interval():
@@ -212,5 +226,7 @@ def test_the_decision_curve_undoes_a_shift_that_the_validation_scans_show():
 def test_a_reader_of_a_handful_of_scans_is_not_tested():
     comparison = study()
     few = scored(comparison).groupby("label").head(2)
-    comparison = replace(comparison, comparators=pd.DataFrame({"name": "reader", "scan": few["scan"], "score": 0.0}))
+    comparison = replace(
+        comparison, comparators=pd.DataFrame({"name": "reader", "scan": few["scan"], "score": 0.0, "kind": ""})
+    )
     assert "reader" not in list(clinical(comparison).comparators.get("name", []))

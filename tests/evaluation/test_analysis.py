@@ -3,10 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.breakdown import Breakdown
+from bus_core.evaluation.decision import threshold_for
 from bus_core.evaluation.homophily_fit import fold_points
 from bus_core.evaluation.scores import Scores
 from bus_core.results.comparison import ENTRY
@@ -32,7 +33,7 @@ def test_the_headline_interval_covers_the_true_auc():
     assert np.mean([row["auc_low"] < truth < row["auc_high"] for row in rows]) == pytest.approx(0.945, abs=0.05)
 
 
-def test_an_entry_with_a_missing_fold_is_listed_last_and_never_compared():
+def test_a_method_with_a_missing_fold_is_listed_last_and_never_compared():
     analysis = Analysis(build({"strong": 4, "a": 1, "b": 1}, failed=[("strong", 2)]))
     assert analysis.summary.tail(5)[["encoder", "folds"]].to_numpy().tolist() == [["strong", 2]] * 5
     assert set(analysis.ranked["encoder"]) == set(analysis.graph_gains["encoder"]) == {"a", "b"}
@@ -46,7 +47,7 @@ def test_a_fold_that_failed_for_all_leaves_them_comparable():
     assert analysis.encoder_pairs["significant"].all()
 
 
-def test_an_entry_without_a_probability_for_every_scan_is_not_ranked():
+def test_a_method_without_a_probability_for_every_scan_is_not_ranked():
     analysis = Analysis(rescored(build(), "head == 'mlp' and scan == 's000001'", lambda label: np.nan))
     assert set(analysis.ranked["head"]) == {"gcn", "linear", "knn"}
 
@@ -71,14 +72,14 @@ def test_each_fold_picks_its_baseline_on_its_own_validation_scans():
     assert (analysis.ranked["head"].iloc[0], analysis.favourites["head"].iloc[0]) == ("linear", "knn")
 
 
-def test_the_leader_pays_for_every_pair_of_entries():
+def test_the_leader_pays_for_every_pair_of_methods():
     leads = Analysis(build({"a": 1, "b": 1.1})).leads
     assert len(leads) == 9
     assert (leads["difference"] >= 0).all()
     assert (leads["p_holm"] / leads["p"]).max() > 30
 
 
-def test_without_two_classes_entries_are_ranked_by_accuracy():
+def test_without_two_classes_methods_are_ranked_by_accuracy():
     analysis = Analysis(build(prevalence=0))
     assert analysis.ranked["auc"].isna().all()
     assert analysis.ranked["accuracy"].is_monotonic_decreasing
@@ -104,13 +105,12 @@ def test_a_subgroup_with_one_malignant_scan_gets_no_interval_for_its_auc():
 
 
 @pytest.mark.parametrize("target", [0.5, 0.9, 1])
-def test_each_fold_takes_the_highest_threshold_that_reaches_the_target_on_its_validation_scans(target):
+def test_each_fold_takes_the_threshold_of_its_own_validation_scans(target):
     comparison = build(heads=[head("linear")], sensitivity=target)
-    scores = Scores(rescored(comparison, "split == 'test'", lambda label: 1 - label))
+    pooled = Scores(rescored(comparison, "split == 'test'", lambda label: 1 - label)).pooled(0)
     for fold, rows in comparison.predictions.query("split == 'validation'").merge(comparison.scans).groupby("fold"):
-        _, sensitivities, thresholds = roc_curve(rows["label"], rows["probability"], drop_intermediate=False)
-        pooled = scores.pooled(0)
-        assert set(pooled.thresholds[pooled.folds == fold - 1]) == {thresholds[sensitivities >= target][0]}
+        expected = threshold_for(rows["label"], rows["probability"], rows["group"], target)
+        assert set(pooled.thresholds[pooled.folds == fold - 1]) == {expected}
 
 
 def test_the_threshold_for_a_sensitivity_is_set_on_validation_scans():
@@ -120,3 +120,6 @@ def test_the_threshold_for_a_sensitivity_is_set_on_validation_scans():
     row = Breakdown(Analysis(comparison), [0]).calibration().iloc[0]
     assert (row["sensitivity"], row["specificity"]) == pytest.approx((called[1], 1 - called[0]))
     assert row["brier"] == pytest.approx(((rows["probability"] - rows["label"]) ** 2).mean())
+    assert Breakdown(Analysis(comparison), [0]).uninformed_brier == pytest.approx(
+        brier_score_loss(rows["label"], np.full(len(rows), rows["label"].mean()))
+    )

@@ -4,9 +4,10 @@ from scipy import stats
 from scipy.special import expit
 from sklearn.metrics import f1_score, roc_auc_score
 
-from bus_core.evaluation import bootstrap
-from bus_core.evaluation.bootstrap import GroupBootstrap, weighted_auc, weighted_scores
-from bus_core.evaluation.metrics import METRICS, auc
+from bus_core.evaluation import bootstrap, metrics
+from bus_core.evaluation.bootstrap import GroupBootstrap
+from bus_core.evaluation.cases import Cases
+from bus_core.evaluation.metrics import METRICS, auc, weighted_auc
 
 
 def patients(rng, count=150, views=4):
@@ -17,15 +18,20 @@ def patients(rng, count=150, views=4):
     return groups, labels, expit(labels - 0.5 + noise)
 
 
+def weighted_scores(labels, probabilities, weights, threshold, names=METRICS):
+    rows = np.arange(len(labels))
+    return [Cases(rows, labels, probabilities, threshold, 0, rows).metric(name, weights) for name in names]
+
+
 def interval(groups, labels, probabilities, **options):
-    estimates = GroupBootstrap(groups, **options).run(
-        lambda weights: {"m": weighted_scores(labels, probabilities, weights, 0.5)[:2]}
+    estimate = GroupBootstrap(groups, **options).estimate(
+        lambda weights: weighted_scores(labels, probabilities, weights, 0.5, ["accuracy", "auc"])
     )
-    columns = estimates["m"].columns("m")
+    columns = estimate.columns("m")
     return columns["m_low"], columns["m_high"]
 
 
-@pytest.mark.parametrize("draws", [3, bootstrap.WIDE])
+@pytest.mark.parametrize("draws", [3, metrics.WIDE])
 def test_weighted_metrics_match_scikit_learn(draws):
     rng = np.random.default_rng(0)
     _, labels, probabilities = patients(rng, 20)
@@ -75,16 +81,16 @@ def test_blocks_bound_the_memory_and_do_not_change_the_draws(monkeypatch):
 
     def statistic(weights):
         sizes.append(weights.size)
-        return {"auc": weighted_auc(labels, probabilities, weights)}
+        return weighted_auc(labels, probabilities, weights)
 
-    whole = GroupBootstrap(groups).run(statistic)["auc"]
+    whole = GroupBootstrap(groups).estimate(statistic)
     sizes.clear()
     monkeypatch.setattr(bootstrap, "BLOCK", 50_000)
-    np.testing.assert_allclose(GroupBootstrap(groups).run(statistic)["auc"].replicates, whole.replicates, 1e-6)
+    np.testing.assert_allclose(GroupBootstrap(groups).estimate(statistic).replicates, whole.replicates, 1e-6)
     assert max(sizes) <= 50_000
 
 
 def test_only_tested_groups_are_drawn_and_each_as_a_whole():
-    draws = GroupBootstrap(list("aabcd"), tested=[0, 1, 2]).run(lambda weights: {"w": weights})["w"].replicates
+    draws = GroupBootstrap(list("aabcd"), tested=[0, 1, 2]).estimate(lambda weights: weights).replicates
     assert (draws[0] == draws[1]).all()
     assert (draws[0] + draws[2] == 2).all()

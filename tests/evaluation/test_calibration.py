@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from bus_core.evaluation.calibration import brier, calibrate, fit_platt, reliability
+from bus_core.evaluation.calibration import calibrate, fit_platt, reliability
 
 
 @pytest.fixture
@@ -36,10 +36,9 @@ def test_platt_keeps_the_order_on_poor_validation_sets(labels, probabilities):
     assert (np.diff(calibrated) > 0).all()
 
 
-def test_reliability_and_brier_by_hand():
+def test_reliability_by_hand():
     labels, probabilities = [0, 1, 1, 0], [0.25, 0.25, 0.95, 0.0]
     np.testing.assert_allclose(reliability(labels, probabilities), [[0, 0.25, 0.95], [0, 0.5, 1], [1, 2, 1]])
-    assert brier(labels, probabilities) == pytest.approx((0.25**2 + 0.75**2 + 0.05**2) / 4)
 
 
 def test_calibration_error_weighs_bins_by_their_scans():

@@ -36,6 +36,18 @@ def test_every_rate_matches_scikit_learn(tied, threshold):
     assert confusion(*tied, threshold).all_rates() == pytest.approx(truth)
 
 
+def test_several_classes_give_the_macro_mean_of_each_against_the_rest():
+    rng = np.random.default_rng(0)
+    labels, probabilities = rng.integers(0, 3, 90), rng.dirichlet(np.ones(3), 90)
+    assert auc(labels, probabilities) == pytest.approx(sk.roc_auc_score(labels, probabilities, multi_class="ovr"))
+
+
+def test_equal_aucs_tie_exactly():
+    rng, labels = np.random.default_rng(0), np.arange(10) < 3
+    found = {auc(labels, rng.permutation(10)) for _ in range(500)}
+    assert found <= {pairs / 21 for pairs in range(22)}
+
+
 @pytest.mark.filterwarnings("error")
 def test_what_the_scans_cannot_define_is_nan():
     scores = score([0, 0], [0.2, 0.7])

@@ -3,13 +3,13 @@ import pytest
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from bus_core.evaluation.bootstrap import GroupBootstrap, weighted_auc
-from bus_core.evaluation.paired import differences, holm
+from bus_core.evaluation.bootstrap import GroupBootstrap, differences, holm
+from bus_core.evaluation.metrics import weighted_auc
 
 
 def all_pairs(groups, labels, scores, **options):
     draws = GroupBootstrap(groups, **options)
-    estimate = draws.run(lambda w: {"auc": np.array([weighted_auc(labels, row, w) for row in scores])})["auc"]
+    estimate = draws.estimate(lambda weights: [weighted_auc(labels, row, weights) for row in scores])
     return differences(estimate, *np.triu_indices(len(scores), 1), draws.groups)
 
 
@@ -36,7 +36,7 @@ def test_the_paired_test_agrees_with_delong_on_independent_scans():
     assert stats.norm.isf(pair["p"] / 2) == pytest.approx(abs(lead.mean()) / error, rel=0.05)
 
 
-def test_equal_entries_are_called_different_one_time_in_twenty():
+def test_equal_methods_are_called_different_one_time_in_twenty():
     rng = np.random.default_rng(2)
     studies = [all_pairs(*rivals(rng, [1.2] * 4), seed=seed, draws=300) for seed in range(400)]
     assert np.mean([pairs["p"] < 0.05 for pairs in studies]) == pytest.approx(0.05, abs=0.02)
@@ -44,7 +44,7 @@ def test_equal_entries_are_called_different_one_time_in_twenty():
     assert np.mean([pairs["significant"].any() for pairs in studies]) <= 0.06
 
 
-def test_a_real_difference_is_found_and_identical_entries_do_not_differ():
+def test_a_real_difference_is_found_and_identical_methods_do_not_differ():
     groups, labels, scores = rivals(np.random.default_rng(3), [2, 0.8])
     same, better, _ = all_pairs(groups, labels, scores[[0, 0, 1]]).to_dict("records")
     assert (same["p"], same["significant"]) == (1, False)

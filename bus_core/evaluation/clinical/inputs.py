@@ -1,13 +1,33 @@
-"""The tables that a study stores beside its scans, so that the report needs no file of the user's."""
+"""The tables that a study stores beside its scans, so that the report needs no file of the user's.
 
+They go to the tracking server, so the numbers and dates of a subgroup become a few ranges.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import date
+from itertools import pairwise
+
+import numpy as np
 import pandas as pd
 
 from bus_core.config import ClinicalOptions
+from bus_core.data.cells import is_missing, read_numbers, spelling
 from bus_core.data.cohort import Cohort
+from bus_core.data.dates import read_dates
 from bus_core.data.probe import probe
-from bus_core.evaluation.clinical.levels import subgroup_levels
+from bus_core.errors import BusError
 from bus_core.evaluation.clinical.scores_sheet import read_comparators
 from bus_core.results.rows import COLUMNS
+
+RANGES = 3
+FEW = 8
+"""A column with at most this many values keeps them as its levels."""
+MIN_PER_LEVEL = 4
+"""The fewest patients that a level may have on average."""
+DATE = re.compile(r"\d{1,4} ?([-/.]) ?\w{1,9} ?\1 ?\d{1,4}\b.*|(19|20)\d{6}|.*[a-z]{3}.* (19|20)\d\d")
+AGE_MARKS = re.compile(r"^[<>\u2264\u2265]=? ?|(?<=\d) ?(\+|y|yrs?|years?)$")
+"""As in `>89` and DICOM's `045Y`."""
 
 
 def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataFrame]:
@@ -30,7 +50,54 @@ def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataF
         "subgroups": [(name, *cell) for name, levels in subgroups.items() for cell in levels.items()],
         "appearance": [(name, *cell) for name, values in appearance.items() for cell in values.dropna().items()],
     }
-    return {
-        name: pd.DataFrame([row[: len(COLUMNS[name])] for row in own], columns=COLUMNS[name])  # TEMPORARY slice
-        for name, own in rows.items()
-    }
+    return {name: pd.DataFrame(own, columns=COLUMNS[name]) for name, own in rows.items()}
+
+
+def subgroup_levels(cohort: Cohort, header: str) -> pd.Series:
+    """The level of each scan that has one, by scan id. Ranges are in rising order."""
+    cells = pd.Series(cohort.column(header), [scan.id for scan in cohort.scans], dtype=object)
+    cells = cells[~cells.map(is_missing).astype(bool)]
+    name, texts = f"The subgroup '{header}'", cells.map(spelling)
+    if cells.empty:
+        raise BusError(f"{name} has no value for any scan. Fill its column, or leave the subgroup out.")
+    if texts.map(DATE.fullmatch).notna().mean() > 0.5:
+        months = [12 * day.year + day.month - 1 for day in read_dates(cells.tolist(), name) if day]
+        return _ranges(pd.Series(months, cells.index), _month, "before", "from")
+    if texts.nunique() > FEW:
+        bare = texts.map(lambda text: AGE_MARKS.sub("", text))
+        words = cells[[read_numbers([text.replace(",", ".")], name) is None for text in bare]]
+        if words.empty:
+            numbers = pd.Series(read_numbers(bare.tolist(), name), cells.index).dropna()
+            return _ranges(numbers, "{:g}".format, "under", "from", digits=2)
+        if len(words) < 0.2 * len(cells):
+            raise BusError(f"{name} holds numbers, but also '{words.iloc[0]}'. Correct that cell, or leave it empty.")
+    patients = len({scan.group for scan in cohort.scans if scan.id in cells.index})
+    if texts.nunique() > max(patients / MIN_PER_LEVEL, min(FEW, patients / 2), 2):
+        raise BusError(
+            f"{name} has {texts.nunique():,} values for {patients:,} patients, so its levels could identify them. "
+            "Choose a column with a few values, numbers or dates."
+        )
+    return cells.groupby(texts).transform("min").sort_values(kind="stable")
+
+
+def _month(number: float) -> str:
+    year, month = divmod(int(number), 12)
+    return f"{date(year, month + 1, 1):%Y-%m}"
+
+
+def _ranges(values: pd.Series, text: Callable[[float], str], below: str, above: str, digits: int = 6) -> pd.Series:
+    """RANGES parts of about equal size, cut at round numbers. The extremes are never named.
+
+    >>> _ranges(pd.Series([31, 45, 47, 58, 60, 83]), "{:g}".format, "under", "from").unique().tolist()
+    ['under 47', '47 to under 60', 'from 60']
+    """
+    quantiles = np.quantile(values, np.arange(1, RANGES) / RANGES, method="higher")
+    # Years and other values that vary little need more digits than ages.
+    digits += max(0, int(np.log10(values.abs().max() / (np.ptp(values) or 1) or 1)))
+    cuts = sorted({cut for q in quantiles if values.min() < (cut := float(f"{q:.{digits}g}")) <= values.max()})
+    if not cuts and values.nunique() > 1:
+        cuts = [values[values > values.min()].min()]
+    inner = [f"{text(low)} to {below} {text(high)}" for low, high in pairwise(cuts)]
+    names = [f"{below} {text(cuts[0])}", *inner, f"{above} {text(cuts[-1])}"] if cuts else ["all alike"]
+    parts = pd.Series(np.searchsorted(cuts, values, "right"), values.index)
+    return parts.sort_values(kind="stable").map(names.__getitem__)  # Sorted by value, the rows would rank the ages.

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from bus_core.evaluation.bootstrap import GroupBootstrap, defined_mean, weighted_auc
-from bus_core.evaluation.metrics import ratio
-from bus_core.evaluation.paired import holm
+from bus_core.evaluation.bootstrap import GroupBootstrap, holm
+from bus_core.evaluation.metrics import ratio, weighted_auc
 
 SIZE, ASPECT, COLOUR, MARKS = "image size", "aspect ratio", "colour", "text or calipers"
 MEASURED = {
@@ -84,14 +83,13 @@ class Shortcuts:
         if not self.held_out:
             return pd.DataFrame({"name": [], "auc": [], "significant": np.zeros(0, dtype=bool)})
 
-        def statistic(weights: np.ndarray) -> dict[str, np.ndarray]:
-            aucs = [
-                [weighted_auc(self.labels[fold.scans], fold.scores, weights[fold.scans]) for fold in folds]
+        def aucs(weights: np.ndarray) -> list[list[np.ndarray]]:
+            return [
+                [weighted_auc(self.labels[fold.scans], fold.scores, weights, fold.scans) for fold in folds]
                 for folds in self.held_out.values()
             ]
-            return {"auc": defined_mean(np.array(aucs), axis=1)}
 
-        table = pd.DataFrame({"name": list(self.held_out), **self._bootstrap.run(statistic)["auc"].columns("auc")})
+        table = pd.DataFrame({"name": list(self.held_out), **self._bootstrap.estimate(aucs).mean(1).columns("auc")})
         for label, column in enumerate(["negative", "positive"]):
             table[column] = [self._described(name, label) for name in self.held_out]
         table["p"] = [self._p(folds) for folds in self.held_out.values()]
@@ -129,16 +127,16 @@ class Shortcuts:
         if min(negative, positive) < MIN_SCANS:
             return {"negative": negative, "positive": positive, "auc": np.nan}
 
-        def statistic(weights: np.ndarray) -> dict[str, np.ndarray]:
+        def within(weights: np.ndarray) -> np.ndarray:
             wins, pairs = np.zeros((2, weights.shape[1]))
             for scans, scores in strata:
                 labels, drawn = self.labels[scans], weights[scans]
                 count = (labels @ drawn) * ((1 - labels) @ drawn)
                 wins += count * np.nan_to_num(weighted_auc(labels, scores, drawn))
                 pairs += count
-            return {"auc": ratio(wins, pairs)[None]}
+            return ratio(wins, pairs)
 
-        columns = self._bootstrap.run(statistic)["auc"].columns("auc")
+        columns = self._bootstrap.estimate(within).columns("auc")
         return {"negative": negative, "positive": positive} | {key: float(one[0]) for key, one in columns.items()}
 
 

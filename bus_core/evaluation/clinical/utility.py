@@ -1,37 +1,66 @@
-"""What would follow from acting on an entry's calls: predictive values, biopsies and net benefit."""
+"""What would follow from acting on a method's calls: predictive values, biopsies and net benefit."""
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.calibration import calibrate, fit_platt
+from bus_core.evaluation.cases import Cases, mean_rate, rate_columns
 from bus_core.evaluation.clinical import birads
-from bus_core.evaluation.clinical.rates import rates
-from bus_core.evaluation.scores import Split
+from bus_core.evaluation.metrics import Confusion
 
 RISK_THRESHOLDS = np.arange(1, 51) / 100
+PER = 1000
+"""At a stated prevalence, counts are for this many scans."""
+LEVELS = (np.arange(400) + 0.5) / 400
+"""The quantiles of sensitivity and specificity that are combined for the interval of a predictive value."""
 
 
-def calibrated(validation: Split, entry: int, probabilities: np.ndarray) -> np.ndarray:
-    """By Platt's method on a fold's validation scans. Without any, as in an evaluation, they stay as they are."""
-    return calibrate(probabilities, *fit_platt(*validation.of(entry)))
+def utility(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.DataFrame:
+    """The method at `Scores.thresholds`, with the folds pooled. A row for each `population` that has both classes.
 
-
-def utility(analysis: Analysis, entry: int, ratings: np.ndarray) -> pd.DataFrame:
-    """The entry at `Scores.thresholds`, with the folds pooled. A population needs scans of both classes.
-
-    The columns are those of `rates`, and `population`: `all` test scans, `biopsied` (those whose `ratings` advise
-    a biopsy) or `stated` (at `facts.prevalence`).
+    The populations are `all` test scans, `biopsied` (whose `ratings` advise a biopsy) and `stated` (at
+    `facts.prevalence`). After `scans` and `prevalence` come, each with `_low` and `_high`: `sensitivity`,
+    `specificity`, `ppv`, `npv`, `biopsies_avoided` (true negatives) and `cancers_missed` (false negatives).
     """
-    test, prevalence = analysis.scores.pooled(entry), analysis.facts.prevalence
-    biopsied = np.where(ratings[test.scans] >= birads.BIOPSY, test.probabilities, np.nan)
-    rows = {
-        "all": rates(analysis, test, test.probabilities, test.thresholds),
-        "biopsied": rates(analysis, test, biopsied, test.thresholds),
-        "stated": rates(analysis, test, test.probabilities, test.thresholds, prevalence) if prevalence else {},
-    }
+    test = analysis.scores.pooled(method)
+    rows = {"all": _outcomes(test), "biopsied": _outcomes(test.where(ratings[test.scans] >= birads.BIOPSY))}
+    if analysis.facts.prevalence:
+        rows["stated"] = _outcomes(test, analysis.facts.prevalence)
     return pd.DataFrame({"population": name, **row} for name, row in rows.items() if row)
+
+
+def _outcomes(test: Cases, prevalence: float | None = None) -> dict[str, float]:
+    tp, fn, fp, tn = (cell.sum() for cell in test.cells())
+    if not (tp + fn and fp + tn):
+        return {}
+    scans = PER if prevalence else tp + fn + fp + tn
+    share = prevalence or (tp + fn) / scans
+    row = {"scans": scans, "prevalence": share} | rate_columns([test], ["sensitivity", "specificity", "ppv", "npv"])
+    if prevalence:
+        row |= _predictive_values(test, prevalence)
+    for end in ("", "_low", "_high"):
+        row[f"biopsies_avoided{end}"] = round(row[f"specificity{end}"] * (1 - share) * scans, 6)
+    for end, opposite in {"": "", "_low": "_high", "_high": "_low"}.items():
+        row[f"cancers_missed{end}"] = round((1 - row[f"sensitivity{opposite}"]) * share * scans, 6)
+    return row
+
+
+def _predictive_values(test: Cases, prevalence: float) -> dict[str, float]:
+    """PPV and NPV by Bayes' rule. Their intervals follow from the distributions of the two rates."""
+
+    def expected(sensitivity: ArrayLike, specificity: ArrayLike) -> Confusion:
+        tp, tn = np.multiply(prevalence, sensitivity), np.multiply(1 - prevalence, specificity)
+        return Confusion(tp, prevalence - tp, 1 - prevalence - tn, tn)
+
+    found, spared = mean_rate([test], "sensitivity"), mean_rate([test], "specificity")
+    columns = {}
+    for name in ("ppv", "npv"):
+        value = float(expected(found.value, spared.value).metric(name))
+        spread = expected(found.quantile(LEVELS)[:, None], spared.quantile(LEVELS)).metric(name)
+        low, high = np.quantile(spread, [0.025, 0.975])
+        columns |= {name: value, f"{name}_low": np.minimum(low, value), f"{name}_high": np.maximum(high, value)}
+    return columns
 
 
 def net_benefit(labels: np.ndarray, risks: ArrayLike, thresholds: np.ndarray) -> np.ndarray:
@@ -44,18 +73,14 @@ def net_benefit(labels: np.ndarray, risks: ArrayLike, thresholds: np.ndarray) ->
     return np.asarray((acted @ labels - acted @ (1 - labels) * thresholds / (1 - thresholds)) / len(labels))
 
 
-def decision_curve(analysis: Analysis, entry: int, ratings: np.ndarray) -> pd.DataFrame:
+def decision_curve(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.DataFrame:
     """For each `threshold`, the net benefit of following the calibrated `model` and of acting on `all` scans.
 
     `birads` is there if nine in ten test scans have a rating; an unrated scan is then acted on.
     """
-    scores = analysis.scores
-    test = scores.pooled(entry)
-    folds = zip(scores.validation, scores.test, strict=True)
-    risks = {
-        "model": np.concatenate([calibrated(known, entry, new.probabilities[entry]) for known, new in folds]),
-        "all": np.ones(len(test.scans)),
-    }
+    scores, test = analysis.scores, analysis.scores.pooled(method)
+    calibrated = [scores.calibrated(method, fold, own.probabilities[method]) for fold, own in enumerate(scores.test)]
+    risks = {"model": np.concatenate(calibrated), "all": np.ones(len(test.scans))}
     if np.mean(~np.isnan(ratings[test.scans])) >= 0.9:
         risks[birads.NAME] = ~(ratings[test.scans] < birads.BIOPSY)
     curves = {name: net_benefit(test.labels, own, RISK_THRESHOLDS) for name, own in risks.items()}
