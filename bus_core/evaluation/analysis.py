@@ -24,7 +24,7 @@ class Analysis:
         self.comparison, self.facts = comparison, comparison.facts
         self.scores = Scores(comparison)
         self.design, self.tested = self.scores.design, self.scores.tested
-        self.bootstrap = GroupBootstrap(pd.factorize(comparison.scans["group"])[0], self.tested, self.facts.seed)
+        self.bootstrap = GroupBootstrap(self.scores.groups, self.tested, self.facts.seed)
 
     selection = property(lambda self: type("", (), {"possible": self.scores.has_validation}))  # TEMPORARY
 

@@ -25,14 +25,16 @@ class Scores(Folds):
         method = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
         self._names = rows[ENTRY].iloc[np.unique(method, return_index=True)[1]].astype(str)
         scan = pd.Index(comparison.scans["scan"]).get_indexer(rows["scan"])
-        labels, groups = comparison.scans["label"].to_numpy(dtype=int), pd.factorize(comparison.scans["group"])[0]
+        self.labels = self.facts.cohort.target.binary_view().labels(comparison.scans["label"].to_numpy(dtype=int))
+        """For each row of `comparison.scans`, 1 for the target's positive class and 0 for the rest."""
+        self.groups = pd.factorize(comparison.scans["group"])[0]
         probability, fold = rows["probability"].to_numpy(dtype=float), rows["fold"].to_numpy(dtype=int)
 
         def split(chosen: np.ndarray) -> Split:
             scans, column = np.unique(scan[chosen], return_inverse=True)
             matrix = np.full((len(self._names), len(scans)), np.nan)
             matrix[method[chosen], column] = probability[chosen]
-            return Split(scans, labels[scans], matrix, groups[scans])
+            return Split(scans, self.labels[scans], matrix, self.groups[scans])
 
         tested = (rows["split"] == "test").to_numpy(dtype=bool)
         numbers = range(1, len(self.facts.fold_names) + 1)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.stats import beta
 
 from bus_core.audit.page import inspect
 from bus_core.config import DataOptions
@@ -47,7 +48,9 @@ def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
     tables = {name: pd.read_csv(tmp_path / "report" / "tables" / f"{name}.csv") for name in promised}
     assert all(columns <= set(tables[name].columns) for name, columns in promised.items())
     assert tables["comparators"]["name"].tolist() == ["birads", "senior", "<old>"]
-    assert 0.9 < tables["comparators"].loc[1, "sensitivity_low"] < tables["comparators"].loc[1, "sensitivity"] == 1
+    views = study().scans.query("label == 1").merge(study().folds.query("split == 'test'"))["group"].value_counts()
+    lowest = beta.ppf(0.025, views.sum() ** 2 / (views**2).sum() + 0.5, 0.5)
+    assert tables["comparators"].loc[1, ["sensitivity_low", "sensitivity"]].tolist() == pytest.approx([lowest, 1])
     page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
     assert "significantly worse than senior, and significantly better than &lt;old&gt;" in page
     assert "Yes. Burnt-in text or calipers alone predict the label" in page

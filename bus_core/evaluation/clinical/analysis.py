@@ -8,7 +8,7 @@ import pandas as pd
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import comparators_of, compare
-from bus_core.evaluation.clinical.shortcuts import Fold, Shortcuts, grouped_folds
+from bus_core.evaluation.clinical.shortcuts import Shortcuts, grouped_folds
 from bus_core.evaluation.clinical.units import by_unit
 from bus_core.evaluation.clinical.utility import decision_curve, utility
 
@@ -46,23 +46,20 @@ class ClinicalAnalysis:
 
     @cached_property
     def shortcuts(self) -> pd.DataFrame:
-        """`Shortcuts.table`. A significant one has the leader's `Shortcuts.auc_within`, as `leader_auc` and so on."""
-        comparison, folds = self.analysis.comparison, self._folds()
-        appearance = comparison.appearance.pivot_table("value", "scan", "name").reindex(comparison.scans["scan"])
-        shortcuts = Shortcuts(comparison.scans, appearance, folds, comparison.facts.seed)
-        table, leader = shortcuts.table(), self.analysis.scores.pooled(self.analysis.ranked.index[0])
-        # A scan may be tested in several folds. An evaluation's probabilities serve every fold of the shortcuts.
-        by_fold = np.full((len(folds), len(comparison.scans)), np.nan)
-        by_fold[leader.folds if self.analysis.design.trains else slice(None), leader.scans] = leader.probabilities
+        """`Shortcuts.table`. A significant row has the test leader's `Shortcuts.auc_within`, as `leader_auc` and so on."""
+        comparison, scores = self.analysis.comparison, self.analysis.scores
+        scans, leader = comparison.scans.assign(label=scores.labels), scores.pooled(self.analysis.ranked.index[0])
+        if scores.design.trains:
+            used = (comparison.folds.query(f"fold == {number + 1}")["scan"] for number in range(len(scores.test)))
+            rows = zip((np.flatnonzero(scans["scan"].isin(own)) for own in used), scores.test, strict=True)
+            folds = [(np.setdiff1d(own, test.scans), test.scans) for own, test in rows]
+        else:
+            folds = grouped_folds(scans, comparison.facts.seed)
+        appearance = comparison.appearance.pivot_table("value", "scan", "name").reindex(scans["scan"])
+        shortcuts = Shortcuts(scans, appearance, folds, comparison.facts.seed)
+        # A study may test a scan in several folds. An evaluation's probabilities serve every fold of the shortcuts.
+        by_fold = np.full((len(folds), len(scans)), np.nan)
+        by_fold[leader.folds if scores.design.trains else slice(None), leader.scans] = leader.probabilities
+        table = shortcuts.table()
         within = {row: shortcuts.auc_within(name, by_fold) for row, name in table["name"][table["significant"]].items()}
         return table.join(pd.DataFrame.from_dict(within, orient="index").add_prefix("leader_"))
-
-    def _folds(self) -> list[Fold]:
-        scans, stored = self.analysis.comparison.scans, self.analysis.comparison.folds
-        if not self.analysis.design.trains:
-            return grouped_folds(scans, self.analysis.facts.seed)
-        folds = []
-        for number, test in enumerate(self.analysis.scores.test, start=1):
-            used = scans["scan"].isin(stored["scan"][stored["fold"] == number])
-            folds.append((np.setdiff1d(np.flatnonzero(used), test.scans), test.scans))
-        return folds

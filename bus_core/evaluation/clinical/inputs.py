@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from datetime import date
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,12 +42,8 @@ def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataF
         index=[scan.id for scan in cohort.scans],
         dtype=float,
     )
-    rows = {
-        "comparators": [
-            (name, scan, score, kind)
-            for name, kind, scores in read_comparators(options, cohort)
-            for scan, score in scores.items()
-        ],
+    rows: dict[str, list[Any]] = {
+        "comparators": read_comparators(options, cohort),
         "subgroups": [(name, *cell) for name, levels in subgroups.items() for cell in levels.items()],
         "appearance": [(name, *cell) for name, values in appearance.items() for cell in values.dropna().items()],
     }

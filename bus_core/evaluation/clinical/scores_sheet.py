@@ -6,7 +6,6 @@ Scores are stored on the tracking server, and a hospital's sheet also has privat
 import re
 import shlex
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +21,7 @@ from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import OTHER_RUN
 from bus_core.evaluation.metrics import auc
 from bus_core.results.comparison import ENTRY
+from bus_core.results.rows import ComparatorRow
 from bus_core.utils.folders import expanded
 from bus_core.utils.progress import say
 from bus_core.utils.text import count, series
@@ -33,15 +33,7 @@ REVERSED_AUC, REVERSED_Z = 0.4, 2.58
 """A column is refused below this AUC, if that is also so many standard errors under 0.5 (one-sided p < 0.005)."""
 
 
-class ScoreColumn(NamedTuple):
-    name: str
-    kind: str
-    """`reader` or `model`."""
-    scores: pd.Series
-    """By scan id, without gaps, and higher for the positive class. Calls are 0 and 1."""
-
-
-def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[ScoreColumn]:
+def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[ComparatorRow]:
     """The readers and models that `options` names. Another run's `predictions.csv` needs no names."""
     named = [(name, "reader") for name in options.readers] + [(name, "model") for name in options.models]
     if not options.scores:
@@ -59,7 +51,7 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[ScoreColu
     if not named:
         raise BusError(_ask_for_names(list(sheet.columns), file), public=True)
 
-    columns = []
+    rows, used = [], []
     for header, kind in _find_headers(named, list(sheet.columns), file).items():
         column = _Cells(sheet[header].dropna(), file, cohort)
         scores, name = column.cells if is_other_run else column.scores(), header
@@ -69,10 +61,10 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[ScoreColu
         elif plain(header) == birads.NAME:
             # This column stands in for the label sheet's BI-RADS only if the label sheet has none.
             name = f"{header} (scores)" if any(scan.birads for scan in cohort.scans) else birads.NAME
-        columns.append(ScoreColumn(name, kind, scores))
-    used = [f"{name} ({count(len(scores), 'scan')})" for name, _, scores in columns]
+        rows += [ComparatorRow(name, str(scan), score, kind) for scan, score in scores.items()]
+        used.append(f"{name} ({count(len(scores), 'scan')})")
     say(f"Comparing with {series(used, 20)}.")
-    return columns
+    return rows
 
 
 def _ask_for_names(headers: list[str], file: Path) -> str:
@@ -118,7 +110,12 @@ class _Cells:
     """The filled cells of one column, by scan id."""
 
     def __init__(self, cells: pd.Series, file: Path, cohort: Cohort) -> None:
-        self.cells, self.cohort, self.place = cells, cohort, f"{file.name}, column '{cells.name}'"
+        self.cells, self.view, self.place = (
+            cells,
+            cohort.facts.target.binary_view(),
+            f"{file.name}, column '{cells.name}'",
+        )
+        self.scans = {scan.id: scan for scan in cohort.scans}
         if cells.empty:
             raise BusError(f"{self.place} is empty for all of these scans. Fill it, or do not name it.", public=True)
 
@@ -131,7 +128,7 @@ class _Cells:
         return cells.astype(float).replace([np.inf, -np.inf], np.nan)
 
     def scores(self) -> pd.Series:
-        """Reads the cells as numbers, calls or BI-RADS categories, whichever fits most of them."""
+        """Numbers, calls (0 and 1) or BI-RADS categories, whichever fits most of the cells."""
         texts, numbers = self.cells.astype(str).map(spelling), self.numbers()
         categories = texts.map(birads_category).replace("", None)
         readings = {"a number": numbers, "yes or no": texts.map(self._calls()), "a BI-RADS category": categories}
@@ -151,8 +148,7 @@ class _Cells:
         return scores / 100 if scores.min() >= 0 and 50 < scores.max() <= 100 else scores
 
     def _calls(self) -> dict[str, int]:
-        classes = self.cohort.facts.classes
-        calls = {word: call for call, name in enumerate(classes) for word in [*CALLS[call], spelling(name)]}
+        calls = {word: call for call, name in enumerate(self.view.classes) for word in [*CALLS[call], spelling(name)]}
         return {word: calls[name] for word, name in WORDS.items() if name in calls} | calls
 
     def _is_birads(self, numbers: pd.Series) -> bool:
@@ -164,16 +160,16 @@ class _Cells:
     def refuse(self, faulty: pd.Series, fault: str) -> None:
         """Stops at the first faulty cell, if there is one."""
         for scan, cell in self.cells[faulty].items():
-            image = next(own.file.name for own in self.cohort.scans if own.id == scan)
-            raise BusError(f"{self.place}: '{f'{cell:g}' if isinstance(cell, float) else cell}' (for {image}) {fault}")
+            text = f"{cell:g}" if isinstance(cell, float) else cell
+            raise BusError(f"{self.place}: '{text}' (for {self.scans[str(scan)].file.name}) {fault}")
 
     def refuse_reversed(self, scores: pd.Series) -> None:
-        scans = pd.DataFrame([(scan.id, scan.label, scan.group) for scan in self.cohort.scans])
-        scans = scans.set_axis(["scan", "label", "group"], axis=1).set_index("scan").loc[scores.index]
-        area, groups = auc(scans["label"], scores), scans.groupby("label")["group"].nunique()
+        labels = self.view.labels(np.array([self.scans[scan].label for scan in scores.index]))
+        groups = pd.Series([self.scans[scan].group for scan in scores.index]).groupby(labels).nunique()
+        area = auc(labels, scores)
         # The standard error of the Mann-Whitney test, with one observation for each group.
         if area < REVERSED_AUC and 0.5 - area > REVERSED_Z * np.sqrt((groups.sum() + 1) / (12 * groups.prod())):
-            negative, positive = self.cohort.facts.classes
+            negative, positive = self.view.classes
             raise BusError(
                 f"{self.place} has an AUC of {area:.2f}, far below chance. A higher value must mean {positive}. If the "
                 f"column scores {negative}, reverse it (1 - p for a probability). If not, check the labels.",

@@ -44,11 +44,11 @@ def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
     `negative` and `positive` count the tested units, and `mixed` those with scans of both classes. `auc`, `sensitivity`
     and `specificity` are means over folds. Each unit has its own threshold, from the pooled validation scans.
     """
-    scores, scans = analysis.scores, analysis.comparison.scans
+    scores = analysis.scores
     methods = analysis.favourites.index.drop(chosen).insert(0, chosen)
     tables = []
-    for unit, numbers in unit_numbers(scans).items():
-        labels = scans["label"].iloc[scores.tested].groupby(numbers[scores.tested])
+    for unit, numbers in unit_numbers(analysis.comparison.scans).items():
+        labels = pd.Series(scores.labels[scores.tested]).groupby(numbers[scores.tested])
         positive, mixed = labels.max() == 1, labels.max() > labels.min()
         counts = {"negative": (~positive).sum(), "positive": positive.sum(), "mixed": mixed.sum()}
         validation, test = ([pool(fold, numbers) for fold in part] for part in (scores.validation, scores.test))
