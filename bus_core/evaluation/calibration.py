@@ -1,4 +1,4 @@
-"""Calibration: fitting it and measuring it."""
+"""Work on logits: pooling the views of a lesion, and fitting and measuring calibration."""
 
 from typing import NamedTuple
 
@@ -21,6 +21,21 @@ def logits(probabilities: ArrayLike) -> np.ndarray:
 def calibrate(probabilities: ArrayLike, slope: float | np.ndarray, intercept: float | np.ndarray) -> np.ndarray:
     """sigmoid(slope * logit(p) + intercept)."""
     return expit(slope * logits(probabilities) + intercept)
+
+
+def pool_views(probabilities: ArrayLike, units: ArrayLike, weights: ArrayLike | None = None) -> np.ndarray:
+    """From (..., views) to (..., units): the probability of the mean logit of each unit's views, in rising unit order.
+
+    >>> pool_views([0.2, 0.8, 0.3], [0, 0, 1]).round(3).tolist()
+    [0.5, 0.3]
+    """
+    views = np.asarray(probabilities, dtype=float)
+    _, first, unit, sizes = np.unique(units, return_index=True, return_inverse=True, return_counts=True)
+    shares = np.ones(len(unit)) if weights is None else np.asarray(weights, dtype=float)
+    totals = np.zeros((len(first), *views.shape[-2::-1]))
+    np.add.at(totals, unit, (logits(views) * shares).T)
+    # A single view keeps its probability exactly, and so its side of a threshold.
+    return np.where(sizes == 1, views[..., first], expit(totals.T / np.bincount(unit, shares)))
 
 
 def fit_platt(labels: ArrayLike, probabilities: ArrayLike) -> tuple[float, float]:

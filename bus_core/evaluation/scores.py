@@ -20,7 +20,6 @@ class Scores(Folds):
 
     def __init__(self, comparison: Comparison) -> None:
         self.comparison, self.facts = comparison, comparison.facts
-        self.simulated = self.facts.cohort.simulated
         rows = comparison.predictions
         method = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
         self._names = rows[ENTRY].iloc[np.unique(method, return_index=True)[1]].astype(str)
@@ -96,8 +95,8 @@ class Scores(Folds):
         types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *MEASURES], float)
         table = pd.DataFrame(rows, columns=list(types)).astype(types).join(self.methods[ENTRY], on="entry")
         graphs = self.comparison.graphs
-        types = dict.fromkeys(graphs.columns, float) | dict.fromkeys(ENTRY, str) | {"fold": int}
-        return table.merge(graphs.astype(types), on=[*ENTRY, "fold"], how="left")
+        graph_types = dict.fromkeys(graphs.columns, float) | dict.fromkeys(ENTRY, str) | {"fold": int}
+        return table.merge(graphs.astype(graph_types), on=[*ENTRY, "fold"], how="left")
 
     @cached_property
     def validation_scores(self) -> np.ndarray:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from bus_core.evaluation.calibration import calibrate, fit_platt, reliability
+from bus_core.evaluation.calibration import calibrate, fit_platt, pool_views, reliability
 
 
 @pytest.fixture
@@ -34,6 +34,12 @@ def test_platt_recovers_the_distortion(overconfident):
 def test_platt_keeps_the_order_on_poor_validation_sets(labels, probabilities):
     calibrated = calibrate([0, 0.2, 0.8, 1], *fit_platt(labels, probabilities))
     assert (np.diff(calibrated) > 0).all()
+
+
+def test_views_are_pooled_by_their_mean_logit_and_a_single_view_stays_exact():
+    pooled = pool_views([expit([1, 0.3, 4]), [0.5, 0, 0.5]], [0, 1, 0], weights=[2, 1, 1])
+    assert pooled[:, 0] == pytest.approx([expit(2), 0.5])
+    assert pooled[:, 1].tolist() == [expit(0.3), 0]
 
 
 def test_reliability_by_hand():

@@ -46,7 +46,7 @@ class ClinicalAnalysis:
 
     @cached_property
     def shortcuts(self) -> pd.DataFrame:
-        """`Shortcuts.table`. A significant row has the test leader's `Shortcuts.auc_within`, as `leader_auc` and so on."""
+        """`Shortcuts.table`. A significant row has the test leader's `auc_within`, as `leader_auc` and so on."""
         comparison, scores = self.analysis.comparison, self.analysis.scores
         scans, leader = comparison.scans.assign(label=scores.labels), scores.pooled(self.analysis.ranked.index[0])
         if scores.design.trains:

@@ -1,6 +1,7 @@
 """How well the label can be told from what is not tissue, such as the image's size or its burnt-in text."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +58,11 @@ class Shortcuts:
         self.inputs = _inputs(scans, appearance)
         """For each shortcut, scans by measurements; or, for device and source, one name for each scan."""
         usable = {n: fold for n, fold in enumerate(folds) if all(len(set(self.labels[rows])) == 2 for rows in fold)}
-        self.held_out = {
-            name: [_held_out(inputs, self.labels, number, fold) for number, fold in usable.items()]
-            for name, inputs in self.inputs.items()
-            if usable
-        }
+        self.held_out: dict[str, list[HeldOut]] = {}
+        for (name, inputs), (number, (train, test)) in product(self.inputs.items(), usable.items()):
+            score = _score_levels if inputs.ndim == 1 else _score_measurements
+            fold = HeldOut(number, test, *score(inputs[train], self.labels[train], inputs[test]))
+            self.held_out.setdefault(name, []).append(fold)
         tested = np.concatenate([test for _, test in usable.values()]) if usable else slice(None)
         self._bootstrap = GroupBootstrap(self._groups, tested, seed)
 
@@ -147,12 +148,6 @@ def _inputs(scans: pd.DataFrame, appearance: pd.DataFrame) -> dict[str, np.ndarr
         inputs = {name: measures[columns].to_numpy(dtype=float) for name, columns in MEASURED.items()}
     names = scans[RECORDED].fillna("").astype(str)
     return inputs | {name: names[name].to_numpy() for name in RECORDED if names[name].nunique() > 1}
-
-
-def _held_out(inputs: np.ndarray, labels: np.ndarray, number: int, fold: Fold) -> HeldOut:
-    train, test = fold
-    score = _score_levels if inputs.ndim == 1 else _score_measurements
-    return HeldOut(number, test, *score(inputs[train], labels[train], inputs[test]))
 
 
 def _score_levels(known: np.ndarray, labels: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.calibration import logits
+from bus_core.evaluation.calibration import pool_views
 from bus_core.evaluation.cases import Folds, Split, rate_columns
 from bus_core.evaluation.metrics import auc, defined_mean
 from bus_core.results.comparison import ENTRY
@@ -30,11 +29,8 @@ def pool(split: Split, units: np.ndarray) -> Split:
 
     `units` is a value of `unit_numbers`. The first scan of a unit stands for it in `scans`.
     """
-    _, first, unit, sizes = np.unique(units[split.scans], return_index=True, return_inverse=True, return_counts=True)
-    totals = np.zeros((len(first), len(split.probabilities)))
-    np.add.at(totals, unit, logits(split.probabilities).T)
-    # A single scan keeps its probability exactly, and so its side of a threshold.
-    pooled = np.where(sizes == 1, split.probabilities[:, first], expit(totals.T / sizes))
+    _, first, unit = np.unique(units[split.scans], return_index=True, return_inverse=True)
+    pooled = pool_views(split.probabilities, unit)
     return Split(split.scans[first], (np.bincount(unit, split.labels) > 0).astype(int), pooled, split.groups[first])
 
 

@@ -54,7 +54,7 @@ def _predictive_values(test: Cases, prevalence: float) -> dict[str, float]:
         return Confusion(tp, prevalence - tp, 1 - prevalence - tn, tn)
 
     found, spared = mean_rate([test], "sensitivity"), mean_rate([test], "specificity")
-    columns = {}
+    columns: dict[str, float] = {}
     for name in ("ppv", "npv"):
         value = float(expected(found.value, spared.value).metric(name))
         spread = expected(found.quantile(LEVELS)[:, None], spared.quantile(LEVELS)).metric(name)
