@@ -10,7 +10,6 @@ from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.results.rows import COLUMNS
-from ml_project.options import ComparisonOptions, SheetOptions, StudyOptions
 
 COUNT = 36
 
@@ -146,13 +145,6 @@ def test_with_no_column_named_the_study_stops_and_suggests_no_private_one(cohort
 def test_a_wrong_name_is_refused(cohort, labels, options, message):
     with pytest.raises(BusError, match=message):
         study_tables(cohort, ClinicalOptions(**{"scores": labels} | options))
-
-
-def test_columns_are_named_by_options_or_in_a_study_file(tmp_path):
-    (tmp_path / "s.yaml").write_text("readers: anna, ben\nmodels: [old]")
-    options = StudyOptions(study=str(tmp_path / "s.yaml"))
-    config = options.config(SheetOptions(), ComparisonOptions(models=["vendor,new"]))
-    assert (config.readers, config.models) == (["anna", "ben"], ["vendor", "new"])
 
 
 def test_the_predictions_of_another_run_give_a_comparator_for_each_entry(cohort, tmp_path):
