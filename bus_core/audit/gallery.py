@@ -10,14 +10,16 @@ from urllib.parse import quote
 
 from PIL import Image
 
+from bus_core.audit.findings import all_images
 from bus_core.audit.pictures import thumbnail
 from bus_core.cache.files import digest
 from bus_core.cache.json_cache import cached_json, file_signature
-from bus_core.cache.keys import code_digest
-from bus_core.data.entry import Entry, Status
-from bus_core.data.inspection import InspectedScan, Inspection
-from bus_core.data.io.images import UnreadableImage, read_colours
-from bus_core.data.probe import CODE
+from bus_core.data.cohort import Cohort
+from bus_core.data.identity.groups import sets_of
+from bus_core.data.images.reading import UnreadableImage, decode
+from bus_core.data.listed import ListedFile, Status
+from bus_core.data.quality.facts import decoding_key
+from bus_core.data.scan import Scan
 
 MAX_SETS = 300
 MAX_PER_SET = 12
@@ -33,30 +35,35 @@ class DuplicateSet:
     number: int
     size: int
     opposed: bool
-    shown: list[Entry]
+    shown: list[ListedFile]
 
 
 @dataclass(frozen=True)
 class Gallery:
     sets: list[DuplicateSet]
     hidden_sets: int
-    left_out: dict[Status, list[Entry]]
-    """Those that no set shows."""
+    left_out: dict[Status, list[ListedFile]]
+    """The left-out images that no set shows."""
     pictures: dict[Path, tuple[str, str]]
     """The address of each file's small picture and of its full-size one; empty if it cannot be shown."""
 
 
-def make_gallery(found: Inspection, out: Path, draft: Path) -> Gallery:
+def make_gallery(cohort: Cohort, out: Path, draft: Path) -> Gallery:
     """Formats that browsers cannot show are written into `draft`, which will become `out`."""
-    sets = sorted(map(_duplicate_set, found.duplicate_sets), key=lambda group: (not group.opposed, -group.size))
+    sets = sorted(
+        map(_duplicate_set, sets_of(cohort.everyone, "duplicate_set")),
+        key=lambda group: (not group.opposed, -group.size),
+    )
     shown = sets[: max(MAX_SETS, sum(group.opposed for group in sets))]
-    in_sets = dict.fromkeys(entry for group in shown for entry in group.shown)
-    left_out: dict[Status, list[Entry]] = defaultdict(list)
-    for entry in sorted(found.entries, key=lambda entry: (entry.status == Status.NORMAL, entry.status, entry.file)):
-        if entry.status != Status.OK and entry not in in_sets:
-            left_out[entry.status].append(entry)
-    entries = [*in_sets, *(entry for entries in left_out.values() for entry in entries)]
-    files = list(dict.fromkeys(entry.file for entry in entries if entry.status not in NO_PICTURE))
+    in_sets = dict.fromkeys(listed for group in shown for listed in group.shown)
+    left_out: dict[Status, list[ListedFile]] = defaultdict(list)
+    for listed in sorted(
+        all_images(cohort), key=lambda listed: (listed.status == Status.NORMAL, listed.status, listed.file)
+    ):
+        if listed.status != Status.OK and listed not in in_sets:
+            left_out[listed.status].append(listed)
+    entries = [*in_sets, *(listed for entries in left_out.values() for listed in entries)]
+    files = list(dict.fromkeys(listed.file for listed in entries if listed.status not in NO_PICTURE))
     embedded = set(islice(files, MAX_THUMBNAILS))
 
     def addresses(file: Path) -> tuple[str, str]:
@@ -71,18 +78,20 @@ def make_gallery(found: Inspection, out: Path, draft: Path) -> Gallery:
     return Gallery(shown, len(sets) - len(shown), dict(left_out), pictures)
 
 
-def _duplicate_set(members: list[InspectedScan]) -> DuplicateSet:
+def _duplicate_set(members: list[Scan]) -> DuplicateSet:
     """A set with opposite labels is shown whole, with the rarer label first: that one is the likely mistake."""
-    entries = [member.entry for member in members]
-    labels = Counter(entry.label for entry in entries)
-    entries.sort(key=lambda entry: (labels[entry.label], entry.label, entry.status != Status.OK))
+    entries = [member.listed for member in members]
+    labels = Counter(listed.label for listed in entries)
+    entries.sort(key=lambda listed: (labels[listed.label], listed.label, listed.status != Status.OK))
     opposed = len(labels) > 1
-    return DuplicateSet(members[0].duplicates, len(entries), opposed, entries if opposed else entries[:MAX_PER_SET])
+    return DuplicateSet(
+        members[0].identity.duplicate_set, len(entries), opposed, entries if opposed else entries[:MAX_PER_SET]
+    )
 
 
 def _full_size(file: Path, out: Path, draft: Path) -> str:
     if file.suffix.lower() not in BROWSER_SUFFIXES:
-        picture, name = Image.fromarray(read_colours(file)), f"pictures/{digest(str(file))}.png"
+        picture, name = Image.fromarray(decode(file).colours()), f"pictures/{digest(str(file))}.png"
         (draft / "pictures").mkdir(exist_ok=True)
         picture.save(draft / name, compress_level=1)
         return name
@@ -93,5 +102,5 @@ def _full_size(file: Path, out: Path, draft: Path) -> str:
 
 
 def _thumbnail(file: Path) -> str:
-    key = code_digest(*CODE), file_signature(file), THUMBNAIL
-    return cached_json("thumbnails", key, lambda: thumbnail(read_colours(file), THUMBNAIL))
+    key = decoding_key(), file_signature(file), THUMBNAIL
+    return cached_json("thumbnails", key, lambda: thumbnail(decode(file).colours(), THUMBNAIL))

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from bus_core.audit.findings import Finding, findings
+from bus_core.audit.findings import Finding, all_images, findings
 from bus_core.audit.gallery import make_gallery
 from bus_core.audit.shortcuts import shortcut_findings
 from bus_core.config import DataOptions
-from bus_core.data.cohort import Data, data_items
-from bus_core.data.entry import Entry, Status
-from bus_core.data.inspection import InspectedScan, Inspection, inspect_entries
-from bus_core.data.io.annotations import Box
-from bus_core.data.sources.catalogue import DATASETS
-from bus_core.data.sources.listing import list_data
+from bus_core.data.cohort import Cohort, assemble
+from bus_core.data.datasets.catalogue import DATASETS
+from bus_core.data.discovery.listing import Data, list_data
+from bus_core.data.listed import ListedFile, Status
+from bus_core.data.masks.annotations import Box
+from bus_core.data.scan import Scan
 from bus_core.errors import BusError
 from bus_core.utils.outputs import replacing
 from bus_core.utils.pages import render
@@ -32,35 +32,38 @@ OPTIONAL_COLUMNS = ("lesion", "box", "split", "fold", "date")
 def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
     options = options or DataOptions()
-    listing = list_data(data_items(data), options)
-    sheets = {entry.sheet for entry in listing.entries}
+    listing = list_data(data, options)
+    sheets = {listed.sheet for listed in listing.images}
     if (out / "scans.csv").resolve() in {sheet.resolve() for sheet in sheets if sheet}:
         raise BusError(f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out.")
-    found = inspect_entries(listing.entries, options.classes)
-    sources, remarks = _source_table(found), findings(found) + shortcut_findings(found, options.classes)
-    if others := [str(entry.file) for entry in listing.other_files]:
+    cohort = assemble(listing.images, options)
+    sources, remarks = _source_table(cohort), findings(cohort) + shortcut_findings(cohort)
+    if others := [str(listed.file) for listed in listing.other_files]:
         remarks.append(
             Finding(f"Skipped, neither an image nor a sheet or mask in use: {count(len(others), 'file')}.", others)
         )
     headline = (
-        f"{count(len(found.entries), 'image')} found, {len(found.usable):,} usable, "
-        f"in {count(len({scan.group for scan in found.usable}), 'group')}."
+        f"{count(len(all_images(cohort)), 'image')} found, {len(cohort.scans):,} usable, "
+        f"in {count(len({scan.group for scan in cohort.scans}), 'group')}."
     )
     with replacing(out, "audit") as draft:
-        write_csv(_scan_table(found, listing.other_files), draft / "scans.csv")
+        write_csv(_scan_table(cohort, listing.other_files), draft / "scans.csv")
         render(
             "audit.html",
             draft / "audit.html",
             headline=headline,
             reading=listing.lines,
             sources=sources,
-            datasets=[DATASETS[name] for name in sorted({entry.dataset for entry in found.entries} & DATASETS.keys())],
+            datasets=[
+                DATASETS[name] for name in sorted({listed.dataset for listed in all_images(cohort)} & DATASETS.keys())
+            ],
             findings=remarks,
             max_cases=CASES_ON_PAGE,
-            gallery=make_gallery(found, out, draft),
+            gallery=make_gallery(cohort, out, draft),
         )
 
-    lines = [headline, "", *listing.lines, *[""] * bool(listing.lines), sources.to_string(index=False), ""]
+    reading = [*listing.lines, ""] if listing.lines else []
+    lines = [headline, "", *reading, sources.to_string(index=False), ""]
     for finding in remarks:
         lines += [f"- {finding.headline}", *(f"    {case}" for case in finding.cases[:CASES_IN_TERMINAL])]
         if len(finding.cases) > CASES_IN_TERMINAL:
@@ -74,46 +77,48 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _scan_table(found: Inspection, other_files: list[Entry]) -> pd.DataFrame:
-    def row(entry: Entry, scan: InspectedScan | None = None) -> dict[str, str]:
-        remarks = (scan.probe.mask_problem, *scan.probe.remarks) if scan else ()
+def _scan_table(cohort: Cohort, other_files: list[ListedFile]) -> pd.DataFrame:
+    def row(listed: ListedFile, scan: Scan | None = None) -> dict[str, str]:
+        remarks = (scan.mask_problem, *scan.facts.remarks) if scan else ()
         return {
-            "file": str(entry.file),
-            "source": entry.source,
-            "label": entry.label,
-            "patient": entry.patient or entry.rounded_id,
+            "file": str(listed.file),
+            "source": listed.source,
+            "label": listed.label,
+            "patient": listed.patient or listed.rounded_id,
             "group": scan.group if scan else "",
-            "status": str(entry.status),
-            "detail": "; ".join(filter(None, (entry.detail, *remarks))),
-            "duplicate_set": str(scan.duplicates or "") if scan else "",
-            "scan": scan.scan.id if scan else "",
-            "mask": ";".join(str(mask) for mask in entry.masks if not isinstance(mask, Box)),
-            "birads": entry.birads,
-            "device": entry.device,
-            "lesion": entry.lesion,
-            "box": "".join(str(mask) for mask in entry.masks if isinstance(mask, Box)),
-            "split": "exclude" if entry.status == Status.EXCLUDED else entry.split if entry.split_in_sheet else "",
-            "fold": entry.fold if entry.split_in_sheet else "",
-            "date": str(entry.date or ""),
+            "status": str(listed.status),
+            "detail": "; ".join(filter(None, (listed.detail, *remarks))),
+            "duplicate_set": str(scan.identity.duplicate_set or "") if scan else "",
+            "scan": scan.id if scan else "",
+            "mask": ";".join(str(mask) for mask in listed.masks if not isinstance(mask, Box)),
+            "birads": listed.birads,
+            "device": listed.device,
+            "lesion": listed.lesion,
+            "box": "".join(str(mask) for mask in listed.masks if isinstance(mask, Box)),
+            "split": "exclude" if listed.status == Status.EXCLUDED else listed.split if listed.split_in_sheet else "",
+            "fold": listed.fold if listed.split_in_sheet else "",
+            "date": str(listed.date or ""),
         }
 
-    rows = [row(scan.entry, scan) for scan in found.scans] + [row(entry) for entry in found.others + other_files]
+    rows = [row(scan.listed, scan) for scan in cohort.everyone] + [
+        row(listed) for listed in cohort.others + other_files
+    ]
     rows = [{column: _printable(cell) for column, cell in cells.items()} for cells in rows]
     table = pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
     return table.drop(columns=[column for column in OPTIONAL_COLUMNS if not table[column].any()])
 
 
-def _source_table(found: Inspection) -> pd.DataFrame:
+def _source_table(cohort: Cohort) -> pd.DataFrame:
     def row(source: str) -> list[object]:
-        scans = [scan.scan for scan in found.usable if scan.entry.source == source]
+        scans = [scan for scan in cohort.scans if scan.source == source]
         return [
             source,
-            *(sum(scan.label == label for scan in scans) for label in (0, 1)),
-            sum(entry.source == source for entry in found.entries) - len(scans),
-            len({scan.patient_key for scan in scans} - {""}) or "unknown",
+            *(sum(scan.label == label for scan in scans) for label in range(len(cohort.facts.classes))),
+            sum(listed.source == source for listed in all_images(cohort)) - len(scans),
+            len({scan.identity.patient for scan in scans} - {""}) or "unknown",
             len({scan.group for scan in scans}),
             sum(scan.has_outline for scan in scans),
         ]
 
-    columns = ["source", *found.classes, "left out", "patients", "groups", "with mask"]
-    return pd.DataFrame(map(row, sorted({entry.source for entry in found.entries})), columns=columns)
+    columns = ["source", *cohort.facts.classes, "left out", "patients", "groups", "with mask"]
+    return pd.DataFrame(map(row, sorted({listed.source for listed in all_images(cohort)})), columns=columns)

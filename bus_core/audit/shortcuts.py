@@ -3,19 +3,19 @@
 import pandas as pd
 
 from bus_core.audit.findings import Finding
-from bus_core.data.inspection import Inspection
+from bus_core.data.cohort import Cohort
 from bus_core.evaluation.clinical.shortcuts import MARKS, Shortcuts, grouped_folds
 from bus_core.utils.text import count, series
 
 
-def shortcut_findings(found: Inspection, classes: tuple[str, str]) -> list[Finding]:
+def shortcut_findings(cohort: Cohort) -> list[Finding]:
     """One for each significant shortcut, one for the others together, and one that lists the marked scans."""
-    usable = found.usable
+    usable, classes = cohort.scans, cohort.facts.classes
     if not usable:
         return []
-    rows = [(scan.entry.label == classes[1], scan.group, scan.entry.device, scan.entry.source) for scan in usable]
+    rows = [(scan.label, scan.group, scan.listed.device, scan.source) for scan in usable]
     scans = pd.DataFrame(rows, columns=["label", "group", "device", "source"])
-    appearance = pd.DataFrame([scan.probe.appearance for scan in usable], dtype=float)
+    appearance = pd.DataFrame([scan.facts.appearance for scan in usable], dtype=float)
     table = Shortcuts(scans, appearance, grouped_folds(scans)).table()
 
     findings = []
@@ -29,6 +29,6 @@ def shortcut_findings(found: Inspection, classes: tuple[str, str]) -> list[Findi
         )
     if others := [f"{row['name']} ({row['auc']:.2f})" for row in table[~table["significant"]].to_dict("records")]:
         findings.append(Finding(f"Not significant as predictors of the label (AUC; 0.50 is chance): {series(others)}."))
-    if marked := sorted(str(scan.entry.file) for scan, area in zip(usable, appearance["marks"], strict=True) if area):
+    if marked := sorted(str(scan.file) for scan, area in zip(usable, appearance["marks"], strict=True) if area):
         findings.append(Finding(f"{count(len(marked), 'scan')} may have burnt-in {MARKS}.", marked))
     return findings

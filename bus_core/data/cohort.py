@@ -1,30 +1,30 @@
 """The scans that a study uses."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from os import PathLike, fspath
 
 import pandas as pd
 
+from bus_core import cautions
 from bus_core.cache.files import digest
 from bus_core.cautions import Caution
-from bus_core.config import CLASSES, ORGAN, DataOptions
-from bus_core.data.cells import is_missing
+from bus_core.config import CLASSES, ORGAN, DataOptions, PatientIds
+from bus_core.data.datasets.catalogue import DATASETS
 from bus_core.data.demo import DEMO
-from bus_core.data.entry import Entry, Status
-from bus_core.data.inspection import Inspection, inspect_entries
-from bus_core.data.io.frame import Remark
-from bus_core.data.io.sheets import positions
+from bus_core.data.discovery.listing import Data, list_data
+from bus_core.data.identity.groups import colliding_ids, sets_of
+from bus_core.data.images.frame import Remark
+from bus_core.data.inspection import inspect_files
+from bus_core.data.listed import ListedFile, Status
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
 from bus_core.data.scan import Scan
-from bus_core.data.sources.catalogue import DATASETS
-from bus_core.data.sources.listing import list_data
+from bus_core.data.sheets.cells import is_missing
+from bus_core.data.sheets.tables import positions
 from bus_core.errors import BusError
 from bus_core.utils.progress import say
 from bus_core.utils.text import count, series
 
-Data = str | PathLike[str] | Sequence[str | PathLike[str]]
 NO_MASK = "no usable mask"
 PATIENT_CURE = "Add a `patient` column, or use --patient-folders if each patient has a folder."
 
@@ -36,11 +36,19 @@ class Cohort:
     facts: CohortMetadata
     dropped: list[Scan] = field(default_factory=list)
     """Scans that could be read and are left out. A given split still keeps their patients out of training."""
+    others: list[ListedFile] = field(default_factory=list)
+    """The images that are no scan of a class, such as normal, unlabelled and unreadable ones."""
+    patient_ids: PatientIds | None = None
+    """The user's answer to whether equal ids in two sources are one patient. The groups follow it."""
 
     def __repr__(self) -> str:
         labels = Counter(scan.label for scan in self.scans)
         classes = " and ".join(f"{labels[label]:,} {name}" for label, name in enumerate(self.facts.classes))
         return f"<Cohort of {classes} scans from {series(source.name for source in self.facts.sources)}>"
+
+    @property
+    def everyone(self) -> list[Scan]:
+        return self.scans + self.dropped
 
     def table(self) -> pd.DataFrame:
         """A row for each scan, with all that may be published. `patient` and `lesion` are made from scan ids."""
@@ -51,8 +59,8 @@ class Cohort:
 
         rows = [
             (
-                *(scan.id, scan.source, scan.group, scan.label, scan.birads, scan.device),
-                *(opaque("p", scan.patient_key, scan), opaque("l", scan.lesion_key, scan)),
+                *(scan.id, scan.source, scan.group, scan.label, scan.birads, scan.listed.device),
+                *(opaque("p", scan.identity.patient, scan), opaque("l", scan.identity.lesion, scan)),
             )
             for scan in self.scans
         ]
@@ -61,7 +69,7 @@ class Cohort:
     @property
     def headers(self) -> list[str]:
         """The headers of the sheets that list the scans."""
-        tables = dict.fromkeys(scan.row.headers for scan in self.scans if scan.row)
+        tables = dict.fromkeys(scan.listed.row.headers for scan in self.scans if scan.listed.row)
         return list(dict.fromkeys(header for headers in tables for header in headers if header))
 
     def column(self, header: str) -> list[str]:
@@ -69,17 +77,17 @@ class Cohort:
         if not positions(tuple(self.headers), header):
             known = f"Choose from: {', '.join(self.headers)}." if self.headers else "Describe the scans in a sheet."
             raise BusError(f"The data has no column '{header}'. {known}")
-        cells = (scan.row[header] if scan.row else "" for scan in self.scans)
+        cells = (scan.listed.row[header] if scan.listed.row else "" for scan in self.scans)
         return ["" if is_missing(cell) else cell for cell in cells]
 
     def without(self, ids: Iterable[str], reason: str) -> "Cohort":
-        """The rest of the scans, in their groups. The reason is published: it must name no one."""
+        """The cohort without these scans. The reason is published, so it must name no file or patient."""
         unwanted = set(ids)
         scans = [replace(scan, left_out=reason) if scan.id in unwanted else scan for scan in self.scans]
         return self.rebuilt(scans + self.dropped)
 
     def rebuilt(self, everyone: list[Scan]) -> "Cohort":
-        """The cohort after a change to its scans and its dropped scans, which `Scan.left_out` tells apart."""
+        """The cohort with these scans. Each scan with a `left_out` reason goes to `dropped`."""
         scans = sorted((scan for scan in everyone if not scan.left_out), key=lambda scan: scan.id)
         dropped = [scan for scan in everyone if scan.left_out]
         before, after = (Counter(scan.left_out for scan in group) for group in (self.dropped, dropped))
@@ -89,13 +97,11 @@ class Cohort:
             "sources": [known.get(name) or SourceMetadata(name=name) for name in sorted(sources)],
             "left_out": dict(Counter(self.facts.left_out) - before + after),
         }
-        return Cohort(scans, self.facts.model_copy(update=changes), dropped)
+        return replace(self, scans=scans, facts=self.facts.model_copy(update=changes), dropped=dropped)
 
-    def noting(self, note: str) -> "Cohort":
+    def noting(self, note: Caution) -> "Cohort":
         """The cohort with one more caution in `facts.notes`. It is published: it must name no one."""
-        return replace(
-            self, facts=self.facts.model_copy(update={"notes": [*self.facts.notes, Caution.model_validate(note)]})
-        )
+        return replace(self, facts=self.facts.model_copy(update={"notes": [*self.facts.notes, note]}))
 
 
 def load_cohort(
@@ -106,6 +112,7 @@ def load_cohort(
     classes: tuple[str, str] = CLASSES,
     organ: str = ORGAN,
     patient_folders: bool = False,
+    patient_ids: PatientIds | None = None,
 ) -> Cohort:
     """Read labelled scans, group them by patient and duplicate, and leave out the unusable ones.
 
@@ -116,6 +123,7 @@ def load_cohort(
         classes: The names of the negative and the positive class.
         organ: What the scans show, for the text of reports.
         patient_folders: Take patients from folders, as in `benign/PATIENT/scan.png`.
+        patient_ids: `shared` if equal ids in two of your sources are one patient, and `per-source` if they are not.
 
     Returns:
         The cohort. Its `table()` has a row for each scan, and `facts.left_out` counts the other images by reason.
@@ -125,18 +133,18 @@ def load_cohort(
     """
     if isinstance(labels, Mapping):
         labels = {str(written): label for written, label in labels.items()}
-    given = dict(columns=columns, labels=labels, classes=classes, organ=organ, patient_folders=patient_folders)  # noqa: C408
+    given = {"columns": columns, "labels": labels, "classes": classes, "organ": organ}
+    given |= {"patient_folders": patient_folders, "patient_ids": patient_ids}
     return read_cohort(data, DataOptions.checked(given, "load_cohort"))
 
 
 def read_cohort(data: Data, options: DataOptions) -> Cohort:
     """As `load_cohort`, with the options in one object."""
-    listing = list_data(data_items(data), options)
+    listing = list_data(data, options)
     for line in listing.lines:
         say(line)
-    _refuse_faulty_rows(listing.entries)
-    found = inspect_entries(listing.entries, options.classes)
-    cohort = assemble(found, options.organ)
+    _refuse_faulty_rows(listing.images)
+    cohort = assemble(listing.images, options)
     left_out = ", ".join(f"{reason}: {number}" for reason, number in cohort.facts.left_out.items())
     if not cohort.scans:
         raise BusError(
@@ -146,12 +154,12 @@ def read_cohort(data: Data, options: DataOptions) -> Cohort:
         )
     if left_out:
         say(f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}); see `bus inspect`.", public=True)
-    if unknown := sum(not scan.entry.patient and not scan.entry.dataset for scan in found.usable):
+    if unknown := sum(not scan.patient and not scan.listed.dataset for scan in cohort.scans):
         say(
             f"No patient id for {count(unknown, 'scan')}, so a patient can be in training and test. {PATIENT_CURE}",
             public=True,
         )
-    if problems := Counter(scan.probe.mask_problem for scan in found.usable if scan.probe.mask_problem):
+    if problems := Counter(scan.mask_problem for scan in cohort.scans if scan.mask_problem):
         say(
             f"Used without a mask ({', '.join(f'{key}: {n}' for key, n in problems.items())}); see `bus inspect`.",
             public=True,
@@ -159,35 +167,25 @@ def read_cohort(data: Data, options: DataOptions) -> Cohort:
     return cohort
 
 
-def data_items(data: Data) -> list[str]:
-    """The names and paths as text, as they were typed."""
-    try:
-        return [fspath(data)] if isinstance(data, str | PathLike) else [fspath(item) for item in data]
-    except TypeError:
-        raise BusError(f"The data must be a name, a path or a list of them, not a {type(data).__name__}.") from None
-
-
-def assemble(found: Inspection, organ: str) -> Cohort:
-    """The cohort of an inspection's usable scans. It may have none."""
-    scans = [scan.scan for scan in found.usable]
-    by_source: dict[str, list[Entry]] = {}
-    for scan in found.usable:
-        by_source.setdefault(scan.entry.source, []).append(scan.entry)
+def assemble(images: list[ListedFile], options: DataOptions) -> Cohort:
+    """Open and group the listed images. Unlike `read_cohort`, this accepts faulty rows, and may give no scan."""
+    everyone, others = inspect_files(images, options)
+    scans, dropped = [scan for scan in everyone if not scan.left_out], [scan for scan in everyone if scan.left_out]
     facts = CohortMetadata(
         fingerprint=_fingerprint(scans),
-        sources=[_source_metadata(name, by_source[name]) for name in sorted(by_source)],
-        found=len(found.entries),
-        left_out=Counter(sorted(str(entry.status) for entry in found.entries if entry.status != Status.OK)),
-        duplicate_groups=len(found.duplicate_sets),
-        classes=found.classes,
-        organ=organ,
-        notes=list(_notes(found)),
+        sources=[_source_metadata(name, scans) for name in sorted({scan.source for scan in scans})],
+        found=len(images),
+        left_out=Counter(sorted([scan.left_out for scan in dropped] + [listed.status.value for listed in others])),
+        duplicate_groups=len(sets_of(everyone, "duplicate_set")),
+        classes=options.classes,
+        organ=options.organ,
+        notes=list(_cautions(scans, options.patient_ids)),
     )
-    return Cohort(scans, facts, [scan.scan for scan in found.scans if scan.scan.left_out])
+    return Cohort(scans, facts, dropped, others, options.patient_ids)
 
 
 def with_masks(cohort: Cohort, purpose: str) -> Cohort:
-    """The scans that have an outline. The others are named here, and leave the study for every encoder alike."""
+    """The cohort without the scans that lack an outline, so that all encoders are compared on the same scans."""
     bare = [scan for scan in cohort.scans if not scan.has_outline]
     if len(bare) == len(cohort.scans):
         boxes = " A box gives no shape." if any(scan.masks for scan in bare) else ""
@@ -199,47 +197,43 @@ def with_masks(cohort: Cohort, purpose: str) -> Cohort:
         say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:", public=True)
         say("\n".join(f"  {scan.file}" for scan in bare))
     # A given split may take a dropped scan back, but not one without a mask.
-    everyone = cohort.scans + cohort.dropped
-    if all(scan.has_outline for scan in everyone):
-        return cohort
-    return cohort.rebuilt([scan if scan.has_outline else replace(scan, left_out=NO_MASK) for scan in everyone])
+    return cohort.rebuilt([s if s.has_outline else replace(s, left_out=NO_MASK) for s in cohort.everyone])
 
 
-def _refuse_faulty_rows(entries: list[Entry]) -> None:
+def _refuse_faulty_rows(images: list[ListedFile]) -> None:
     """One message gives the first row of each kind of fault."""
-    faults = [entry for entry in entries if entry.status in (Status.MISSING, Status.UNKNOWN_LABEL)]
+    faults = [listed for listed in images if listed.status in (Status.MISSING, Status.UNKNOWN_LABEL)]
     if faults:
-        firsts = {entry.status: entry.detail for entry in reversed(faults)}
+        firsts = {listed.status: listed.detail for listed in reversed(faults)}
         more = f" `bus inspect` lists all {len(faults)} faulty rows." if len(faults) > len(firsts) else ""
         raise BusError(" ".join(firsts.values()) + more)
 
 
-def _notes(found: Inspection) -> Iterator[str]:
-    if versions := found.versions:
-        yield (
-            f"{sum(map(len, versions)):,} scans are near-duplicates or augmented versions of "
-            f"{count(len(versions), 'picture')}. The versions of a picture stay on one side of each split, "
-            "and a test set counts every version that it holds."
-        )
-    if rounded := sum(bool(scan.entry.rounded_id) for scan in found.usable):
-        yield (
-            f"The patient ids of {count(rounded, 'scan')} are damaged: a spreadsheet has rounded them to scientific "
-            "notation. Scans with equal rounded ids stay together, but are not known to be of one patient."
-        )
-    remarks = Counter(remark for scan in found.usable for remark in scan.probe.remarks)
+def _cautions(scans: list[Scan], patient_ids: PatientIds | None) -> Iterator[Caution]:
+    if versions := sets_of(scans, "original"):
+        yield cautions.data.versions_of_pictures(scans=sum(map(len, versions)), pictures=len(versions))
+    if rounded := sum(bool(scan.listed.rounded_id) for scan in scans):
+        yield cautions.data.rounded_patient_ids(scans=rounded)
+    ids, sources = colliding_ids(scans)
+    if ids and patient_ids is None:
+        yield cautions.data.undecided_patient_ids(ids=ids, sources=sources)
+    elif ids and patient_ids == "per-source":
+        yield cautions.data.patient_ids_per_source(ids=ids, sources=sources)
+    remarks = Counter(remark for scan in scans for remark in scan.facts.remarks)
     for remark in (Remark.COLOUR_FLOW, Remark.SPLIT_SCREEN):
         if remarks[remark]:
-            yield f"There is {remark} in {count(remarks[remark], 'scan')}. {remark.advice}"
+            yield cautions.data.remark_on_scans(remark=remark, advice=remark.advice, scans=remarks[remark])
 
 
-def _source_metadata(name: str, entries: list[Entry]) -> SourceMetadata:
-    public = DATASETS.get(entries[0].dataset)
+def _source_metadata(name: str, scans: list[Scan]) -> SourceMetadata:
+    files = [scan.listed for scan in scans if scan.source == name]
+    public = DATASETS.get(files[0].dataset)
     return SourceMetadata(
         name=name,
         citation=public.citation if public else "",
         licence=public.licence if public else "",
-        simulated=any(entry.dataset == DEMO for entry in entries),
-        has_patients=all(entry.patient for entry in entries),
+        simulated=any(listed.dataset == DEMO for listed in files),
+        has_patients=all(listed.patient for listed in files),
     )
 
 

@@ -43,23 +43,13 @@ def write_cohort(folder: Path, count: int = 120, seed: int = 0) -> Path:
         birads = ("2", "3", "4a", "4b", "4c", "5")[int(np.clip(random.normal(suspicion, 0.1) * 6, 0, 5))]
         for _ in range(min(views, count - len(rows))):
             pixels, mask = simulate(random, suspicion, shape, gain)
-            name = f"scan-{len(rows) + 1:04}.png"
-            Image.fromarray(pixels).save(folder / "images" / name, compress_level=1)
-            Image.fromarray(mask).save(folder / "masks" / name)
-            rows.append(
-                (
-                    f"images/{name}",
-                    CLASSES[label],
-                    f"S{seed}-P{patient:04}",
-                    f"masks/{name}",
-                    source,
-                    birads,
-                    device,
-                )
-            )
+            image, outline = (f"{kind}/scan-{len(rows) + 1:04}.png" for kind in ("images", "masks"))
+            Image.fromarray(pixels).save(folder / image, compress_level=1)
+            Image.fromarray(mask).save(folder / outline)
+            rows.append((image, CLASSES[label], f"S{seed}-P{patient:04}", outline, source, birads, device))
         patient += 1
 
-    # Written last: where the sheet is, the cohort is whole.
+    # The sheet is written last, so a folder with a sheet is complete.
     sheet = folder / "labels.csv"
     with atomic_write(sheet) as scratch, scratch.open("w", newline="", encoding="utf-8") as stream:
         csv.writer(stream).writerows([("file", "label", "patient", "mask", "source", "birads", "device"), *rows])
@@ -71,10 +61,8 @@ def simulate(
 ) -> tuple[np.ndarray, np.ndarray]:
     """A scan and its mask. From 0 to 1, suspicion makes the lesion taller, more ragged and more shadowing."""
     suspicion = float(np.clip(suspicion, 0, 1))
-    y, x = (
-        np.linspace(0, 1, shape[0], dtype=np.float32)[:, None],
-        np.linspace(0, 1, shape[1], dtype=np.float32),
-    )
+    y = np.linspace(0, 1, shape[0], dtype=np.float32)[:, None]
+    x = np.linspace(0, 1, shape[1], dtype=np.float32)
     centre_y, centre_x, size = (random.uniform(*bounds) for bounds in ((0.35, 0.5), (0.35, 0.65), (0.12, 0.19)))
     aspect = (0.7 + 0.4 * suspicion) * random.uniform(0.92, 1.08)
     down, across = (y - centre_y) / (size * aspect), (x - centre_x) / (size / aspect)

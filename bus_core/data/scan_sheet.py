@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bus_core.data.cells import is_missing, plain, read_numbers, tidy
 from bus_core.data.cohort import Cohort
-from bus_core.data.io.files import absolute, is_file
-from bus_core.data.io.sheets import NoHeader, read_tables
-from bus_core.data.sources.locator import Locator, as_written
-from bus_core.data.sources.spellings import HEADERS
+from bus_core.data.discovery.files import Locator, absolute, as_written, is_file
+from bus_core.data.sheets.cells import is_missing, plain, read_numbers, tidy
+from bus_core.data.sheets.spellings import HEADERS
+from bus_core.data.sheets.tables import NoHeader, read_tables
 from bus_core.errors import BusError
 from bus_core.utils.progress import say
 from bus_core.utils.text import count
@@ -108,7 +107,7 @@ def _file_column(headers: Sequence[str], name: str) -> int:
 
 def _match(cells: list[str], places: list[str], folder: Path, cohort: Cohort) -> list[Path | None]:
     """The file that each cell means: from this sheet's folder or ours, or by its end."""
-    files = {scan.file for scan in cohort.scans + cohort.dropped}
+    files = {scan.file for scan in cohort.everyone}
     root = Path(os.path.commonpath({file.parent for file in files if file.anchor == cohort.scans[0].file.anchor}))
     locator, here = Locator(root, lambda: sorted(files)), Path.cwd()
     written = {cell: [as_written(base, cell) for base in (folder, here)] for cell in cells}

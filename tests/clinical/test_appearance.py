@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
-from bus_core.data.marks import CELL, find_marks
-from bus_core.data.probe import probe
+from bus_core.data.images.frame import Remark
+from bus_core.data.quality.appearance import CELL, find_marks
+from bus_core.data.quality.facts import examine
 from tests.clinical.planted import as_jpeg, scans, with_calipers, with_text
 
 SCANS = scans(30)
@@ -54,9 +55,16 @@ def test_a_tiny_or_black_picture_has_no_marks(shape):
 def test_size_and_colour_are_measured_again_when_a_file_changes(tmp_path):
     file = tmp_path / "scan.png"
     SCANS[0].convert("RGB").save(file)
-    assert list(probe(file, ()).appearance.values()) == [192, 160, 0, 0, 0, 0]
+    assert list(examine(file, ()).appearance.values()) == [192, 160, 0, 0, 0, 0]
 
     pixels = np.array(SCANS[0].convert("RGB"))[:120]
-    pixels[:30] = (200, 0, 0)
+    pixels[29:56] = (200, 0, 0)  # a quarter of the 100 rows inside the rim, and a row on each side for the edge
     Image.fromarray(pixels).save(file)
-    assert [probe(file, ()).appearance[name] for name in ("height", "colour")] == [120, 0.25]
+    assert [examine(file).appearance[name] for name in ("height", "colour")] == pytest.approx([120, 0.25], abs=0.005)
+    assert examine(file).remarks == (Remark.COLOURED,)
+
+
+def test_a_tint_is_no_colour_for_the_shortcut_or_for_the_remark(tmp_path):
+    ImageOps.colorize(SCANS[0], "black", "#ffd890").save(tmp_path / "tinted.png")
+    facts = examine(tmp_path / "tinted.png")
+    assert (facts.appearance["colour"], facts.remarks) == (0, ())

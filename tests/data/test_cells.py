@@ -3,8 +3,8 @@ import datetime
 import numpy as np
 import pytest
 
-from bus_core.data.cells import read_numbers
-from bus_core.data.dates import read_dates
+from bus_core.data.sheets.cells import read_numbers
+from bus_core.data.sheets.dates import read_dates
 from bus_core.errors import BusError
 
 

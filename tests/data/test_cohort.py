@@ -1,13 +1,22 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
 
+import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from bus_core.cache import keys
 from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
-from bus_core.data.demo import write_cohort
+from bus_core.data.demo import simulate, write_cohort
+from bus_core.data.images.frame import Frame
+from bus_core.data.images.reading import pixel_digest
+from bus_core.data.masks.lesion import MaskState
+from bus_core.data.quality import facts
 from bus_core.errors import BusError
 from bus_core.results.rows import ScanRow
 
@@ -120,7 +129,7 @@ def test_a_damaged_cache_heals(sheet, damage):
 
 def test_two_processes_share_a_cold_cache_and_a_warm_one_imports_little(sheet):
     code = (
-        "import sys; from bus_core.data.cohort import load_cohort; from bus_core.data.folds import split_cohort;"
+        "import sys; from bus_core.data.cohort import load_cohort; from bus_core.data.splits.folds import split_cohort;"
         "cohort = load_cohort(sys.argv[1:]); split_cohort(cohort, 'cv', 2, 0);"
         "print(cohort.facts.fingerprint, *{'pydicom', 'sklearn', 'torch'} & set(sys.modules))"
     )
@@ -128,3 +137,47 @@ def test_two_processes_share_a_cold_cache_and_a_warm_one_imports_little(sheet):
     rivals = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
     first, second = (rival.communicate()[0].split()[0] for rival in rivals)
     assert subprocess.check_output(command, text=True).split() == [first] == [second]
+
+
+@pytest.mark.parametrize("change", ["library", "code"])
+def test_a_new_decoder_reads_every_file_again(sheet, tmp_path, monkeypatch, change):
+    """With the facts of the old decoder, preparing the scans would fail in every later study too."""
+    package = shutil.copytree(keys.PACKAGE / "data", tmp_path / "package/data").parent
+    before = load_cohort(sheet)
+    monkeypatch.setattr(Frame, "pixels", lambda frame: np.asarray(frame.picture) // 2)
+    if change == "library":
+        monkeypatch.setattr(facts, "version", lambda name: "99" if name == "pillow" else version(name))
+    else:
+        (package / "data/images/a_new_decoder.py").write_text("HALVE = True")
+        monkeypatch.setattr(keys, "PACKAGE", package)
+    monkeypatch.setattr(facts, "code_digest", keys.code_digest.__wrapped__)
+    monkeypatch.setattr(facts, "decoding_key", cache(facts.decoding_key.__wrapped__))
+    after = load_cohort(sheet)
+    assert not {scan.id for scan in before.scans} & {scan.id for scan in after.scans}
+    assert all(pixel_digest(scan.pixels()) == scan.content for scan in after.scans)
+
+
+def test_a_mask_is_outlined_known_to_be_empty_or_unknown(tmp_path, put):
+    put("a.png", "a_mask.png"), put("b.png"), put("c.png"), put("d.png"), put("e.png")
+    Image.new("L", (112, 96)).save(tmp_path / "b_mask.png")
+    rows = ["a.png,0,a_mask.png,", "b.png,0,b_mask.png,", "c.png,0,,", "d.png,0,gone.png,", "e.png,0,,5 5 50 50"]
+    (tmp_path / "x.csv").write_text("\n".join(["file,label,mask,box", *rows]))
+    scans = sorted(load_cohort(tmp_path / "x.csv").scans, key=lambda scan: scan.file)
+    assert [(scan.facts.mask_state, bool(scan.masks), scan.mask_problem) for scan in scans] == [
+        (MaskState.OUTLINED, True, ""),
+        (MaskState.EMPTY, False, "empty mask"),
+        (MaskState.UNKNOWN, False, ""),
+        (MaskState.UNKNOWN, False, "missing mask"),
+        (MaskState.UNKNOWN, True, ""),
+    ]
+
+
+def test_a_scan_is_a_frame_of_its_file_and_its_mask_follows_the_frame(tmp_path, dicom):
+    frames, masks = zip(*(simulate(np.random.default_rng(n), 0.5, (96, 112)) for n in range(4)), strict=True)
+    dicom("x/benign/a.dcm", np.stack(frames))
+    first, *others = map(Image.fromarray, masks)
+    first.save(tmp_path / "x/benign/a_mask.tif", save_all=True, append_images=others)
+    (middle,) = load_cohort(tmp_path / "x").scans
+    for index, scan in ((1, middle), (3, replace(middle, facts=replace(middle.facts, frame=3)))):
+        np.testing.assert_array_equal(scan.pixels(), frames[index])
+        np.testing.assert_array_equal(scan.mask(), masks[index])

@@ -13,12 +13,11 @@ from pydicom.encaps import encapsulate, get_frame
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossless
 
 from bus_core.data.cohort import load_cohort
-from bus_core.data.duplicates.search import is_copy
-from bus_core.data.duplicates.signature import signature
-from bus_core.data.io import dicom_file
-from bus_core.data.io.frame import Remark
-from bus_core.data.io.images import decode, read_colours, read_image
-from bus_core.data.io.masks import read_mask
+from bus_core.data.identity.duplicates import copies_of
+from bus_core.data.images.frame import Remark
+from bus_core.data.images.landmarks import Landmarks
+from bus_core.data.images.reading import decode, read_image
+from bus_core.data.masks.reading import read_mask
 from bus_core.errors import BusError
 
 SHIPPED = Path(pydicom.__file__).parent / "data" / "test_files"
@@ -106,7 +105,7 @@ def test_the_patient_id_groups_scans_and_masks_are_cropped_with_them(tmp_path, d
 
     a, b, c = sorted(load_cohort([str(tmp_path / "x")]).scans, key=lambda scan: scan.file)
     assert a.group == b.group != c.group
-    assert (a.patient, a.device) == ("007", "Acme")
+    assert (a.patient, a.listed.device) == ("007", "Acme")
     assert a.mask_content == b.mask_content
     np.testing.assert_array_equal(a.mask(), lesion)
 
@@ -177,7 +176,7 @@ def test_8_bits_declared_as_16_are_not_read_as_black(scan, dicom):
 def test_pixels_are_made_square_and_the_mask_with_them(scan, dicom, tags):
     file, mask = dicom("scan.dcm", scan, **tags), np.zeros(scan.shape, bool)
     mask[20:50, 30:90] = True
-    assert read_image(file).shape == read_colours(file).shape[:2] == (320, 192)
+    assert read_image(file).shape == decode(file).colours().shape[:2] == (320, 192)
     assert Remark.STRETCHED in decode(file).remarks
     np.testing.assert_array_equal(read_mask([encoded(mask, "PNG")], file), mask.repeat(2, axis=0))
 
@@ -203,7 +202,7 @@ def test_a_jpeg_with_an_adobe_marker_is_converted_from_ybr_once(scan, dicom):
     rgb = np.dstack([scan] * 3)
     marked = encoded(rgb).replace(b"\xff\xdb", b"\xff\xee\x00\x0eAdobe\x00\x64\0\0\0\0\x01\xff\xdb", 1)
     data = with_frame(dicom("scan.dcm", rgb, "YBR_FULL"), marked, uid.JPEGBaseline8Bit)
-    np.testing.assert_array_equal(read_colours(data), read_colours(marked))
+    np.testing.assert_array_equal(decode(data).colours(), decode(marked).colours())
 
 
 def test_a_frame_on_which_gdcm_aborts_is_an_error_and_the_next_is_read():
@@ -229,7 +228,7 @@ def test_a_syntax_without_a_decoder_is_named(scan, dicom, syntax):
 
 
 def test_a_deflated_file_is_unpacked_no_further_than_the_limit(scan, dicom, monkeypatch):
-    for module in (dicom_file.__name__, "bus_core.data.io.frame"):
+    for module in ("bus_core.data.images.dicom", "bus_core.data.images.frame"):
         monkeypatch.setattr(f"{module}.MAX_BYTES", 1_000_000)
     data = dicom("scan.dcm", scan, syntax=DeflatedExplicitVRLittleEndian).read_bytes()
     bomb = data[: 144 + struct.unpack_from("<I", data, 140)[0]] + zlib.compress(bytes(30_000_000), 1, -15)
@@ -260,7 +259,9 @@ def test_both_panes_of_a_split_screen_are_kept_and_named(scan, dicom, put, kind)
     np.testing.assert_array_equal(read_image(file), panes)
     assert decode(file).remarks == (Remark.SPLIT_SCREEN,)
     np.testing.assert_array_equal(read_mask([encoded(mask, "PNG")], file), mask[20:])
-    assert is_copy([signature(scan)], panes), "a model that was trained on one pane still knows the scan"
+    assert copies_of([Landmarks(scan).signature()], [panes]), (
+        "a model that was trained on one pane still knows the scan"
+    )
 
 
 def test_colour_flow_is_named_by_its_region_or_by_the_flag_with_colour(scan, dicom):

@@ -15,11 +15,9 @@ from benchmarks.inspection import (
 from bus_core.audit.page import inspect
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import simulate
-from bus_core.data.duplicates.clusters import clusters
-from bus_core.data.duplicates.matching import duplicate_pairs
-from bus_core.data.duplicates.search import copies_of, is_copy
-from bus_core.data.duplicates.signature import MIRROR, UPSIDE_DOWN, Landmarks, signature
-from bus_core.data.io.images import read_image
+from bus_core.data.identity.duplicates import clusters, copies_of, duplicate_pairs
+from bus_core.data.images.landmarks import MIRROR, UPSIDE_DOWN, Landmarks
+from bus_core.data.images.reading import read_image
 
 
 @pytest.fixture(scope="module")
@@ -50,24 +48,24 @@ def test_turned_copies_share_a_group_whatever_their_names(scans, tmp_path):
 
 
 def test_stored_upright_signatures_recognise_turned_copies(scans, tmp_path):
-    stored = [signature(np.asarray(scan)) for scan in scans[:5]]
+    stored = [Landmarks(np.asarray(scan)).signature() for scan in scans[:5]]
     files = [tmp_path / f"{index}.png" for index in range(10)]
     for scan, degrees, file in zip(scans, (0, -17, 90, 180, 105) * 2, files, strict=True):
         turned(scan, degrees).save(file)
-    assert copies_of(stored, files) == {0, 1, 2, 3, 4}
-    assert [is_copy(stored, np.asarray(scan)[::-1].copy()) for scan in scans[4:6]] == [True, False]
-    assert copies_of([], files) == copies_of(stored, []) == set()
+    assert copies_of(stored, map(read_image, files)) == {0, 1, 2, 3, 4}
+    assert copies_of(stored, [np.asarray(scan)[::-1].copy() for scan in scans[4:6]]) == {0}
+    assert copies_of([], map(read_image, files)) == copies_of(stored, []) == set()
 
 
 @pytest.mark.parametrize(("axis", "bits"), [(0, UPSIDE_DOWN), (1, MIRROR)])
 def test_flipping_changes_a_fixed_set_of_bits(scans, axis, bits):
     pixels = np.asarray(scans[0])
-    plain, flipped = (signature(picture)["hash"] for picture in (pixels, np.flip(pixels, axis).copy()))
+    plain, flipped = (Landmarks(picture).signature()["hash"] for picture in (pixels, np.flip(pixels, axis).copy()))
     assert np.median(np.bitwise_count(plain[:, None] ^ bits ^ flipped).min(axis=1)) <= 1
 
 
 def test_many_copies_of_one_scan_form_one_set(scans):
-    whole, part = (signature(np.asarray(picture)) for picture in (scans[0], cropped(scans[0], 0.7)))
+    whole, part = (Landmarks(np.asarray(picture)).signature() for picture in (scans[0], cropped(scans[0], 0.7)))
     assert len(clusters(range(80), duplicate_pairs([whole] * 40 + [part] * 40))) == 1
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from bus_core.cache.files import cache_dir
 from bus_core.data.cohort import load_cohort
-from bus_core.data.fetch import fetch
-from bus_core.data.sources.catalogue import DATASETS
-from bus_core.data.sources.dataset import Download
+from bus_core.data.datasets.catalogue import DATASETS
+from bus_core.data.datasets.dataset import Download
+from bus_core.data.datasets.fetch import fetch
 from bus_core.errors import BusError
 
 

@@ -5,16 +5,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bus_core.data.cohort import Cohort, Scan
-from bus_core.data.folds import split_cohort
+from bus_core.data.cohort import Cohort
+from bus_core.data.listed import ListedFile
 from bus_core.data.metadata import CohortMetadata
+from bus_core.data.quality.facts import ScanFacts
+from bus_core.data.scan import Identity, Scan
+from bus_core.data.splits.folds import split_cohort
+from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.errors import BusError
+from bus_core.targets import UNLABELLED
 
 
 def cohort_of(rows):
     """From (label, source, group) for each scan."""
     scans = [
-        Scan(f"s{n:04}", "", Path(), label, source, group=f"g{group}") for n, (label, source, group) in enumerate(rows)
+        Scan(ListedFile(Path(), source=source), ScanFacts(f"{n:04}"), label, Identity(f"g{group}"))
+        for n, (label, source, group) in enumerate(rows)
     ]
     return Cohort(scans, CohortMetadata(fingerprint="", sources=[], found=len(scans), left_out={}, duplicate_groups=0))
 
@@ -46,7 +52,7 @@ def test_the_seed_alone_decides():
 def test_a_group_that_spans_sources_is_not_trained_on_where_it_is_tested():
     cohort = cohort_of([(n % 2, "ab"[n // 8], n) for n in range(16)] + [(0, "b", 0)])
     splits = split_cohort(cohort, "leave-source-out", 3, seed=0)
-    assert splits.notes[0].endswith("1 scan when a is tested and 1 scan when b is tested.")
+    assert str(splits.notes[0]).endswith("1 scan when a is tested and 1 scan when b is tested.")
     a, b = splits.folds
     assert (a.name, a.test.tolist(), sorted([*a.train, *a.validation])) == ("a", [*range(8)], [*range(8, 16)])
     assert (b.name, b.test.tolist(), sorted([*b.train, *b.validation])) == (
@@ -99,3 +105,18 @@ def test_three_patients_of_each_class_are_enough_for_three_folds():
 def test_what_cannot_be_split_says_why(rows, protocol, count, message):
     with pytest.raises(BusError, match=message):
         split_cohort(cohort_of(rows), protocol, count, seed=0)
+
+
+def test_any_number_of_classes_is_stratified_within_each_source():
+    labels = np.tile(np.repeat([UNLABELLED, 0, 1, 2], [12, 30, 18, 6]), 2)
+    sources, groups = np.repeat(["a", "b"], 66), np.arange(132) // 2
+    for train, test in GroupSplitter(labels, groups, sources).folds(3):
+        assert not set(groups[train]) & set(groups[test])
+        for source in "ab":
+            assert np.bincount(1 + labels[test][sources[test] == source]).tolist() == [4, 10, 6, 2]
+
+
+def test_a_small_validation_set_gets_every_class():
+    labels = np.repeat([0, 1, 2], [8, 2, 2])
+    aside = GroupSplitter(labels, range(12)).set_aside(1 / 6, salt=1)
+    assert set(labels[aside]) == set(labels[~aside]) == {0, 1, 2}

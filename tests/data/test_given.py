@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from bus_core.data import given
 from bus_core.data.cohort import load_cohort, with_masks
 from bus_core.data.demo import simulate
-from bus_core.data.folds import split_cohort
+from bus_core.data.splits import given
+from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
 
 DAY = datetime.date(2024, 1, 17)
@@ -56,7 +56,7 @@ def test_a_split_column_is_used_by_default(rows, load, header, words):
     splits = split_cohort(cohort, None, 3, 0)
     assert (splits.protocol, splits.notes, splits.cohort) == ("given", [], cohort)
     assert parts(splits) == [numbers(12), numbers(12, 16), numbers(16, 20)]
-    assert "column is not used" in split_cohort(cohort, "cv", 3, 0).notes[0]
+    assert "column is not used" in str(split_cohort(cohort, "cv", 3, 0).notes[0])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_the_test_set_stays_whole_and_its_twins_leave_training(tangled, load):
     train, validation, test = parts(splits)
     assert (train | validation, test) == (numbers(4, 16), numbers(16, 20))
     assert splits.cohort.facts.left_out == {given.SHARES_TEST: 4}
-    assert splits.notes == [
+    assert list(map(str, splits.notes)) == [
         "Left out of training or validation: 4 scans of 3 patients with the same patient or picture as a test scan."
     ]
 
@@ -166,8 +166,8 @@ def test_a_fold_column_gives_the_folds(rows, load):
     for number, (rest, tested) in enumerate([(numbers(10, 19), numbers(10)), (numbers(1, 10), numbers(10, 20))]):
         train, validation, test = parts(splits, number)
         assert (train | validation, test) == (rest, tested)
-    assert splits.notes[0] == "Folds 1 to 2 are the given folds 0 and 10, in that order."
-    assert splits.notes[1].endswith("1 scan when fold 1 is tested and 1 scan when fold 2 is tested.")
+    assert str(splits.notes[0]) == "Folds 1 to 2 are the given folds 0 and 10, in that order."
+    assert str(splits.notes[1]).endswith("1 scan when fold 1 is tested and 1 scan when fold 2 is tested.")
 
 
 def test_scans_are_tested_from_a_day_on(rows, load):
@@ -181,7 +181,7 @@ def test_scans_are_tested_from_a_day_on(rows, load):
 
 def test_a_dicom_file_gives_its_own_date(dicom, scan, tmp_path):
     dicom("x/benign/a.dcm", scan, StudyDate="20240117")
-    assert load_cohort(tmp_path / "x").scans[0].date == DAY
+    assert load_cohort(tmp_path / "x").scans[0].listed.date == DAY
 
 
 def test_a_model_is_evaluated_on_the_test_part_alone(rows, load):
@@ -193,7 +193,7 @@ def test_train_and_test_folders_are_used_on_request(tmp_path, put):
     for number, part in enumerate(["train"] * 4 + ["valid"] * 2 + ["test"] * 2):
         put(f"x/{part}/{('benign', 'malignant')[number % 2]}/{number}.png")
     cohort = load_cohort(tmp_path / "x")
-    assert "--protocol given" in split_cohort(cohort, None, 2, 0).notes[0]
+    assert "--protocol given" in str(split_cohort(cohort, None, 2, 0).notes[0])
     assert parts(split_cohort(cohort, "given", 2, 0)) == [numbers(4), {"4", "5"}, {"6", "7"}]
 
 

@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bus_core import cautions
+from bus_core.audit.page import inspect
 from bus_core.data.cohort import load_cohort
-from bus_core.data.folds import split_cohort
+from bus_core.data.splits.folds import split_cohort
+from bus_core.errors import BusError
 
 
 def groups(cohort):
@@ -42,7 +45,7 @@ def test_ids_are_one_across_lost_zeros_and_marks_are_no_ids(load):
 def test_rounded_ids_keep_scans_together_but_are_named_as_damaged(load):
     cohort = load("patient", "2.02401E+13", "2.02401E+13", '"2,02402E+13"', "20240300000000")
     assert (groups(cohort), {scan.patient for scan in cohort.scans}) == (["ab", "c", "d"], {""})
-    assert "ids of 4 scans are damaged" in cohort.facts.notes[0]
+    assert "ids of 4 scans are damaged" in str(cohort.facts.notes[0])
 
 
 def test_without_patients_the_views_of_a_lesion_stay_together(load):
@@ -79,42 +82,76 @@ def test_files_named_as_versions_of_one_picture_stay_together(tmp_path, put):
     put("x/train/benign/b.png"), put("x/valid/benign/b_rot90_flip.png"), put("x/test/benign/b2.png")
     cohort = load_cohort(tmp_path / "x")
     assert groups(cohort) == ["a_png", "a_pnga_png", "b2", "bb_rot90_flip"]
-    assert "4 scans are near-duplicates or augmented versions of 2 pictures" in cohort.facts.notes[0]
+    assert "4 scans are near-duplicates or augmented versions of 2 pictures" in str(cohort.facts.notes[0])
 
 
-def test_sites_that_both_count_from_one_lose_no_training_scan(load, tmp_path):
-    cohort = load("patient,source", *(f"{n},{site}" for site in ("Oslo", "Bergen") for n in range(1, 7)))
-    assert (cohort.table()["group"].nunique(), cohort.table()["patient"].nunique()) == (6, 12)
-    splits = split_cohort(cohort, "leave-source-out", 3, 0)
-    assert [len(fold.train) + len(fold.validation) for fold in splits.folds] == [6, 6]
-    assert "Bergen and Oslo each number their patients from 1" in splits.notes[0]
+@pytest.fixture
+def two_sources(tmp_path, put):
+    """Patients 1 to 12 of `2023/` are for training. Six patients of `2024/`, from `first` on, are for testing."""
 
-    # One picture under one number at both sites shows that they share their numbers.
-    shutil.copy(tmp_path / "x/a.png", tmp_path / "x/g.png")
-    assert len({scan.site_group for scan in load_cohort(tmp_path / "x").scans}) == 6
+    def write(first=1, split="test", prefix=""):
+        for year, part, patients in (("2023", "train", range(1, 13)), ("2024", split, range(first, first + 6))):
+            rows = [f"{put(f'{year}/{n}.png').name},{n % 2},{prefix}{n},{part}" for n in patients]
+            (tmp_path / year / "x.csv").write_text("\n".join(["file,label,patient,split", *rows]))
+        return [tmp_path / "2023", tmp_path / "2024"]
 
-
-def test_record_numbers_at_two_sites_are_the_same_patients_and_are_counted(load):
-    cohort = load("patient,source", *(f"{n},Oslo" for n in range(501, 509)), *(f"{n},Bergen" for n in range(507, 515)))
-    splits = split_cohort(cohort, "leave-source-out", 3, 0)
-    assert [len(fold.train) + len(fold.validation) for fold in splits.folds] == [6, 6]
-    assert splits.notes[0].endswith("2 scans when Bergen is tested and 2 scans when Oslo is tested.")
+    return write
 
 
-@pytest.mark.parametrize(("header", "parted"), [("note", False), ("dataset", False), ("hospital", True)])
-def test_equal_numbers_are_parted_only_between_known_sites(tmp_path, put, header, parted):
-    for year, split, patients in (("2023", "train", 12), ("2024", "test", 6)):
-        rows = [f"{put(f'{year}/{n}.png').name},{n % 2},{n},{split},{year}" for n in range(1, patients + 1)]
-        (tmp_path / year / "x.csv").write_text("\n".join([f"file,label,patient,split,{header}", *rows]))
-    cohort = load_cohort([tmp_path / "2023", tmp_path / "2024"])
-    splits = split_cohort(cohort, None, 3, 0)
-    assert (len(splits.cohort.dropped), "`source` column" in splits.notes[0]) == (0 if parted else 6, not parted)
-    declared = split_cohort(cohort, "leave-source-out", 3, 0)
-    assert [len(fold.train) + len(fold.validation) for fold in declared.folds] == [6, 12]
-    assert declared.cohort.table()["patient"].nunique() == 18
+def learned_from(cohort, protocol):
+    return [len(fold.train) + len(fold.validation) for fold in split_cohort(cohort, protocol, 3, 0).folds]
 
 
-@pytest.mark.parametrize(("prefix", "sources"), [("MX", 1), ("", 2)])
-def test_a_site_column_that_patients_span_parts_no_patient(load, prefix, sources):
-    cohort = load("patient,site", *(f"{prefix}{n},{site}" for site in "AB" for n in range(1, 7)))
-    assert (len(cohort.facts.sources), len({scan.site_group for scan in cohort.scans})) == (sources, 6)
+@pytest.mark.parametrize("prefix", ["", "MRN-9"])
+@pytest.mark.parametrize(("protocol", "apart"), [("given", [12]), ("leave-source-out", [6, 12])])
+def test_colliding_ids_are_asked_about_where_they_decide_the_split(two_sources, prefix, protocol, apart):
+    data = two_sources(first=9, prefix=prefix)
+    with pytest.raises(BusError, match=r"2023 and 2024 have 4 patient ids .*-ids shared.*-ids per-source") as asked:
+        learned_from(load_cohort(data), protocol)
+    assert asked.value.public
+    per_source = load_cohort(data, patient_ids="per-source")
+    assert learned_from(per_source, protocol) == apart
+    assert (per_source.table()["patient"].nunique(), per_source.facts.notes[0].code) == (18, "patient_ids_per_source")
+
+
+def test_shared_ids_keep_a_test_patient_out_of_training_also_through_scans_csv(two_sources, tmp_path):
+    data = two_sources()
+    assert "--patient-ids shared" in inspect(data, tmp_path / "audit")
+    for given in (data, tmp_path / "audit/scans.csv"):
+        with pytest.raises(BusError, match="--patient-ids"):
+            learned_from(load_cohort(given), "given")
+        cohort = load_cohort(given, patient_ids="shared")
+        assert (learned_from(cohort, "given"), cohort.table()["patient"].nunique(), cohort.facts.notes) == ([6], 12, [])
+
+
+def test_random_folds_keep_equal_ids_together_without_asking(two_sources):
+    cohort = load_cohort(two_sources())
+    assert sum(learned_from(cohort, "cv")) == 2 * 18
+    assert cohort.table()[["group", "patient"]].nunique().tolist() == [12, 18]
+    assert cohort.facts.notes == [cautions.data.undecided_patient_ids(6, ["2023", "2024"])]
+
+
+def test_nothing_is_asked_if_the_answer_changes_no_side(two_sources, tmp_path, put):
+    assert learned_from(load_cohort(two_sources(first=13)), "given") == [12]
+
+    data = two_sources(split="train")
+    put("later/a.png"), put("later/b.png")
+    (tmp_path / "later/x.csv").write_text("file,label,patient,split\na.png,0,50,test\nb.png,1,51,test")
+    assert learned_from(load_cohort([*data, tmp_path / "later"]), "given") == [18]
+
+    data = two_sources(first=12)
+    shutil.copy(tmp_path / "2023/12.png", tmp_path / "2024/12.png")
+    assert learned_from(load_cohort(data), "given") == [11]
+
+
+def test_dicom_patient_ids_are_per_source_too_but_a_study_is_one_everywhere(tmp_path, tagged):
+    tagged("a/benign/a.dcm", PatientID="1"), tagged("b/benign/b.dcm", PatientID="1")
+    tagged("a/benign/c.dcm", StudyInstanceUID="1.2"), tagged("b/benign/d.dcm", StudyInstanceUID="1.2")
+    data = [tmp_path / "a", tmp_path / "b"]
+    assert groups(load_cohort(data)) == ["ab", "cd"]
+    assert groups(load_cohort(data, patient_ids="per-source")) == ["a", "b", "cd"]
+
+
+def test_hospitals_in_a_site_column_may_use_the_same_ids(load):
+    cohort = load("patient,site", *(f"MX{n},{site}" for site in "AB" for n in range(1, 7)))
+    assert (len(cohort.facts.sources), len(groups(cohort))) == (2, 6)

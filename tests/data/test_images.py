@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bus_core.data.io.files import is_image
-from bus_core.data.io.frame import Remark
-from bus_core.data.io.images import decode, pixel_digest, read_colours, read_image
+from bus_core.data.discovery.files import is_image
+from bus_core.data.images.frame import Remark
+from bus_core.data.images.reading import decode, pixel_digest, read_image
 from bus_core.errors import BusError
 
 
@@ -94,7 +94,7 @@ def test_only_a_patch_of_colour_is_remarked_on(scan):
     sepia = (grey * (1, 0.8, 0.5)).astype(np.uint8)
     assert [decode(saved(picture)).remarks for picture in (grey, marked, sepia)] == [(), (), ()]
     assert decode(saved(flow, "JPEG")).remarks == (Remark.COLOURED,)
-    np.testing.assert_array_equal(read_colours(saved(flow)), flow)
+    np.testing.assert_array_equal(decode(saved(flow)).colours(), flow)
 
 
 def test_images_are_known_by_suffix_and_dicom_by_content(tmp_path, dicom, scan):

@@ -3,7 +3,7 @@ import pytest
 
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
-from bus_core.data.sources.labels import label_meanings
+from bus_core.data.sheets.spellings import label_meanings
 from bus_core.errors import BusError
 
 
@@ -42,7 +42,7 @@ def test_a_public_dataset_can_be_labelled_by_its_birads(tmp_path, put):
 
     cohort = load_cohort(tmp_path / "x", {"label": "BI-RADS"}, {2: "low", "4a": "high"}, **task)
     found = zip(cohort.column("age"), cohort.scans, strict=True)
-    assert {age: (scan.label, scan.birads) for age, scan in found} == {"50": (0, ""), "51": (1, "")}
+    assert {age: (scan.label, scan.listed.birads) for age, scan in found} == {"50": (0, ""), "51": (1, "")}
     with pytest.raises(BusError, match=r"unknown label '4a'.*--label '4a=low' \(or high"):
         load_cohort(tmp_path / "x", {"label": "BIRADS"}, {"2": "low"}, **task)
     with pytest.raises(BusError, match="breast-lesions-usg has no column 'Befund'"):

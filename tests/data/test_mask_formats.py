@@ -13,10 +13,10 @@ import pytest
 from PIL import Image
 from pydicom.pixels import pack_bits
 
-from bus_core.data.io.annotations import Box, annotated_images
-from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
-from bus_core.data.io.masks import read_lesion, read_mask
-from bus_core.data.probe import probe
+from bus_core.data.masks.annotations import Box, annotated_images
+from bus_core.data.masks.lesion import MaskProblem, MaskState, UnusableMask
+from bus_core.data.masks.reading import read_lesion, read_mask
+from bus_core.data.quality.facts import examine
 from bus_core.errors import BusError
 
 CORNERS = [[10, 5], [40, 5], [40, 15], [20, 15], [20, 30], [10, 30]]
@@ -105,10 +105,10 @@ def test_a_volume_that_cannot_be_placed_is_named(scan, tmp_path, monkeypatch):
     assert problem(nifti(values.repeat(4, axis=2), np.eye(4)), png(scan)) == MaskProblem.OTHER_FRAME
     nrrd.write(str(tmp_path / "mask.nhdr"), values)
     assert problem((tmp_path / "mask.nhdr").read_bytes(), png(scan)) == MaskProblem.UNREADABLE
-    monkeypatch.setattr("bus_core.data.io.frame.MAX_BYTES", 10_000)
+    monkeypatch.setattr("bus_core.data.images.frame.MAX_BYTES", 10_000)
     for packed in (gzip.compress(nifti(values, np.eye(4))), as_nrrd(values)):
         with pytest.raises(BusError, match="over the limit"):
-            read_mask([packed])
+            read_mask([packed], png(scan))
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_the_segments_of_a_seg_are_united(scan, dicom, seg, shape):
     one, other = letter_l(shape), letter_l(shape)[::-1, ::-1]
     file, picture = seg([one, other]), dicom("scan.dcm", scan[: shape[0], : shape[1]])
     np.testing.assert_array_equal(read_mask([file], picture), one | other)
-    assert (probe(file, ()).looks_like_mask, probe(picture, ()).looks_like_mask) == (True, False)
+    assert (examine(file, ()).looks_like_mask, examine(picture, ()).looks_like_mask) == (True, False)
 
 
 def test_a_seg_gives_only_what_lies_on_the_picture_that_is_read(scan, dicom, seg):
@@ -202,7 +202,16 @@ def test_packed_run_lengths():
     outline = {"size": [10, 10], "counts": "X15?Nf0"}
     image = {"id": 1, "file_name": "a.png", "height": 10, "width": 10}
     coco = json.dumps({"images": [image], "annotations": [{"image_id": 1, "segmentation": outline}]})
-    assert np.flatnonzero(read_mask([coco.encode()]).T).tolist() == [40, 41, 42, 43, 44, 60, 61, 62]
+    assert np.flatnonzero(read_mask([coco.encode()], png(np.zeros((10, 10), np.uint8))).T).tolist() == [
+        40,
+        41,
+        42,
+        43,
+        44,
+        60,
+        61,
+        62,
+    ]
 
 
 @pytest.mark.parametrize("text", ["", "7", "[1, 2]", '{"shapes": 3}', '{"name": "settings"}', "[" * 5000])
@@ -215,7 +224,8 @@ def test_a_box_is_given_on_the_whole_frame(scan, dicom):
     file = dicom("scan.dcm", scan, region=(20, 10, 191, 159))
     mask, is_box = read_lesion([Box.parse("30; 40; 90; 70")], file)
     assert (is_box, mask.sum(), mask[30:60, 10:70].all()) == (True, 60 * 30, True)
-    assert probe(file, (Box(30, 40, 90, 70),)).mask_is_box
+    boxed = examine(file, (Box(30, 40, 90, 70),))
+    assert (boxed.mask_state, bool(boxed.mask_content)) == (MaskState.UNKNOWN, True)
     assert problem(Box(100, 100, 400, 300), file) == problem(Box(0, 0, 15, 15), file) == MaskProblem.OUTSIDE
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from bus_core.data.io.frame import Remark
-from bus_core.data.io.mask_problems import MaskProblem, UnusableMask
-from bus_core.data.io.masks import read_mask
-from bus_core.data.io.silhouettes import looks_like_mask
-from bus_core.data.probe import probe
+from bus_core.data.images.frame import Remark
+from bus_core.data.masks.lesion import MaskProblem, MaskState, UnusableMask
+from bus_core.data.masks.reading import read_lesion
+from bus_core.data.masks.silhouettes import looks_like_mask
+from bus_core.data.quality.facts import examine
 
 ROWS, COLUMNS = np.ogrid[:160, :192]
 RADIUS = np.hypot((ROWS - 60) * 1.3, COLUMNS - 70)
@@ -27,6 +27,10 @@ def saved(values, kind="PNG", **options):
 
 def painted(background, colour, where=LESION):
     return np.where(where[..., None], colour, background).squeeze().astype(np.uint8)
+
+
+def read_mask(masks, scan=None):
+    return read_lesion(masks, scan or saved(np.zeros(LESION.shape, np.uint8))).mask
 
 
 def problem(*masks, scan=None):
@@ -176,12 +180,12 @@ def test_a_probe_says_why_a_mask_is_not_used(scan, tmp_path):
     def probed(name, data=None):
         if data is not None:
             (tmp_path / name).write_bytes(data)
-        return probe(tmp_path / "scan.png", (tmp_path / name,))
+        return examine(tmp_path / "scan.png", (tmp_path / name,))
 
     (tmp_path / "scan.png").write_bytes(saved(scan))
     assert probed("absent.png").mask_problem == MaskProblem.MISSING
     assert probed("text.png", b"no picture").mask_problem == MaskProblem.UNREADABLE
-    assert probed("empty.png", saved(painted(0, 0))).mask_problem == MaskProblem.EMPTY
+    assert probed("empty.png", saved(painted(0, 0))).mask_state == MaskState.EMPTY
     assert probed("box.png", saved((abs(ROWS - 50) < 20) & (abs(COLUMNS - 50) < 30))).remarks == (Remark.RECTANGLE,)
     good = probed("good.png", saved(LESION))
     assert (good.mask_problem, good.remarks, good.looks_like_mask, bool(good.mask_content)) == ("", (), False, True)

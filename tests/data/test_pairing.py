@@ -8,8 +8,8 @@ import pytest
 
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
-from bus_core.data.sources.pairing import pair_files
-from bus_core.data.unlabelled import find_scans
+from bus_core.data.discovery.pairing import pair_files
+from bus_core.data.discovery.unlabelled import find_scans
 
 TRIANGLE = [[10, 10], [60, 15], [30, 50]]
 

@@ -187,7 +187,7 @@ def test_an_excel_97_sheet_is_read(tmp_path, put):
     (tmp_path / "labels.xls").write_bytes(
         (header + bytes(4)).ljust(512, b"\xff")
         + struct.pack("<10i", -3, -2, *range(3, 10), -2).ljust(512, b"\xff")
-        + (entry("Root Entry", 5, 1, -2, 0) + entry("Workbook", 2, -1, 2, 4096)).ljust(512, b"\0")
+        + (entry("Root ListedFile", 5, 1, -2, 0) + entry("Workbook", 2, -1, 2, 4096)).ljust(512, b"\0")
         + (book(len(book(0))) + part(16, *cells)).ljust(4096, b"\0")
     )
     assert [scan.label for scan in load_cohort(tmp_path / "labels.xls").scans] == [1]
@@ -312,6 +312,6 @@ def test_optional_columns_and_unlisted_images(tmp_path, put):
     for data in ("c/labels.csv", "c"):
         cohort = load_cohort([str(tmp_path / data)])
         a, b = sorted(cohort.scans, key=lambda scan: scan.file)
-        assert (len(a.masks), a.birads, a.device, a.source) == (2, "4a", "Acme", "Oslo")
+        assert (len(a.masks), a.birads, a.listed.device, a.source) == (2, "4a", "Acme", "Oslo")
         assert (b.masks, b.birads, b.source) == ((), "", "Oslo")
         assert cohort.facts.left_out == {"no label": 1, "not in the sheet": 1}

@@ -8,10 +8,10 @@ import pytest
 
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
-from bus_core.data.io.sheets import Row
-from bus_core.data.sources.catalogue import DATASETS
-from bus_core.data.sources.dataset import Files, label_in
-from bus_core.data.sources.listing import list_data
+from bus_core.data.datasets.catalogue import DATASETS
+from bus_core.data.datasets.dataset import Files, label_in
+from bus_core.data.discovery.listing import list_data
+from bus_core.data.sheets.tables import SheetRow
 from bus_core.errors import BusError
 from tests.support import ROOT as ROOT_OF_PROJECT
 
@@ -79,7 +79,7 @@ def test_bus_bra_has_published_folds(root, add):
     add("Images/bus_0007-l.png")
     (root / "bus_data.csv").write_text("ID,Case,Pathology,BIRADS,Device\nbus_0007-l,7,malignant,4,Acme\n")
     (root / "5-fold-cv.csv").write_text("ID,kFold\nbus_0007-l,3\n")
-    assert [(scan.fold, scan.split_in_sheet) for scan in load_cohort(root).scans] == [("3", False)]
+    assert [(scan.listed.fold, scan.listed.split_in_sheet) for scan in load_cohort(root).scans] == [("3", False)]
 
 
 def test_bus_uc(root, add):
@@ -176,7 +176,7 @@ def test_what_is_no_data_says_so(root, add):
 
 @pytest.mark.real_scans
 def test_the_real_folders_give_their_known_counts(real_data):
-    entries = list_data([str(real_data)], DataOptions()).entries
+    entries = list_data([str(real_data)], DataOptions()).images
     counts = Counter((entry.source, entry.label) for entry in entries if entry.label)
     known = {"busi": (437, 210, 10), "breast-lesions-usg": (154, 98, 4), "bus-uclm": (6, 2, 6), "bus-uc": (358, 453, 0)}
     assert counts == {
@@ -198,7 +198,7 @@ def test_the_real_tables_give_the_published_counts(real_data, root):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
 
-    entries = list_data([str(root)], DataOptions()).entries
+    entries = list_data([str(root)], DataOptions()).images
     assert Counter((entry.source, entry.label) for entry in entries) == {
         ("bus-bra", "benign"): 1268,
         ("bus-bra", "malignant"): 607,
@@ -210,4 +210,4 @@ def test_the_real_tables_give_the_published_counts(real_data, root):
 
 def test_a_reader_may_write_capitals_and_short_labels(tmp_path):
     assert len(list(Files([tmp_path / "Cases.csv"]).matching(r"Cases\.csv"))) == 1
-    assert label_in(Row("row 2", ("Type",), ["B"]), "Type") == "benign"
+    assert label_in(SheetRow("row 2", ("Type",), ["B"]), "Type") == "benign"

@@ -1,0 +1,1 @@
+"""The public datasets: their layouts, citations and downloads."""

@@ -1,0 +1,67 @@
+"""A user's own cohort, sorted into a folder for each class."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from bus_core.config import DataOptions
+from bus_core.data.discovery.pairing import IMAGE_FOLDER, pair_files
+from bus_core.data.listed import ListedFile, Status
+from bus_core.data.sheets.spellings import UNUSED, label_meanings, split_name
+
+
+def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> list[ListedFile]:
+    """The nearest folder named after a class gives the label; without one, the scan's annotation may."""
+    paired = pair_files(files, top)
+    scans = [listed for listed in paired if listed.status == Status.OK]
+    folders = Folders(top, {listed.file.parent for listed in scans}, options)
+    annotated = label_meanings((listed.label for listed in scans), options, short=False)
+
+    def described(listed: ListedFile) -> ListedFile:
+        folder = listed.file.parent
+        label = folders.label(folder) or (listed.label if listed.label in annotated else "")
+        return replace(listed, label=label, patient=folders.patient(folder), split=folders.split(folder))
+
+    return [described(listed) if listed.status == Status.OK else listed for listed in paired]
+
+
+class Folders:
+    """What the folders from `top` down say about the scans in them."""
+
+    def __init__(self, top: Path, leaves: set[Path], options: DataOptions) -> None:
+        self._top, self._wants_patients = top, options.patient_folders
+        self._chains = {leaf: [f for f in (*leaf.parents[::-1], leaf) if f.is_relative_to(top)] for leaf in leaves}
+        folders = {folder for chain in self._chains.values() for folder in chain}
+        # A folder called `1` or `m` is more often a patient than a class, so those need a mapping.
+        meanings = label_meanings((folder.name for folder in folders), options, short=False)
+        named = {folder: meanings[folder.name] for folder in folders if folder.name in meanings}
+        self.classes = named.keys() - _projects(named, options.classes)
+
+    def label(self, leaf: Path) -> str:
+        return next((folder.name for folder in reversed(self._chains[leaf]) if folder in self.classes), "")
+
+    def split(self, leaf: Path) -> str:
+        """From the nearest folder such as `train/`, `valid/` or `test/`."""
+        names = (split_name(folder.name) for folder in reversed(self._chains[leaf]) if len(folder.name) > 2)
+        return next((name for name in names if name not in ("", UNUSED)), "")
+
+    def patient(self, leaf: Path) -> str:
+        """The first folder below the class, since deeper folders are visits; or else the nearest folder above."""
+        if not self._wants_patients:
+            return ""
+        chain = self._chains[leaf] or [leaf]
+        depth = max((number for number, folder in enumerate(chain) if folder in self.classes), default=len(chain))
+        for folder in (*chain[depth + 1 :], *reversed(chain[:depth])):
+            if folder != self._top and not IMAGE_FOLDER.fullmatch(folder.name.lower()) and not split_name(folder.name):
+                return folder.name
+        return ""
+
+
+def _projects(named: Mapping[Path, str], classes: Sequence[str]) -> set[Path]:
+    """A folder such as `cancer/` that has `benign/` beneath it names a project, not a class."""
+    return {
+        parent
+        for folder, label in named.items()
+        for parent in folder.parents
+        if label in classes and named.get(parent, label) != label
+    }

@@ -1,0 +1,297 @@
+"""From what the user typed after `--data` to files: the demo, a dataset's name, a folder or a sheet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path, PureWindowsPath
+
+from bus_core.config import DataOptions, as_list
+from bus_core.data.datasets.catalogue import DATASETS, read_public
+from bus_core.data.datasets.fetch import fetch
+from bus_core.data.demo import DEMO, demo_sheet
+from bus_core.data.discovery.class_folders import read_class_folders
+from bus_core.data.discovery.files import absolute, find_files, is_file, is_folder
+from bus_core.data.discovery.label_sheet import read_sheet
+from bus_core.data.discovery.pairing import files_beside
+from bus_core.data.listed import ListedFile, Status, files_of
+from bus_core.data.sheets.cells import plain, spelling
+from bus_core.data.sheets.spellings import (
+    HEADERS,
+    NORMAL,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    label_meanings,
+    split_in_title,
+    split_name,
+)
+from bus_core.data.sheets.tables import SHEET_SUFFIXES, NoHeader, UnreadableSheet, cells_under, positions
+from bus_core.errors import BusError
+
+Data = str | PathLike[str] | Sequence[str | PathLike[str]]
+NO_LABEL = ("", "na", "nan", "null")
+OWN_DATA = "own data"
+RESULTS = {"predictions": b"probability", "features": b"glcm_entropy"}
+UNDESCRIBED = (Status.NOT_LISTED, Status.NOT_AN_IMAGE, Status.LONE_MASK)
+
+
+@dataclass(frozen=True)
+class Listing:
+    images: list[ListedFile]
+    """Each has a class of the task or the reason that it is left out."""
+    other_files: list[ListedFile]
+    """Files that hold no picture, and that no sheet or scan refers to."""
+    lines: list[str]
+    """How columns and labels were read. For this machine only."""
+
+
+def list_data(data: Data, options: DataOptions, to_score: bool = False) -> Listing:
+    """List the files of `demo`, a dataset's name, a folder or a label sheet, or of a list of those.
+
+    Scans that are listed `to_score` need no label. Their folder may be empty, may hold a faulty sheet, or may be
+    only the `images/` of a dataset.
+
+    >>> len(list_data("demo", DataOptions()).images)
+    120
+    """
+    items = as_list(data)
+    if not all(isinstance(item, str) for item in items):
+        raise BusError(f"The data must be a name, a path or a list of them, not a {type(data).__name__}.")
+    if not items:
+        raise BusError("No data was given. Name a dataset, a folder or a sheet, or use demo.", public=True)
+    reader = _Reader(options, to_score)
+    for item in items:
+        reader.read(item)
+    found = _one_spelling_per_source(list(dict.fromkeys(reader.finish())))
+    # One sheet's unlisted image may well be in another.
+    described = files_of(listed for listed in found if listed.status not in UNDESCRIBED)
+    rest = {listed.file: listed for listed in found if listed.status in UNDESCRIBED and listed.file not in described}
+    found = [listed for listed in found if listed.status not in UNDESCRIBED] + list(rest.values())
+    return Listing(
+        [listed for listed in found if listed.status != Status.NOT_AN_IMAGE],
+        [listed for listed in found if listed.status == Status.NOT_AN_IMAGE],
+        reader.lines,
+    )
+
+
+@dataclass
+class _Reader:
+    options: DataOptions
+    to_score: bool
+    own: list[ListedFile] = field(default_factory=list)
+    public: dict[str, list[ListedFile]] = field(default_factory=dict)
+    lines: list[str] = field(default_factory=list)
+    unnamed: dict[Path, str] = field(default_factory=dict)
+
+    def read(self, item: str) -> None:
+        path = absolute(item)
+        if item == DEMO:
+            self.public[DEMO] = [replace(listed, dataset=DEMO) for listed in read_sheet(demo_sheet(), DataOptions())[0]]
+        elif item and is_folder(path):
+            self._read_folder(path, item)
+        elif item.lower() in DATASETS:
+            self._read_folder(fetch(item.lower()), item.lower())
+        elif not is_file(path):
+            choices = ", ".join([DEMO, *DATASETS])
+            raise BusError(
+                f"'{item}' is not a folder, a sheet or a dataset. Check the path, or choose from: {choices}.",
+                public=True,
+            )
+        elif path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
+            raise BusError(
+                f"{item} is not a CSV or Excel sheet. Give a sheet or a folder; unpack an archive first.", public=True
+            )
+        else:
+            found, lines = read_sheet(path, self.options)
+            if not found:
+                raise BusError(f"{item} has no rows under its header. Add a row for each scan.", public=True)
+            self._add(found, lines, self._source(item, path.parent))
+
+    def finish(self) -> list[ListedFile]:
+        """All files. A public dataset takes its labels from a mapped column too, such as its BI-RADS."""
+        found, header = self._split_by_titles(), self.options.columns.get("label", "")
+        for name, public in self.public.items():
+            rows = [listed.row for listed in public if listed.row]
+            has_header = bool(header and rows and positions(rows[0].headers, header))
+            if any(listed.sheet for listed in self.own):  # the mapping may be meant for that sheet alone
+                has_header = has_header and bool(label_meanings({row[header] for row in rows}, self.options))
+            elif header and not has_header and not self.to_score:
+                headers = f"its headers: {', '.join(rows[0].headers)}" if rows else "it has no table"
+                raise BusError(f"{name} has no column '{header}' to take labels from ({headers}). Check --column.")
+            if has_header:
+                public = [_labelled_by(listed, header) for listed in public]
+            labelled, line = read_labels(public, self.options)
+            found += labelled
+            if any(before.label != after.label for before, after in zip(public, labelled, strict=True)):
+                self.lines.append(f"Labels of {name}: {line}.")
+        return found
+
+    def _split_by_titles(self) -> list[ListedFile]:
+        """Tables such as `train.csv` and `test.csv` give the split, where a `split` column does not."""
+        parts = [_titled_part(listed) for listed in self.own]
+        found = {part for listed, part in zip(self.own, parts, strict=True) if listed.row}
+        is_split = (TEST in found and len(found) > 1) or found >= {TRAIN, VALIDATION}
+        if not is_split or "split" in self.options.columns:
+            return list(self.own)
+        self.lines.append("The names of the sheets give the split. To ignore them, add `--column split=`.")
+        return [
+            replace(listed, split=part, split_in_sheet=True)
+            if part and not (listed.split_in_sheet and listed.split)
+            else listed
+            for listed, part in zip(self.own, parts, strict=True)
+        ]
+
+    def _read_folder(self, folder: Path, item: str) -> None:
+        """Public datasets take their files first; the rest is the user's own."""
+        files = find_files(folder)
+        public = read_public([*files, *files_beside(folder)] if self.to_score else files)
+        for listed in public:
+            self.public.setdefault(listed.dataset, []).append(listed)
+        taken = files_of(public)
+        files = [file for file in files if file not in taken]
+        # A label sheet wins over the names of folders, since it may know the patients.
+        try:
+            reading, refusals = (None, []) if public else _read_sheet_in(folder, files, self.options)
+        except BusError as fault:
+            if not self.to_score:
+                raise
+            reading, refusals = None, [fault]
+        if reading:
+            self._add(*reading, self._source(item, folder))
+            return
+        found = read_class_folders(folder, files, self.options)
+        if not self.to_score:
+            if not public and all(listed.status == Status.NOT_AN_IMAGE for listed in found):
+                cure = "Check the path; unpack an archive first."
+                raise BusError(f"{item} holds no PNG, JPEG, DICOM or other image. {cure}", public=True)
+            if refusals and (self.options.columns or not any(listed.label for listed in found)):
+                raise min(refusals, key=lambda refusal: len(getattr(refusal, "missing", ())))
+        lines = [f"Not used as a label sheet: {refusal}" for refusal in refusals if _lists_files(refusal)]
+        is_class = bool(label_meanings([folder.name], self.options, short=False)) and all(
+            listed.label in ("", folder.name) for listed in found
+        )
+        self._add(found, lines, self._source(item, folder.parent if is_class else folder))
+
+    def _add(self, found: list[ListedFile], lines: list[str], source: str) -> None:
+        labelled, line = read_labels(found, self.options)
+        self.own += [listed if listed.source else replace(listed, source=source) for listed in labelled]
+        self.lines += lines
+        if any(listed.label for listed in found):
+            self.lines.append(f"Labels: {line}.")
+
+    def _source(self, item: str, folder: Path) -> str:
+        """Sources are published, and a folder may be named after a person: only a name that was typed is used."""
+        if folder.name in Path(item).parts:
+            return folder.name.encode(errors="replace").decode()
+        return self.unnamed.setdefault(folder, f"{OWN_DATA} {len(self.unnamed) + 1}" if self.unnamed else OWN_DATA)
+
+
+def read_labels(found: list[ListedFile], options: DataOptions) -> tuple[list[ListedFile], str]:
+    """One source's files with the labels of the task, and a line that says how each label was read."""
+    written = Counter(listed.label for listed in found if listed.label and listed.status == Status.OK)
+    meanings = label_meanings((listed.label for listed in found), options)
+    first, *others = options.classes
+
+    def read(listed: ListedFile) -> ListedFile:
+        text, label = listed.label, meanings.get(listed.label, "")
+        if listed.status != Status.OK or label in options.classes:
+            return listed if label == text else replace(listed, label=label)
+        if label:
+            return replace(listed, label=label, status=Status.NORMAL)
+        place = listed.row.place if listed.row else listed.dataset
+        if plain(text) in NO_LABEL:
+            detail = f"{place}: the label cell is empty" if listed.row else listed.detail
+            return replace(listed, label="", status=Status.NO_LABEL, detail=detail)
+        choices = f"or {', '.join(others)}, or {NORMAL} to leave it out"
+        cure = f"Correct it, or map it with --label '{text}={first}' ({choices})."
+        detail = f"{place}: unknown label '{text}'. {cure}"
+        return replace(listed, label="", status=Status.UNKNOWN_LABEL, detail=detail)
+
+    parts = [
+        f"{text} ({number:,})"
+        if meanings.get(text) == text
+        else f"'{text}' as {meanings.get(text, 'no label' if plain(text) in NO_LABEL else 'unknown')} ({number:,})"
+        for text, number in sorted(written.most_common(20))
+    ]
+    return list(map(read, found)), ", ".join([*parts, "..."] if len(written) > 20 else parts) or "none"
+
+
+def _read_sheet_in(
+    folder: Path, files: list[Path], options: DataOptions
+) -> tuple[tuple[list[ListedFile], list[str]] | None, list[BusError]]:
+    """What the folder's label sheet holds, if there is one, and why each other table in it is none."""
+    readings, refusals = {}, list[BusError]()
+    for sheet in (file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)):
+        try:
+            found, lines = read_sheet(sheet, options, files)
+        except (NoHeader, UnreadableSheet) as refusal:
+            refusals.append(refusal)
+            continue
+        except BusError as fault:
+            if _names_any(sheet, files, options):
+                raise
+            refusals.append(fault)
+            continue
+        rows = [listed for listed in found if listed.row]
+        if any(listed.status != Status.MISSING for listed in rows):
+            readings[sheet] = found, lines
+        else:
+            refusals.append(BusError(rows[0].detail if rows else f"{sheet} has no rows. Add one for each scan."))
+    for sheet, (found, _) in list(readings.items()):
+        if _is_about_something_else(found, options) and (
+            len(readings) > 1 or any(listed.label for listed in read_class_folders(folder, files, options))
+        ):
+            del readings[sheet]
+            refusals.append(BusError(f"None of the labels in {sheet} is a class. Map them with --label."))
+    if len(readings) > 1:
+        names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
+        raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder.")
+    return next(iter(readings.values()), None), refusals
+
+
+def _names_any(sheet: Path, files: list[Path], options: DataOptions) -> bool:
+    """Whether a table that cannot be read lists any of these files."""
+    cells = cells_under(sheet, [options.columns["file"]] if "file" in options.columns else HEADERS["file"])
+    names = {spelling(name).lstrip("0") for file in files for name in (file.name, file.stem)}
+    return any(spelling(PureWindowsPath(cell).name).lstrip("0") in names for cell in cells if cell)
+
+
+def _is_about_something_else(found: list[ListedFile], options: DataOptions) -> bool:
+    """Whether a sheet rates something else, such as image quality. Skipping patients or a split could leak."""
+    rows = [listed for listed in found if listed.row]
+    needed = any(listed.patient or listed.lesion or listed.split_in_sheet for listed in rows)
+    return not (needed or options.columns or label_meanings((listed.label for listed in rows), options))
+
+
+def _titled_part(listed: ListedFile) -> str:
+    """The part of the split that a row's worksheet, file or folder is named after."""
+    if not (listed.row and listed.sheet):
+        return ""
+    folder = listed.sheet.parent.name
+    titles = (listed.row.worksheet, listed.sheet.stem, folder if split_name(folder) else "")
+    return next(filter(None, map(split_in_title, titles)), "")
+
+
+def _labelled_by(listed: ListedFile, header: str) -> ListedFile:
+    """BI-RADS that has become the label is no longer something to compare a model with."""
+    label = listed.row[header] if listed.row else ""
+    return replace(listed, label=label, birads="" if "birads" in plain(header) else listed.birads)
+
+
+def _lists_files(refusal: BusError) -> bool:
+    return not isinstance(refusal, NoHeader) or "file" not in refusal.missing
+
+
+def _one_spelling_per_source(found: list[ListedFile]) -> list[ListedFile]:
+    """`Oslo` and `OSLO` are one hospital; as two, each would be tested on a model that knows the other."""
+    names = {spelling(name): name for name in sorted({listed.source for listed in found})}
+    return [f if f.source in names.values() else replace(f, source=names[spelling(f.source)]) for f in found]
+
+
+def _is_result(sheet: Path) -> bool:
+    """Whether a table is one of our results. Results have `file` and `label` too, but are no label sheets."""
+    if not (header := RESULTS.get(sheet.name.partition(".")[0])):
+        return False
+    with sheet.open("rb") as stream:
+        return header in stream.readline()

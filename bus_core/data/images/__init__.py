@@ -1,0 +1,1 @@
+"""Decoding a scan's file to pixels."""

@@ -1,0 +1,82 @@
+"""What a sheet, a folder or a dataset says about one file, before the file is opened."""
+
+import datetime
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from bus_core.data.masks.annotations import Box
+from bus_core.data.sheets.cells import patient_key
+from bus_core.data.sheets.tables import SheetRow
+
+Masks = tuple[Path | Box, ...]
+
+
+class Status(StrEnum):
+    """`ok`, or why a file is left out. These phrases are published with a study."""
+
+    OK = "ok"
+    NORMAL = "normal scan"
+    NO_LABEL = "no label"
+    UNKNOWN_LABEL = "unknown label"
+    MISSING = "missing file"
+    NOT_LISTED = "not in the sheet"
+    EXCLUDED = "excluded in the sheet"
+    NOT_B_MODE = "not B-mode"
+    OUTLINED = "outline drawn in"
+    LONE_MASK = "mask without a scan"
+    VIDEO = "video"
+    UNREADABLE = "unreadable"
+    BLANK = "blank image"
+    LIKE_A_MASK = "looks like a mask"
+    COPY = "exact copy"
+    CONFLICT = "duplicate with opposite labels"
+    NOT_AN_IMAGE = "not an image"
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    file: Path
+    label: str = ""
+    """A dataset's reader gives the label as written. `list_data` turns it into a class, `normal`, or ""."""
+    source: str = ""
+    dataset: str = ""
+    """The catalogue's name, or "" for a user's own data. Patient ids are compared within it."""
+    sheet: Path | None = None
+    row: SheetRow | None = field(default=None, compare=False, repr=False)
+    """The scan's row of the sheet, with all its columns."""
+    patient: str = ""
+    rounded_id: str = ""
+    """A patient id that a spreadsheet has rounded. It keeps scans together, but names no one patient."""
+    lesion: str = ""
+    masks: Masks = ()
+    box: Box | None = None
+    """The box that the user's sheet draws around the lesion. It is among `masks` only if there is no other mask."""
+    companions: tuple[Path, ...] = ()
+    """Files that belong to the scan and are not used."""
+    birads: str = ""
+    device: str = ""
+    split: str = ""
+    """TRAIN, VALIDATION, TEST or UNUSED; "" if the source does not say."""
+    fold: str = ""
+    """The fold in which the scan is tested, as the source numbers it."""
+    split_in_sheet: bool = False
+    """The user's own sheet gives a split or folds, which is used without being asked for."""
+    date: datetime.date | None = None
+    faults: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """Why `split`, `fold`, `date` or `box` could not be read. A fault stops only work that needs the column."""
+    status: Status = Status.OK
+    detail: str = ""
+    """More on the status, or a remark on a usable scan. For this machine only."""
+
+    @property
+    def patient_key(self) -> str:
+        """Equal for the scans of one patient, and "" if the patient is unknown."""
+        return patient_key(self.patient, self.dataset)
+
+
+def files_of(found: Iterable[ListedFile]) -> set[Path]:
+    """The scans, masks, sheets and other files that these files account for."""
+    named = (file for listed in found for file in (listed.file, listed.sheet, *listed.masks, *listed.companions))
+    return {file for file in named if isinstance(file, Path)}

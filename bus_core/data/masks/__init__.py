@@ -1,0 +1,1 @@
+"""Reading a mask or an annotation to the lesion on a scan's pixels."""

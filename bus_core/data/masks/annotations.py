@@ -1,0 +1,219 @@
+"""Lesions given by coordinates: a box, or the shapes in a LabelMe or COCO file."""
+
+import base64
+import io
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from bus_core.cache.json_cache import file_signature
+from bus_core.data.images.frame import check_bytes, check_size
+from bus_core.data.masks.lesion import Lesion, MaskProblem, UnusableMask
+from bus_core.errors import BusError
+
+Shape = tuple[str, Any]
+"""A kind that `_draw` knows, and its data."""
+
+BACKGROUND_LABELS = {"_background_", "__ignore__", "background"}
+
+
+@dataclass(frozen=True)
+class Box:
+    """A rectangle in the pixels of the whole picture, from its top left corner. `x1` and `y1` are exclusive."""
+
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+    def __post_init__(self) -> None:
+        if not (-math.inf < self.x0 < self.x1 < math.inf and -math.inf < self.y0 < self.y1 < math.inf):
+            raise BusError(f"The box {self} has no area. Give X0,Y0,X1,Y1 in pixels, with X0 < X1 and Y0 < Y1.")
+        if max(self.x1, self.y1) <= 1:
+            raise BusError(f"The box {self} is given in fractions of the picture. Give it in pixels.")
+
+    def __str__(self) -> str:
+        return f"{self.x0:g},{self.y0:g},{self.x1:g},{self.y1:g}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Box":
+        """From four numbers.
+
+        >>> str(Box.parse("[10, 20, 110.5, 90]"))
+        '10,20,110.5,90'
+        """
+        try:
+            x0, y0, x1, y1 = map(float, re.split(r"[\s,;]+", text.strip("()[] \t")))
+        except ValueError:
+            raise BusError(f"A box is four numbers, X0,Y0,X1,Y1, such as 10,20,110,90. Got {text!r}.") from None
+        return cls(x0, y0, x1, y1)
+
+
+@dataclass(frozen=True)
+class AnnotatedImage:
+    """What an annotation file says about one picture."""
+
+    name: str
+    """The picture's path as the file gives it, with forward slashes."""
+    size: tuple[int, int] | None
+    """Its height and width."""
+    labels: tuple[str, ...] = ()
+    """The class names of its shapes."""
+    shapes: tuple[Shape, ...] = field(default=(), repr=False)
+
+    def lesion(self, scan_size: tuple[int, int]) -> Lesion:
+        """The union of the shapes. It has the scan's height and width, unless the annotation gives its own."""
+        size = self.size or scan_size
+        check_size(size[1], size[0], 1)
+        canvas = Image.new("1", size[::-1])
+        areas = [(kind, data) for kind, data in self.shapes if kind not in ("point", "points", "line")]
+        if self.shapes and not areas:
+            raise UnusableMask(MaskProblem.NO_AREA)
+        for kind, data in areas:
+            _draw(canvas, kind, data)
+        if areas and not canvas.getbbox():
+            raise UnusableMask(MaskProblem.OUTSIDE)
+        is_box = any(kind == "box" or (kind == "polygon" and _is_rectangle(data)) for kind, data in areas)
+        return Lesion(np.array(canvas, np.uint8).astype(bool), is_box)
+
+
+def annotated_images(file: Path) -> list[AnnotatedImage]:
+    """The pictures that a LabelMe or COCO file lists. Any other file lists none."""
+    try:
+        return [image for images in read_annotations(file).values() for image in images]
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def read_annotations(source: Path | bytes) -> dict[str, list[AnnotatedImage]]:
+    """The pictures by their file name, in lower case. A file is parsed once for all its pictures."""
+    return _parse(source) if isinstance(source, bytes) else _parse_file(source, file_signature(source))
+
+
+def annotation_for(source: Path | bytes, scan: Path | None) -> AnnotatedImage:
+    """A scan's annotation: the only one in the file, or the one whose path ends most like the scan's path."""
+    by_name = read_annotations(source)
+    if len(by_name) == 1 and len(only := next(iter(by_name.values()))) == 1:
+        return only[0]
+    if scan is None:
+        raise UnusableMask(MaskProblem.NOT_LISTED, "the file lists several pictures, and this scan has no name")
+    named = by_name.get(scan.name.casefold(), [])
+    depths = [_shared_ending(image.name, scan) for image in named]
+    if not named or depths.count(max(depths)) > 1:
+        raise UnusableMask(MaskProblem.NOT_LISTED)
+    return named[depths.index(max(depths))]
+
+
+def _shared_ending(name: str, scan: Path) -> int:
+    pairs = zip(reversed(PurePosixPath(name).parts), reversed(scan.absolute().parts), strict=False)
+    return [*(one.casefold() == other.casefold() for one, other in pairs), False].index(False)
+
+
+@lru_cache(maxsize=16)
+def _parse_file(file: Path, signature: tuple[str, int, int, int, int]) -> dict[str, list[AnnotatedImage]]:
+    check_bytes(signature[1])
+    return _parse(file.read_bytes())
+
+
+def _parse(data: bytes) -> dict[str, list[AnnotatedImage]]:
+    document = json.loads(data)
+    if "shapes" not in document and not ("images" in document and "annotations" in document):
+        raise ValueError("it is neither a LabelMe nor a COCO file")
+    by_name: dict[str, list[AnnotatedImage]] = {}
+    for name, size, labelled in _labelme(document) if "shapes" in document else _coco(document):
+        kept = [(label, shape) for label, shape in labelled if label.casefold() not in BACKGROUND_LABELS]
+        image = AnnotatedImage(
+            name=name.replace("\\", "/"),
+            size=(int(size[0]), int(size[1])) if all(size) else None,
+            labels=tuple(dict.fromkeys(label for label, _ in kept if label)),
+            shapes=tuple(shape for _, shape in kept),
+        )
+        by_name.setdefault(PurePosixPath(image.name).name.casefold(), []).append(image)
+    return by_name
+
+
+def _labelme(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, Any], list[tuple[str, Shape]]]]:
+    def shape(item: dict[str, Any]) -> Shape:
+        kind, points = item.get("shape_type") or "polygon", np.array(item["points"], float).reshape(-1, 2)
+        if kind == "rectangle":
+            return "box", [*points.min(axis=0), *points.max(axis=0)]
+        if kind == "mask":
+            return "bitmap", (points.min(axis=0), item["mask"])
+        return kind, points
+
+    shapes = [(str(item.get("label") or ""), shape(item)) for item in document["shapes"]]
+    yield document.get("imagePath") or "", (document.get("imageHeight"), document.get("imageWidth")), shapes
+
+
+def _coco(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, Any], list[tuple[str, Shape]]]]:
+    classes = {category["id"]: str(category["name"]) for category in document.get("categories") or []}
+    shapes: dict[object, list[tuple[str, Shape]]] = {}
+    for item in document["annotations"]:
+        outline = item.get("segmentation")
+        found: list[Shape] = []
+        if isinstance(outline, dict):
+            found = [("runs", outline)]
+        elif outline and any(outline):
+            rings = outline if isinstance(outline[0], list) else [outline]
+            found = [("polygon", np.array(ring, float).reshape(-1, 2)) for ring in rings]
+        elif item.get("bbox"):
+            x, y, width, height = map(float, item["bbox"])
+            found = [("box", [x, y, x + width, y + height])]
+        label = classes.get(item.get("category_id"), "")
+        shapes.setdefault(item["image_id"], []).extend((label, shape) for shape in found)
+    for image in document["images"]:
+        yield image["file_name"], (image.get("height"), image.get("width")), shapes.get(image["id"], [])
+
+
+def _is_rectangle(points: np.ndarray) -> bool:
+    """Tools that export a box as a polygon give its four corners."""
+    return len(np.unique(points, axis=0)) == 4 and len(set(points[:, 0])) == len(set(points[:, 1])) == 2
+
+
+def _draw(canvas: Image.Image, kind: str, data: Any) -> None:
+    draw, reach = ImageDraw.Draw(canvas), 2 * max(canvas.size)
+    if kind == "box":
+        x0, y0, x1, y1 = np.rint(data).clip(-reach, reach)
+        if x0 < x1 and y0 < y1:
+            draw.rectangle((x0, y0, x1 - 1, y1 - 1), 1)
+    elif kind in ("polygon", "linestrip", "oriented_rectangle"):
+        if kind == "linestrip" and math.dist(data[0], data[-1]) > 0.2 * np.ptp(data, axis=0).max():
+            raise UnusableMask(MaskProblem.OPEN_OUTLINE)
+        if len(data) < 3:
+            raise UnusableMask(MaskProblem.NO_AREA)
+        draw.polygon(data.clip(-reach, reach).ravel().tolist(), 1, 1)
+    elif kind == "circle":  # the centre, and a point on the rim
+        draw.circle(data[0].clip(-reach, reach).tolist(), min(math.dist(*data), reach), 1, 1)
+    elif kind == "bitmap":
+        patch = Image.open(io.BytesIO(base64.b64decode(data[1])), formats=["PNG"])
+        check_size(*patch.size, 1)
+        draw.bitmap(data[0].astype(int).tolist(), Image.fromarray(np.asarray(patch.convert("L")) > 0), 1)
+    elif kind == "runs":
+        counts = _run_lengths(data["counts"]) if isinstance(data["counts"], str) else data["counts"]
+        if tuple(data["size"]) != canvas.size[::-1] or sum(counts) != canvas.width * canvas.height:
+            raise UnusableMask(MaskProblem.OTHER_SIZE)
+        by_column = np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(canvas.size)
+        draw.bitmap((0, 0), Image.fromarray(by_column.T), 1)
+    else:
+        raise ValueError(f"it has a shape of the unknown kind {kind!r}")
+
+
+def _run_lengths(text: str) -> list[int]:
+    """COCO packs five bits into a character, and gives a run as its difference from the last but one."""
+    counts: list[int] = []
+    value = shift = 0
+    for code in (ord(character) - 48 for character in text):
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            value -= 1 << shift if code & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return counts

@@ -1,0 +1,1 @@
+"""Examining the pixels of one scan and its masks."""

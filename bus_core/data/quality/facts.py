@@ -1,0 +1,103 @@
+"""Every fact that needs a scan's pixels, found in one decoding and kept in the cache."""
+
+import base64
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from bus_core.cache.files import digest
+from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.keys import code_digest
+from bus_core.data.images.frame import Remark
+from bus_core.data.images.landmarks import LANDMARK, Landmarks
+from bus_core.data.images.reading import decode, pixel_digest
+from bus_core.data.masks.annotations import Box
+from bus_core.data.masks.lesion import Lesion, MaskState, UnusableMask
+from bus_core.data.masks.reading import read_lesion
+from bus_core.data.masks.silhouettes import looks_like_mask
+from bus_core.data.quality.appearance import measure
+
+DECODERS = ("pillow", "pydicom", "python-gdcm", "nibabel", "pynrrd", "numpy")
+
+
+@dataclass(frozen=True)
+class ScanFacts:
+    content: str
+    """The digest of the pixels."""
+    frame: int = 0
+    """The frame of the file that was examined, from 0."""
+    frames: int = 1
+    blank: bool = False
+    looks_like_mask: bool = False
+    patient: str = ""
+    """This field and the next three come from a DICOM header."""
+    study: str = ""
+    date: str = ""
+    """The StudyDate as it is written, such as 20240131."""
+    device: str = ""
+    remarks: tuple[Remark, ...] = ()
+    appearance: dict[str, float] = field(default_factory=dict, hash=False)
+    """The result of `appearance.measure`."""
+    signatures: tuple[str, ...] = field(default=(), repr=False)
+    """The upright and the aligned signature, in Base64."""
+    mask_state: MaskState = MaskState.UNKNOWN
+    mask_content: str = ""
+    """The digest of the outline or the box, if the masks mark a lesion."""
+    mask_problem: str = ""
+    """A `MaskProblem`, if the scan has a mask that cannot be used."""
+
+    def signature(self, aligned: bool = False) -> np.ndarray:
+        return np.frombuffer(base64.b64decode(self.signatures[aligned]), LANDMARK)
+
+
+@cache
+def decoding_key() -> str:
+    """A key for the code and the libraries that decode and examine a file. Cached facts are valid only under it."""
+    code = code_digest("data/images", "data/masks", "data/quality")
+    # OpenCV has several distributions, so the module is asked for its version.
+    return digest(code, [version(name) for name in DECODERS], cv2.__version__)
+
+
+def examine(file: Path, masks: tuple[Path | Box, ...] = ()) -> ScanFacts:
+    """The facts about a scan and its masks. Raises UnreadableImage for the scan, but never for a mask."""
+    key = [decoding_key(), *(str(item) if isinstance(item, Box) else file_signature(item) for item in (file, *masks))]
+    stored = cached_json("probes", key, lambda: vars(_examine(file, masks)))
+    stored["remarks"], stored["signatures"] = tuple(map(Remark, stored["remarks"])), tuple(stored["signatures"])
+    return ScanFacts(**stored | {"mask_state": MaskState(stored["mask_state"])})
+
+
+def _examine(file: Path, masks: tuple[Path | Box, ...]) -> ScanFacts:
+    frame = decode(file)
+    pixels = frame.pixels()
+    landmarks = Landmarks(pixels)
+    signatures = landmarks.signature(), landmarks.aligned_signature()
+    facts = ScanFacts(
+        content=pixel_digest(pixels),
+        frame=frame.index,
+        frames=frame.frames,
+        blank=bool(pixels.min() == pixels.max()) and not frame.is_segmentation,
+        looks_like_mask=frame.is_segmentation or looks_like_mask(pixels),
+        patient=frame.patient,
+        study=frame.study,
+        date=frame.date,
+        device=frame.device,
+        remarks=frame.remarks,
+        appearance=measure(frame),
+        signatures=tuple(base64.b64encode(signature.tobytes()).decode() for signature in signatures),
+    )
+    try:
+        return _with_lesion(facts, read_lesion(masks, file, frame)) if masks else facts
+    except UnusableMask as error:
+        return replace(facts, mask_problem=error.problem)
+
+
+def _with_lesion(facts: ScanFacts, lesion: Lesion) -> ScanFacts:
+    mask, state = lesion.mask, lesion.state
+    _, _, width, height = cv2.boundingRect(mask.view(np.uint8))
+    if state == MaskState.OUTLINED and np.count_nonzero(mask) == width * height:
+        facts = replace(facts, remarks=(*facts.remarks, Remark.RECTANGLE))
+    return replace(facts, mask_state=state, mask_content="" if state == MaskState.EMPTY else pixel_digest(mask))

@@ -1,0 +1,1 @@
+"""Reading tables, and the meaning of their headers and cells."""

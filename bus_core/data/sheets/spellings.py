@@ -1,0 +1,171 @@
+"""The usual ways to write headers, labels, splits, folds and BI-RADS categories."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import product
+
+from bus_core.config import CLASSES, DataOptions
+from bus_core.data.sheets.cells import is_missing, plain, spelling
+from bus_core.errors import BusError
+
+TRAIN, VALIDATION, TEST, UNUSED = "train", "validation", "test", "unused"
+
+NORMAL = "normal"
+WORDS = {
+    **dict.fromkeys(["benign", "benigne", "benigno", "benigna", "b"], CLASSES[0]),
+    **dict.fromkeys(["malignant", "malign", "maligne", "maligno", "maligna", "cancer", "m"], CLASSES[1]),
+    NORMAL: NORMAL,
+}
+
+
+def _joined(*words: str) -> list[str]:
+    return [" ".join(parts).strip() for parts in product(*(choices.split("|") for choices in words))]
+
+
+HEADERS = {
+    "file": ["file", "file name", "file path", "path", "image", "image name", "image file",
+             "image filename", "image path", "img", "scan"],
+    "label": ["label", "class", "classification", "diagnosis", "pathology", "target", "ground truth"],
+    "patient": [*_joined("|anon|anonymized|anonymised", "patient|subject|participant",
+                         "|id|no|nr|num|number|code|key|uid|identifier|name|mrn"),
+                "pat id", "pid", "case", "case id", "mrn"],
+    "lesion": ["lesion", *_joined("lesion|nodule|mass|tumor|tumour", "id|no|nr|number")],
+    "mask": ["mask", "masks", "mask file", "mask filename", "mask path", "segmentation"],
+    "box": ["box", "bbox", "bounding box"],
+    "split": ["split", "data split", "split name", "train test", "train test split", "train val test",
+              "set", "subset", "partition", "dataset", "cohort", "group", "phase", "usage"],
+    "fold": ["fold", "k fold", "cv fold", "test fold", "fold id", "fold no", "fold number"],
+    "source": ["source", "site", "hospital", "centre", "center", "institution", "dataset"],
+    "birads": ["birads", "birads category", "birads score"],
+    "device": ["device", "scanner", "machine"],
+    "date": ["date", *_joined("study|scan|exam|examination|acquisition", "date"), "date of exam", "date of scan"],
+}  # fmt: skip
+
+LIKELY_HEADERS = {
+    "file": r"(?!.*(mask|seg)).*(file|image|img|path$|picture|bild)",
+    "label": r"(?!.*rads).*(malig|benign|cancer|label|class|diagnos|patholog|histolog|outcome|result|befund)",
+    "patient": r"(?!.*(age|sex|gender|birth|weight|height|position|history|status|type|consent))"
+    r"(.*(patient|subject|person|mrn|studyid|accession|(record|hospital|chart|nhs)(n[or]|num))|pt(id|n)|(sur|last)name)",
+    "mask": r".*(mask|segment|contour)",
+    "split": r".*(split|partition|istest|istrain|holdout)",
+    "fold": r".*fold(?!er)",
+    "birads": r".*birads",
+}
+"""Headers that are suggested for a column, and never taken without being asked for."""
+CASE_HEADERS = ("case", "caseid")
+"""Headers that may name the patient, or may only number the rows."""
+
+SPLITS = {
+    TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation",
+    VALIDATION: r"(internal)?val(id|idate|idation)?|dev|tune|tuning",
+    TEST: r"(internal|external|locked|heldout|holdout)?test(ing)?|te|ts|holdout|heldout|external(validation)?",
+    UNUSED: r"unused|exclude|excluded|ignore|none",
+}
+
+BODY_SITE = re.compile(
+    r"((l|r|lt|rt|left|right|links|rechts|both|bilateral|breast|side|lobe|axilla|isthmus|upper|lower|inner|outer"
+    r"|central|quadrant|(retro|sub|peri)areolar|[lr]?[ul][io]q|\d\d? ?o.?clock|\d\d?:\d\d)[\W_]*)+"
+)
+SIDE = re.compile(
+    r"(?<![a-z])(left|right|[lr][tb]|breasts?|mamma|links|rechts|gauche|droite?|sein|izquierd[ao]|derech[ao]"
+    r"|sinistr[ao]|destr[ao]|esquerd[ao]|direit[ao]|[sd]x)(?![a-z])|^[左右]"
+)
+
+
+@lru_cache(2**12)
+def split_name(cell: str) -> str:
+    """TRAIN, VALIDATION, TEST or UNUSED; "" for anything else.
+
+    >>> [split_name(cell) for cell in ("Training set", "val", "hold-out", "2")]
+    ['train', 'validation', 'test', '']
+    """
+    word = re.sub(r"(data)?set$|(data|cohort|split)$", "", plain(cell))
+    return next((name for name, pattern in SPLITS.items() if re.fullmatch(pattern, word)), "")
+
+
+def split_names(cells: Sequence[str]) -> list[str]:
+    """As `split_name`, for a whole column. Beside a test set, folds are for training, and so is a lone `dev`.
+
+    >>> split_names(["fold0", "cv", "test"]), split_names(["dev", "test"])
+    (['train', 'train', 'test'], ['train', 'test'])
+    """
+    names = {cell: split_name(cell) for cell in set(cells)}
+    if TEST in names.values():
+        names |= {cell: TRAIN for cell in names if re.fullmatch(r"cv|crossval(idation)?|(cv|fold)\d+", plain(cell))}
+        if TRAIN not in names.values() and not any(map(is_missing, names)):
+            names |= {cell: TRAIN for cell in names if plain(cell) in ("dev", "devset")}
+    return [names[cell] for cell in cells]
+
+
+@lru_cache(2**8)
+def split_in_title(title: str) -> str:
+    """The part that a worksheet or file is named after; "" if it is none, or both training and test.
+
+    >>> [split_in_title(title) for title in ("Test set", "train_labels", "train-test labels", "TS")]
+    ['test', 'train', '', '']
+    """
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", title)
+    parts = {split_name(word) for word in (title, *words) if len(word) > 2}
+    return "" if {TRAIN, TEST} <= parts else next((part for part in (TEST, TRAIN, VALIDATION) if part in parts), "")
+
+
+def fold_name(cell: str) -> str | None:
+    """`Fold 02` is `2`. "" for a scan that no fold tests, and None for anything else."""
+    if is_missing(cell) or spelling(cell) == "-1":
+        return ""
+    match = re.fullmatch(r"(?:fold|f|cv)?[ _-]?0*(\d{1,4}|[a-z])", spelling(cell))
+    return match[1] if match else None
+
+
+def birads_category(cell: str) -> str:
+    """`BI-RADS 4A` is `4a`. Anything else is unknown: categories are published, and free text must not be."""
+    match = re.fullmatch(r"(?:bi-? ?rads)?\W*([0-6]) ?([abc]?)", spelling(cell))
+    return match[1] + match[2] if match else ""
+
+
+def label_meanings(written: Iterable[str], options: DataOptions, short: bool = True) -> dict[str, str]:
+    """The class, or `normal`, of each of one source's labels that has a meaning.
+
+    Without `short`, `0`, `1`, `B` and `M` have one only if the user has mapped them.
+    """
+    own = _own_spellings(options)
+    meanings = {text: _look_up(text, own) for text in set(written)}
+    usual = _usual_names(options.classes, in_use=set(meanings.values()))
+    known = {word: usual[label] for word, label in WORDS.items() if label in usual and (short or len(word) > 1)}
+    numbers = dict(zip("01", options.classes, strict=True))
+    # A user who maps 2 or 4a has another numbering, in which 1 may be negative. Then no number is assumed.
+    if short and all(own[key] == numbers.get(key) for key in own if key[:1].isdecimal()):
+        known |= numbers
+    return {text: label for text in meanings if (label := meanings[text] or known.get(spelling(text)))}
+
+
+def _own_spellings(options: DataOptions) -> dict[str, str]:
+    names = {spelling(name): name for name in options.classes}
+    if len(names.keys() - {""}) < 2:
+        raise BusError(f"The classes need two different names, not {options.classes}. Use --classes NEGATIVE,POSITIVE.")
+    targets = _usual_names(options.classes, in_use=set()) | names
+    for ours in options.labels.values():
+        if spelling(ours) not in targets:
+            choices = ", ".join(dict.fromkeys([*options.classes, NORMAL]))
+            raise BusError(f"A label cannot be mapped to '{ours}'. Choose from: {choices}.")
+    return names | {spelling(theirs): targets[spelling(ours)] for theirs, ours in options.labels.items()}
+
+
+def _look_up(text: str, own: dict[str, str]) -> str:
+    """`BI-RADS 4A` is found under its own spelling, under `4a`, or under `4`."""
+    category = birads_category(text)
+    return next((own[key] for key in (spelling(text), category, category[:1]) if key and key in own), "")
+
+
+def _usual_names(classes: tuple[str, str], in_use: set[str]) -> dict[str, str]:
+    """What `benign`, `malignant` and `normal` mean in this task.
+
+    With classes of other names they mean the negative and the positive one, unless the source has that class
+    under its own name: beside `cyst` and `fibroadenoma`, `malignant` is a third kind.
+    """
+    meant = {name: WORDS.get(spelling(name), "") if len(name) > 1 else "" for name in classes}
+    renamed = {
+        usual: name for usual, name in zip(CLASSES, classes, strict=True) if not meant[name] and name not in in_use
+    }
+    return {NORMAL: NORMAL} | renamed | {usual: name for name, usual in meant.items() if usual}
