@@ -14,7 +14,7 @@ from bus_core.cache.keys import PACKAGE, code_digest
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.evaluation.scores import Scores
-from bus_core.reporting.marks import SHUFFLED, safe_folder
+from bus_core.reporting.render.marks import SHUFFLED, safe_folder
 from bus_core.results.comparison import Comparison
 from bus_core.results.rows import STUDY_TABLES
 from bus_core.tracking.reading import read_comparison

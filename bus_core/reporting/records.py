@@ -11,7 +11,7 @@ import pandas as pd
 from bus_core.data.locations import LocalScan
 from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS
 from bus_core.evaluation.scores import Scores
-from bus_core.reporting.marks import marked
+from bus_core.reporting.render.marks import marked
 from bus_core.results.comparison import ENTRY, Comparison
 from bus_core.utils.outputs import set_aside, written_files
 from bus_core.utils.progress import say
@@ -22,17 +22,17 @@ NAMING_FILES = ("folds.csv", "predictions.csv", "errors.html")
 
 
 def results(scores: Scores) -> pd.DataFrame:
-    """A row for each entry and fold."""
+    """A row for each method and fold."""
     first = [*ENTRY, "fold", *METRICS, "homophily"]
-    table = scores.results.join(scores.entries[["experiment", "leaks", "ranked"]], on="entry")
+    table = scores.results.join(scores.methods[["experiment", "leaks", "ranked"]], on="entry")
     table = marked(table.assign(edges=table["edges"].round().astype("Int64")), scores.facts)
     last = ["threshold", *AT_THRESHOLD.values()]
     return table[[*first, *table.columns.drop([*first, *last, "entry"]), *last]]
 
 
 def predictions(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
-    """A row for each entry and test scan."""
-    heads = scores.entries[[*ENTRY, "leaks"]]
+    """A row for each method and test scan."""
+    heads = scores.methods[[*ENTRY, "leaks"]]
     table = scores.comparison.predictions.query("split == 'test'").merge(_scans(scores, local)).merge(heads)
     first = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
     return marked(table[first], scores.facts).join(table[["patient", "lesion"]])
@@ -54,7 +54,7 @@ def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
             name: [getattr(one, name) or key for one, key in zip(known, scans[name], strict=True)]
             for name in ("patient", "lesion")
         },
-        label=scans["label"].map(dict(enumerate(scores.facts.cohort.classes))),
+        label=scans["label"].map(scores.facts.cohort.target.name_of),
     )
 
 
@@ -90,8 +90,8 @@ def _predictions_in(folder: Path) -> pd.DataFrame:
 
 def without_file_names(comparison: Comparison, local: Mapping[str, LocalScan]) -> Comparison:
     """An error message may quote a scan's path, and the page is shared: put the scan's id in its place."""
-    notes, reasons = list(map(str, comparison.facts.notes)), comparison.failures["reason"]
-    everything = "\n".join([*notes, *reasons])
+    reasons = comparison.failures["reason"]
+    everything = "\n".join(reasons)
     quoted = {scan: one.file for scan, one in local.items() if one.file.name in everything}
     ids = {str(path): scan for scan, path in quoted.items()}
     # A DICOM file may be called just 12, and a 12 in a sentence is more likely a count.
@@ -99,9 +99,5 @@ def without_file_names(comparison: Comparison, local: Mapping[str, LocalScan]) -
     if not ids:
         return comparison
     names = re.compile(rf"(?<!\w)({'|'.join(map(re.escape, sorted(ids, key=len, reverse=True)))})(?!\w)")
-
-    def scrub(text: str) -> str:
-        return names.sub(lambda found: f"scan {ids[found[0]]}", text)
-
-    facts = comparison.facts.model_copy(update={"notes": [scrub(note) for note in notes]})
-    return replace(comparison, facts=facts, failures=comparison.failures.assign(reason=reasons.map(scrub)))
+    reasons = reasons.map(lambda reason: names.sub(lambda found: f"scan {ids[found[0]]}", reason))
+    return replace(comparison, failures=comparison.failures.assign(reason=reasons))

@@ -7,55 +7,59 @@ from pathlib import Path
 from bus_core.data.locations import LocalScan
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting import records
-from bus_core.reporting.answer import answer
-from bus_core.reporting.cautions import alerts, limits
-from bus_core.reporting.charts import FORMATS, Chart, house_style
-from bus_core.reporting.checklist import checklist
-from bus_core.reporting.clinical import parts as clinical
-from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.latex import to_latex
-from bus_core.reporting.markdown import markdown_text, to_markdown
-from bus_core.reporting.marks import marked, warning
-from bus_core.reporting.mistakes import write_mistakes
+from bus_core.reporting.findings.answer import answer
+from bus_core.reporting.findings.cautions import alerts, limits
+from bus_core.reporting.findings.checklist import checklist
+from bus_core.reporting.findings.context import Block, ReportContext
+from bus_core.reporting.findings.methods import outline, paragraphs
+from bus_core.reporting.pages.mistakes import write_mistakes
+from bus_core.reporting.render.charts import FORMATS, Chart, house_style
+from bus_core.reporting.render.latex import to_latex
+from bus_core.reporting.render.marks import marked, warning
+from bus_core.reporting.render.tables import CLASS_COLUMNS, Table
 from bus_core.reporting.sections import (
+    clinical,
     contrasts,
     experiments,
     homophily,
-    methods,
-    reference,
     results,
     study,
     training,
-    tuning,
     weaknesses,
 )
-from bus_core.reporting.tables import CLASS_COLUMNS, CONTEXT, Table
+from bus_core.reporting.sections.reference import published_figures
 from bus_core.results.comparison import Comparison
 from bus_core.utils.outputs import replacing
 from bus_core.utils.pages import data_uri, render
 from bus_core.utils.safe_csv import write_csv
+from bus_core.utils.text import markdown_text
 
 SECTIONS = {
     "Results": results.blocks,
-    **clinical.SECTIONS,
-    "Encoders": contrasts.encoder_blocks,
-    "Graph or no graph": contrasts.graph_blocks,
+    "Shortcuts": clinical.shortcuts,
+    "Lesions and patients": clinical.units,
+    "Comparators": clinical.comparators,
+    "Clinical use": clinical.use,
+    "Encoders": contrasts.encoders,
+    "Graph or no graph": contrasts.graphs,
     "Homophily": homophily.blocks,
     "Where it fails": weaknesses.blocks,
-    "Training": training.blocks,
-    "Tuning": tuning.blocks,
+    "Training": training.curves,
+    "Tuning": training.searches,
     "Side experiments": experiments.blocks,
-    "Data": study.data_blocks,
-    "Methods": study.method_blocks,
-    "Published figures": reference.blocks,
+    "Data": study.data,
+    "Methods": study.methods,
+    "Published figures": published_figures,
 }
 """A section that yields nothing is left out."""
+NEED_A_CHOICE = {clinical.shortcuts, clinical.units, clinical.comparators, clinical.use, weaknesses.blocks}
+"""These sections follow the chosen method, so they are left out if no method is ranked."""
 
 
 def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalScan]) -> None:
     """Write `index.html` and its files into `out`. `local` holds the scans that are on this machine, by id."""
     context = ReportContext(Analysis(records.without_file_names(comparison, local)))
-    scores = context.analysis.scores
+    scores = context.scores
     with replacing(out, "report") as draft, house_style():
         write_csv(records.results(scores), draft / "results.csv")
         write_csv(records.predictions(scores, local), draft / "predictions.csv")
@@ -65,12 +69,14 @@ def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalSca
         sections: dict[str, list[dict[str, object]]] = {}
         only_files: list[dict[str, object]] = []
         for title, section in SECTIONS.items():
+            if context.shortlist.empty and section in NEED_A_CHOICE:
+                continue
             for block in section(context):
                 item = _publish(block, context, draft)
                 on_page = not isinstance(block, Table) or block.on_page
                 (sections.setdefault(title, []) if on_page else only_files).append(item)
-        answers, paragraphs = answer(context), methods.paragraphs(context)
-        text = "".join(f"\n## {topic}\n\n{markdown_text(text)}\n" for topic, text in paragraphs.items())
+        answers = answer(context)
+        text = "".join(f"\n## {topic}\n\n{markdown_text(text)}\n" for topic, text in paragraphs(context).items())
         _write_markdown(draft / "methods.md", f"# Methods\n{text}", context)
         tables = sorted(file.stem for file in draft.glob("tables/*.csv"))
         _write_markdown(draft / "checklist.md", checklist(context, answers, tables), context)
@@ -78,7 +84,7 @@ def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalSca
             "report.html",
             draft / "index.html",
             facts=context.facts,
-            outline=methods.outline(context),
+            outline=outline(context),
             alerts=alerts(scores),
             answer=answers,
             limits=limits(scores),
@@ -113,12 +119,12 @@ def _publish_table(table: Table, context: ReportContext, folder: Path) -> Table:
     if not table.published:
         frame = marked(frame, context.facts)
         table = replace(table, caption=f"{warning(context.facts)} {table.caption}".strip())
-    entries = context.analysis.scores.entries
-    if (entries["context"] == "single").all():
-        table = replace(table, columns=[column for column in table.columns if column is not CONTEXT])
+    if "head" in (shown := table.shown_rows):  # A head is named with its context only if it uses a graph.
+        graph_heads = context.scores.methods.query("uses_graph")["head"]
+        table = replace(table, shown=shown.assign(uses_graph=shown["head"].isin(graph_heads)))
     if not set(context.classes) & (set(frame.columns) - set(CLASS_COLUMNS)):
         frame = frame.rename(columns=dict(zip(CLASS_COLUMNS, context.classes, strict=True)))
     write_csv(frame, folder / f"{table.name}.csv")
-    (folder / f"{table.name}.md").write_text(to_markdown(table), encoding="utf-8")
+    (folder / f"{table.name}.md").write_text(table.to_markdown(), encoding="utf-8")
     (folder / f"{table.name}.tex").write_text(to_latex(table), encoding="utf-8")
     return table

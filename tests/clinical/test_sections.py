@@ -11,9 +11,11 @@ from bus_core.audit.page import inspect
 from bus_core.config import DataOptions
 from bus_core.data.demo import write_cohort
 from bus_core.evaluation.analysis import Analysis
-from bus_core.reporting.clinical import parts
-from bus_core.reporting.context import ReportContext
+from bus_core.reporting.findings.clinical import clinical_answers
+from bus_core.reporting.findings.context import ReportContext
+from bus_core.reporting.findings.methods import paragraphs
 from bus_core.reporting.report import write_report
+from bus_core.reporting.sections import clinical
 from bus_core.results.rows import COLUMNS
 from tests.clinical.planted import with_text
 from tests.evaluation.synthetic import build, head, rescored
@@ -34,7 +36,7 @@ def study(protocol="given", folds=1, marked=0.0, scans=450, **more):
 
 
 def answers(comparison):
-    return parts.answers(ReportContext(Analysis(comparison)))
+    return clinical_answers(ReportContext(Analysis(comparison)))
 
 
 def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
@@ -81,9 +83,10 @@ def test_a_model_that_spoils_birads_does_not_add_to_it():
 )
 def test_unusual_studies_give_whole_sentences_and_tables(comparison):
     context = ReportContext(Analysis(comparison))
-    blocks = [block for section in parts.SECTIONS.values() for block in section(context)]
+    sections = (clinical.shortcuts, clinical.units, clinical.comparators, clinical.use)
+    blocks = [block for section in sections for block in section(context)]
     cells = [cell.text for block in blocks for row in getattr(block, "rows", []) for cell in row]
-    sentences = " ".join([*parts.answers(context).values(), *parts.methods(context)])
+    sentences = " ".join([*clinical_answers(context).values(), *paragraphs(context).values()])
     assert cells
     assert "nan" not in cells
     assert not {"nan", "n/a", "()"} & set(sentences.replace(",", " ").replace(".", " ").split())

@@ -4,8 +4,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.reporting.answer import answer
-from bus_core.reporting.context import ReportContext
+from bus_core.reporting.findings.answer import answer
+from bus_core.reporting.findings.context import ReportContext
 from tests.evaluation.synthetic import build, head
 
 
@@ -23,7 +23,7 @@ def test_whether_the_graph_helps(loss, verdict):
 def test_whether_a_lead_is_significant(other, verdict, word):
     replies = answer(context({"a": 2, "b": other}, [head("linear")]))
     assert replies["Which encoder is best?"].startswith(verdict)
-    assert replies["Which entry leads?"].endswith(f"{word} significant.")
+    assert replies["Which method leads?"].endswith(f"{word} significant.")
 
 
 def test_a_target_sensitivity_stands_beside_the_one_reached():
@@ -37,8 +37,8 @@ def test_a_target_sensitivity_stands_beside_the_one_reached():
     assert f"On the test scans, sensitivity is {reached:.3f}" in reply
 
 
-def test_an_entry_that_is_given_masks_has_no_pooled_headline():
-    study = context({"outlined": 3, "plain": 1}, [head("linear")], needs_mask=["outlined"])
+def test_a_method_that_is_given_masks_has_no_pooled_headline():
+    study = context({"outlined": 3, "plain": 1}, [head("linear")], needs_mask=["outlined", "plain"])
     text = " ".join(answer(study).values())
     for source, rows in (
         study.comparison.predictions.query("split == 'test'")
@@ -52,8 +52,8 @@ def test_an_entry_that_is_given_masks_has_no_pooled_headline():
 
 def test_a_leader_that_needs_other_test_scans_is_pointed_out():
     replies = answer(context(heads=[head("gcn", ("split",), loss=-1, graph=True), head("linear")]))
-    assert "cannot score one new scan" in replies["Which entry leads?"]
-    assert "one new scan, the validation scans choose mae with linear" in replies["What should one expect?"]
+    assert "cannot score one new scan" in replies["Which method leads?"]
+    assert "come first. Then the validation scans choose mae with linear" in replies["What should one expect?"]
     assert replies["How often is it right?"].startswith("The threshold of mae with linear")
 
 

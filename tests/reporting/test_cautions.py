@@ -2,8 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from bus_core.reporting.cautions import cautions
+from bus_core.cautions import Caution, results
+from bus_core.evaluation.scores import Scores
+from bus_core.reporting.findings import cautions as checks
 from tests.evaluation.synthetic import build, head, rescored
+
+
+def cautions(comparison):
+    return [str(caution) for caution in checks.cautions(comparison)]
 
 
 def test_a_sound_study_needs_no_caution():
@@ -11,7 +17,7 @@ def test_a_sound_study_needs_no_caution():
 
 
 @pytest.mark.parametrize(("base", "called"), [(0.1, "cyst"), (0.7, "solid")])
-def test_an_entry_that_predicts_one_class_comes_first(base, called):
+def test_a_method_that_predicts_one_class_comes_first(base, called):
     comparison = build(scans=60, classes=("cyst", "solid"), notes=["A note."])
     first = cautions(rescored(comparison, "head == 'mlp'", lambda label: base + 0.1 * label))[0]
     assert f"at a threshold of 0.5, every test scan is called {called} by mae with mlp." in first
@@ -22,18 +28,18 @@ def test_a_validation_threshold_that_calls_every_scan_positive_is_pointed_out():
     assert "at the validation threshold, every test scan is called malignant by mae with knn." in caution
 
 
-def test_an_entry_below_chance_comes_first():
+def test_a_method_below_chance_comes_first():
     comparison = build({"good": 2, "reversed": -1}, [head("linear")], notes=["A note."])
     assert cautions(comparison)[0].startswith("Below chance: the test AUC is under 0.5 for reversed with linear.")
 
 
-def test_the_cautions_of_one_entry_name_no_other():
+def test_the_cautions_of_one_method_name_no_other():
     comparison = build({"a": 2, "outlined": -1}, [head("linear")], needs_mask=["outlined"])
     assert "masks of the test scans are given to outlined" in cautions(comparison)[1]
     assert cautions(replace(comparison, predictions=comparison.predictions.query("encoder == 'a'"))) == []
 
 
-def test_entries_of_other_code_or_another_recipe_are_pointed_out():
+def test_methods_of_other_code_or_another_recipe_are_pointed_out():
     comparison = build({"a": 2, "b": 2, "frozen": 2}, [head("linear")])
     comparison.origins["recipe"] = ["50 epochs", "50 epochs", ""]
     assert cautions(comparison) == []
@@ -51,7 +57,9 @@ def test_a_shortcut_is_pointed_out():
 
 def test_notes_on_the_data_are_passed_on():
     comparison = build()
-    comparison.facts.cohort.notes = ["3 training scans were left out."]
+    note = Caution(code="sentence", severity="limit", values={"text": "3 training scans were left out."})
+    comparison.facts.cohort.notes = comparison.facts.notes = [note]
+    assert checks.alerts(Scores(comparison)) == []
     assert cautions(comparison) == ["3 training scans were left out."]
 
 
@@ -76,3 +84,13 @@ def test_a_graph_with_hardly_an_edge_is_pointed_out():
 
 def test_a_small_test_set_is_pointed_out():
     assert "overstate certainty" in cautions(build(scans=60))[-1]
+
+
+def test_a_threshold_from_too_few_cases_is_pointed_out_in_the_report_and_not_on_the_card():
+    def is_warned(cautions):
+        return any(caution.is_a(results.few_validation_cases) for caution in cautions)
+
+    strict = build(scans=600, sensitivity=0.99)
+    assert is_warned(checks.limits(Scores(strict)))
+    assert not is_warned(checks.cautions(strict))
+    assert not is_warned(checks.limits(Scores(build(scans=600))))

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from bus_core.data.locations import LocalScan
-from bus_core.reporting.marks import safe_folder
 from bus_core.reporting.records import NAMING_FILES
+from bus_core.reporting.render.marks import safe_folder
 from bus_core.reporting.report import write_report
 from flows.run import run_study
 from tests.evaluation.synthetic import build, head

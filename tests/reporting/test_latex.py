@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bus_core.reporting.charts import Chart
+from bus_core.reporting.render.charts import Chart
 from bus_core.reporting.report import write_report
 from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, with_everything
 
@@ -33,6 +33,8 @@ def test_tables_fit_the_page_at_seven_points_or_more(name, tmp_path, monkeypatch
 
     monkeypatch.setattr(Chart, "save", save)
     write_report(with_everything(build(**STUDIES[name])), tmp_path, {})
+    cut = {file.stem for file in tmp_path.glob("tables/*.tex") if "Only in the CSV" in file.read_text(encoding="utf-8")}
+    assert not cut & {"table1", "utility", "comparators"}
     tables = "".join(rf"\input{{tables/{file.name}}}\clearpage" for file in sorted(tmp_path.glob("tables/*.tex")))
     source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
     (tmp_path / "all.tex").write_text(source)

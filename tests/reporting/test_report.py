@@ -9,10 +9,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bus_core.data.locations import LocalScan
-from bus_core.reporting.charts import COLOURS, Chart
+from bus_core.reporting.render.charts import COLOURS, Chart
 from bus_core.reporting.report import write_report
 from bus_core.results.comparison import ENTRY
-from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, with_everything
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored, with_everything
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -179,7 +179,7 @@ def test_rates_at_the_validation_threshold_can_be_recomputed(awkward):
 
 
 def test_a_named_task_has_its_own_words_in_every_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("bus_core.reporting.charts.FORMATS", ["png", "svg"])
+    monkeypatch.setattr("bus_core.reporting.render.charts.FORMATS", ["png", "svg"])
     heads = [head("gcn", graph=True), head("ffn-gnn", graph=True), head("linear")]
     write_report(with_everything(build(heads=heads, classes=("cystic", "solid"), organ="thyroid")), tmp_path, {})
     for path in tmp_path.rglob("*.*"):
@@ -256,8 +256,8 @@ def test_the_checklist_marks_what_only_the_authors_know(awkward):
         ({"scans": 30, "folds": 8}, "are of one class"),
         ({"protocol": "holdout"}, "not every scan was tested"),
         ({"failed": [("mae", 2)]}, "Only 2 of 3 folds finished"),
-        ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None: no entry"),
-        ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None: no entry"),
+        ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None: no method"),
+        ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None: no method"),
         ({"encoders": {"perfect": 40, "flawless": 40}}, "Undecided"),
     ],
 )
@@ -265,3 +265,12 @@ def test_it_holds_at_the_edges(report, options, words):
     text = report(**options)
     assert words in text
     assert not re.search(r"\bnan\b", text)
+
+
+def test_the_page_of_mistakes_follows_the_choice_on_validation_and_not_the_test_leader(report, tmp_path):
+    comparison = build(heads=[head("linear"), head("knn")])
+    comparison = rescored(comparison, "head == 'knn' and split == 'test'", lambda label: 0.1 + 0.8 * label)
+    comparison = rescored(comparison, "head == 'knn' and split == 'validation'", lambda label: 0.5)
+    write_report(comparison, tmp_path, {})
+    assert "mae with knn, with a test AUC of 1.000" in words_of(tmp_path)
+    assert "mae with linear, the chosen method" in (tmp_path / "errors.html").read_text(encoding="utf-8")

@@ -23,14 +23,15 @@ def test_it_fits_100_columns_without_cutting_a_number():
     assert "…" not in text
     assert "[bold]:smile:" in text
     for row in Scores(comparison).summary.itertuples():
-        assert f"{row.auc:.3f}±{row.auc_sd:.3f} {row.accuracy:.3f}±{row.accuracy_sd:.3f}" in text
+        assert re.search(f"{row.auc:.3f}±{row.auc_sd:.3f} .* {row.accuracy:.3f}±{row.accuracy_sd:.3f}", text)
 
 
 def test_it_owns_up_to_simulation_and_failure_and_shows_no_leak():
     text = printed(build({"a": 1, "b": 2}, EXPERIMENT_HEADS, failed=[("b", 2)], simulated=True))
     assert "Simulated data" in text
     assert "Failed: b, fold 2: out of memory" in text
-    assert text.index("\na ") < text.index("\nb *")
+    assert text.index("\na ") < text.index("\nb ")
+    assert re.search(r"\nb +linear \(only 2", text)
     assert "leak-" not in text
 
 
@@ -38,17 +39,17 @@ def test_a_rare_class_gets_an_alert_first_and_rates_at_the_validation_threshold(
     comparison = rescored(build(heads=[head("linear")], scans=900, prevalence=0.05), "fold > 0", lambda y: 0.2 * y)
     text = printed(comparison)
     assert text.startswith("Only one class is predicted")
-    [row] = [line.split() for line in text.splitlines() if line.startswith("mae ") and "single" in line]
-    assert row[-5:] == ["0.000", "1.000", "0.000", "1.000", "1.000"]
+    [row] = [line.split() for line in text.splitlines() if re.match("mae +linear", line)]
+    assert row[-6:] == [*["1.000"] * 2, row[-4], "0.000", "1.000", "0.000"]
 
 
-def test_an_entry_that_is_given_masks_has_a_row_for_each_source_and_no_pooled_one():
+def test_a_method_that_is_given_masks_has_a_row_for_each_source_and_no_pooled_one():
     comparison = build({"outlined": 2}, [head("linear")], needs_mask=["outlined"])
     text = printed(comparison)
     assert text.startswith("The masks of the test scans")
     for source, rows in comparison.predictions.query("split == 'test'").merge(comparison.scans).groupby("source"):
-        assert re.search(rf"outlined on {source} +linear +single +{auc(rows['label'], rows['probability']):.3f}", text)
-    assert text.count("single") == 2
+        assert re.search(rf"outlined \(on {source}\) +linear +{auc(rows['label'], rows['probability']):.3f}", text)
+    assert len(re.findall("\noutlined .* linear", text)) == 2
 
 
 def test_it_repeats_the_shortcuts_that_the_report_found(tmp_path):

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bus_core.reporting import tables
-from bus_core.reporting.charts import INK, Chart, panels, wrapped
-from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import METRIC_TITLES
+from bus_core.reporting.findings.context import Block, ReportContext
+from bus_core.reporting.render import tables
+from bus_core.reporting.render.charts import INK, Chart, panels, wrapped
+from bus_core.reporting.render.tables import Column, Table
+from bus_core.reporting.render.wording import METRIC_TITLES, method_name
 from bus_core.utils.text import count
 
 MAX_GAINS = 12
@@ -22,62 +22,43 @@ def _family(pairs: pd.DataFrame) -> str:
 
 
 def _counted(context: ReportContext) -> str:
-    return "; each fold chooses its own, and they are counted if they differ" if context.folds > 1 else ""
+    return context.if_folds("; each fold chooses its own, and they are counted if they differ")
 
 
-def encoder_blocks(context: ReportContext) -> Iterator[Block]:
+def _versus(context: ReportContext, score: str, other: Column, other_score: str) -> list[Column]:
+    metric = METRIC_TITLES[context.metric]
+    return [tables.number(metric, score), other, tables.number(metric, other_score), *tables.DIFFERENCE_COLUMNS]
+
+
+def encoders(context: ReportContext) -> Iterator[Block]:
     if context.analysis.ranked["encoder"].nunique() < 2:
         return
-    pairs, metric = context.analysis.encoder_pairs, METRIC_TITLES[context.metric]
-    columns = [
-        tables.text("Encoder", "first", aside="first_head"),
-        tables.number(metric, "first_score"),
-        tables.text("Against", "second", aside="second_head"),
-        tables.number(metric, "second_score"),
-        *tables.DIFFERENCE_COLUMNS,
-    ]
-    caption = (
-        f"Each encoder uses its best head on the validation scans, which is named under it{_counted(context)}. "
-        + _family(pairs)
-    )
+    pairs = context.analysis.encoder_pairs
+    columns = [tables.text("Encoder", "first", aside="first_head")]
+    columns += _versus(context, "first_score", tables.text("Against", "second", aside="second_head"), "second_score")
+    caption = f"Each encoder is named with its best head on the validation scans{_counted(context)}. {_family(pairs)}"
     yield Table("encoder_differences", "Encoders, each with its best head", caption, pairs, columns, most=10)
 
-    pairs = context.analysis.same_head_pairs
-    if not pairs.empty:
-        columns = [
-            tables.HEAD,
-            tables.CONTEXT,
-            tables.text("Encoder", "first"),
-            tables.number(metric, "first_score"),
-            tables.text("Against", "second"),
-            tables.number(metric, "second_score"),
-            *tables.DIFFERENCE_COLUMNS,
-        ]
+    if not (pairs := context.analysis.same_head_pairs).empty:
+        columns = [tables.HEAD_IN_CONTEXT, tables.text("Encoder", "first")]
+        columns += _versus(context, "first_score", tables.text("Against", "second"), "second_score")
         heads = pairs.groupby(["head", "context"], sort=False).size()
         title, most = "Encoders under the same head", min(max(heads.iloc[0], 6), 10)
-        # With one head, it would repeat the table above.
+        # With one head, this table would repeat the one above.
         yield Table("same_head_differences", title, _family(pairs), pairs, columns, most, on_page=len(heads) > 1)
 
 
-def graph_blocks(context: ReportContext) -> Iterator[Block]:
+def graphs(context: ReportContext) -> Iterator[Block]:
     if context.analysis.graph_gains.empty:
         return
-    gains, metric = context.in_encoder_order(context.analysis.graph_gains), METRIC_TITLES[context.metric]
-    columns = [
-        *tables.ENTRY_COLUMNS,
-        tables.number(metric, "graph_score"),
-        tables.text("Baseline", "baseline"),
-        tables.number(metric, "baseline_score"),
-        *tables.DIFFERENCE_COLUMNS,
-    ]
+    gains = context.in_encoder_order(context.analysis.graph_gains)
+    columns = _versus(context, "graph_score", tables.text("Baseline", "baseline"), "baseline_score")
     caption = (
         "The baseline is the head without a graph, on the same embeddings, that is best on the validation "
         f"scans{_counted(context)}. {_family(gains)}"
     )
-    drawn = len(gains) > 4
-    yield Table(
-        "graph_gains", "Graph heads against their baselines", caption, gains, columns, MAX_GAINS, on_page=not drawn
-    )
+    title, drawn = "Graph heads against their baselines", len(gains) > 4
+    yield Table("graph_gains", title, caption, gains, tables.METHOD_COLUMNS + columns, MAX_GAINS, on_page=not drawn)
     if drawn:
         yield _forest(context, gains.head(MAX_GAINS))
 
@@ -90,7 +71,7 @@ def _forest(context: ReportContext, gains: pd.DataFrame) -> Chart:
         look = context.palette.look(row["encoder"])
         axes.plot([row["difference_low"], row["difference_high"]], [place, place], color=look["color"])
         axes.plot(row["difference"], place, markerfacecolor=look["color"] if row["significant"] else "white", **look)
-    names = [wrapped(f"{row['encoder']} with {row['head']}/{row['context']}", 44) for row in rows]
+    names = [wrapped(method_name(row | {"uses_graph": True}), 44) for row in rows]
     axes.set_yticks(range(len(rows)), names)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {context.metric_name}, graph head minus baseline")
     caption = (

@@ -1,28 +1,31 @@
-"""The homophily of the graphs, and whether that explains accuracy."""
+"""The homophily of the graphs, whether it explains accuracy, and a drawing of the Spearman graph."""
 
 from collections.abc import Iterator
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from bus_core.evaluation.homophily_fit import MIN_ENCODERS, MIN_POINTS, Line, fit, fold_points
-from bus_core.reporting import tables
-from bus_core.reporting.charts import GREY, INK, PALE, Chart, Look, key, panels, wrapped
-from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.sections.spearman import spearman_graph
-from bus_core.reporting.tables import Table
-from bus_core.reporting.wording import heading, number
+from bus_core.reporting.findings.context import Block, ReportContext
+from bus_core.reporting.render import tables
+from bus_core.reporting.render.charts import GREY, INK, PALE, POINTS, Chart, Look, key, panels, wrapped
+from bus_core.reporting.render.tables import Table
+from bus_core.reporting.render.wording import heading, number
 from bus_core.results.comparison import ENTRY
+from bus_core.utils.text import count
 
 OUTCOMES = {"accuracy": "graph head", "probe": "linear probe", "gain": "graph head minus probe"}
+MAX_GRAPHS = 2
+MAX_NODES = 200
 
 
 def blocks(context: ReportContext) -> Iterator[Block]:
-    measures = _measures(context)
-    if not measures.frame.empty:
+    if not (measures := _measures(context)).frame.empty:
         yield measures
-    if sets := fold_points(context.analysis.scores):
+    if sets := fold_points(context.scores):
         (head, graph_context), points = next(iter(sets.items()))
         if line := fit(points, "accuracy"):
             yield _verdict(f"{head}/{graph_context}", points, line)
@@ -30,7 +33,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
             yield _scatter(context, f"{head}/{graph_context}", points)
         if not (fits := _fits(sets)).frame.empty:
             yield fits
-    yield from spearman_graph(context)
+    yield from _spearman_graph(context)
 
 
 def _measures(context: ReportContext) -> Table:
@@ -42,18 +45,14 @@ def _measures(context: ReportContext) -> Table:
         "between_groups": "Between groups",
         "within_source": "Within source",
     }
-    summary, results = context.analysis.summary, context.analysis.scores.results
+    summary, results = context.analysis.summary, context.scores.results
     results = results.rename(columns={"benign": "negative", "malignant": "positive"})
     means = results.groupby("entry")[["edges", *titles]].mean().dropna(subset="edges")
-    entries = summary.loc[summary["experiment"] == "", [*ENTRY, "leaks", "folds", "complete"]]
-    frame = context.in_encoder_order(entries.sort_index().join(means, how="inner"))
-    columns = [
-        *tables.ENTRY_COLUMNS,
-        tables.whole("Edges", "edges"),
-        *(tables.number(title, name) for name, title in titles.items()),
-    ]
+    methods = summary.loc[summary["experiment"] == "", [*ENTRY, "leaks", "folds", "complete"]]
+    frame = context.in_encoder_order(methods.sort_index().join(means, how="inner"))
+    columns = [*tables.METHOD_COLUMNS, tables.whole("Edges", "edges"), *tables.numbers(titles)]
     caption = (
-        f"Of the edges that touch a test scan{', mean over folds' * (context.folds > 1)}. Homophily is the share of "
+        f"Of the edges that touch a test scan{context.if_folds(', mean over folds')}. Homophily is the share of "
         "edges whose ends have the same label. Chance is what random edges would give. Adjusted homophily is 0 at "
         "chance and 1 if no edge joins the classes. The next two columns are the homophily of each class. Between "
         "groups leaves out edges inside a patient or a set of duplicates. Within source is the share of edges that "
@@ -95,16 +94,13 @@ def _fits(sets: dict[tuple[str, str], pd.DataFrame]) -> Table:
     ]
     names = ["head", "context", "accuracy_of", "points", "slope", "slope_low", "slope_high", "intercept", "r_squared"]
     columns = [
-        tables.text("Graph of", "head"),
-        tables.text("Context", "context"),
+        tables.HEAD_IN_CONTEXT._replace(title="Graph of"),
         tables.text("Accuracy of", "accuracy_of"),
         tables.whole("Points", "points"),
         tables.number("Slope", "slope", ".2f"),
         tables.number("R²", "r_squared"),
     ]
-    caption = (
-        "Least squares, a point for each encoder and fold. The points share scans, so the 95% intervals are rough."
-    )
+    caption = "Least squares, a point for each encoder and fold. The points share scans, so 95% intervals are rough."
     frame = pd.DataFrame(rows, columns=names)
     return Table("homophily_fits", "Lines fitted to accuracy and homophily", caption, frame, columns, on_page=False)
 
@@ -116,16 +112,10 @@ def _scatter(context: ReportContext, name: str, points: pd.DataFrame) -> Chart:
         _draw_points(axes, context, points, outcome)
         axes.set(title=wrapped(title, 40), xlabel="Homophily of the test graph")
     row[0].set_ylabel("Test accuracy")
-    present = [encoder for encoder in context.encoders if encoder in set(points["encoder"])]
-    looks = {
-        encoder if encoder in context.palette.leading else "other encoders": context.palette.look(encoder)
-        | {"linestyle": ""}
-        for encoder in present
-    }
-    key(figure, looks, columns=2 * len(titles))
-    caption = (
-        "Small markers are folds; large ones are each encoder's mean." if context.folds > 1 else "On the test scans."
-    )
+    encoders = context.in_encoder_order(points)["encoder"]
+    names = encoders.where(encoders.isin(context.palette.leading), "other encoders")
+    key(figure, {name: context.palette.look(name) | POINTS for name in names}, columns=2 * len(titles))
+    caption = context.if_folds("Small markers are folds; large ones are each encoder's mean.", "On the test scans.")
     if fit(points, "accuracy"):
         caption += " The line and its 95% band are fitted to the folds alone."
     else:
@@ -144,8 +134,49 @@ def _draw_points(axes: Axes, context: ReportContext, points: pd.DataFrame, outco
     others = points[~coloured]
     axes.plot(others["homophily"], others[outcome], ".", color=GREY, markersize=2, alpha=0.5)
     for encoder, folds in points[coloured].groupby("encoder"):
-        look: Look = context.palette.look(encoder) | {"linestyle": ""}
-        axes.plot(folds["homophily"], folds[outcome], markersize=3, alpha=0.75, markeredgewidth=0, **look)
-        axes.plot(
-            folds["homophily"].mean(), folds[outcome].mean(), markersize=7.5, markeredgecolor="white", zorder=3, **look
-        )
+        look, x, y = context.palette.look(encoder) | POINTS, folds["homophily"], folds[outcome]
+        axes.plot(x, y, markersize=3, alpha=0.75, markeredgewidth=0, **look)
+        axes.plot(x.mean(), y.mean(), markersize=7.5, markeredgecolor="white", zorder=3, **look)
+
+
+def _draw_graph(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> str:
+    """Draw the first scans and their edges, and return their numbers in words."""
+    ends, scans = pd.factorize(edges[["source", "target"]].to_numpy().ravel())
+    pairs = np.unique(np.sort(ends.reshape(-1, 2), axis=1), axis=0)
+    pairs, positive = pairs[pairs[:, 1] < MAX_NODES], labels[scans[:MAX_NODES]].to_numpy() == 1
+    graph = nx.empty_graph(len(positive))
+    graph.add_edges_from(pairs)
+    # The energy method has a pull to the centre, which keeps unconnected parts near the rest.
+    spots = np.array(list(nx.spring_layout(graph, seed=0, method="energy").values()))
+    mixed = positive[pairs[:, 0]] != positive[pairs[:, 1]]
+    axes.add_collection(LineCollection(list(spots[pairs[~mixed]]), colors=GREY, linewidths=0.3, alpha=0.6))
+    axes.add_collection(LineCollection(list(spots[pairs[mixed]]), colors=INK, linewidths=0.4, linestyles=":"))
+    axes.plot(*spots[~positive].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
+    axes.plot(*spots[positive].T, "^", color=colour, markersize=5)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color=PALE)
+    return f"{count(len(positive), 'scan')}, {count(len(pairs), 'edge')}"
+
+
+def _spearman_graph(context: ReportContext) -> Iterator[Block]:
+    comparison = context.comparison
+    if comparison.edges.empty:
+        return
+    heads = comparison.heads.query("not leaks").sort_values("experiment", kind="stable")[["encoder", "head"]]
+    graphs = list(heads.merge(comparison.edges).groupby(["encoder", "head"], sort=False))[:MAX_GRAPHS]
+    if not graphs:
+        return
+    labels = comparison.scans.set_index("scan")["label"]
+    figure, [row] = panels(1, len(graphs), 3.4, width=2.4 + 2.4 * len(graphs))
+    for axes, ((encoder, head), edges) in zip(row, graphs, strict=True):
+        size = _draw_graph(axes, edges, labels, context.palette.colour(encoder))
+        axes.set_title(f"{wrapped(f'{encoder} with {head}', 46)}\n{size}")
+    looks: dict[str, Look] = {
+        context.classes[0]: {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},
+        context.positive: {"marker": "^", "color": INK, "linestyle": ""},
+        "same label": {"color": GREY, "linewidth": 0.6},
+        "across labels": {"color": INK, "linewidth": 0.8, "linestyle": ":"},
+    }
+    key(figure, looks)
+    caption = context.if_folds("From the first fold. ") + "Linked scans are near; positions mean nothing else."
+    yield Chart("spearman_graph", "Part of the Spearman graph", caption, figure)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from bus_core.config import CLASSES, ORGAN
-from bus_core.reporting import tables
-from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.tables import Table
+from bus_core.reporting.findings.context import Block, ReportContext
+from bus_core.reporting.render import tables
+from bus_core.reporting.render.tables import Table
+from bus_core.reporting.render.wording import METRIC_TITLES
 
 ENCODER_PAPER = pd.DataFrame(
     [
@@ -29,8 +30,8 @@ CLINICAL_PAPER = pd.DataFrame(
 )
 
 
-def blocks(context: ReportContext) -> Iterator[Block]:
-    if context.facts.protocol == "external" or (context.classes, context.facts.cohort.organ) != (CLASSES, ORGAN):
+def published_figures(context: ReportContext) -> Iterator[Block]:
+    if not context.design.trains or (context.classes, context.facts.cohort.organ) != (CLASSES, ORGAN):
         return
     kinds = set(context.comparison.heads["kind"])
     if "gcn" in kinds:
@@ -40,7 +41,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
             "on 6,619 scans of eight datasets, mean of three folds; its MAE was pretrained on ultrasound. "
             "It reports R² = 0.853 for accuracy against homophily, and no head without a graph."
         )
-        columns = [tables.ENCODER, *tables.METRIC_COLUMNS, tables.number("Homophily", "homophily")]
+        columns = [tables.ENCODER, *tables.numbers(METRIC_TITLES | {"homophily": "Homophily"})]
         frame = ENCODER_PAPER.assign(origin="published, other data")
         yield Table("published_encoders", "Other data: the encoder paper", caption, frame, columns, published=True)
     if "ffn-gnn" in kinds:
@@ -49,12 +50,7 @@ def blocks(context: ReportContext) -> Iterator[Block]:
             "features on the 647 lesion scans of BUSI, with the paper's own splits; its threshold was "
             "chosen on test accuracy."
         )
-        columns = [
-            tables.text("Setting", "setting"),
-            tables.whole("Edges", "edges"),
-            tables.number("Accuracy", "accuracy", ".4f"),
-        ]
-        frame = CLINICAL_PAPER.assign(origin="published, other data")
-        yield Table(
-            "published_features", "Other data: the clinical-features paper", caption, frame, columns, published=True
-        )
+        accuracy = tables.number("Accuracy", "accuracy", ".4f")
+        columns = [tables.text("Setting", "setting"), tables.whole("Edges", "edges"), accuracy]
+        title, frame = "Other data: the clinical-features paper", CLINICAL_PAPER.assign(origin="published, other data")
+        yield Table("published_features", title, caption, frame, columns, published=True)

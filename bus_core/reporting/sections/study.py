@@ -1,26 +1,34 @@
-"""The methods section of the page: its paragraphs, the data, and how each entry was made."""
+"""The sections on the data and the methods: Table 1, the flow of scans, the sources, and how results were made."""
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
-from bus_core.reporting import tables
-from bus_core.reporting.context import Block, ReportContext
-from bus_core.reporting.sections.flow import flow_chart
-from bus_core.reporting.sections.methods import paragraphs
-from bus_core.reporting.sections.table1 import table1
-from bus_core.reporting.tables import Cell, Column, Table
-from bus_core.reporting.wording import settings
-from bus_core.utils.text import series
+from bus_core.evaluation.breakdown import subgroups
+from bus_core.reporting.findings.context import Block, ReportContext
+from bus_core.reporting.findings.methods import paragraphs
+from bus_core.reporting.render import tables
+from bus_core.reporting.render.charts import INK, Chart, panels, wrapped
+from bus_core.reporting.render.tables import Cell, Column, Table
+from bus_core.reporting.render.wording import Row, heading, proper_name, settings
+from bus_core.utils.text import count, series
+
+PARTITIONS = {"train": "training", "validation": "validation", "test": "test"}
+UNITS = {"scan": "Scans", "lesion": "Lesions", "patient": "Patients", "group": "Groups"}
+MAX_ROWS = 60
+BOX = {"boxstyle": "square,pad=0.5", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
+ARROW = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
+STAGES_X, LOSSES_X = 0.22, 0.44
 
 
-def data_blocks(context: ReportContext) -> Iterator[Block]:
-    yield table1(context)
-    yield flow_chart(context)
+def data(context: ReportContext) -> Iterator[Block]:
+    yield _table1(context)
+    yield _flow(context)
     yield _sources(context)
 
 
-def method_blocks(context: ReportContext) -> Iterator[Block]:
+def methods(context: ReportContext) -> Iterator[Block]:
     yield from paragraphs(context).values()
     if not context.comparison.origins.empty:
         yield _origins(context)
@@ -54,7 +62,7 @@ def _origins(context: ReportContext) -> Table:
         Column("Given test masks", lambda row: Cell("yes" if row["needs_mask"] else "no")),
     ]
     caption = "A report joins all studies on the same scans and partitions, so these can differ."
-    return Table("origins", "How each entry was made", caption, frame, columns, 20, shown=alike.agg({"head": list}))
+    return Table("origins", "How each method was made", caption, frame, columns, 20, shown=alike.agg({"head": list}))
 
 
 def _models(context: ReportContext) -> Table:
@@ -64,3 +72,90 @@ def _models(context: ReportContext) -> Table:
     )
     columns = [tables.ENCODER, tables.HEAD, tables.text("Settings", "settings")]
     return Table("models", "Settings of the heads", "As configured, before any tuning.", frame, columns, on_page=False)
+
+
+def _table1(context: ReportContext) -> Table:
+    """One split has columns for each partition. With several folds, a scan changes partition, so these are rows."""
+    scans, folds = context.comparison.scans, context.comparison.folds
+    members = {
+        (fold, name): scans["scan"].isin(own.loc[own["split"] == split, "scan"]).to_numpy()
+        for fold, own in folds.groupby("fold")
+        for split, name in PARTITIONS.items()
+        if (own["split"] == split).any()
+    }
+    partitions = {"all": np.ones(len(scans), dtype=bool)}
+    if context.folds == 1 and members:
+        partitions, members = {name: inside for (_, name), inside in members.items()}, {}
+    columns = {
+        f"{partition}, {name}": inside & (scans["label"] == label).to_numpy()
+        for partition, inside in partitions.items()
+        for label, name in enumerate(context.classes)
+    }
+    levels = subgroups(context.comparison)
+    subsets = {(heading(proper_name(factor)), level): inside for (factor, level), inside in levels.items()}
+    held_out = " left out" if context.design.leaves_sources_out else ""
+    for (fold, name), inside in members.items():
+        subsets[heading(context.facts.fold_names[fold - 1]) + held_out, name] = inside
+    rows = [
+        *_units(scans, list(columns.values())),
+        *((*key, *(np.sum(inside & own) for own in columns.values())) for key, inside in subsets.items()),
+    ]
+    frame = pd.DataFrame(rows, columns=["characteristic", "level", *columns])
+    shown = frame[(frame["level"] == "") | frame["characteristic"].duplicated(keep=False)]
+    layout = [Column("Characteristic", lambda row: Cell(f"{row['characteristic']}: {row['level']}".removesuffix(": ")))]
+    layout += [_count_column(name, int(own.sum())) for name, own in columns.items()]
+    caption = (
+        "Numbers of scans, with their share of the column. A group is one patient's scans and their near-duplicates. "
+        "A patient or group with scans of both classes counts in both."
+    )
+    return Table("table1", "The scans by class and partition", caption, frame, layout, MAX_ROWS, shown=shown)
+
+
+def _units(scans: pd.DataFrame, columns: list[np.ndarray]) -> Iterator[tuple[object, ...]]:
+    for unit, title in UNITS.items():
+        if (known := (scans[unit] != "").to_numpy()).any():
+            counts = (scans.loc[known & own, unit].nunique() for own in columns)
+            yield title + ("" if known.all() else ", where known"), "", *counts
+
+
+def _count_column(name: str, scans: int) -> Column:
+    def cell(row: Row) -> Cell:
+        return Cell(f"{row[name]:,}" + (f" ({row[name] / scans:.0%})" if row["level"] and scans else ""))
+
+    return Column(heading(name), cell, numeric=True)
+
+
+def _not_tested(context: ReportContext, scans: int) -> str:
+    if context.folds > 1 or context.comparison.folds.empty:
+        return f"{scans:,} never tested" if scans else ""
+    sizes = context.comparison.folds["split"].value_counts()
+    return "\n".join(f"{sizes[split]:,} for {PARTITIONS[split]}" for split in ("train", "validation") if split in sizes)
+
+
+def _flow(context: ReportContext) -> Chart:
+    scans, tested, excluded = context.comparison.scans, context.tested, context.exclusions
+    stages = [
+        f"{count(context.facts.cohort.found, 'image')} found",
+        f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{context.tally(scans)}",
+        f"{count(len(tested), 'scan')} tested\n{context.tally(tested)}",
+    ]
+    reasons = [wrapped(f"{reason}: {n:,}", 48) for reason, n in excluded.items()]
+    losses = [
+        "\n".join([f"{sum(excluded.values()):,} left out", *reasons]) if excluded else "",
+        _not_tested(context, len(scans) - len(tested)),
+    ]
+    # The y axis counts lines of text, downward.
+    gaps = [max(4.2, loss.count("\n") + 3.5) for loss in losses]
+    levels = [0, gaps[0], sum(gaps)]
+    figure, [[axes]] = panels(1, 1, 0.16 * (levels[-1] + 4), width=5.6)
+    axes.set(xlim=(0, 1), ylim=(levels[-1] + 1.6, -1.2))
+    axes.set_axis_off()
+    for level, stage in zip(levels, stages, strict=True):
+        axes.text(STAGES_X, level, stage, ha="center", va="center", bbox=BOX, zorder=4)
+    for top, bottom, loss in zip(levels, levels[1:], losses, strict=False):
+        axes.annotate("", (STAGES_X, bottom - 1.3), (STAGES_X, top), arrowprops=ARROW)
+        if loss:
+            middle = (top + bottom) / 2 - 0.3
+            axes.annotate("", (LOSSES_X, middle), (STAGES_X, middle), arrowprops=ARROW)
+            axes.text(LOSSES_X + 0.01, middle, loss, va="center", bbox=BOX)
+    return Chart("flow", "Flow of scans", "From the images found to the scans that were tested.", figure)

@@ -1,4 +1,4 @@
-"""How numbers and entries are written, the same in sentences, tables and figures."""
+"""How numbers and methods are written, the same in sentences, tables and figures."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,9 +18,7 @@ METRIC_TITLES = {
     "f1": "F1",
 }
 CONTEXTS = {
-    "single": (
-        "In the single context (inductive), a test scan is linked to training scans only, as it would be in use."
-    ),
+    "single": "In the single context (inductive), a test scan is linked to training scans only, as in real use.",
     "split": "In the split context, the test scans form their own graph, so a score depends on the other test scans.",
     "joint": "In the joint context (transductive), one graph holds all scans, and only the training labels are used.",
 }
@@ -31,8 +29,9 @@ def heading(name: str) -> str:
     return name[:1].upper() + name[1:]
 
 
-def factor_title(factor: str) -> str:
-    return "BI-RADS" if factor == "birads" else heading(factor)
+def proper_name(name: str) -> str:
+    """The name of a subgroup or a comparator, as people write it."""
+    return "BI-RADS" if name == "birads" else name
 
 
 def metric_name(metric: str) -> str:
@@ -66,6 +65,29 @@ def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else number(p, ".3f" if p < 0.1 else ".2f")
 
 
+def corrected_p(row: Row) -> str:
+    """`p = 0.036`, or `corrected p < 0.001` where Holm's correction changed it."""
+    p = p_value(row["p_holm"])
+    text = f"p {p if p.startswith('<') else '= ' + p}".replace(" ", "\N{NO-BREAK SPACE}")
+    return f"corrected {text}" if row["p_holm"] > row["p"] else text
+
+
+def difference(row: Row) -> str:
+    """`+0.031 (+0.002 to +0.060; p = 0.036)`, from a row of `bootstrap.differences`."""
+    return f"{number(row['difference'], '+.3f')} ({bounds(row, 'difference', '+.3f')}; {corrected_p(row)})"
+
+
+def count_format(cases: float) -> str:
+    """At a low prevalence, 0.4 missed cases must not be shown as none."""
+    return ",.0f" if cases % 1 == 0 else ",.1f"
+
+
+def context_meanings(methods: pd.DataFrame) -> list[str]:
+    """A sentence on each context in which one of these methods uses a graph."""
+    used = set(methods.loc[methods["uses_graph"], "context"])
+    return [meaning for name, meaning in CONTEXTS.items() if name in used]
+
+
 def setting(value: object) -> str:
     if value is None:
         return "none"
@@ -78,9 +100,8 @@ def settings(values: Mapping[str, object]) -> str:
 
 def head_name(row: Row) -> str:
     """`gcn/split`. The context is left out where a head has no graph and so no choice of one."""
-    needs_context = row.get("uses_graph", row["context"] != "single")
-    return f"{row['head']}/{row['context']}" if needs_context else row["head"]
+    return f"{row['head']}/{row['context']}" if row["uses_graph"] else row["head"]
 
 
-def entry_name(row: Row) -> str:
+def method_name(row: Row) -> str:
     return f"{row['encoder']} with {head_name(row)}"

@@ -1,20 +1,23 @@
 """A table of the report: full numbers for the CSV, and columns that say how people should see them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
 
-from bus_core.reporting import wording
-from bus_core.reporting.wording import Row
-from bus_core.utils.text import count
+from bus_core.reporting.render import wording
+from bus_core.reporting.render.wording import Row
+from bus_core.utils.text import count, markdown_text
 
 
 class Cell(NamedTuple):
     text: str
     aside: str = ""
     """Small print under the text, or in brackets after it."""
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.aside})" if self.aside else self.text
 
 
 class Column(NamedTuple):
@@ -41,8 +44,12 @@ class Table:
     """If not, the page only links to its files."""
 
     @property
+    def shown_rows(self) -> pd.DataFrame:
+        return self.frame if self.shown is None else self.shown
+
+    @property
     def records(self) -> list[Row]:
-        return (self.frame if self.shown is None else self.shown).head(self.most).to_dict("records")
+        return self.shown_rows.head(self.most).to_dict("records")
 
     @property
     def rows(self) -> list[list[Cell]]:
@@ -50,8 +57,22 @@ class Table:
 
     @property
     def legend(self) -> str:
-        rows = len(self.frame if self.shown is None else self.shown)
+        rows = len(self.shown_rows)
         return self.caption + (f" The first {self.most} of {rows:,} rows; the CSV has all." if rows > self.most else "")
+
+    def to_markdown(self) -> str:
+        header = [column.title for column in self.columns]
+        rule = ["--:" if column.numeric else ":--" for column in self.columns]
+        rows = (" | ".join(markdown_text(str(cell)) for cell in row) for row in (header, rule, *self.rows))
+        caption = f"**{markdown_text(self.title)}.** {markdown_text(self.legend)}\n\n"
+        return caption + "".join(f"| {row} |\n" for row in rows)
+
+
+def estimate(row: Row, name: str, spec: str = ".3f", sd: bool = True) -> Cell:
+    """The value `name`, with `± name_sd` and the interval `name_low` to `name_high` where the row has them."""
+    deviation = row.get(f"{name}_sd") if sd else None
+    spread = f" ± {wording.number(deviation, spec)}" if deviation is not None and pd.notna(deviation) else ""
+    return Cell(wording.number(row[name], spec) + spread, wording.bounds(row, name, spec))
 
 
 def text(title: str, name: str, aside: str = "") -> Column:
@@ -59,18 +80,24 @@ def text(title: str, name: str, aside: str = "") -> Column:
 
 
 def number(title: str, name: str, spec: str = ".3f", sd: bool = True) -> Column:
-    """With `± name_sd` and the interval `name_low` to `name_high`, where the table has them."""
+    return Column(title, lambda row: estimate(row, name, spec, sd), numeric=True)
 
-    def cell(row: Row) -> Cell:
-        deviation = row.get(f"{name}_sd", float("nan"))
-        spread = f" ± {wording.number(deviation, spec)}" if sd and pd.notna(deviation) else ""
-        return Cell(wording.number(row[name], spec) + spread, wording.bounds(row, name, spec))
 
-    return Column(title, cell, numeric=True)
+def numbers(titles: Mapping[str, str]) -> list[Column]:
+    return [number(title, name) for name, title in titles.items()]
 
 
 def whole(title: str, name: str) -> Column:
     return number(title, name, ",.0f")
+
+
+def metrics(suffix: str = "") -> list[Column]:
+    """AUC, sensitivity and specificity. The names of the last two end in `suffix`."""
+    return numbers({"auc": "AUC", f"sensitivity{suffix}": "Sensitivity", f"specificity{suffix}": "Specificity"})
+
+
+def by_class(classes: Sequence[str], column: Callable[[str, str], Column] = whole) -> list[Column]:
+    return [column(wording.heading(title), name) for title, name in zip(classes, CLASS_COLUMNS, strict=True)]
 
 
 def _head(row: Row) -> Cell:
@@ -83,12 +110,9 @@ def _head(row: Row) -> Cell:
 ENCODER = text("Encoder", "encoder")
 HEAD = Column("Head", _head)
 HEAD_IN_CONTEXT = Column("Head", lambda row: _head(row)._replace(text=wording.head_name(row)))
-CONTEXT = text("Context", "context")
-"""The report leaves it out where all entries have the same."""
-ENTRY_COLUMNS = [ENCODER, HEAD, CONTEXT]
+METHOD_COLUMNS = [ENCODER, HEAD_IN_CONTEXT]
 CLASS_COLUMNS = ["negative", "positive"]
 """In a CSV, columns of these names take the names of the two classes."""
-METRIC_COLUMNS = [number(title, name) for name, title in wording.METRIC_TITLES.items()]
 DIFFERENCE_COLUMNS = [
     number("Difference", "difference", "+.3f"),
     Column("p, Holm", lambda row: Cell(wording.p_value(row["p_holm"])), numeric=True),

@@ -50,6 +50,7 @@ STYLE = {
 
 Look = dict[str, Any]
 """The properties of a matplotlib line."""
+POINTS: Look = {"linestyle": ""}
 
 
 @contextmanager
@@ -69,7 +70,7 @@ class Chart:
     figure: Figure
 
     def stamp(self, warning: str) -> None:
-        self.figure.suptitle(warning, x=0.995, ha="right", color=ALARM, fontsize=7)
+        self.figure.suptitle(warning.replace(". ", ".\n"), x=0.995, ha="right", color=ALARM, fontsize=7)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
@@ -98,7 +99,7 @@ class Palette:
 
 def panels(rows: int, columns: int, height: float, width: float = WIDTH, **shared: Any) -> tuple[Figure, np.ndarray]:
     """A figure and its axes, always as rows by columns."""
-    figure = Figure(figsize=(width, height), layout="constrained")
+    figure = Figure(figsize=(min(width, WIDTH), height), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
@@ -110,7 +111,7 @@ def key(figure: Figure, looks: Mapping[str, Look], columns: int = 4) -> None:
 
 
 def wrapped(name: str, width: int = 26) -> str:
-    """At most two lines; a name that needs more loses its middle, since the ends tell names apart."""
+    """At most two lines. A longer name loses its middle, since the ends tell names apart."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     # A name such as dinov2+mae@frozen has no spaces, and breaks best at its joints.
     lines = [""]

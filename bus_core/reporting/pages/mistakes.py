@@ -1,4 +1,4 @@
-"""`errors.html`: the leader's mistakes on test scans. It shows scans and their names, so it stays on this machine."""
+"""`errors.html`: the mistakes on test scans of the method that `bus promote` would choose."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +11,8 @@ import pandas as pd
 from bus_core.audit.pictures import MEDIUM, SMALL, local_picture
 from bus_core.data.locations import LocalScan
 from bus_core.evaluation.scores import Scores
-from bus_core.reporting.marks import warning
-from bus_core.reporting.wording import entry_name
+from bus_core.reporting.render.marks import warning
+from bus_core.reporting.render.wording import method_name
 from bus_core.tracking.writing import found_lesions
 from bus_core.utils.pages import render
 
@@ -21,21 +21,20 @@ MAX_MISTAKES = 150
 MAX_VIEWS = 6
 
 
-def find_mistakes(scores: Scores, entry: int) -> pd.DataFrame:
-    """The test scans that an entry calls wrongly at its fold's threshold or at 0.5, the most confident first.
+def find_mistakes(scores: Scores, method: int) -> pd.DataFrame:
+    """The test scans that a method calls wrongly at its fold's threshold or at 0.5, the most confident first.
 
     Beside the columns of `Comparison.scans`: `fold`, `probability`, `threshold`, `at_threshold` and `at_half`
-    (wrong there), and `by_all` (wrong at both for every ranked entry, if there are several).
+    (wrong there), and `by_all` (wrong at both for every ranked method, if there are several).
     """
 
-    def wrong(number: int) -> tuple[np.ndarray, np.ndarray]:
+    def wrong(number: int) -> list[np.ndarray]:
         test = scores.pooled(number)
         thresholds = np.nan_to_num(test.thresholds, nan=scores.facts.threshold)
-        chosen, fixed = ((test.probabilities >= limit) != test.labels for limit in (thresholds, scores.facts.threshold))
-        return chosen, fixed
+        return [(test.probabilities >= limit) != test.labels for limit in (thresholds, scores.facts.threshold)]
 
-    test, ranked = scores.pooled(entry), scores.entries.index[scores.entries["ranked"]]
-    at_threshold, at_half = wrong(entry)
+    test, ranked = scores.pooled(method), scores.methods.query("ranked").index
+    at_threshold, at_half = wrong(method)
     table = scores.comparison.scans.iloc[test.scans].assign(
         fold=test.folds + 1,
         probability=test.probabilities,
@@ -49,17 +48,14 @@ def find_mistakes(scores: Scores, entry: int) -> pd.DataFrame:
 
 
 def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -> None:
-    """`local` has the scans that are on this machine."""
-    ranked, comparison = scores.summary.query("ranked"), scores.comparison
-    if ranked.empty:
+    """Write the page for `Scores.winner`, if there is one. `local` has the scans that are on this machine."""
+    if (winner := scores.winner) is None:
         return
-    leader = ranked.iloc[0]
-    mistakes = find_mistakes(scores, ranked.index[0])
+    mistakes, test = find_mistakes(scores, winner.name), scores.pooled(winner.name)
     shown = mistakes.groupby("label").head(MAX_MISTAKES)
-    origin = comparison.origins[(comparison.origins[["encoder", "head"]] == leader[["encoder", "head"]]).all(axis=1)]
-    found = {scan: grid for runs in origin["runs"] for run in runs for scan, grid in found_lesions(run).items()}
-    test = scores.pooled(ranked.index[0])
-    tested = comparison.scans.iloc[test.scans].assign(probability=test.probabilities)
+    tested = scores.comparison.scans.iloc[test.scans].assign(probability=test.probabilities)
+    runs = winner["runs"] if isinstance(winner["runs"], tuple) else ()
+    found = {scan: grid for run in runs for scan, grid in found_lesions(run).items()}
 
     def case(row: dict[str, Any], side: int) -> dict[str, Any]:
         scan = local.get(row["scan"])
@@ -79,9 +75,9 @@ def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -
         page,
         facts=scores.facts,
         mark=warning(scores.facts),
-        classes=scores.facts.cohort.classes,
-        leader=entry_name(leader),
-        entries=len(ranked),
+        classes=scores.facts.cohort.target.classes,
+        method=method_name(winner),
+        methods=scores.methods["ranked"].sum(),
         tested=len(tested),
         mistakes=mistakes,
         two_thresholds=scores.has_validation_thresholds,
