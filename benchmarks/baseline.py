@@ -23,9 +23,9 @@ from torch_geometric.utils import dropout_edge, from_scipy_sparse_matrix, to_und
 from bus_core.data.cohort import Scan, load_cohort
 from bus_core.data.folds import Fold, split_cohort
 from bus_core.encoders.catalogue import BACKBONES
-from bus_core.encoders.checkpoints import load_model
-from bus_core.encoders.preprocessing import whole
-from bus_core.encoders.weights import locate
+from bus_core.encoders.inputs.pictures import whole
+from bus_core.encoders.weights.files import locate
+from bus_core.encoders.weights.models import pretrained_model
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
@@ -42,7 +42,7 @@ class Scans(Dataset):
 
 
 def pretrained(name: str) -> nn.Module:
-    return load_model(BACKBONES[name].architecture, locate(BACKBONES[name], name))
+    return pretrained_model(BACKBONES[name].architecture, locate(BACKBONES[name], name))
 
 
 class Encoder(nn.Module):

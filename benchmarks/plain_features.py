@@ -12,7 +12,7 @@ from skimage.feature import graycomatrix, graycoprops
 from skimage.measure import label, regionprops, shannon_entropy
 
 from bus_core.data.cohort import load_cohort
-from bus_core.encoders.clinical import BAND, measure
+from bus_core.segmentation.measurements import BAND, measure
 
 
 def plain_features(pixels: np.ndarray, mask: np.ndarray) -> list[float]:

@@ -19,7 +19,7 @@ def fill() -> None:
 
     from bus_core.config import StudyConfig
     from bus_core.data.demo import write_cohort
-    from bus_core.encoders.prepared import prepare_scans
+    from bus_core.encoders.inputs.prepared import prepare_inputs
     from bus_core.results.rows import PredictionRow
     from bus_core.study.job import compute
     from bus_core.study.plan import make_plan
@@ -31,7 +31,7 @@ def fill() -> None:
     heads = [*({"kind": kind, "settings": {"epochs": 20}} for kind in ("gcn", "mlp")), "linear", "knn"]
     sheet = write_cohort(Path("cohort"), SCANS)
     plan = make_plan(StudyConfig(data=[str(sheet)], encoders=["clinical"], heads=heads, folds=FOLDS))
-    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
+    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
     outcomes = [compute(job) for job in plan.jobs]
     tracker, random = connect(create=True), np.random.default_rng(0)
     for number in range(ENCODERS):

@@ -22,17 +22,17 @@ COMPUTED = 64
 def prepare() -> None:
     from bus_core.config import read_study
     from bus_core.data.demo import write_cohort
-    from bus_core.encoders.prepared import prepare_scans
-    from bus_core.encoders.trunks import Trunk
+    from bus_core.encoders.feature_cache import FeatureCache
+    from bus_core.encoders.inputs.prepared import prepare_inputs
     from bus_core.study.plan import make_plan
 
     write_cohort(Path("cohort"), SCANS)
     Path("study.yaml").write_text(STUDY)
     plan = make_plan(read_study(Path("study.yaml")))
-    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
-    part, scans = plan.jobs[0].encoder.parts[0], plan.jobs[0].scans
-    Trunk(part, scans[: COMPUTED // 2]).fill()  # The other half is left to the study.
-    trunk = Trunk(part, scans)
+    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
+    part, scans, device = plan.jobs[0].encoder.parts[0], plan.jobs[0].scans, plan.jobs[0].device
+    FeatureCache(part, scans[: COMPUTED // 2], device).fill()  # The other half is left to the study.
+    trunk = FeatureCache(part, scans, device)
     for original, key in zip(cycle(trunk.keys[: COMPUTED // 2]), trunk.keys[COMPUTED:]):
         shutil.copyfile(trunk.stores[0].path(original), trunk.stores[0].path(key))
 

@@ -20,8 +20,7 @@ from benchmarks.transfer_marks import MARKS, marked
 from bus_core.config import read_study
 from bus_core.data.cohort import Scan
 from bus_core.data.io.images import pixel_digest, read_image
-from bus_core.encoders.keys import embedding_key
-from bus_core.encoders.prepared import prepare_scans, scan_table
+from bus_core.encoders.inputs.prepared import prepare_inputs, scan_table
 from bus_core.results.rows import DiceRow, PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import Plan, make_plan
@@ -31,7 +30,7 @@ PRESETS = Path(__file__).parent.parent / "ml_project" / "studies"
 
 def figures(plan: Plan) -> Iterator[tuple[str, str, float]]:
     """For each fold: the test AUC of each head and the mean Dice score, on all test scans and on each source's."""
-    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
+    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
     for job in plan.jobs:
         rows, scans = compute(job).rows, job.scans.set_index("scan")
         scores = pd.DataFrame([row for row in rows if isinstance(row, PredictionRow)]).join(scans, on="scan")
@@ -51,11 +50,8 @@ def with_marks(plan: Plan, kind: str, folder: Path) -> Plan:
         return replace(scan, file=file, content=pixel_digest(read_image(file)))
 
     cohort = replace(plan.cohort, scans=[draw(scan) if scan.label else scan for scan in plan.cohort.scans])
-    scans, jobs = scan_table(cohort), []
-    for job in plan.jobs:
-        keys = [embedding_key(part, scans, job.fold, job.recipe, job.seed) for part in job.encoder.parts]
-        jobs.append(replace(job, scans=scans, embedding_keys=keys))
-    return replace(plan, cohort=cohort, jobs=jobs)
+    scans = scan_table(cohort)
+    return replace(plan, cohort=cohort, jobs=[replace(job, scans=scans) for job in plan.jobs])
 
 
 def main(question: str, preset: str, seeds: str, *data: str) -> None:

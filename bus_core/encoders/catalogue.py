@@ -1,37 +1,9 @@
 """The encoders that have a name. Importing this loads no deep-learning library."""
 
-from typing import Literal
+from bus_core.formats.encoder import Backbone, Family
 
-from bus_core.utils.strict import Strict
-
-Family = Literal["cnn", "vit", "staged", "measured", "plugin"]
-"""The module of this package that builds the encoder."""
-
-
-class Backbone(Strict):
-    family: Family
-    architecture: str
-    """A timm architecture, a plug-in's class or, in the family `measured`, the preprocessing that is the embedding."""
-    description: str
-    hub: str = ""
-    """The Hugging Face repository that holds `model.safetensors`."""
-    file: str = ""
-    """A checkpoint on this machine, used instead of the hub."""
-    licence: str = ""
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
-    saw: tuple[str, ...] = ()
-    """Sources that were part of its pretraining."""
-    depth: int = 12
-    patch: int = 16
-    """A vision transformer's number of layers, and the side of its patches in pixels."""
-    fixed_size: int = 0
-    """The only side that a model such as Swin accepts."""
-
-    @property
-    def is_pretrained(self) -> bool:
-        return bool(self.hub or self.file)
-
+NETWORKS: dict[Family, str] = {"cnn": "cnn:Cnn", "vit": "vit:Vit", "staged": "staged:StagedNetwork"}
+"""The class in `networks/` that runs each family."""
 
 BACKBONES = {
     "cnn": Backbone(family="cnn", architecture="cnn", description="a three-block CNN trained from scratch"),
@@ -74,14 +46,10 @@ BACKBONES = {
         patch=14,
         licence="Apache-2.0",
     ),
-    "clinical": Backbone(
-        family="measured",
-        architecture="clinical",
-        description="ten shape and texture features of the outlined lesion",
-    ),
-    "hog": Backbone(
-        family="measured",
-        architecture="hog",
-        description="histograms of oriented gradients of the whole scan, in grey and resized to 224 x 224 pixels",
-    ),
 }
+
+HANDCRAFTED = {
+    "clinical": "ten shape and texture features of the outlined lesion",
+    "hog": "histograms of oriented gradients of the whole scan, in grey and resized to 224 x 224 pixels",
+}
+"""The MEASUREMENTS of `inputs/steps.py` that are encoders."""

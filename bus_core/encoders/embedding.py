@@ -1,91 +1,125 @@
-"""One part's embeddings of one fold. Heads, trials and later studies reuse them from the cache."""
+"""Fits an encoder on one fold, and embeds all scans. Heads, trials and later studies reuse the cached result."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d
 
 from bus_core.cache.arrays import ArrayCache, Arrays
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
-from bus_core.config import FineTuning
-from bus_core.data.folds import Fold
-from bus_core.encoders.columns import Column
-from bus_core.encoders.device import device
-from bus_core.encoders.finder import FindsLesion
-from bus_core.encoders.found import FoundPooling
-from bus_core.encoders.lesion import LesionPooling
-from bus_core.encoders.maps import dice
-from bus_core.encoders.spec import Part
-from bus_core.encoders.tops import FineTuned, Frozen, TrainValSplit
-from bus_core.encoders.trunks import Trunk
+from bus_core.encoders.feature_cache import FeatureCache
+from bus_core.encoders.inputs.prepared import prepared
+from bus_core.encoders.inputs.steps import OUTLINE, preprocess
+from bus_core.encoders.job import EncoderJob, missing_embeddings
+from bus_core.encoders.parts import PASS_THROUGH, Part
+from bus_core.encoders.pipeline import Pipeline
+from bus_core.encoders.readouts.base import TrainingFeatures
+from bus_core.segmentation.maps import dice
 from bus_core.utils.training import Epoch
 
-TOPS: dict[str, type[Frozen]] = {
-    "frozen": Frozen,
-    "tuned": FineTuned,
-    "lesion": LesionPooling,
-    "found": FoundPooling,
-    "column": Column,
-}
 BATCH = 32
+PASS_THROUGH_BYTES = 25_000
+"""The size of `hog`, which is assumed for every input that is its own embedding."""
 
 
 @dataclass(frozen=True)
 class Embedding:
     values: np.ndarray
+    """Shape (scans, width): the mean over the variants, with the parts side by side."""
+    widths: list[int]
+    """The widths of the sections of `values`."""
+    variants: np.ndarray | None
+    """Shape (variants, scans, width), if any part has variants. A part with fewer variants repeats its own."""
+    learned: list[Arrays]
+    """The weights of each part."""
     curve: list[Epoch]
-    learned: Arrays
-    variants: np.ndarray | None = None
-    """Shape (variants, scans, width), where the part has variants of each scan. `values` is their mean."""
-    found: np.ndarray | None = None
-    """Shape (scans, rows, columns), uint8: the found lesion's probability from 0 to 255, over the whole scan."""
-    dice: np.ndarray | None = None
-    """For each scan, the Dice score of the found lesion; NaN without an outline."""
+    """The curve of the first part that was fine-tuned."""
+    found: np.ndarray | None
+    """The first finder's probability of lesion from 0 to 255, over the whole scan, of shape (scans, side, side)."""
+    dice: np.ndarray | None
+    """For each scan, the Dice score of `found`; NaN for a scan without an outline."""
 
 
-def embed(
-    part: Part, key: str, scans: pd.DataFrame, fold: Fold, recipe: FineTuning, seed: int, bucket: Bucket | None
-) -> Embedding:
-    """Embeddings of all scans, by the part as trained on the fold. `key` names all that they depend on."""
-    store = ArrayCache("embeddings", bucket)
-    with lock(key):
-        if store.gather([key]):
-            store.write(key, _compute(Trunk(part, scans, bucket), fold, recipe, seed))
-    arrays = store.read(key)
-    variants, curve = arrays.pop("embeddings"), [Epoch(int(row[0]), *row[1:]) for row in arrays.pop("curve").tolist()]
-    found, scores = arrays.pop("found", None), arrays.pop("dice", None)
-    return Embedding(variants.mean(0), curve, arrays, variants if len(variants) > 1 else None, found, scores)
+def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
+    """The embeddings of all of the job's scans, by its encoder as fitted on its fold. Its inputs must be prepared."""
+    store, parts, stacks, widths = ArrayCache("embeddings", bucket), [], [], list[int]()
+    for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
+        with lock(key):
+            if store.gather([key]):
+                store.write(key, _fit_and_embed(part, job, bucket))
+        parts.append(store.read(key))
+        stacks.append(parts[-1].pop("embeddings"))
+        widths += [stacks[-1].shape[2] // part.sections] * part.sections
+
+    def take_first(name: str) -> np.ndarray | None:
+        return next(filter(len, [arrays.pop(name) for arrays in parts if name in arrays]), None)
+
+    curve, found, scores = map(take_first, ("curve", "found", "dice"))
+    epochs = [] if curve is None else [Epoch(int(row[0]), *row[1:]) for row in curve.tolist()]
+    turns = np.arange(max(map(len, stacks)))
+    variants = np.concatenate([stack[turns % len(stack)] for stack in stacks], 2) if len(turns) > 1 else None
+    return Embedding(np.hstack([stack.mean(0) for stack in stacks]), widths, variants, parts, epochs, found, scores)
 
 
-def _compute(trunk: Trunk, fold: Fold, recipe: FineTuning, seed: int) -> Arrays:
-    trunk.fill()
-    labels = torch.tensor(trunk.scans["label"].to_numpy())
-    train, validation = torch.tensor(fold.train), torch.tensor(fold.validation)
-    encoder = trunk.encoder  # Loading it may draw random numbers, so that comes before the seed.
-    torch.manual_seed(seed)
-    top = TOPS[trunk.part.mode](encoder).to(device())
-    curve = top.fit(trunk, TrainValSplit(train, labels[train], validation, labels[validation]), recipe)
-    learned = {name: value.cpu().numpy() for name, value in top.learned().items()}
-    return {"curve": np.array(curve, dtype=float), **_outputs(top.eval(), trunk), **learned}
+def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None) -> Arrays:
+    cache, scans, variants = FeatureCache(part, job.scans, job.device, bucket), job.scans, range(len(part.inputs))
+    cache.fill()
+    network = cache.network  # Loading it may draw random numbers, so that comes before the seed.
+    torch.manual_seed(job.seed)
+    pipeline = Pipeline(part, network, job.device)
+    if finder := pipeline.finder:
+        rows = job.fold.train[scans["mask_content"].to_numpy()[job.fold.train] != ""]
+        finder.fit(
+            lambda batch, step: pipeline.patches(cache.read(rows[batch], step % len(variants))),
+            _given_masks(scans.iloc[rows], finder.side, bucket),
+            scans["source"].to_numpy()[rows],
+        )
+    arrays = {"curve": np.array(pipeline.readout.fit(_training_features(cache, job)), dtype=float)}
+    arrays |= {name: value.cpu().numpy() for name, value in pipeline.learned().items()}
+
+    batches = torch.arange(len(scans)).split(BATCH)
+    embeddings, masks = zip(*(pipeline.embed([cache.read(rows, v) for v in variants]) for rows in batches), strict=True)
+    if finder:
+        found, scores = torch.cat(masks), np.full(len(scans), np.nan, np.float32)
+        if len(outlined := np.flatnonzero(scans["has_outline"])):
+            scores[outlined] = dice(found[outlined] > 0.5, _given_masks(scans.iloc[outlined], finder.side, bucket))
+        arrays |= {"found": (255 * found).round().byte().numpy(), "dice": scores}
+    return arrays | {"embeddings": torch.cat(embeddings, 1).numpy()}
 
 
-@torch.no_grad()
-def _outputs(top: Frozen, trunk: Trunk) -> Arrays:
-    batches = map(trunk.variants, torch.arange(len(trunk.scans)).split(BATCH))
-    if not isinstance(top, FindsLesion):
-        return {"embeddings": torch.cat([top.embed(variants).cpu() for variants in batches], 1).numpy()}
-    embeddings, maps = [], []
-    for variants in batches:
-        lesions = top.locate(variants)
-        embeddings.append(top.embed(variants, lesions).cpu())
-        maps.append(lesions.cpu())
-    found, scores = torch.cat(maps), np.full(len(trunk.scans), np.nan, np.float32)
-    if len(rows := np.flatnonzero(trunk.scans["has_outline"])):
-        scores[rows] = dice(found[rows] > 0.5, top.outlines(trunk, rows)).numpy()
-    return {
-        "embeddings": torch.cat(embeddings, 1).numpy(),
-        "found": (255 * found).round().byte().numpy(),
-        "dice": scores,
-    }
+def _training_features(cache: FeatureCache, job: EncoderJob) -> TrainingFeatures:
+    labels, train, validation = map(torch.tensor, (job.scans["label"].to_numpy(), job.fold.train, job.fold.validation))
+    sizes = len(labels), len(cache.stores), len(job.target)
+    splits = train, labels[train], validation, labels[validation]
+    return TrainingFeatures(cache.read, *sizes, *splits, job.recipe, job.device)
+
+
+def _given_masks(scans: pd.DataFrame, side: int, bucket: Bucket | None) -> Tensor:
+    store = prepared(OUTLINE, keys := OUTLINE.keys(scans), bucket)
+    masks = (torch.from_numpy(store.read(key)["input"])[None] / 255 for key in keys)
+    return torch.cat([adaptive_avg_pool2d(mask, side) for mask in masks])
+
+
+def bytes_needed(jobs: Sequence[EncoderJob]) -> int:
+    """What the jobs of one study will add to the cache. This loads each network, so faulty weights are refused too."""
+    scans, device, trunks, total = jobs[0].scans, jobs[0].device, {}, 0
+    pixels = np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
+    for part, keys in missing_embeddings(jobs).items():
+        cache = FeatureCache(part, scans, device)
+        missing = [sum(not store.path(key).exists() for key in cache.keys) for store in cache.stores]
+        if part.blueprint == PASS_THROUGH:
+            total += PASS_THROUGH_BYTES * (2 * missing[0] + len(keys) * len(scans))
+            continue
+        pipeline, examples = Pipeline(part, cache.network, device), preprocess(part.inputs, pixels, pixels > 0)
+        variants = list(map(pipeline.extract, examples))
+        for example, features, store, count in zip(examples, variants, cache.stores, missing, strict=True):
+            trunks[store.folder] = count * (example["input"].nbytes + sum(x.nbytes for x in features.values()))
+        # Twice: the weights are also an artifact, which is staged on this disk and often stays there.
+        total += 2 * len(keys) * sum(values.nbytes for values in pipeline.learned().values())
+        total += len(keys) * len(scans) * pipeline.embed(variants)[0].nbytes
+    return total + sum(trunks.values())

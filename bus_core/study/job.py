@@ -16,24 +16,18 @@ from bus_core.study.plan import Job
 
 
 def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
-    outcome = Outcome()
-    parts = [
-        embed(part, key, job.scans, job.fold, job.recipe, job.seed, bucket)
-        for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True)
-    ]
-    for number, part in enumerate(parts):
-        outcome.arrays[f"weights/encoder-{number}"] = part.learned
-    # One curve stands for the encoder: that of its first part that was trained.
-    add_curve(outcome, "encoder", "", next((part.curve for part in parts if part.curve), []))
+    outcome, embedding = Outcome(), embed(job, bucket)
+    for number, learned in enumerate(embedding.learned):
+        outcome.arrays[f"weights/encoder-{number}"] = learned
+    add_curve(outcome, "encoder", "", embedding.curve)
 
-    embeddings, widths = np.hstack([part.values for part in parts]), list[int]()
-    for part, spec in zip(parts, job.encoder.parts, strict=True):
-        widths += [part.values.shape[1] // spec.sections] * spec.sections
+    embeddings, widths, variants = embedding.values, embedding.widths, None
     splits = {"train": job.fold.train, "validation": job.fold.validation, "test": job.fold.test}
     outcome.arrays["embeddings"] = {"embeddings": embeddings, "widths": np.array(widths), **splits}
-    if (variants := _variants(parts)) is not None:
-        outcome.arrays["embeddings"]["variants"] = variants.numpy()
-    _add_found_lesions(outcome, job, parts)
+    if embedding.variants is not None:
+        outcome.arrays["embeddings"]["variants"] = embedding.variants
+        variants = torch.from_numpy(embedding.variants)
+    _add_found_lesions(outcome, job, embedding)
     if job.fold.number == 1:
         outcome.rows += _map(job, embeddings)
 
@@ -58,23 +52,13 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
     return outcome
 
 
-def _variants(parts: list[Embedding]) -> torch.Tensor | None:
-    """A part without variants repeats its one embedding."""
-    stacks = [part.values[None] if part.variants is None else part.variants for part in parts]
-    if (count := max(map(len, stacks))) == 1:
-        return None
-    return torch.from_numpy(np.concatenate([stack[np.arange(count) % len(stack)] for stack in stacks], axis=2))
-
-
-def _add_found_lesions(outcome: Outcome, job: Job, parts: list[Embedding]) -> None:
-    test = job.fold.test
-    ids = job.scans["scan"].to_numpy()[test]
-    for part in parts:
-        if part.found is not None and part.dice is not None:
-            outcome.found = dict(zip(ids, part.found[test], strict=True))
-            scores = zip(ids, part.dice[test].tolist(), strict=True)
-            outcome.rows += [DiceRow(scan, dice) for scan, dice in scores if not np.isnan(dice)]
-            return
+def _add_found_lesions(outcome: Outcome, job: Job, embedding: Embedding) -> None:
+    if embedding.found is not None and embedding.dice is not None:
+        test = job.fold.test
+        ids = job.scans["scan"].to_numpy()[test]
+        outcome.found = dict(zip(ids, embedding.found[test], strict=True))
+        scores = zip(ids, embedding.dice[test].tolist(), strict=True)
+        outcome.rows += [DiceRow(scan, dice) for scan, dice in scores if not np.isnan(dice)]
 
 
 def _map(job: Job, embeddings: np.ndarray) -> list[MapRow]:

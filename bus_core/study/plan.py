@@ -6,34 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest
-from bus_core.config import FineTuning, StudyConfig
+from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.folds import Fold, split_cohort
-from bus_core.encoders.device import describe_device, on_this_device, use_device
-from bus_core.encoders.keys import embedding_key
+from bus_core.encoders.inputs.prepared import scan_table
+from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.names import resolve_encoder
-from bus_core.encoders.prepared import scan_table
-from bus_core.encoders.spec import EncoderSpec, Part
+from bus_core.encoders.parts import EncoderSpec
 from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.heads.spec import HeadSpec, resolve_heads
+from bus_core.runtime import Device
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """One encoder on one fold. It may travel to another machine, and holds no file name or patient id."""
+class Job(EncoderJob):
+    """One encoder on one fold, with its heads. It may travel to another machine, and holds no patient id."""
 
-    encoder: EncoderSpec
     heads: list[HeadSpec]
-    fold: Fold
-    scans: pd.DataFrame
-    recipe: FineTuning
-    seed: int
-    embedding_keys: list[str]
-    """One for each part of the encoder."""
     key: str
     """Stands for all that the results depend on, except the heads."""
 
@@ -46,11 +38,6 @@ class Job:
         """The job with only the heads that have no result yet."""
         keys = self.result_keys
         return replace(self, heads=[head for head in self.heads if keys[head.name] not in finished])
-
-    @property
-    def fine_tuning(self) -> FineTuning | None:
-        """The recipe, if a part of the encoder is fine-tuned."""
-        return self.recipe if any(part.mode == "tuned" for part in self.encoder.parts) else None
 
     @property
     def name(self) -> str:
@@ -72,12 +59,13 @@ class Plan:
 
     @property
     def device(self) -> str:
-        return describe_device(next((job.fine_tuning for job in self.jobs if job.fine_tuning), None))
+        """The device and its precision, in words."""
+        return self.jobs[0].device.describe(next((job.fine_tuning for job in self.jobs if job.fine_tuning), None))
 
 
 def make_plan(config: StudyConfig) -> Plan:
     with public_errors():
-        use_device(config.device)
+        device = Device.choose(config.device)
         heads = {text: resolve_heads(config, text) for text in config.encoders}
         encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
     cohort = read_cohort(config.data, config)
@@ -93,26 +81,17 @@ def make_plan(config: StudyConfig) -> Plan:
             for head in its_heads:
                 head.check_size(len(cohort.scans), len(folds[0].train))
 
-    scans = scan_table(cohort, {part for encoder in encoders for part in encoder.parts})
+    scans = scan_table(cohort, [step for encoder in encoders for step in encoder.inputs])
     comparison = digest(cohort.facts.fingerprint, protocol, config.seed, [_rows(fold) for fold in folds])
-    jobs, recipe = [], on_this_device(config.fine_tuning)
+    jobs, recipe = [], device.adapt(config.fine_tuning)
     for encoder, its_heads in encoders.items():
         for fold in folds:
-            keys = [embedding_key(part, scans, fold, recipe, config.seed) for part in encoder.parts]
+            setting = encoder, fold, scans, recipe, config.seed, device, cohort.facts.target
+            keys = EncoderJob(*setting).embedding_keys
             key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py"))
-            jobs.append(Job(encoder, its_heads, fold, scans, recipe, config.seed, keys, key))
+            jobs.append(Job(*setting, its_heads, key))
     notes = [*splits.notes, *_notes(config, cohort, encoders)]
     return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))
-
-
-def missing_embeddings(jobs: list[Job]) -> dict[Part, set[str]]:
-    """The keys of the embeddings that this machine's cache lacks."""
-    missing: dict[Part, set[str]] = {}
-    for job in jobs:
-        for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
-            if not ArrayCache("embeddings").path(key).exists():
-                missing.setdefault(part, set()).add(key)
-    return missing
 
 
 def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:

@@ -7,7 +7,6 @@ import yaml
 
 from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort
-from bus_core.encoders.device import describe_device
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import slug
 from bus_core.results.rows import FoldRow
@@ -26,7 +25,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
     notes = plan.notes + [
         f"{name} was pretrained on {', '.join(sorted(seen))}, so its figures on those scans are not independent."
         for name, encoder in encoders.items()
-        if (seen := sources & {source for part in encoder.parts for source in part.backbone.saw})
+        if (seen := sources & {source for backbone in encoder.backbones for source in backbone.saw})
     ]
     facts = StudyMetadata(
         name=config.name,
@@ -96,7 +95,7 @@ def job_params(job: Job) -> dict[str, object]:
         "encoder": job.encoder.name,
         "fold": job.fold.number,
         "seed": job.seed,
-        "device": describe_device(job.fine_tuning),
+        "device": job.device.describe(job.fine_tuning),
         **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
     if job.fine_tuning:

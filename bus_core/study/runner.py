@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from bus_core.config import StudyConfig, read_study
+from bus_core.encoders.job import missing_trunks
 from bus_core.errors import BusError, Halt, explaining_os_errors
 from bus_core.reporting.build import Report
 from bus_core.study.plan import make_plan
@@ -41,8 +42,8 @@ class Work:
         scans = self.study.pending[0].scans
         size = scans_per_task or len(scans)
         return [
-            Task(f"trunk of {part.backbone.architecture}", partial(worker.fill_trunk, part, scans[row : row + size]))
-            for part in self.study.trunks
+            Task(f"trunk of {part.title}", partial(worker.fill_trunk, part, scans[row : row + size]))
+            for part in missing_trunks(self.study.pending)
             for row in range(0, len(scans), size)
         ]
 

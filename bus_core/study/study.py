@@ -1,5 +1,6 @@
 """A study from start to end, as steps that a flow or a script takes in order."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,12 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bus_core.cache.bucket import Bucket
-from bus_core.encoders.prepared import prepare_scans
-from bus_core.encoders.spec import Part
-from bus_core.encoders.weights import share_weights
-from bus_core.errors import BusError, public_errors
+from bus_core.cache.files import cache_dir
+from bus_core.encoders.inputs.prepared import prepare_inputs
+from bus_core.errors import BusError, Halt, public_errors
 from bus_core.reporting.build import Report, build_report
-from bus_core.study.plan import Job, Plan, missing_embeddings
+from bus_core.study.plan import Job, Plan
 from bus_core.study.recording import record_study
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, close_children, open_run
@@ -45,11 +45,6 @@ class Study:
     orphaned_flows: list[str]
     """Flow runs of studies that were killed."""
 
-    @property
-    def trunks(self) -> list[Part]:
-        """A part for each distinct trunk from which embeddings are still to be made."""
-        return list({part.trunk_key: part for part in missing_embeddings(self.pending)}.values())
-
     def remember_scans(self) -> None:
         """Store the signatures by which a promoted model knows the scans that it learned from."""
         from bus_core.data.overlap import is_private, remember
@@ -65,18 +60,17 @@ class Study:
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""
-        from bus_core.study.space import check_space
         from bus_core.study.worker import Worker
 
         plan, parts = self.plan, {part for job in self.pending for part in job.encoder.parts}
         bucket = Bucket(name) if (name := Environment().shared_bucket) else None
         with public_errors():
             check_space(self.pending)
-        prepare_scans(plan.cohort, parts, bucket)
+        prepare_inputs(plan.cohort, [step for part in parts for step in part.training_inputs], bucket)
         if bucket:
             for part in parts:
-                share_weights(part.backbone, part.weights, bucket)
-        return Worker(self.tracker, self.run_id, plan.comparison, plan.cohort.facts, bucket)
+                part.share_weights(bucket)
+        return Worker(self.tracker, self.run_id, plan.comparison, plan.cohort.facts, bucket, plan.jobs[0].device)
 
     def finish(self, out: Path | None) -> Report:
         """Write the report, and raise JobsFailed if it lacks any job of this study."""
@@ -87,6 +81,19 @@ class Study:
         if failed := [job for job in self.pending if job.without(finished).heads]:
             raise JobsFailed(failed, report)
         return report
+
+
+def check_space(jobs: list[Job]) -> None:
+    """Tell before a study starts that it will not fit on the disk."""
+    from bus_core.encoders.embedding import bytes_needed
+
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    needed, free = bytes_needed(jobs), shutil.disk_usage(cache_dir()).free
+    if needed > free:
+        raise Halt(
+            f"The study needs about {needed / 1e9:.2f} GB in {cache_dir()}, and {free / 1e9:.2f} GB are free. "
+            "Free some space (see `bus cache`), or move the cache with BUS_CACHE_DIR."
+        )
 
 
 @contextmanager

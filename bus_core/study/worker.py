@@ -4,6 +4,7 @@ import threading
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 import pandas as pd
 
@@ -11,10 +12,10 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
 from bus_core.cache.keys import changed_since_import, software_key
 from bus_core.data.metadata import CohortMetadata
-from bus_core.encoders.device import device, use_device
-from bus_core.encoders.spec import Part
-from bus_core.encoders.trunks import Trunk
+from bus_core.encoders.feature_cache import FeatureCache
+from bus_core.encoders.parts import Part
 from bus_core.errors import Halt, halting_on_full_disk
+from bus_core.runtime import Device
 from bus_core.study.job import compute
 from bus_core.study.plan import Job
 from bus_core.study.recording import job_params
@@ -26,6 +27,7 @@ from bus_core.utils.progress import say
 # PyTorch has one random generator and one thread pool for each process.
 _one_at_a_time = threading.Lock()
 _PROCESS = uuid.uuid4().hex
+_check_device = cache(Device.choose)
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,15 @@ class Worker:
     comparison: str
     cohort: CohortMetadata
     bucket: Bucket | None
+    device: Device
     software: str = field(default_factory=software_key)
-    device: str = field(default_factory=device)
     process: str = _PROCESS
-    """Those of the process that planned the study, and so made its keys."""
+    """Device, software version and id of the planning process. A worker must match the first two."""
 
     def fill_trunk(self, part: Part, scans: pd.DataFrame) -> int:
         with _one_at_a_time, halting_on_full_disk():
             self._match_planner()
-            return Trunk(part, scans, self.bucket).fill()
+            return FeatureCache(part, scans, self.device, self.bucket).fill()
 
     def run_job(self, job: Job) -> None:
         tracker = self.tracker
@@ -79,5 +81,4 @@ class Worker:
                 "A worker runs other code or other library versions than this study. "
                 "Install the same versions on every machine, and restart the workers."
             )
-        if device() != self.device:
-            use_device(self.device)
+        _check_device(self.device.name)

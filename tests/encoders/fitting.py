@@ -1,15 +1,23 @@
 """Runs an encoder as a study does, and then as a registered model does."""
 
-import numpy as np
 import torch
 
+from bus_core.config import StudyConfig
 from bus_core.encoders.embedding import embed
-from bus_core.encoders.inference import StoredEncoder, store_weights
-from bus_core.encoders.prepared import prepare_scans
-from bus_core.encoders.spec import EncoderSpec
+from bus_core.encoders.inference import StoredEncoder
+from bus_core.encoders.inputs.prepared import prepare_inputs
+from bus_core.encoders.names import resolve_encoder
+from bus_core.encoders.parts import EncoderSpec
+from bus_core.formats.encoder import EncoderSchema
+from bus_core.runtime import CPU
 from bus_core.study.plan import make_plan
-from bus_core.study.space import check_space
+from bus_core.study.study import check_space
 from tests.support import config
+
+
+def network_of(text):
+    part = resolve_encoder(text, StudyConfig()).parts[0]
+    return part.blueprint.build(part.weights_file())
 
 
 class Fitted:
@@ -17,22 +25,18 @@ class Fitted:
 
     def __init__(self, sheet, encoder):
         plan = make_plan(config(str(sheet), encoders=[encoder]))
-        self.scans, self.job = plan.cohort.scans, plan.jobs[0]
-        job, self.fold = self.job, self.job.fold
-        check_space([job])
-        prepare_scans(plan.cohort, job.encoder.parts)
-        self.parts = [
-            embed(part, key, job.scans, job.fold, job.recipe, job.seed, None)
-            for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True)
-        ]
-        self.values = np.hstack([part.values for part in self.parts])
+        self.scans, self.job, self.fold = plan.cohort.scans, plan.jobs[0], plan.jobs[0].fold
+        check_space([self.job])
+        prepare_inputs(plan.cohort, self.job.encoder.inputs)
+        self.embedding = embed(self.job)
+        self.values = self.embedding.values
 
-    def stored(self, folder, without=None):
-        spec = EncoderSpec.model_validate_json(store_weights(self.job.encoder, folder).model_dump_json())
+    def stored(self, folder, without=None, device=CPU):
+        plain = EncoderSchema.model_validate_json(self.job.encoder.export(folder).model_dump_json())
         state = {
             f"encoder-{number}.{name}": torch.from_numpy(value)
-            for number, part in enumerate(self.parts)
-            for name, value in part.learned.items()
+            for number, learned in enumerate(self.embedding.learned)
+            for name, value in learned.items()
             if name != without
         }
-        return StoredEncoder(spec, folder, [state, state])
+        return StoredEncoder(EncoderSpec.model_validate(plain.model_dump()), folder, [state, state], device)

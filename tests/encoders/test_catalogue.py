@@ -5,26 +5,21 @@ import pytest
 import torch
 
 from bus_core.config import StudyConfig
-from bus_core.encoders.base import build_encoder
 from bus_core.encoders.catalogue import BACKBONES
-from bus_core.encoders.checkpoints import empty_model
+from bus_core.encoders.inputs.pictures import whole
+from bus_core.encoders.inputs.steps import MEASUREMENTS, Measurement, Picture, preprocess
 from bus_core.encoders.names import resolve_encoder
-from bus_core.encoders.preprocessing import Preprocessing, preprocess, whole
-from bus_core.encoders.tops import FineTuned
-from bus_core.encoders.weights import exact_weights
+from bus_core.encoders.readouts.base import FineTuned
+from bus_core.encoders.weights.models import empty_model
 from bus_core.errors import BusError
+from tests.encoders.fitting import network_of
 from tests.support import write_checkpoint
 
 PIXELS = torch.randint(256, (3, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
 
 
 def prepared(name, pixels, mask=None):
-    return preprocess([Preprocessing(name)], pixels, mask)[0]["input"]
-
-
-def built(text):
-    part = resolve_encoder(text, StudyConfig()).parts[0]
-    return build_encoder(part.backbone, exact_weights(part.backbone, part.weights))
+    return preprocess([Measurement(name) if name in MEASUREMENTS else Picture(name)], pixels, mask)[0]["input"]
 
 
 @pytest.mark.parametrize("name", [name for name, backbone in BACKBONES.items() if backbone.hub])
@@ -35,7 +30,7 @@ def test_each_record_names_a_real_architecture_and_a_licence(name):
 
 @pytest.mark.parametrize("architecture", ["test_vit", "test_vit2", "test_resnet", "test_convnext", "test_efficientnet"])
 def test_a_scans_embedding_is_512_wide_and_its_own(architecture, tmp_path):
-    encoder = built(f"timm:{architecture}={write_checkpoint(architecture, tmp_path / 'w.safetensors')}")
+    encoder = network_of(f"timm:{architecture}={write_checkpoint(architecture, tmp_path / 'w.safetensors')}")
     top = FineTuned(encoder).eval()
     features = {name: values.float() for name, values in encoder.trunk(PIXELS).items()}
     together = top(features)
@@ -44,17 +39,17 @@ def test_a_scans_embedding_is_512_wide_and_its_own(architecture, tmp_path):
 
 
 def test_resnet_trunk_and_last_stage_are_timms_model(tmp_path):
-    encoder = built(f"resnet18={write_checkpoint('resnet18', tmp_path / 'w.safetensors')}")
+    encoder = network_of(f"resnet18={write_checkpoint('resnet18', tmp_path / 'w.safetensors')}")
     assert not any(module.training for module in encoder.modules())
     expected = encoder.model(encoder.normalise(PIXELS))
-    torch.testing.assert_close(encoder.new_body()(encoder.trunk(PIXELS)), expected, rtol=1e-2, atol=1e-3)
+    torch.testing.assert_close(encoder.new_final_block()(encoder.trunk(PIXELS)), expected, rtol=1e-2, atol=1e-3)
 
 
 def test_cnn_has_the_papers_size():
-    encoder = built("cnn")
+    encoder = network_of("cnn")
     top = FineTuned(encoder).eval()
     assert round(sum(weight.numel() for weight in top.parameters()) / 1e6) == 51
-    assert top.classifier(top(encoder.trunk(PIXELS[:1]))).shape == (1, 2)
+    assert encoder.new_classifier(2)(top(encoder.trunk(PIXELS[:1]))).shape == (1, 2)
 
 
 def test_hog_has_6084_values():
@@ -93,7 +88,7 @@ def test_settings_are_read_from_the_name_in_any_order(tiny_vit):
     encoder = resolve_encoder(f"{tiny_vit}@variants=2@SIZE=96@layers=2-3.5@found+column:ER+", StudyConfig(frozen=True))
     assert encoder.name.endswith("@found@layers=2-3.5@size=96@variants=2+column:ER+")
     part = encoder.parts[0]
-    assert (part.mode, part.layers, [step.side for step in part.inputs]) == ("found", (2, 3, 5), [128, 80])
+    assert (part.readout, part.layers, [step.side for step in part.inputs]) == ("found", (2, 3, 5), [128, 80])
     assert part.sections == 2
     assert (encoder.finds_lesion, encoder.needs_mask, encoder.columns) == (True, False, ("ER+",))
     assert all(words in encoder.describe() for words in ("layers 2, 3, 5", "96 x 96", "marks erased", "2 variants"))

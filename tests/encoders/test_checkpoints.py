@@ -7,7 +7,8 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
-from bus_core.encoders.checkpoints import fits, load_model, read_state
+from bus_core.encoders.weights.models import fits, pretrained_model
+from bus_core.encoders.weights.states import read_state
 from bus_core.errors import BusError
 from tests.support import bus, write_checkpoint
 
@@ -21,7 +22,7 @@ def test_a_training_checkpoint_loads_without_its_decoder(state, tmp_path):
     extra = {"mask_token": torch.zeros(1), "decoder_embed.weight": torch.zeros(1)}
     wrapped = {f"module.{name}": value.half() for name, value in (state | extra).items()}
     torch.save({"model": wrapped, "args": argparse.Namespace(lr=1), "epoch": 3}, tmp_path / "mae.pth")
-    loaded = load_model("test_vit", tmp_path / "mae.pth").state_dict()
+    loaded = pretrained_model("test_vit", tmp_path / "mae.pth").state_dict()
     assert torch.equal(loaded["blocks.5.attn.qkv.weight"], state["blocks.5.attn.qkv.weight"].half().float())
 
 
@@ -58,15 +59,17 @@ SAVED = {
 @pytest.mark.parametrize("saved", SAVED)
 def test_weights_are_found_however_they_were_saved(state, tmp_path, saved):
     torch.save(SAVED[saved](state), tmp_path / "saved.ckpt")
-    expected = load_model("test_vit", tmp_path / "plain.safetensors").state_dict()
-    torch.testing.assert_close(load_model("test_vit", tmp_path / "saved.ckpt").state_dict(), expected, rtol=0, atol=0)
+    expected = pretrained_model("test_vit", tmp_path / "plain.safetensors").state_dict()
+    torch.testing.assert_close(
+        pretrained_model("test_vit", tmp_path / "saved.ckpt").state_dict(), expected, rtol=0, atol=0
+    )
     assert fits("test_vit", read_state(tmp_path / "saved.ckpt"))
 
 
 def test_two_models_in_one_file_are_named(state, tmp_path):
     torch.save(under("online.", state) | under("momentum.", doubled(state)), tmp_path / "two.pth")
     with pytest.raises(BusError, match="`online` and `momentum`"):
-        load_model("test_vit", tmp_path / "two.pth")
+        pretrained_model("test_vit", tmp_path / "two.pth")
 
 
 @pytest.fixture
@@ -87,7 +90,7 @@ def test_swin_loads_with_the_buffers_that_timm_no_longer_keeps(small, tmp_path):
     assert any("attn_mask" in name for name in buffers)
     save_file(model.state_dict() | buffers, tmp_path / "swin.safetensors")
     x = torch.randn(1, 3, 224, 224)
-    loaded = load_model("swin_tiny_patch4_window7_224", tmp_path / "swin.safetensors")
+    loaded = pretrained_model("swin_tiny_patch4_window7_224", tmp_path / "swin.safetensors")
     torch.testing.assert_close(loaded.forward_features(x), model.eval().forward_features(x))
 
 
@@ -104,11 +107,11 @@ def test_dinov3_from_transformers_gives_the_same_tokens(small, tmp_path, archite
     for value in theirs.parameters():
         value += 0.1 * torch.randn_like(value)
     theirs.save_pretrained(tmp_path)
-    ours = load_model(f"{architecture}_patch16_dinov3_qkvb", tmp_path / "model.safetensors")
+    ours = pretrained_model(f"{architecture}_patch16_dinov3_qkvb", tmp_path / "model.safetensors")
     x = torch.randn(1, 3, 64, 64)
     torch.testing.assert_close(ours.forward_features(x), theirs(x).last_hidden_state, rtol=1e-3, atol=1e-3)
     with pytest.raises(BusError, match=r"qkv\.bias"):  # timm's filter would drop these biases without a word.
-        load_model(f"{architecture}_patch16_dinov3", tmp_path / "model.safetensors")
+        pretrained_model(f"{architecture}_patch16_dinov3", tmp_path / "model.safetensors")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,7 @@ def test_nothing_is_half_loaded(state, tmp_path, change, fault):
     change(state)
     torch.save(state, tmp_path / "other.pth")
     with pytest.raises(BusError, match=fault):
-        load_model("test_vit", tmp_path / "other.pth")
+        pretrained_model("test_vit", tmp_path / "other.pth")
 
 
 def test_pickled_code_is_not_run(tmp_path):
@@ -133,7 +136,7 @@ def test_pickled_code_is_not_run(tmp_path):
 
     torch.save({"weights": Touches()}, tmp_path / "code.pth")
     with pytest.raises(BusError, match="pickled code"):
-        load_model("test_vit", tmp_path / "code.pth")
+        pretrained_model("test_vit", tmp_path / "code.pth")
     assert not (tmp_path / "ran").exists()
 
 

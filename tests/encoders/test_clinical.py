@@ -7,7 +7,7 @@ from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import simulate
 from bus_core.data.io.images import read_image
 from bus_core.data.io.masks import read_mask
-from bus_core.encoders.clinical import measure
+from bus_core.segmentation.measurements import measure
 
 GREY = np.full((300, 400), 100, np.uint8)
 

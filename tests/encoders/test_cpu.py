@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from bus_core import runtime
 from bus_core.config import FineTuning
-from bus_core.encoders import device
-from bus_core.encoders.cpu import LinearAsConvolution, sharing_cores
+from bus_core.encoders.networks.cpu import LinearAsConvolution, sharing_cores
 from tests.encoders.fitting import Fitted
 
 
@@ -33,16 +33,15 @@ def test_workers_divide_the_cores_and_give_them_back(cores, each):
 def test_training_in_bfloat16_is_recorded_keyed_and_leaves_prediction_in_float32(
     sheet, tiny_vit, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(device, "_chosen", "cpu")
     monkeypatch.setenv("BUS_DEVICE", "cpu")
     runs = []
     for has_bfloat16 in (False, True):
-        monkeypatch.setattr(device, "processor_has", lambda *_, answer=has_bfloat16: answer)
+        monkeypatch.setattr(runtime, "processor_has", lambda *_, answer=has_bfloat16: answer)
         runs.append(Fitted(sheet, tiny_vit))
     plain, mixed = runs
     job = mixed.job
-    assert device.describe_device(job.recipe) == "cpu, float32 (bfloat16 in fine-tuning)"
-    assert device.describe_device(FineTuning(mixed_precision=False)) == "cpu, float32"
+    assert job.device.describe(job.recipe) == "cpu, float32 (bfloat16 in fine-tuning)"
+    assert job.device.describe(FineTuning(mixed_precision=False)) == "cpu, float32"
     assert job.embedding_keys != plain.job.embedding_keys
     assert 0 < np.abs(mixed.values - plain.values).max() < 0.1 * plain.values.std()
     embedding = mixed.stored(tmp_path).encode(mixed.scans[0].pixels()).embeddings[0][0]

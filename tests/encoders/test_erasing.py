@@ -3,8 +3,8 @@ import pytest
 from scipy.ndimage import gaussian_filter
 
 from benchmarks.transfer_marks import MARKS, marked
-from bus_core.encoders.erasing import erase_marks
-from bus_core.encoders.preprocessing import Preprocessing, preprocess
+from bus_core.encoders.inputs.erasing import erase_marks
+from bus_core.encoders.inputs.steps import Picture, preprocess
 
 ROWS, COLUMNS = np.ogrid[:400, :500]
 LESION = np.hypot((ROWS - 180) / 50, (COLUMNS - 260) / 80) < 1
@@ -27,8 +27,6 @@ def test_tissue_is_left_alone():
 
 
 def test_black_margins_do_not_change_the_input():
-    plain, padded = (
-        preprocess([Preprocessing("clean")], x, None)[0] for x in (SCAN, np.pad(SCAN, [(100, 0), (0, 500)]))
-    )
+    plain, padded = (preprocess([Picture("clean")], x, None)[0] for x in (SCAN, np.pad(SCAN, [(100, 0), (0, 500)])))
     assert np.abs(plain["input"].astype(int) - padded["input"]).mean() < 0.1
     np.testing.assert_allclose(padded["frame"], [-1, -0.6, 0, 1], atol=1e-6)

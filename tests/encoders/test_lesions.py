@@ -1,13 +1,16 @@
 """Encoders that find the lesion, in a study and in a registered model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from bus_core.encoders.embedding import embed
-from bus_core.encoders.maps import to_scan, to_variant
-from bus_core.encoders.variants import VARIANTS
+from bus_core.encoders.inputs.pictures import VARIANTS
 from bus_core.errors import BusError
+from bus_core.segmentation.maps import to_scan, to_variant
+from bus_core.targets import Target
 from tests.encoders.fitting import Fitted
 
 
@@ -15,14 +18,14 @@ from tests.encoders.fitting import Fitted
 def fitted(request, sheet, tiny_vit, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BUS_CACHE_DIR", str(cache := tmp_path_factory.mktemp("cache")))
-        patch.setattr("bus_core.encoders.finder.STEPS", 100)
+        patch.setattr("bus_core.segmentation.finder.STEPS", 100)
         fitted = Fitted(sheet, tiny_vit + request.param)
         fitted.model, fitted.cache = fitted.stored(tmp_path_factory.mktemp("model")), cache
     return fitted
 
 
 def test_unseen_lesions_are_found_and_a_model_repeats_the_study(fitted):
-    part = fitted.parts[0]
+    part = fitted.embedding
     assert part.dice[fitted.fold.test].mean() > 0.6
     for row in fitted.fold.test[:4]:
         scan = fitted.scans[row]
@@ -34,14 +37,11 @@ def test_unseen_lesions_are_found_and_a_model_repeats_the_study(fitted):
 
 def test_only_the_training_scans_masks_teach_and_a_box_gets_no_dice(fitted, monkeypatch):
     monkeypatch.setenv("BUS_CACHE_DIR", str(fitted.cache))
-    monkeypatch.setattr("bus_core.encoders.finder.STEPS", 5)
+    monkeypatch.setattr("bus_core.segmentation.finder.STEPS", 5)
     job, others = fitted.job, np.r_[fitted.fold.validation, fitted.fold.test]
     bare = job.scans.assign(has_outline=False, label=1 - job.scans["label"])
     bare.loc[others, "mask_content"] = ""
-    full, boxes = (
-        embed(job.encoder.parts[0], key, scans, job.fold, job.recipe, job.seed, None)
-        for key, scans in (("full", job.scans), ("boxes", bare))
-    )
+    full, boxes = (embed(replace(job, scans=scans, seed=1)) for scans in (job.scans, bare))
     np.testing.assert_array_equal(full.values, boxes.values)
     assert np.isnan(boxes.dice).all()
     assert not np.isnan(full.dice).any()
@@ -90,8 +90,20 @@ def test_a_variants_frame_says_where_it_lies_on_the_scan(variant):
 
 def test_a_fine_tuned_encoder_takes_every_setting(sheet, tiny_vit, tmp_path):
     fitted = Fitted(sheet, f"{tiny_vit}@clean@layers=3@size=64@variants=2")
-    assert fitted.parts[0].variants.shape == (2, 48, 512)
+    assert fitted.embedding.variants.shape == (2, 48, 512)
     encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels(), explain=True)
     np.testing.assert_allclose(encoded.embeddings[0][0], fitted.values[0], atol=2e-3)
     assert encoded.focus.shape == (5, 5)
     assert encoded.lesion is None
+
+
+def test_fine_tuning_takes_the_number_of_classes_from_the_target(sheet, tiny_vit, monkeypatch):
+    job, widths = Fitted(sheet, f"{tiny_vit}@size=64").job, []
+
+    def train(network, optimiser, batches, *_):
+        widths.extend(logits.shape[1] for logits, _ in batches())
+        return []
+
+    monkeypatch.setattr("bus_core.encoders.readouts.base.train", train)
+    embed(replace(job, target=Target(("normal", "benign", "malignant"))))
+    assert set(widths) == {3}

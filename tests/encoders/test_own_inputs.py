@@ -88,7 +88,7 @@ def test_a_plugin_is_stored_with_its_weights(sheet, plugins, tmp_path):
 def test_a_plugin_is_cached_by_its_code_and_weights(plugins):
     def key():
         sys.modules.pop("my_encoders", None)
-        return resolve_encoder("my_encoders:Pooled", StudyConfig()).parts[0].trunk_key
+        return resolve_encoder("my_encoders:Pooled", StudyConfig()).parts[0].blueprint
 
     keys = [key(), key()]
     Path("bias.txt").write_text("1")
@@ -96,6 +96,14 @@ def test_a_plugin_is_cached_by_its_code_and_weights(plugins):
     Path("my_encoders.py").write_text(PLUGINS.replace("amax", "sum"))
     assert keys[0] == keys[1]
     assert len({*keys, key()}) == 3
+
+
+def test_a_worker_with_other_code_of_a_plugin_stops(plugins):
+    blueprint = resolve_encoder("my_encoders:Pooled", StudyConfig()).parts[0].blueprint
+    sys.modules.pop("my_encoders")
+    Path("my_encoders.py").write_text(PLUGINS.replace("amax", "sum"))
+    with pytest.raises(BusError, match="not what the study was planned with"):
+        blueprint.build(None)
 
 
 def test_a_plugin_that_breaks_the_contract_is_told_so(plugins):
@@ -152,7 +160,7 @@ def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, 
     ages[test[0]], sides[test[0]], sides[test[1]] = np.nan, "", "both"
     rows.assign(age=ages, side=sides).to_csv(tmp_path / "labels.csv", index=False)
     fitted = Fitted(tmp_path / "labels.csv", "column:age+column:side")
-    age, side = (part.values for part in fitted.parts)
+    age, side = fitted.values[:, :1], fitted.values[:, 1:]
 
     median = np.quantile(ages[train], 0.5, method="lower")
     np.testing.assert_allclose(age[:, 0], np.nan_to_num(ages - median) / ages[train].std(), rtol=1e-5)

@@ -2,8 +2,7 @@ import pytest
 import timm
 import torch
 
-from bus_core.encoders.catalogue import Backbone
-from bus_core.encoders.staged import StagedEncoder
+from bus_core.encoders.networks.staged import StagedNetwork
 from bus_core.errors import BusError
 from tests.support import write_checkpoint
 
@@ -16,8 +15,8 @@ def built(tmp_path, monkeypatch):
 
     def built(architecture, **sizes):
         monkeypatch.setattr(timm, "create_model", lambda name, **options: create(name, **options, **sizes))
-        backbone = Backbone(family="staged", architecture=architecture, description="")
-        return StagedEncoder(backbone, write_checkpoint(architecture, tmp_path / "w.safetensors")).eval()
+        weights = write_checkpoint(architecture, tmp_path / "w.safetensors")
+        return StagedNetwork(weights, architecture, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)).eval()
 
     return built
 
@@ -40,7 +39,7 @@ def test_trunk_and_body_give_the_mean_of_what_the_models_last_stage_gives(built,
     assert bool(outputs) != stops_early
     encoder.model(encoder._pixels(PIXELS))
     expected = outputs[-1].mean((1, 2) if "swin" in architecture else (2, 3))
-    body = encoder.new_body()
+    body = encoder.new_final_block()
     torch.testing.assert_close(body(features), expected, rtol=1e-2, atol=2e-3)
     assert all(name.startswith("stage.") for name in body.state_dict())
 
@@ -48,7 +47,7 @@ def test_trunk_and_body_give_the_mean_of_what_the_models_last_stage_gives(built,
 def test_dinov3_gives_its_class_token_and_mean_patch_token(built):
     encoder = built("vit_small_patch16_dinov3", depth=2, embed_dim=48)
     tokens = encoder.model.forward_features(encoder._pixels(PIXELS))
-    body, features = encoder.new_body(), encoder.trunk(PIXELS)
+    body, features = encoder.new_final_block(), encoder.trunk(PIXELS)
     torch.testing.assert_close(body(features), torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
     assert body.focus(features).shape == (2, 16, 16)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from bus_core.cache.clearing import clear
-from bus_core.encoders.prepared import prepare_scans
+from bus_core.encoders.inputs.prepared import prepare_inputs
 from bus_core.results.rows import PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
@@ -26,7 +26,7 @@ HEADS = [
 
 def first_job(study):
     plan = make_plan(study)
-    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
+    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
     return plan.jobs[0]
 
 
@@ -55,7 +55,7 @@ def test_fine_tuning_moves_the_last_block_and_differs_between_folds(sheet, tiny_
     from safetensors.numpy import load_file
 
     plan = make_plan(config(sheet, encoders=[tiny_vit]))
-    prepare_scans(plan.cohort, plan.jobs[0].encoder.parts)
+    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
     first, second = (compute(job).arrays for job in plan.jobs)
     pretrained = load_file(tiny_vit.split("=")[1])["blocks.5.attn.qkv.weight"]
     assert 0 < np.abs(first["weights/encoder-0"]["body.block.attn.qkv.weight"] - pretrained).max() < 1e-3

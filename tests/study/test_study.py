@@ -226,7 +226,7 @@ def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
     from safetensors.numpy import load_file
 
     from bus_core.data.io.images import read_image
-    from bus_core.encoders.preprocessing import whole
+    from bus_core.encoders.inputs.pictures import whole
 
     sheet = write_cohort(tmp_path / "export", count=30)
     for file in list(sheet.parent.glob("*/scan-*.png")):

@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from bus_core.encoders.base import Body, Encoder, Features
-from bus_core.encoders.catalogue import Backbone
-from bus_core.encoders.measured import Values
+from bus_core.encoders.networks.base import Features, Network, as_file
 from bus_core.errors import BusError
 from bus_core.utils.plugins import class_key, load_class
 
@@ -21,11 +19,20 @@ CONTRACT = (
 )
 
 
-class PluginEncoder(Encoder):
-    def __init__(self, backbone: Backbone, weights: Path | None) -> None:
-        """`weights` is the copy in a registered model. Without it, the instance keeps the weights that it made."""
-        super().__init__(backbone, weights)
-        kind = load_class(backbone.architecture)
+class Plugin(Network):
+    def __init__(self, weights: Path | None, name: str, planned: str = "") -> None:
+        """`weights` is the copy in a registered model. Without it, the instance keeps the weights that it made.
+
+        `planned` is the `key` that a study recorded. A worker may import another version of the class than the planner.
+        """
+        super().__init__(weights)
+        self.name, kind = name, load_class(name)
+        if planned and not weights and not planned.startswith(class_key(kind)):
+            raise BusError(
+                f"The code of {name} is not what the study was planned with. "
+                "Install the same code on every worker, and repeat the command.",
+                public=True,
+            )
         try:
             with torch.random.fork_rng(devices=[]):
                 torch.manual_seed(0)
@@ -36,6 +43,8 @@ class PluginEncoder(Encoder):
             raise self._fault(f"could not be built ({type(error).__name__}: {error})") from error
 
     def trunk(self, pictures: Tensor) -> Features:
+        if not isinstance(self.model, nn.Module):  # Such a class may use NumPy, which cannot read a GPU's memory.
+            pictures = pictures.cpu()
         try:
             values = torch.as_tensor(self.model(pictures[:, None] / 255)).float()
         except Exception as error:
@@ -46,9 +55,6 @@ class PluginEncoder(Encoder):
             raise self._fault("gave a value that is not finite")
         return {"values": values}
 
-    def new_body(self) -> Body:
-        return Values()
-
     @torch.no_grad()
     def check_independent(self, side: int) -> None:
         """Refuse a class whose output for a scan depends on the rest of the batch, or on chance.
@@ -58,7 +64,7 @@ class PluginEncoder(Encoder):
         pictures = _unlike_pictures(side)
 
         def encode(batch: Tensor) -> Tensor:
-            return self.eval().trunk(batch)["values"].clone()
+            return self.trunk(batch)["values"].clone()
 
         together = encode(pictures)
         if all(_agree(encode(pictures[[row]])[0], together, row) for row in range(len(pictures))):
@@ -69,32 +75,19 @@ class PluginEncoder(Encoder):
         else:
             fault = "gives the same scans other embeddings on each call"
             cure = "Use no random numbers, dropout or running statistics in eval mode."
-        raise BusError(f"The encoder {self.backbone.architecture} {fault}. {cure}", public=True)
+        raise BusError(f"The encoder {self.name} {fault}. {cure}", public=True)
 
     @torch.no_grad()
     def key(self, side: int) -> str:
         """Changes with the class's code and weights. Weights outside PyTorch show only in what it returns."""
-        state = self.eval().state_dict()
+        state = self.state_dict()
         if not list(self.parameters()):
-            state |= self.trunk(random_pictures(side))
-        tensors = save({name: value.detach().cpu().contiguous().clone() for name, value in state.items()})
-        return f"{class_key(type(self.model))}-{hashlib.sha256(tensors).hexdigest()}"
-
-    def check_code(self, key: str) -> None:
-        """Another process may import another version of the class than the one that the study was planned with."""
-        if not key.startswith(class_key(type(self.model))):
-            raise BusError(
-                f"The code of {self.backbone.architecture} is not what the study was planned with. "
-                "Install the same code on every worker, and repeat the command.",
-                public=True,
-            )
+            generator = torch.Generator().manual_seed(0)
+            state |= self.trunk(torch.randint(256, (2, side, side), generator=generator, dtype=torch.uint8))
+        return f"{class_key(type(self.model))}-{hashlib.sha256(as_file(state)).hexdigest()}"
 
     def _fault(self, what: str) -> BusError:
-        return BusError(f"The encoder {self.backbone.architecture} {' '.join(what.split())}. {CONTRACT}", public=True)
-
-
-def random_pictures(side: int) -> Tensor:
-    return torch.randint(256, (2, side, side), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+        return BusError(f"The encoder {self.name} {' '.join(what.split())}. {CONTRACT}", public=True)
 
 
 def _unlike_pictures(side: int) -> Tensor:
@@ -111,6 +104,3 @@ def _agree(values: Tensor, batch: Tensor, row: int) -> bool:
     spread = batch.amax(0) - batch.amin(0)
     tolerance = 0.02 * (spread + spread.mean()) + 1e-4 * batch.abs().amax(0)
     return values.shape == spread.shape and bool(((values - batch[row]).abs() <= tolerance).all())
-
-
-ENCODER = PluginEncoder

@@ -7,8 +7,6 @@ much steeper than the speckle around it. Erasing a few bright specks of tissue t
 import cv2
 import numpy as np
 
-from bus_core.encoders.variants import Region, bounds
-
 MAX_SIDE = 1280
 """A larger scan is reduced first, which bounds the time."""
 MIN_STEP = 24
@@ -16,24 +14,13 @@ MIN_STEP = 24
 STEEPNESS = 3.0
 """The step must also exceed this many times the median step nearby."""
 WHITE = 250
-BLACK = 2
-MIN_LIT = 0.05
-"""An outer row or column is a margin if a smaller share of it is brighter than black."""
 
 
-def clean(pixels: np.ndarray) -> tuple[np.ndarray, Region]:
-    """The scan without its marks, and the region of it that lies within the black margins."""
+def reduced(pixels: np.ndarray) -> np.ndarray:
+    """A copy of the scan with no side above MAX_SIDE."""
     factor = min(MAX_SIDE / max(pixels.shape), 1)
     size = [max(round(side * factor), 1) for side in pixels.shape[::-1]]
-    pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    # Margins are left out first, since their edge is as sharp as a mark. Erasing text may then widen them.
-    left, top, right, bottom = _lit_region(pixels)
-    pixels[top:bottom, left:right] = erase_marks(pixels[top:bottom, left:right])
-    return pixels, _lit_region(pixels)
-
-
-def _lit_region(pixels: np.ndarray) -> Region:
-    return bounds(*((pixels > BLACK).mean(axis) > MIN_LIT for axis in (0, 1)))
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
 
 
 def erase_marks(pixels: np.ndarray) -> np.ndarray:

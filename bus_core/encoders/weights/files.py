@@ -5,8 +5,8 @@ from pathlib import Path
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import cache_dir
 from bus_core.cache.keys import file_digest
-from bus_core.encoders.catalogue import Backbone
 from bus_core.errors import BusError, halting_on_full_disk, public_errors
+from bus_core.formats.encoder import Backbone
 
 HUB_FILE = "model.safetensors"
 
@@ -32,12 +32,10 @@ def locate(backbone: Backbone, name: str) -> Path:
 
 
 @public_errors()
-def exact_weights(backbone: Backbone, sha256: str, bucket: Bucket | None = None) -> Path | None:
-    """The very file that a study recorded, or None for an encoder that has no pretrained weights."""
-    if not backbone.is_pretrained:
-        return None
+def exact_weights(backbone: Backbone, sha256: str, bucket: Bucket | None = None) -> Path:
+    """The very file that a study recorded."""
     if bucket:
-        file = _place(backbone, sha256)
+        file = _place(Path(backbone.file or HUB_FILE), sha256)
         if not file.exists() or file_digest(file) != sha256:
             bucket.download(file)
     elif backbone.file and (moved := _in_working_folder(Path(backbone.file), sha256)):
@@ -49,10 +47,15 @@ def exact_weights(backbone: Backbone, sha256: str, bucket: Bucket | None = None)
     return file
 
 
-def share_weights(backbone: Backbone, sha256: str, bucket: Bucket) -> None:
-    place = _place(backbone, sha256)
-    if (file := exact_weights(backbone, sha256)) and place.name not in bucket.names_in(place.parent):
+def share_weights(file: Path, sha256: str, bucket: Bucket) -> None:
+    place = _place(file, sha256)
+    if place.name not in bucket.names_in(place.parent):
         bucket.upload(file, place)
+
+
+def stored_weights(folder: Path, key: str) -> Path | None:
+    """Where a model's folder keeps the pretrained weights that have this key. An empty key means no weights."""
+    return folder / f"backbone-{key[:12]}.safetensors" if key else None
 
 
 def _in_working_folder(recorded: Path, sha256: str) -> Path | None:
@@ -61,5 +64,5 @@ def _in_working_folder(recorded: Path, sha256: str) -> Path | None:
     return next((file for file in places if file.is_file() and file_digest(file) == sha256), None)
 
 
-def _place(backbone: Backbone, sha256: str) -> Path:
-    return cache_dir() / "weights" / f"{sha256}{Path(backbone.file or HUB_FILE).suffix}"
+def _place(file: Path, sha256: str) -> Path:
+    return cache_dir() / "weights" / f"{sha256}{file.suffix}"

@@ -1,17 +1,20 @@
 """Inputs that come from a sheet and not from pixels: a table of embeddings, or one column."""
 
 import zlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bus_core.cache.files import digest
 from bus_core.data.cells import is_missing, plain, read_numbers, spelling, tidy
 from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
 from bus_core.data.sources.spellings import HEADERS
-from bus_core.encoders import leaks
-from bus_core.encoders.preprocessing import Preprocessing
+from bus_core.encoders.inputs import leaks
+from bus_core.encoders.inputs.steps import Input
 from bus_core.errors import BusError
 from bus_core.utils.progress import say
 from bus_core.utils.text import count
@@ -21,34 +24,55 @@ NOT_EMBEDDINGS = {"index", "id", *(plain(header) for headers in HEADERS.values()
 """Columns that a table may carry along. The label, or the row number of a sorted table, would give the answer away."""
 
 
-def read_input(step: Preprocessing, cohort: Cohort, checked: bool = False) -> np.ndarray:
-    """Shape (scans, width), float32. With `checked`, refuse what gives the label away, and name a table's columns."""
-    if step.name == "column":
-        rows = _read_column(step.source, cohort)
+@dataclass(frozen=True)
+class SheetInput(Input, ABC):
+    source: str
+    """The table's file, or the column's header."""
+
+    @property
+    def folder(self) -> str:
+        return Input(self.name).folder  # The keys stand for the values, so a table may move.
+
+    @property
+    def tag(self) -> str:
+        """The column of a `scan_table` that holds the digest of its values."""
+        return f"{self.name}-{digest(self.source)}"
+
+    def keys(self, scans: pd.DataFrame) -> list[str]:
+        return (scans["content"] + "-" + scans[self.tag]).tolist()
+
+    @abstractmethod
+    def read(self, cohort: Cohort, checked: bool = False) -> np.ndarray:
+        """Shape (scans, width), float32. With `checked`, values that give the label away are refused."""
+
+
+class TableInput(SheetInput):
+    def read(self, cohort: Cohort, checked: bool = False) -> np.ndarray:
+        file = Path(self.source)
+        table, skipped = _read_table(file, cohort)
         if checked:
-            leaks.check_column(step.source, *rows.T, cohort)
+            leaks.check_table(file.name, table, cohort)
+            used = table.columns if table.shape[1] <= 12 else [*table.columns[:6], "...", *table.columns[-5:]]
+            message = f"{file.name}: the embedding has {count(table.shape[1], 'column')} ({', '.join(used)})."
+            if skipped:
+                message += f" Skipped as labels, ids or other facts of a label sheet: {', '.join(skipped)}."
+            say(message)
+        return table.to_numpy(np.float32)
+
+
+class ColumnInput(SheetInput):
+    def read(self, cohort: Cohort, checked: bool = False) -> np.ndarray:
+        rows = _read_column(self.source, cohort)
+        if checked:
+            leaks.check_column(self.source, rows[:, 0], rows[:, 1], cohort)
         return rows
-    file = Path(step.source)
-    table, skipped = _read_table(file, cohort)
-    if checked:
-        leaks.check_table(file.name, table, cohort)
-        message = f"{file.name}: the embedding has {count(table.shape[1], 'column')} ({_listed(table.columns)})."
-        if skipped:
-            message += f" Skipped as labels, ids or other facts of a label sheet: {', '.join(skipped)}."
-        say(message)
-    return table.to_numpy(np.float32)
 
-
-def _listed(names: pd.Index) -> str:
-    return ", ".join(names if len(names) <= 12 else [*names[:6], "...", *names[-5:]])
-
-
-def cell_input(cell: str, header: str, is_numeric: bool) -> np.ndarray:
-    """One new scan's row of a column."""
-    numbers = read_numbers([cell], header) if is_numeric else None
-    if is_numeric and (numbers is None or np.isinf(numbers).any()):
-        raise BusError(f"The model was trained on numbers in `{header}`, and got {cell!r}. Give a number.")
-    return _rows([cell], numbers)[0]
+    def read_cell(self, cell: str, is_numeric: bool) -> np.ndarray:
+        """The row of one new scan."""
+        numbers = read_numbers([cell], self.source) if is_numeric else None
+        if is_numeric and (numbers is None or np.isinf(numbers).any()):
+            raise BusError(f"The model was trained on numbers in `{self.source}`, and got {cell!r}. Give a number.")
+        return _rows([cell], numbers)[0]
 
 
 def _read_column(header: str, cohort: Cohort) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,19 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear
 
-from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features, as_grid, halved
-from bus_core.encoders.catalogue import Backbone
-from bus_core.encoders.checkpoints import load_model, positions_for
+from bus_core.encoders.networks.base import EMBEDDING_WIDTH, Features, FinalBlock, TimmNetwork, as_file, as_grid, halved
+from bus_core.encoders.weights.models import positions_for
 
 
-class VitEncoder(Encoder):
+class Vit(TimmNetwork):
     """Its vector joins the last block's output to the mean patch token at a quarter, half and three quarters
     of the depth. Given `layers`, the deepest is the last block, and the others give the mean tokens."""
 
-    def __init__(self, backbone: Backbone, weights: Path, layers: tuple[int, ...] = ()) -> None:
-        super().__init__(backbone, weights)
-        self.model = load_model(backbone.architecture, weights)
+    is_thread_safe = True
+
+    def __init__(self, weights: Path, architecture: str, mean: Any, std: Any, *layers: int) -> None:
+        super().__init__(weights, architecture, mean, std)
+        self.token_width, self.grid_side = self.model.embed_dim, self.model.patch_embed.grid_size[0]
         depth = len(self.model.blocks)
         self.layers = layers or (*sorted({max(depth * quarter // 4, 1) for quarter in (1, 2, 3)}), depth)
         del self.model.blocks[self.layers[-1] :]
@@ -62,11 +64,37 @@ class VitEncoder(Encoder):
         scale = (variance + model.blocks[-1].norm1.eps).sqrt()
         return {"tokens": halved((x - mean) / scale), "mean": mean, "scale": scale, "taps": torch.cat(taps, 1)}
 
-    def new_body(self) -> Body:
+    def patch_grid(self, features: Features) -> Tensor:
+        """The tokens that a lesion finder sees, of shape (scans, rows, columns, width)."""
+        return as_grid(features["tokens"][:, self.model.num_prefix_tokens :])
+
+    def pretrained_weights(self) -> bytes:
+        """With the position embeddings as trained, from which those of every size are resampled."""
+        positions = {} if self.model.pos_embed is None else {"pos_embed": self.model.trained_positions}
+        return as_file(self.model.state_dict() | positions)
+
+    def new_final_block(self) -> FinalBlock:
         return (ClassTokenBlock if _has_plain_class_token(self.model) else LastBlock)(self.model)
 
     def new_projection(self) -> nn.Module:
         return LayerProjection(self.model.embed_dim, EMBEDDING_WIDTH)
+
+
+class PatchNetwork(Vit):
+    """The trunk of `@found`: the patch tokens, averaged over each group of adjacent layers."""
+
+    def __init__(self, weights: Path, architecture: str, mean: Any, std: Any, *groups: tuple[int, ...]) -> None:
+        super().__init__(weights, architecture, mean, std, *chain(*groups))
+        self.groups = groups
+
+    def trunk(self, pictures: Tensor) -> Features:
+        """`patches` has the shape (scans, groups, rows, columns, width)."""
+        tokens = self.tokens(pictures, self.layers)
+        groups = [torch.stack([self.normalised_patches(tokens[layer]) for layer in group]) for group in self.groups]
+        return {"patches": torch.stack([halved(as_grid(group.mean(0))) for group in groups], 1)}
+
+    def patch_grid(self, features: Features) -> Tensor:
+        return features["patches"].mean(1)
 
 
 class LayerProjection(nn.Linear):
@@ -76,7 +104,7 @@ class LayerProjection(nn.Linear):
         return super().forward(layers.unflatten(1, (-1, self.in_features)).mean(1))
 
 
-class LastBlock(Body):
+class LastBlock(FinalBlock):
     """The last block as timm runs it, on every token."""
 
     def __init__(self, model: Any) -> None:
@@ -151,6 +179,3 @@ def _has_plain_class_token(model: Any) -> bool:
         and all(isinstance(norm, nn.Identity) for norm in (block.attn.q_norm, block.attn.norm))
         and getattr(block.attn, "gate", None) is None
     )
-
-
-ENCODER = VitEncoder

@@ -1,11 +1,15 @@
 """Maps of where the lesion is. A map has the shape (scans, side, side), and covers a whole scan or one variant."""
 
+from typing import TypeVar
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, interpolate
 
-from bus_core.encoders.variants import Region
+Box = tuple[int, int, int, int]
+"""x0, y0, x1, y1, in pixels of the scan."""
+Masks = TypeVar("Masks", Tensor, np.ndarray)
 
 
 def to_variant(maps: Tensor, frames: Tensor, side: int) -> Tensor:
@@ -24,7 +28,7 @@ def resized(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     return interpolate(maps[:, None].cpu(), shape, mode="bilinear", antialias=True)[:, 0]
 
 
-def ellipse(box: Region, shape: tuple[int, ...]) -> np.ndarray:
+def ellipse(box: Box, shape: tuple[int, ...]) -> np.ndarray:
     """A boolean mask of the ellipse that fills the box.
 
     >>> ellipse((1, 0, 5, 4), (4, 6)).sum(1).tolist()
@@ -35,9 +39,14 @@ def ellipse(box: Region, shape: tuple[int, ...]) -> np.ndarray:
     return np.hypot((2 * x + 1 - left - right) / (right - left), (2 * y + 1 - top - bottom) / (bottom - top)) <= 1
 
 
-def dice(first: Tensor, second: Tensor, smoothing: float = 0) -> Tensor:
-    """Twice the overlap over the sum of the areas, for each pair of maps."""
-    return (2 * (first * second).sum((1, 2)) + smoothing) / (first.sum((1, 2)) + second.sum((1, 2)) + smoothing)
+def dice(first: Masks, second: Masks, smoothing: float = 0) -> Masks:
+    """The Dice score, 2 |A and B| / (|A| + |B|), of hard or soft masks of shape (..., height, width).
+
+    >>> float(dice(np.array([[1, 1, 1, 0]]), np.array([[0, 0, 1, 0]])))
+    0.5
+    """
+    axes = (-2, -1)
+    return (2 * (first * second).sum(axes) + smoothing) / (first.sum(axes) + second.sum(axes) + smoothing)
 
 
 def _resample(maps: Tensor, scale: Tensor, shift: Tensor, side: int) -> Tensor:

@@ -9,20 +9,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from bus_core.encoders.base import Body, Encoder, Features, halved
-from bus_core.encoders.catalogue import Backbone
-from bus_core.encoders.checkpoints import load_model
-from bus_core.encoders.preprocessing import SIZE
+from bus_core.encoders.inputs.pictures import SIZE
+from bus_core.encoders.networks.base import Features, FinalBlock, TimmNetwork, halved
 from bus_core.errors import BusError
 
 
-class StagedEncoder(Encoder):
+class StagedNetwork(TimmNetwork):
     rope: Tensor | None
     """The rotary positions that the last block of a model such as DINOv3 is given."""
 
-    def __init__(self, backbone: Backbone, weights: Path) -> None:
-        super().__init__(backbone, weights)
-        self.model: Any = load_model(backbone.architecture, weights)
+    def __init__(self, weights: Path, architecture: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        super().__init__(weights, architecture, mean, std)
         self.channels_come_last = getattr(self.model, "output_fmt", "") == "NHWC"
         sample = self._pixels((torch.arange(SIZE**2) % 251).view(1, SIZE, SIZE))
         try:
@@ -32,10 +29,10 @@ class StagedEncoder(Encoder):
                 raise LookupError
         except LookupError:
             raise BusError(
-                f"The last stage of {backbone.architecture} cannot run on its own. Choose a plain vision "
+                f"The last stage of {architecture} cannot run on its own. Choose a plain vision "
                 "transformer or a model built of stages, such as ResNet, ConvNeXt, EfficientNet, RegNet or Swin."
             ) from None
-        self.width = self.new_body()({"map": x}).shape[1]
+        self.width = self.new_final_block()({"map": x}).shape[1]
         # In a few models, such as GhostNet and those that pass tokens, no intermediate is the last stage's input.
         early = self._intermediate(sample) if x.ndim == 4 else x[:0]
         self.stops_early = early.shape == x.shape and torch.allclose(early, x, rtol=1e-4, atol=1e-4)
@@ -46,7 +43,7 @@ class StagedEncoder(Encoder):
         # Single tokens of DINOv3 can be too large for half precision.
         return {"map": halved(x) if self.rope is None else x.float()}
 
-    def new_body(self) -> Body:
+    def new_final_block(self) -> FinalBlock:
         stage = copy.deepcopy(self._last_stage())
         if self.rope is None:
             return LastStage(stage, self.channels_come_last)
@@ -89,7 +86,7 @@ class StagedEncoder(Encoder):
         raise LookupError
 
 
-class LastStage(Body):
+class LastStage(FinalBlock):
     def __init__(self, stage: nn.Module, channels_come_last: bool) -> None:
         super().__init__()
         self.stage = stage.to(memory_format=torch.channels_last)  # Convolutions then keep their maps in that order.
@@ -108,7 +105,7 @@ class LastStage(Body):
         return x if self.channels_come_last or x.ndim == 3 else x.movedim(1, -1)
 
 
-class RotaryBlock(Body):
+class RotaryBlock(FinalBlock):
     """The last block of a ViT with rotary positions, such as DINOv3: the class token joined to the mean patch token."""
 
     rope: Tensor
@@ -132,6 +129,3 @@ class RotaryBlock(Body):
 
     def _tokens(self, features: Features) -> Tensor:
         return self.norm(self.stage(features["map"].float(), rope=self.rope))
-
-
-ENCODER = StagedEncoder

@@ -14,8 +14,8 @@ from timm.layers import resample_abs_pos_embed
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
-from bus_core.encoders.checkpoint_files import State, from_transformers, read_state
-from bus_core.encoders.preprocessing import SIZE
+from bus_core.encoders.inputs.pictures import SIZE
+from bus_core.encoders.weights.states import State, from_transformers, read_state
 from bus_core.errors import BusError
 
 _PREFERRED = ("target_encoder", "encoder", "teacher", "model", "state_dict", "model_state_dict")
@@ -25,7 +25,7 @@ _PRETRAINING_ONLY = re.compile(
 )
 
 
-def load_model(architecture: str, file: Path) -> Any:
+def pretrained_model(architecture: str, file: Path) -> Any:
     """The architecture without its classifier, in eval mode, with every weight taken from `file`."""
     model = empty_model(architecture)
     candidates = _candidates(read_state(file), model)

@@ -1,16 +1,15 @@
 """A column of the sheet as an embedding. All that it needs is learned from the training scans."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from bus_core.config import FineTuning
-from bus_core.encoders.base import Encoder, Features
-from bus_core.encoders.tops import Frozen, TrainValSplit
-from bus_core.encoders.trunks import Trunk
+from bus_core.encoders.networks.base import Features, Network
+from bus_core.encoders.readouts.base import Readout, TrainingFeatures
 from bus_core.utils.training import Epoch
 
 
-class Column(Frozen):
+class Column(Readout):
     """A number is standardised, and a category is one-hot encoded.
 
     A gap, or a category that no training scan has, gets the median or the categories' frequencies. There is no flag
@@ -24,8 +23,8 @@ class Column(Frozen):
     limits: Tensor
     """The lowest and the highest training number, once standardised. Models of formats 1 and 2 keep the default."""
 
-    def __init__(self, encoder: Encoder) -> None:
-        super().__init__(encoder)
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
         for name in ("categories", "usual", "spread"):
             self.register_buffer(name, torch.zeros(0))
         self.register_buffer("limits", torch.tensor([-2.0, 2.0]))
@@ -35,24 +34,16 @@ class Column(Frozen):
         return not len(self.categories)
 
     def forward(self, features: Features) -> Tensor:
-        numbers, codes = self.body(features).split(1, dim=1)
+        numbers, codes = features["values"].split(1, dim=1)
         if self.is_numeric:
             return ((numbers - self.usual) / self.spread).nan_to_num(0)
         matches = codes == self.categories
         return torch.where(matches.any(1, keepdim=True), matches.float(), self.usual)
 
-    def is_unfamiliar(self, features: Features) -> bool:
-        """Whether one scan has a new category, or a number over one standard deviation outside the training range."""
-        if self.is_numeric:
-            number = self(features)
-            return bool(number < self.limits[0] - 1 or number > self.limits[1] + 1)
-        code = self.body(features)[0, 1]
-        return not code.isnan() and code not in self.categories
-
-    def fit(self, trunk: Trunk, split: TrainValSplit, recipe: FineTuning) -> list[Epoch]:
-        rows = self.body(trunk.features(range(len(trunk.scans))))
+    def fit(self, data: TrainingFeatures) -> list[Epoch]:
+        rows = data.read(torch.arange(data.scans), 0, "float32")["values"]
         width = len(_present(rows[:, 1]).unique())
-        numbers, codes = map(_present, rows[split.train].T)
+        numbers, codes = map(_present, rows[data.train].T)
         known, counts = codes.unique(return_counts=True)
         self.categories = torch.cat([known, known.new_full((width - len(known),), -1)])
         if width:
@@ -60,8 +51,24 @@ class Column(Frozen):
         else:
             self.usual, spread = numbers.nanmedian()[None], numbers.std(correction=0)[None]
             self.spread = spread.where(spread > 0, 1)
-            self.limits = torch.stack(self({"values": rows[split.train]}).aminmax())
+            self.limits = torch.stack(self({"values": rows[data.train]}).aminmax())
         return []
+
+    def is_unfamiliar(self, row: np.ndarray) -> bool:
+        """Whether one scan has a new category, or a number over one standard deviation outside the training range."""
+        number, code = row.tolist()
+        if self.is_numeric:
+            standardised = (number - self.usual) / self.spread
+            return bool(standardised < self.limits[0] - 1 or standardised > self.limits[1] + 1)
+        return not np.isnan(code) and code not in self.categories
+
+    def remark(self, header: str, cell: str) -> str:
+        if self.is_numeric:
+            return (
+                f"The value {cell} of `{header}` is far outside the range of the training scans, so the score may be "
+                "wrong. Check the value and its unit."
+            )
+        return f"No training scan had the value {cell!r} of `{header}`, so it counts as unknown. Check its spelling."
 
     def learned(self) -> dict[str, Tensor]:
         return self.state_dict()

@@ -5,29 +5,29 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from bus_core.encoders.base import EMBEDDING_WIDTH, Body, Encoder, Features
-from bus_core.encoders.preprocessing import SIZE
+from bus_core.encoders.inputs.pictures import SIZE
+from bus_core.encoders.networks.base import Features, FinalBlock, Network
 
 CHANNELS = (1, 32, 64, 128)
 
 
-class CnnEncoder(Encoder):
+class Cnn(Network):
     width = CHANNELS[-1] * (SIZE // 8) ** 2
 
     def trunk(self, pictures: Tensor) -> Features:
         return {"pixels": pictures}
 
-    def new_body(self) -> Body:
+    def new_final_block(self) -> FinalBlock:
         return Convolutions()
 
     def new_projection(self) -> nn.Module:
         return nn.Sequential(super().new_projection(), nn.LeakyReLU())
 
-    def new_classifier(self) -> nn.Module:
-        return nn.Sequential(nn.Dropout(0.5), nn.Linear(EMBEDDING_WIDTH, 2))
+    def new_classifier(self, classes: int) -> nn.Module:
+        return nn.Sequential(nn.Dropout(0.5), super().new_classifier(classes))
 
 
-class Convolutions(Body):
+class Convolutions(FinalBlock):
     def __init__(self) -> None:
         super().__init__()
         self.blocks = nn.Sequential()
@@ -45,6 +45,3 @@ class Convolutions(Body):
 
     def _map(self, features: Features) -> Tensor:
         return self.blocks((features["pixels"][..., None] / 127.5 - 1).movedim(-1, 1))
-
-
-ENCODER = CnnEncoder

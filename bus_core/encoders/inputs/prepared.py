@@ -1,0 +1,75 @@
+"""Reads the user's files into the cache. After this, no step of a study needs a file or its name."""
+
+import hashlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+from bus_core.cache.arrays import ArrayCache
+from bus_core.cache.bucket import Bucket
+from bus_core.cache.files import digest
+from bus_core.data.cohort import Cohort
+from bus_core.data.io.images import pixel_digest
+from bus_core.encoders.inputs.sheets import SheetInput
+from bus_core.encoders.inputs.steps import Input, preprocess
+from bus_core.errors import BusError
+from bus_core.utils.progress import track
+
+
+def scan_table(cohort: Cohort, inputs: Iterable[Input] = ()) -> pd.DataFrame:
+    """The cohort's public table, with the digests that key the cache. It holds no value of a table or column.
+
+    A table or a column among `inputs` that gives the label away is refused here.
+    """
+    sheets = dict.fromkeys(step for step in inputs if isinstance(step, SheetInput))
+    return _table(cohort, {step: step.read(cohort, checked=True) for step in sheets})
+
+
+def prepare_inputs(cohort: Cohort, inputs: Iterable[Input], bucket: Bucket | None = None) -> None:
+    """Put these inputs of all scans into the cache. Each file is decoded once, for all that the cache lacks."""
+    stores = {step: ArrayCache(step.folder, bucket) for step in inputs}
+    sheets = {step: step.read(cohort) for step in stores if isinstance(step, SheetInput)}
+    table = _table(cohort, sheets)
+    wanted: dict[int, dict[Input, str]] = {}
+    for step, store in stores.items():
+        rows = {key: row for row, key in enumerate(step.keys(table)) if cohort.scans[row].masks or not step.needs_mask}
+        for key in store.gather(rows):
+            if isinstance(step, SheetInput):
+                store.write(key, {"input": sheets[step][rows[key]]})
+            else:
+                wanted.setdefault(rows[key], {})[step] = key
+
+    def prepare(row: int) -> None:
+        scan, keys = cohort.scans[row], wanted[row]
+        pixels = scan.pixels()
+        if pixel_digest(pixels) != scan.content:
+            raise BusError(f"{scan.file} changed while it was being read. Repeat the command.")
+        mask = scan.mask() if any(step.needs_mask for step in keys) else None
+        for (step, key), arrays in zip(keys.items(), preprocess(list(keys), pixels, mask), strict=True):
+            stores[step].write(key, arrays)
+
+    with ThreadPoolExecutor(4) as pool:
+        for _ in track(pool.map(prepare, wanted), "Preparing scans", total=len(wanted)):
+            pass
+
+
+def prepared(step: Input, keys: list[str], bucket: Bucket | None = None) -> ArrayCache:
+    """The cache of one input, which holds at least `keys`."""
+    store = ArrayCache(step.folder, bucket)
+    if store.gather(keys):
+        raise BusError("Prepared scans vanished from the cache during the study. Repeat the command.", public=True)
+    return store
+
+
+def _table(cohort: Cohort, sheets: dict[SheetInput, np.ndarray]) -> pd.DataFrame:
+    contents = [scan.content for scan in cohort.scans]
+    # One digest for all scans, because the digest of a single age could be guessed.
+    digests = {step.tag: digest(contents, hashlib.sha256(rows.tobytes()).hexdigest()) for step, rows in sheets.items()}
+    return cohort.table().assign(
+        content=contents,
+        mask_content=[scan.mask_content for scan in cohort.scans],
+        has_outline=[scan.has_outline for scan in cohort.scans],
+        **digests,
+    )

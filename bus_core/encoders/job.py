@@ -1,0 +1,83 @@
+"""One encoder on one fold, and the cache keys of its stages.
+
+A key covers the code of its own stage and, through the keys that it builds on, the code of all earlier stages.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from bus_core.cache.arrays import ArrayCache
+from bus_core.cache.files import digest
+from bus_core.cache.keys import code_digest, library_versions
+from bus_core.config import FineTuning
+from bus_core.data.folds import Fold
+from bus_core.encoders.parts import PASS_THROUGH, EncoderSpec, Part
+from bus_core.runtime import Device
+from bus_core.targets import Target
+
+FEATURE_CODE = ("encoders/networks", "encoders/weights", "encoders/feature_cache.py", "runtime.py")
+EMBEDDING_CODE = ("encoders/readouts", "encoders/pipeline.py", "encoders/embedding.py", "encoders/parts.py")
+TRAINING_CODE = ("segmentation", "utils/training.py")
+
+
+@dataclass(frozen=True, eq=False)
+class EncoderJob:
+    """All that a fold's embeddings depend on. It may travel to another machine, and holds no file name of a scan."""
+
+    encoder: EncoderSpec
+    fold: Fold
+    scans: pd.DataFrame
+    """A `scan_table`."""
+    recipe: FineTuning
+    seed: int
+    device: Device
+    target: Target
+
+    @property
+    def fine_tuning(self) -> FineTuning | None:
+        """The recipe, if a part of the encoder is fine-tuned."""
+        return self.recipe if self.encoder.is_fine_tuned else None
+
+    @cached_property
+    def embedding_keys(self) -> list[str]:
+        """One for each part of the encoder."""
+        return list(map(self._embedding_key, self.encoder.parts))
+
+    def _embedding_key(self, part: Part) -> str:
+        scans, kind = self.scans, part.readout_kind
+        inputs = [(step.folder, step.keys(scans)) for step in part.training_inputs]
+        key = digest(feature_keys(part, self.device), inputs, kind.readout, code_digest(*EMBEDDING_CODE))
+        if not kind.learns:
+            return key
+        splits = [rows.tolist() for rows in (self.fold.train, self.fold.validation, self.fold.test)]
+        if kind.uses_labels:
+            labels = [scans["label"].to_numpy()[rows].tolist() for rows in splits[:2]]
+            taught = [self.recipe.model_dump(), labels, len(self.target)]
+        else:
+            taught = [scans["source"].tolist(), scans["has_outline"].tolist()]
+        return digest(key, splits, taught, self.seed, code_digest(*TRAINING_CODE), library_versions()["torch"])
+
+
+def feature_keys(part: Part, device: Device) -> tuple[str, ...]:
+    """For each variant, a key of all that the trunk's output depends on besides the scan."""
+    versions = library_versions()
+    machine = [] if part.blueprint == PASS_THROUGH else [versions["torch"], versions["timm"], device.describe()]
+    return tuple(digest(part.blueprint, machine, code_digest(*FEATURE_CODE), step.folder) for step in part.inputs)
+
+
+def missing_embeddings(jobs: Iterable[EncoderJob]) -> dict[Part, set[str]]:
+    """For each part, the keys of the embeddings that this machine's cache lacks."""
+    missing: dict[Part, set[str]] = {}
+    for job in jobs:
+        for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
+            if not ArrayCache("embeddings").path(key).exists():
+                missing.setdefault(part, set()).add(key)
+    return missing
+
+
+def missing_trunks(jobs: Iterable[EncoderJob]) -> list[Part]:
+    """One part for each distinct trunk from which embeddings are still to be made."""
+    return list({(part.blueprint, *part.inputs): part for part in missing_embeddings(jobs)}.values())

@@ -1,0 +1,98 @@
+"""A network is a frozen trunk, run once for each scan, and a final block that may be trained on the trunk's output."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from bus_core.cache.arrays import Arrays
+from bus_core.encoders.networks.cpu import quick_linear_layers
+from bus_core.errors import BusError
+from bus_core.runtime import Device
+
+EMBEDDING_WIDTH = 512
+
+Features = dict[str, Tensor]
+"""A trunk's output for a batch of scans. The first dimension of each tensor is the scan."""
+
+
+class FinalBlock(nn.Module):
+    """What follows the trunk. This base class passes on the values of a trunk that is the whole network."""
+
+    def forward(self, features: Features) -> Tensor:
+        """Shape (scans, width)."""
+        return features["values"]
+
+    def focus(self, features: Features) -> Tensor | None:
+        """Shape (scans, rows, columns), high where the block draws most from; None if it does not look at places."""
+        return None
+
+
+class Network(nn.Module):
+    """This base class serves inputs that are embeddings already, such as handcrafted features."""
+
+    width: int
+    """The length of the final block's vectors."""
+    is_thread_safe = False
+    """Hooks and a user's code cannot be shared by threads."""
+
+    def __init__(self, weights: Path | None, *arguments: Any) -> None:
+        super().__init__()
+
+    @torch.inference_mode()
+    def extract(self, batch: Arrays, device: Device) -> Features:
+        """The trunk's output for a batch of preprocessed scans. Their frames are passed on."""
+        tensors = {name: torch.from_numpy(values).to(device.name) for name, values in batch.items()}
+        with device.autocast(), quick_linear_layers():
+            return self.trunk(tensors.pop("input")) | tensors
+
+    def trunk(self, inputs: Tensor, /) -> Features:
+        """Pictures come as grey bytes of shape (scans, side, side). To train more blocks, end the trunk earlier."""
+        return {"values": inputs}
+
+    def new_final_block(self) -> FinalBlock:
+        """A fresh copy, as pretrained."""
+        return FinalBlock()
+
+    def new_projection(self) -> nn.Module:
+        return nn.Linear(self.width, EMBEDDING_WIDTH)
+
+    def new_classifier(self, classes: int) -> nn.Module:
+        return nn.Linear(EMBEDDING_WIDTH, classes)
+
+    def pretrained_weights(self) -> bytes:
+        """A safetensors file, from which a registered model builds this network again."""
+        return as_file({name.removeprefix("model."): value for name, value in self.state_dict().items()})
+
+
+class TimmNetwork(Network):
+    def __init__(self, weights: Path, architecture: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+        from bus_core.encoders.weights.models import pretrained_model
+
+        super().__init__(weights)
+        self.model, self.statistics = pretrained_model(architecture, weights), (mean, std)
+
+    def normalise(self, pictures: Tensor) -> Tensor:
+        """Grey bytes become the three channels that the weights were trained on."""
+        mean, std = torch.tensor(self.statistics).to(pictures.device)[..., None, None]
+        return (pictures[:, None] / 255 - mean) / std
+
+
+def as_file(state: dict[str, Tensor]) -> bytes:
+    return save({name: value.detach().cpu().contiguous().clone() for name, value in state.items()})
+
+
+def as_grid(patches: Tensor) -> Tensor:
+    """From (scans, patches, ...) to (scans, rows, columns, ...)."""
+    return patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
+
+
+def halved(values: Tensor) -> Tensor:
+    """Half precision, as the cache holds it. A registered model rounds alike, so it repeats the study's scores."""
+    half = values.half()
+    if not half.isfinite().all():
+        raise BusError("The encoder's activations are not finite in half precision. Check its weights.", public=True)
+    return half

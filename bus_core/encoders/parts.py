@@ -1,0 +1,308 @@
+"""The parts that an encoder's name stands for. Their fields are declared in `formats/encoder.py`.
+
+Each part takes the same path: its inputs, a network, perhaps a lesion finder, and a readout. Importing this module
+loads no deep-learning library, so a finished study is planned quickly.
+"""
+
+from abc import ABC, abstractmethod
+from itertools import groupby
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import Field
+
+from bus_core.cache.bucket import Bucket
+from bus_core.encoders.catalogue import HANDCRAFTED, NETWORKS
+from bus_core.encoders.inputs.pictures import CHOICES, VARIANTS, VIEWS
+from bus_core.encoders.inputs.sheets import ColumnInput, TableInput
+from bus_core.encoders.inputs.steps import OUTLINE, Input, Measurement, Picture
+from bus_core.encoders.readouts import COLUMN, READOUTS, ReadoutKind
+from bus_core.encoders.weights.files import exact_weights, share_weights, stored_weights
+from bus_core.errors import BusError
+from bus_core.formats import encoder as schema
+from bus_core.utils.plugins import is_importable
+
+
+class Blueprint(NamedTuple):
+    """All that a network's output depends on besides its input. Parts with equal blueprints share one network."""
+
+    network: str
+    """`module:Class`, within `networks/`."""
+    arguments: tuple[Any, ...] = ()
+    weights: str = ""
+
+    def build(self, file: Path | None) -> Any:
+        """The `Network` in eval mode, with the weights of `file`."""
+        return resolve_name(f"bus_core.encoders.networks.{self.network}")(file, *self.arguments).eval()
+
+
+PASS_THROUGH = Blueprint("base:Network")
+
+
+class Part(ABC):
+    """The defaults describe a part whose input is already its embedding."""
+
+    @property
+    @abstractmethod
+    def inputs(self) -> list[Input]:
+        """One for each variant of a scan."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @property
+    def title(self) -> str:
+        """A short name for messages of progress."""
+        return self.inputs[0].name
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return PASS_THROUGH
+
+    @property
+    def readout_kind(self) -> ReadoutKind:
+        return READOUTS["frozen"]
+
+    @property
+    def learns(self) -> bool:
+        return self.readout_kind.learns
+
+    @property
+    def training_inputs(self) -> list[Input]:
+        return [*self.inputs, OUTLINE] if self.readout_kind.finder else self.inputs
+
+    @property
+    def sections(self) -> int:
+        """Its embedding has this many sections of equal length, which the linear head fits apart."""
+        return 1
+
+    @property
+    def columns(self) -> list[str]:
+        return [step.source for step in self.inputs if isinstance(step, ColumnInput)]
+
+    def weights_file(self, bucket: Bucket | None = None) -> Path | None:
+        """The pretrained weights that the study recorded."""
+        return None
+
+    def share_weights(self, bucket: Bucket) -> None:
+        if file := self.weights_file():
+            share_weights(file, self.blueprint.weights, bucket)
+
+    def obstacle(self) -> str:
+        """Why a registered model could not run it on a new scan, and the cure. Empty if nothing stands in the way."""
+        return ""
+
+    def export(self, folder: Path) -> Self:
+        """Copy its pretrained weights into a model's folder. Returns the part without any path of this machine."""
+        return self
+
+
+class PicturePart(schema.PictureSchema, Part):
+    @property
+    def inputs(self) -> list[Input]:
+        return self._pictures(patch=16)
+
+    def _pictures(self, patch: int) -> list[Input]:
+        """An altered variant's side is a whole number of patches."""
+        sides = [self.size if v.scale == 1 else round(self.size * v.scale / patch) * patch for v in VARIANTS]
+        return [Picture(self.view, number, sides[number]) for number in CHOICES[self.variants]]
+
+    def _describe_input(self, more: str = "") -> str:
+        text = f"input: {VIEWS[self.view].description}, resized to {self.size} x {self.size} pixels{more}"
+        if self.variants > 1:
+            changes = "; ".join(VARIANTS[number].description for number in CHOICES[self.variants])
+            text += f"; {self.variants} variants of each scan are trained on and averaged at prediction: {changes}"
+        return text
+
+
+class NetworkPart(schema.NetworkSchema, PicturePart):
+    """A network of the catalogue, of timm or of a checkpoint."""
+
+    @property
+    def inputs(self) -> list[Input]:
+        return self._pictures(self.backbone.patch)
+
+    @property
+    def title(self) -> str:
+        return self.backbone.architecture
+
+    @property
+    def readout_kind(self) -> ReadoutKind:
+        return READOUTS[self.readout]
+
+    @property
+    def blueprint(self) -> Blueprint:
+        if self.readout_kind.reads_patches:
+            return self._blueprint(*adjacent(self.layers))._replace(network="vit:PatchNetwork")
+        return self._blueprint(*self.layers)
+
+    @property
+    def sections(self) -> int:
+        return len(adjacent(self.layers)) if self.readout_kind.reads_patches else 1
+
+    def weights_file(self, bucket: Bucket | None = None) -> Path | None:
+        return exact_weights(self.backbone, self.weights, bucket) if self.weights else None
+
+    def export(self, folder: Path) -> Self:
+        if (file := stored_weights(folder, self.weights)) and not file.exists():
+            # With all layers, so that several parts can share the file.
+            file.write_bytes(self._blueprint().build(self.weights_file()).pretrained_weights())
+        backbone = self.backbone.model_copy(update={"file": Path(self.backbone.file).name})
+        return self.model_copy(update={"backbone": backbone})
+
+    def describe(self) -> str:
+        text = self.backbone.description
+        if not self.backbone.is_pretrained:
+            return f"{text} ({self._describe_input()})"
+        if self.layers:
+            text += f", read at {'layers' if len(self.layers) > 1 else 'layer'} {', '.join(map(str, self.layers))}"
+        if self.readout_kind.reads_patches and len(self.layers) > self.sections:
+            text += " (adjacent ones averaged)"
+        return f"{text}, {self.readout_kind.description} ({self._describe_input(' and normalised as in pretraining')})"
+
+    def _blueprint(self, *layers: object) -> Blueprint:
+        own = self.backbone
+        return Blueprint(NETWORKS[own.family], (own.architecture, own.mean, own.std, *layers), self.weights)
+
+
+class PluginPart(schema.PluginSchema, PicturePart):
+    """A user's own class."""
+
+    @property
+    def title(self) -> str:
+        return self.class_name.partition("#")[0]
+
+    @property
+    def blueprint(self) -> Blueprint:
+        return Blueprint("plugin:Plugin", (self.class_name, self.weights), self.weights)
+
+    def obstacle(self) -> str:
+        if is_importable(self.class_name):
+            return ""
+        return (
+            "uses a class from a notebook or a script, which a model could not import. "
+            "Put the class in a module, and run the study again."
+        )
+
+    def export(self, folder: Path) -> Self:
+        if (file := stored_weights(folder, self.weights)) and not file.exists():
+            plugin = self.blueprint._replace(arguments=(self.class_name,)).build(None)
+            if plugin.key(self.size) != self.weights:
+                raise BusError(
+                    f"The code or the weights of {self.class_name} have changed since the study. "
+                    "Restore them, or run the study again."
+                )
+            file.write_bytes(plugin.pretrained_weights())
+        return self
+
+    def describe(self) -> str:
+        return f"the class {self.title}, frozen ({self._describe_input()})"
+
+
+class HandcraftedPart(schema.HandcraftedSchema, Part):
+    @property
+    def inputs(self) -> list[Input]:
+        return [Measurement(self.features)]
+
+    def describe(self) -> str:
+        return HANDCRAFTED[self.features]
+
+
+class TablePart(schema.TableSchema, Part):
+    @property
+    def inputs(self) -> list[Input]:
+        return [TableInput("table", self.file)]
+
+    def obstacle(self) -> str:
+        return (
+            "reads embeddings from a table, so it cannot score a new scan and cannot be promoted. "
+            "Choose another encoder, or give the network that made them as `--encoder package.module:Class`."
+        )
+
+    def describe(self) -> str:
+        return f"the embeddings in {Path(self.file).name}, as given"
+
+
+class ColumnPart(schema.ColumnSchema, Part):
+    @property
+    def inputs(self) -> list[Input]:
+        return [ColumnInput("column", self.header)]
+
+    @property
+    def readout_kind(self) -> ReadoutKind:
+        return COLUMN
+
+    def describe(self) -> str:
+        return (
+            f"the sheet's column {self.header} (numbers are standardised and gaps get the median; categories are "
+            "one-hot encoded and gaps get their frequencies; all from the training scans alone)"
+        )
+
+
+AnyPart = NetworkPart | PluginPart | HandcraftedPart | TablePart | ColumnPart
+
+
+class EncoderSpec(schema.EncoderSchema):
+    """An encoder joins the embeddings of one or more parts.
+
+    >>> spec = EncoderSpec(name="clinical+age", parts=[HandcraftedPart(features="clinical"), ColumnPart(header="age")])
+    >>> spec.needs_mask, spec.columns
+    (True, ('age',))
+    """
+
+    parts: tuple[Annotated[AnyPart, Field(discriminator="kind")], ...]
+
+    @property
+    def inputs(self) -> list[Input]:
+        """All that a study must prepare for it."""
+        return [step for part in self.parts for step in part.training_inputs]
+
+    @property
+    def needs_mask(self) -> bool:
+        """Whether scoring a scan takes its mask."""
+        return any(part.inputs[0].needs_mask for part in self.parts)
+
+    @property
+    def finds_lesion(self) -> bool:
+        """Whether it finds the lesion in a new scan, and so gives an outline and takes a box."""
+        return any(part.readout_kind.finder for part in self.parts)
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        """Whether its embeddings depend on the training labels."""
+        return any(part.readout_kind.uses_labels for part in self.parts)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The headers of the sheet's columns that are inputs."""
+        return tuple(header for part in self.parts for header in part.columns)
+
+    @property
+    def backbones(self) -> list[schema.Backbone]:
+        """Its pretrained networks, each once."""
+        return list(dict.fromkeys(p.backbone for p in self.parts if isinstance(p, NetworkPart) and p.weights))
+
+    def describe(self) -> str:
+        """For the methods of a manuscript: the networks, what is trained, and the preprocessing."""
+        return "; joined with ".join(part.describe() for part in self.parts)
+
+    def check_promotable(self) -> None:
+        """Refuse an encoder that a registered model could not run on a new scan."""
+        for part in self.parts:
+            if obstacle := part.obstacle():
+                raise BusError(f"{self.name} {obstacle}")
+
+    def export(self, folder: Path) -> Self:
+        """Copy the pretrained weights into a model's folder. Returns the encoder without any path of this machine."""
+        self.check_promotable()
+        return self.model_copy(update={"parts": tuple(part.export(folder) for part in self.parts)})
+
+
+def adjacent(layers: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """
+    >>> adjacent((5, 6, 8, 9, 12))
+    [(5, 6), (8, 9), (12,)]
+    """
+    groups = groupby(enumerate(layers), key=lambda pair: pair[1] - pair[0])
+    return [tuple(layer for _, layer in group) for _, group in groups]

@@ -1,0 +1,110 @@
+"""An encoder as `study.json` and `model.json` store it: plain data, and the upgrade of earlier formats.
+
+What part N learned in a fold is stored beside it, as tensors named `encoder-N.NAME`. A new field needs a default that
+describes the encoders which were stored without it.
+"""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from bus_core.utils.strict import Strict
+
+Family = Literal["cnn", "vit", "staged"]
+
+
+class Backbone(Strict):
+    """An architecture, and where its pretrained weights come from."""
+
+    family: Family
+    architecture: str
+    description: str
+    hub: str = ""
+    """The Hugging Face repository that holds `model.safetensors`."""
+    file: str = ""
+    """A checkpoint on this machine, used instead of the hub."""
+    licence: str = ""
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    saw: tuple[str, ...] = ()
+    """Sources that were part of its pretraining."""
+    depth: int = 12
+    patch: int = 16
+    """A vision transformer's number of layers, and the side of its patches in pixels."""
+    fixed_size: int = 0
+    """The only side that a model such as Swin accepts."""
+
+    @property
+    def is_pretrained(self) -> bool:
+        return bool(self.hub or self.file)
+
+
+class PictureSchema(Strict):
+    weights: str
+    """The SHA-256 of the pretrained weights, if there are any; for a plug-in, the key of its code and weights."""
+    view: str
+    size: int = 224
+    variants: int = 1
+
+
+class NetworkSchema(PictureSchema):
+    kind: Literal["network"] = "network"
+    backbone: Backbone
+    readout: str
+    layers: tuple[int, ...] = ()
+    """The layers of a vision transformer that are read, counted from 1."""
+
+
+class PluginSchema(PictureSchema):
+    kind: Literal["plugin"] = "plugin"
+    class_name: str
+
+
+class HandcraftedSchema(Strict):
+    kind: Literal["handcrafted"] = "handcrafted"
+    features: str
+
+
+class TableSchema(Strict):
+    kind: Literal["table"] = "table"
+    file: str
+
+
+class ColumnSchema(Strict):
+    kind: Literal["column"] = "column"
+    header: str
+
+
+PartSchema = NetworkSchema | PluginSchema | HandcraftedSchema | TableSchema | ColumnSchema
+
+
+class EncoderSchema(Strict):
+    name: str
+    parts: tuple[Annotated[PartSchema, Field(discriminator="kind")], ...]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, document: Any) -> Any:
+        return upgrade(document) if isinstance(document, dict) and "parts" in document else document
+
+
+def upgrade(document: dict[str, Any]) -> dict[str, Any]:
+    """An encoder of any format in today's form. In formats 1 and 2, every part had a `mode` and no `kind`."""
+    parts = [_typed(part) if isinstance(part, dict) and "mode" in part else part for part in document["parts"]]
+    return document | {"parts": parts}
+
+
+def _typed(part: dict[str, Any]) -> dict[str, Any]:
+    backbone = part["backbone"]
+    picture = {name: part[name] for name in ("weights", "view", "size", "variants") if name in part}
+    match backbone["family"], part["view"]:
+        case "measured", "table":
+            return {"kind": "table", "file": part["source"]}
+        case "measured", "column":
+            return {"kind": "column", "header": part["source"]}
+        case "measured", features:
+            return {"kind": "handcrafted", "features": features}
+        case "plugin", _:
+            return {"kind": "plugin", "class_name": backbone["architecture"], **picture}
+    network = {"backbone": backbone, "readout": part["mode"], "layers": part.get("layers", ())}
+    return {"kind": "network", **network, **picture}
