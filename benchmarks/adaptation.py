@@ -22,7 +22,6 @@ from bus_core.model.local_fit import fit_local
 from bus_core.model.new_data import usable_scans
 from bus_core.model.predictor import Predictor
 from bus_core.model.threshold import DEFAULT_SENSITIVITY
-from ml_project.options import PRESETS
 
 PATIENTS, DRAWS = 50, 20
 
@@ -41,7 +40,7 @@ def draw(model: Predictor, scores: pd.DataFrame, embeddings: torch.Tensor, seed:
 
 
 def measure(source: str, others: list[str], name: str) -> None:
-    run_study(read_study(PRESETS["best"]).model_copy(update={"data": others, "experiment": name}))
+    run_study(read_study("best").model_copy(update={"data": others, "experiment": name}))
     promoted = promote(name=name, experiment=name)
     model, start = load_model(promoted.uri), time.process_time()
     cohort = usable_scans(model, load_cohort([source]), model.memory, model.manifest.sources)

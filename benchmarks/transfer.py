@@ -25,8 +25,6 @@ from bus_core.results.rows import DiceRow, PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import Plan, make_plan
 
-PRESETS = Path(__file__).parent.parent / "ml_project" / "studies"
-
 
 def figures(plan: Plan) -> Iterator[tuple[str, str, float]]:
     """For each fold: the test AUC of each head and the mean Dice score, on all test scans and on each source's."""
@@ -56,7 +54,7 @@ def with_marks(plan: Plan, kind: str, folder: Path) -> Plan:
 
 def main(question: str, preset: str, seeds: str, *data: str) -> None:
     protocol = {"sources": "leave-source-out", "inside": "cv", "marks": "cv"}[question]
-    config = read_study(PRESETS / f"{preset}.yaml").model_copy(update={"data": list(data), "protocol": protocol})
+    config = read_study(preset).model_copy(update={"data": list(data), "protocol": protocol})
     for seed in range(int(seeds)):
         plan = make_plan(config.model_copy(update={"seed": seed}))
         for kind in ("no marks", *(MARKS if question == "marks" else ())):
