@@ -14,7 +14,6 @@ from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort, Data
 from bus_core.data.entry import TEST, UNUSED
 from bus_core.data.overlap import add_scans
-from bus_core.encoders.device import use_device
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.model.card import NO_VARIANTS, ONE_SOURCE, UNRELIABLE, without_patient_ids
 from bus_core.model.figures import auc_figure, rates
@@ -26,6 +25,7 @@ from bus_core.model.registration import SIMULATED, Registered, new_folder, regis
 from bus_core.model.reproduction import check_columns
 from bus_core.model.request import AdaptOptions
 from bus_core.model.threshold import DEFAULT_SENSITIVITY, choose_threshold
+from bus_core.runtime import Device
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.manifest import MEMORY, MODEL_FORMAT, Adaptation, Figure, Manifest, Measured
 from bus_core.tracking.registry import Registry, VersionTags
@@ -47,12 +47,10 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
     fields of `DataOptions`. Adapting an adapted model replaces the earlier adaptation. The result has a `uri`.
     """
     request = AdaptOptions.checked({"name": name, **options}, "The options")
-    if request.device:
-        use_device(request.device)
     with new_folder() as folder:
         with stored_model(str(uri)) as parent:
             shutil.copytree(parent.folder, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        predictor = Predictor(folder, parent.name, parent.version)
+        predictor = Predictor(folder, parent.name, parent.version, device=Device.choose(request.device))
         old = predictor.manifest
         if not old.adaptation:
             shutil.copyfile(folder / MEMORY, folder / STUDY_MEMORY)
@@ -98,7 +96,9 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
         registry = Registry(connect(request.experiment, create=True), name)
         manifest.write(folder)
         with registry.tracker.explaining(), registry.locked():
-            version, headline = register(registry, folder, Predictor(folder, checked=False), tags)
+            version, headline = register(
+                registry, folder, Predictor(folder, checked=False, device=predictor.encoder.device), tags
+            )
             objection = ""
             if not request.force and version != registry.champion():
                 simulated = SIMULATED if tags.simulated and not request.allow_demo else ""

@@ -13,7 +13,6 @@ from safetensors.torch import load, save
 
 from bus_core.data.locations import known_identities
 from bus_core.data.overlap import add_patients, scan_ids
-from bus_core.encoders import inference
 from bus_core.encoders.spec import EncoderSpec
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import calibrate, fit_platt
@@ -41,10 +40,10 @@ def assemble(
     """
     scans, facts = candidate.comparison.scans, candidate.comparison.facts
     encoder, kind = EncoderSpec.model_validate(trained.encoder), trained.rows[0].kind
-    inference.check_promotable(encoder)
+    encoder.check_promotable()
     check_promotable(kind, trained.rows[0].fitted_settings or {})
     validation, by_source = candidate.scores("validation"), facts.protocol == "leave-source-out"
-    is_tuned = any(part.mode == "tuned" for part in encoder.parts)
+    is_tuned = encoder.is_fine_tuned
     members, nearest, left_out, embedded = [], [], list[pd.DataFrame](), []
     for fold, run in track(list(enumerate(trained.runs, start=1)), "Joining the folds"):
         download, settings = partial(tracker.download, run), trained.rows[fold - 1].fitted_settings or {}
@@ -75,7 +74,7 @@ def assemble(
     if left_out and "variants" not in stored and any(part.variants > 1 for part in encoder.parts):
         measured.cautions.append(NO_VARIANTS)
     manifest = Manifest(
-        encoder=inference.store_weights(encoder, folder),
+        encoder=encoder.export(folder),
         head=candidate.head,
         kind=kind,
         widths=widths,
@@ -123,7 +122,7 @@ def _encoder_state(download: Callable[[str], bytes], encoder: EncoderSpec) -> di
     return {
         f"encoder-{number}.{name}": value
         for number, part in enumerate(encoder.parts)
-        if part.mode != "frozen"
+        if part.learns
         for name, value in load(download(f"weights/encoder-{number}.safetensors")).items()
     }
 

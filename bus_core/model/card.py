@@ -83,7 +83,7 @@ def model_card(manifest: Manifest) -> str:
     assert measured
     negative, positive = facts.cohort.classes
     inputs = ["the scan", *["its mask"] * encoder.needs_mask, *encoder.columns]
-    weights = dict.fromkeys(part.backbone for part in encoder.parts if part.backbone.is_pretrained)
+    weights = encoder.backbones
     task = (
         f"It gives the probability that a B-mode {facts.cohort.organ} scan is {positive} and not {negative}, from "
         f"{series(inputs)}. The encoder is {encoder.describe()}. The head is {head_kind(manifest.kind).description}. "

@@ -21,6 +21,7 @@ from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome
 from bus_core.results.rows import DiceRow, HeadRow, PredictionRow
 from bus_core.results.study import EncoderRecord, StudyRecord
+from bus_core.segmentation.maps import dice
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
 from bus_core.tracking.manifest import Manifest
@@ -105,7 +106,7 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:
             )
             if scan.has_outline:
                 mask = scan.mask()
-                outcome.rows.append(DiceRow(scan.id, float(2 * (found & mask).sum() / (found.sum() + mask.sum()))))
+                outcome.rows.append(DiceRow(scan.id, float(dice(found, mask))))
     outcome.metrics = score([scan.label for scan in cohort.scans], probabilities, manifest.threshold)
     classifier, settings = predictor.classifiers[0], manifest.members[0].settings
     description = f"{classifier.description}, as a calibrated ensemble of its folds"
@@ -119,7 +120,7 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:
 
 
 def _recipe(manifest: Manifest) -> dict[str, str]:
-    is_tuned = any(part.mode == "tuned" for part in manifest.encoder.parts)
+    is_tuned = manifest.encoder.is_fine_tuned
     return manifest.fine_tuning or ({"settings": "not recorded in the model"} if is_tuned else {})
 
 
@@ -135,7 +136,7 @@ def _about_training(manifest: Manifest, asked: Cohort, cohort: Cohort) -> list[s
     notes = [f"{trained}. {overlap}"]
     if manifest.simulated:
         notes.append("The model was trained on simulated scans.")
-    pretraining = {source for part in manifest.encoder.parts for source in part.backbone.saw}
+    pretraining = {source for backbone in manifest.encoder.backbones for source in backbone.saw}
     if known := pretraining & {source.name for source in cohort.facts.sources}:
         notes.append(f"Its encoder was pretrained on {series(sorted(known))}, so those scans are not new to it.")
     return notes

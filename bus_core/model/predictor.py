@@ -15,8 +15,8 @@ from torch import Tensor
 
 from bus_core.data.io.annotations import Box
 from bus_core.data.patients import is_id, patient_key
-from bus_core.encoders.device import use_device
-from bus_core.encoders.inference import StoredEncoder, with_prefix
+from bus_core.encoders.inference import StoredEncoder
+from bus_core.encoders.pipeline import with_prefix
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.calibration import calibrate
 from bus_core.heads.classifier import Classifier
@@ -25,6 +25,7 @@ from bus_core.model.local import LOCAL, LocalScans
 from bus_core.model.prediction import Prediction, combine
 from bus_core.model.reading import AnyBox, Picture, box_in_region, file_of, read_frame, read_outline, region_of
 from bus_core.model.self_check import check
+from bus_core.runtime import Device
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.manifest import MEMORY, Manifest, Measured
 from bus_core.utils.folders import expanded
@@ -38,18 +39,19 @@ _LOCK = threading.Lock()
 def load_model(uri: str | os.PathLike[str], device: str = "") -> "Predictor":
     """The model at `models:/NAME@champion`, `models:/NAME/3` or in a folder. Its stored code is not run.
 
-    `device` is `cpu`, `cuda`, `cuda:1` or `mps`. It holds for all encoders of this process.
+    `device` is `cpu`, `cuda`, `cuda:1` or `mps`. It holds for this model alone.
     """
-    if device:
-        use_device(device)
+    chosen = Device.choose(device)
     with stored_model(str(uri)) as model:
-        return Predictor(*model)
+        return Predictor(*model, device=chosen)
 
 
 class Predictor:
     """The folds' models as an ensemble around one trunk. Threads may share it."""
 
-    def __init__(self, folder: Path, name: str = "model", version: str = "", checked: bool = True) -> None:
+    def __init__(
+        self, folder: Path, name: str = "model", version: str = "", checked: bool = True, device: Device | None = None
+    ) -> None:
         self.name, self.version = name, version
         """As registered. A model from a folder has the folder's name, and no version."""
         try:
@@ -58,7 +60,7 @@ class Predictor:
             """Signatures of the scans and patients that it has seen, for `data.overlap`."""
             states = [load_file(folder / member.file) for member in manifest.members]
             with _LOCK:
-                self.encoder = StoredEncoder(manifest.encoder, folder, states)
+                self.encoder = StoredEncoder(manifest.encoder, folder, states, device or Device.choose())
             self.classifiers = [
                 Classifier.restore(manifest.kind, member.settings, manifest.widths, with_prefix(state, "head."))
                 for member, state in zip(manifest.members, states, strict=True)

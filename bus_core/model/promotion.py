@@ -106,7 +106,7 @@ def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float
 
 def _unchecked(manifest: Manifest) -> str:
     """Our own encoders are tested to embed a scan alone as they do in a batch. Nothing says so of a plug-in."""
-    if not any(part.backbone.family == "plugin" for part in manifest.encoder.parts):
+    if not any(part.kind == "plugin" for part in manifest.encoder.parts):
         return ""
     return (
         "its encoder is a plug-in, and the study's scans are not here to check that it repeats their scores. "

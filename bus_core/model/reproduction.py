@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from bus_core.data.locations import known_scans
-from bus_core.encoders.device import device
 from bus_core.encoders.leaks import gives_label_away
 from bus_core.errors import BusError
 from bus_core.model.candidate import Candidate
@@ -41,7 +40,7 @@ def check_reproduces(predictor: Predictor, candidate: Candidate, embeddings: lis
             by_fold = predictor.score([old.where(from_sheet, new) for old, new in zip(stored, fresh, strict=True)])[1]
             own = recorded[recorded["scan"] == scan]
             differences[scan] = (own["fold"].map(by_fold) - own["probability"]).abs()
-    on_cpu = device() == "cpu" and manifest.study.versions.get("device", "cpu").startswith("cpu")
+    on_cpu = predictor.encoder.device.is_cpu and manifest.study.versions.get("device", "cpu").startswith("cpu")
     if differences:
         difference = pd.concat(differences)
         if (difference <= (CPU_TOLERANCE if on_cpu else GPU_TOLERANCE)).mean() < MIN_AGREEING:
@@ -75,5 +74,5 @@ def check_columns(manifest: Manifest, embeddings: Tensor, scans: pd.DataFrame) -
 def _headers(manifest: Manifest) -> np.ndarray:
     """For each dimension of the embedding, the header of the sheet's column that it comes from, or ""."""
     parts = manifest.encoder.parts
-    headers = [part.source if part.mode == "column" else "" for part in parts for _ in range(part.sections)]
+    headers = ["".join(part.columns) for part in parts for _ in range(part.sections)]
     return np.repeat(headers, manifest.widths)

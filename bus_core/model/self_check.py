@@ -13,7 +13,6 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bus_core.encoders.device import device
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import logits
 
@@ -29,14 +28,14 @@ LOGIT_TOLERANCE = 0.01
 def write_check(predictor: "Predictor", folder: Path) -> None:
     picture = _picture()
     embeddings = _embeddings(predictor, picture)
-    on_cpu = torch.tensor(device() == "cpu")
+    on_cpu = torch.tensor(predictor.encoder.device.is_cpu)
     results = {"embeddings": embeddings, "logits": _logits(predictor, embeddings), "on_cpu": on_cpu}
     save_file(picture | results, folder / CHECK)
 
 
 def check(predictor: "Predictor", folder: Path) -> None:
     stored = load_file(folder / CHECK)
-    tolerance = CPU_TOLERANCE if stored["on_cpu"] and device() == "cpu" else GPU_TOLERANCE
+    tolerance = CPU_TOLERANCE if stored["on_cpu"] and predictor.encoder.device.is_cpu else GPU_TOLERANCE
     now, then = (
         torch.cat([head.standardise(row) for head, row in zip(predictor.classifiers, embeddings, strict=True)])
         for embeddings in (_embeddings(predictor, stored), stored["embeddings"])

@@ -15,7 +15,7 @@ def study(data, **changes):
         patch.setattr(
             "bus_core.reporting.report.write_report", lambda _, out, *__: out.mkdir(parents=True, exist_ok=True)
         )
-        patch.setattr("bus_core.encoders.finder.STEPS", 20)
+        patch.setattr("bus_core.segmentation.finder.STEPS", 20)
         return run_study(config(str(data), **changes))
 
 

@@ -69,7 +69,7 @@ class Standardised(Pooled):
 
 def test_an_encoder_that_depends_on_its_batch_is_refused(tracker, sheet, monkeypatch):
     # Earlier releases had no such check in the study.
-    monkeypatch.setattr("bus_core.encoders.plugin.PluginEncoder.check_independent", lambda *_: None)
+    monkeypatch.setattr("bus_core.encoders.networks.plugin.Plugin.check_independent", lambda *_: None)
     study(sheet, encoders=[f"{__name__}:Standardised"], heads=["linear"])
     with pytest.raises(BusError, match="does not give the scores that its study recorded"):
         promote(name=(name := new_name()), force=True)
@@ -98,7 +98,9 @@ def test_a_stored_run_with_a_column_that_gives_the_label_away_is_refused(tracker
     positive, size = table["label"] == "malignant", table.index + 10
     leaks = {"text": np.where(positive, "x", "y"), "number": size + 50 * positive, "gap": size.where(positive)}
     table.assign(result=leaks[leak]).to_csv(sheet, index=False)
-    monkeypatch.setattr("bus_core.encoders.leaks.check_column", lambda *_: None)  # Earlier releases had no such check.
+    monkeypatch.setattr(
+        "bus_core.encoders.inputs.leaks.check_column", lambda *_: None
+    )  # Earlier releases had no such check.
     study(sheet, encoders=["hog+column:result"], heads=["linear"])
     with pytest.raises(BusError, match="`result` gives the label away"):
         promote(name=new_name(), force=True)
