@@ -72,11 +72,11 @@ def adapt(model_uri: str, /, *, data: list[str], **options: Any) -> None:
 
 def _load(uri: str, device: str) -> "Predictor":
     """`load_model` for a fresh process, in which imports take most of the time."""
-    from bus_core.encoders.device import use_device
+    from bus_core.runtime import Device
     from bus_core.tracking.download import fetching_model
 
     with fetching_model(uri) as fetched:
-        use_device(device)
+        chosen = Device.choose(device)
         from bus_core.model.predictor import Predictor
 
-        return Predictor(*fetched())
+        return Predictor(*fetched(), device=chosen)

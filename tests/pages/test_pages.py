@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from pydicom.data import get_testdata_file
 
 from bus_core import load_model
+from bus_core.evaluation.scores import Scores
 from bus_core.reporting.build import build_report
 from bus_core.tracking.tracker import connect
 from ml_project.app.guard import MAX_MEGABYTES
@@ -25,10 +26,10 @@ def fits(page):
 
 
 @pytest.mark.stack
-def test_the_page_of_mistakes_shows_the_leaders_most_confident_first(inside, browser):
+def test_the_page_of_mistakes_shows_the_chosen_methods_most_confident_first(inside, browser):
     report = inside.report
-    leader = report.results.groupby("head")["auc"].mean().idxmax()
-    rows = report.predictions[report.predictions["head"] == leader].merge(report.results[["head", "fold", "threshold"]])
+    chosen = Scores(report.comparison).winner["head"]
+    rows = report.predictions[report.predictions["head"] == chosen].merge(report.results[["head", "fold", "threshold"]])
     positive = rows["label"] == "malignant"
     rows["error"], rows["half"] = (rows["probability"] - positive).abs(), (rows["probability"] >= 0.5) != positive
     wrong = rows[rows["half"] | ((rows["probability"] >= rows["threshold"]) != positive)]
