@@ -113,10 +113,10 @@ class Analysis:
         estimate = self._chosen(list(choices.values()))
         order = np.argsort(-estimate.value, kind="stable")
         first, second = (order[side] for side in np.triu_indices(len(order), 1))
-        names = np.array(list(choices), dtype=object)
-        heads = np.array([self._picks_in_words(methods) for methods in choices.values()], dtype=object)
+        heads = [self._picks_in_words(methods) for methods in choices.values()]
+        sides = np.array([list(choices), heads], dtype=object).T
         table = pd.DataFrame(
-            {"first": names[first], "first_head": heads[first], "second": names[second], "second_head": heads[second]}
+            np.c_[sides[first], sides[second]], columns=["first", "first_head", "second", "second_head"]
         )
         return table.join(differences(estimate, first, second, self.bootstrap.groups))
 

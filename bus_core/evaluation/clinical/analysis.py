@@ -14,7 +14,7 @@ from bus_core.evaluation.clinical.utility import decision_curve, utility
 
 
 class ClinicalAnalysis:
-    """`entry` is the number of the ranked method that is compared with readers and put to clinical use."""
+    """`method` is the number of the ranked method that is compared with readers and put to clinical use."""
 
     def __init__(self, analysis: Analysis, method: int) -> None:
         self.analysis, self.method = analysis, method

@@ -16,7 +16,7 @@ from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
 from bus_core.data.sources.labels import WORDS
 from bus_core.data.sources.spellings import birads_category
-from bus_core.errors import BusError
+from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import OTHER_RUN
 from bus_core.evaluation.metrics import auc
@@ -38,7 +38,9 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[Comparato
     named = [(name, "reader") for name in options.readers] + [(name, "model") for name in options.models]
     if not options.scores:
         if named:
-            raise BusError("--readers and --models name columns of a sheet. Give that sheet with --scores.", True)
+            raise BusError(
+                "--readers and --models name columns of a sheet. Give that sheet with --scores.", public=True
+            )
         return []
     file = expanded(options.scores)
     sheet = read_scan_sheet(file, cohort, by=(*ENTRY, "fold"))
@@ -47,7 +49,7 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[Comparato
         if options.models in ([], ["probability"]) and not options.readers:
             named = [(name, "model") for name in sheet.columns]
     elif sheet.index.has_duplicates:
-        raise BusError(f"{file.name} has several rows for one scan. Give each reader or model a column.", True)
+        raise BusError(f"{file.name} has several rows for one scan. Give each reader or model a column.", public=True)
     if not named:
         raise BusError(_ask_for_names(list(sheet.columns), file), public=True)
 
@@ -80,15 +82,16 @@ def _ask_for_names(headers: list[str], file: Path) -> str:
     )
 
 
+@public_errors()
 def _find_headers(named: list[tuple[str, str]], headers: list[str], file: Path) -> dict[str, str]:
     """The kind of each named column, by its header. Letter case and punctuation matter only between similar headers."""
     kinds: dict[str, str] = {}
     for name, kind in named:
         found = [name] if name in headers else [header for header in headers if plain(header) == plain(name)]
         if len(found) != 1:
-            raise BusError(f"{file.name} has no column '{name}'. Give --{kind}s from: {series(headers, 40)}.", True)
+            raise BusError(f"{file.name} has no column '{name}'. Give --{kind}s from: {series(headers, 40)}.")
         if found[0] in kinds:
-            raise BusError(f"The column '{found[0]}' is named twice. Keep it once, in --readers or in --models.", True)
+            raise BusError(f"The column '{found[0]}' is named twice. Keep it once, in --readers or in --models.")
         kinds[found[0]] = kind
     return kinds
 
@@ -110,12 +113,8 @@ class _Cells:
     """The filled cells of one column, by scan id."""
 
     def __init__(self, cells: pd.Series, file: Path, cohort: Cohort) -> None:
-        self.cells, self.view, self.place = (
-            cells,
-            cohort.facts.target.binary_view(),
-            f"{file.name}, column '{cells.name}'",
-        )
-        self.scans = {scan.id: scan for scan in cohort.scans}
+        self.cells, self.place = cells, f"{file.name}, column '{cells.name}'"
+        self.view, self.scans = cohort.facts.target.binary_view(), {scan.id: scan for scan in cohort.scans}
         if cells.empty:
             raise BusError(f"{self.place} is empty for all of these scans. Fill it, or do not name it.", public=True)
 
