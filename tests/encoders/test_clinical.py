@@ -79,7 +79,8 @@ def test_busi_has_the_published_ranges_and_edge_count(real_data):
 
     def measured(label):
         files = sorted(next(real_data.glob(f"busi/*/{label}")).glob("*).png"))
-        return np.array([measure(read_image(f), read_mask(list(f.parent.glob(f"{f.stem}_mask*")))) for f in files])
+        masks = [read_mask(list(file.parent.glob(f"{file.stem}_mask*")), file) for file in files]
+        return np.array(list(map(measure, map(read_image, files), masks)))
 
     benign, malignant = measured("benign"), measured("malignant")
     entropy, solidity = 4, 1
