@@ -55,7 +55,7 @@ class HeadSpec(Strict):
 
     @property
     def code_key(self) -> str:
-        ours = "utils/training.py", "utils/estimators.py", "graphs/*.py", "heads/*.py", "study/heads.py"
+        ours = "utils/training.py", "utils/estimators.py", "graphs/*.py", "heads/*.py"
         return digest(
             code_digest(*ours, "study/tuning.py", "evaluation/metrics.py"), library_versions(), self.plugin_key
         )

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bus_core import cautions
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest
+from bus_core.cautions import Caution
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.folds import Fold, split_cohort
@@ -53,7 +55,7 @@ class Plan:
     jobs: list[Job]
     comparison: str
     """Studies share this key if they share their scans, labels and folds."""
-    notes: list[str]
+    notes: list[Caution]
     tables: dict[str, pd.DataFrame]
     """Comparators, subgroups and the measurements of what is not tissue."""
 
@@ -88,7 +90,7 @@ def make_plan(config: StudyConfig) -> Plan:
         for fold in folds:
             setting = encoder, fold, scans, recipe, config.seed, device, cohort.facts.target
             keys = EncoderJob(*setting).embedding_keys
-            key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py"))
+            key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py", "study/tuning.py"))
             jobs.append(Job(*setting, its_heads, key))
     notes = [*splits.notes, *_notes(config, cohort, encoders)]
     return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))
@@ -104,13 +106,15 @@ def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold
                 )
 
 
-def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec]) -> Iterator[str]:
+def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec]) -> Iterator[Caution]:
     if config.shuffle_labels:
-        yield "The labels were randomly permuted as a control: every AUC should be near 0.5."
-    masks = sum(bool(scan.masks) for scan in cohort.scans)
+        yield cautions.study.labels_shuffled()
+    masks, sources = sum(bool(scan.masks) for scan in cohort.scans), {scan.source for scan in cohort.scans}
     for encoder in encoders:
         if encoder.finds_lesion and masks < len(cohort.scans):
-            yield f"{encoder.name} learns from masks, and {masks} of the {len(cohort.scans)} scans have a usable one."
+            yield cautions.study.few_training_masks(encoder.name, masks, len(cohort.scans))
+        if seen := sources & {source for backbone in encoder.backbones for source in backbone.saw}:
+            yield cautions.study.pretrained_on_sources(encoder.name, sorted(seen))
 
 
 def _shuffled(cohort: Cohort, seed: int) -> Cohort:

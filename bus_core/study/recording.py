@@ -7,10 +7,10 @@ import yaml
 
 from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort
+from bus_core.formats.run import EncoderRecord, StudyRecord
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import slug
 from bus_core.results.rows import FoldRow
-from bus_core.results.study import EncoderRecord, StudyRecord
 from bus_core.study.plan import Job, Plan
 from bus_core.tracking.tracker import Tracker
 from bus_core.tracking.writing import record_parent, versions
@@ -21,12 +21,6 @@ SPLITS = ("train", "validation", "test")
 def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> None:
     config = plan.config
     encoders = {job.encoder.name: job.encoder for job in plan.jobs}
-    sources = {source.name for source in plan.cohort.facts.sources}
-    notes = plan.notes + [
-        f"{name} was pretrained on {', '.join(sorted(seen))}, so its figures on those scans are not independent."
-        for name, encoder in encoders.items()
-        if (seen := sources & {source for backbone in encoder.backbones for source in backbone.saw})
-    ]
     facts = StudyMetadata(
         name=config.name,
         cohort=plan.cohort.facts,
@@ -36,7 +30,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         command=command,
         versions=versions() | {"device": plan.device},
         encoders={name: encoder.describe() for name, encoder in encoders.items()},
-        notes=notes,
+        notes=plan.notes,
         shuffled=config.shuffle_labels,
         sensitivity=config.sensitivity,
         prevalence=config.prevalence,
@@ -44,7 +38,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
     )
     params = {
         "study.encoders": ", ".join(encoders),
-        "study.sources": ", ".join(sorted(sources)),
+        "study.sources": ", ".join(source.name for source in plan.cohort.facts.sources),
         "study.scans": len(plan.cohort.scans),
         "study.protocol": plan.protocol,
         "study.folds": len(plan.folds),

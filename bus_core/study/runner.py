@@ -97,6 +97,9 @@ def run_study(
     Raises:
         BusError: For a mistake in the settings or the data. If only some jobs failed, it is a `JobsFailed`, whose
             `report` has the others.
+
+    Example:
+        run_study(StudyConfig(data="busi", encoders=["dinov2", "clinical"], folds=5)).results
     """
     with explaining_os_errors():
         if isinstance(config, str | Path):

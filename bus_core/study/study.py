@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import cache_dir
+from bus_core.data.identity.groups import is_private
 from bus_core.encoders.inputs.prepared import prepare_inputs
 from bus_core.errors import BusError, Halt, public_errors
 from bus_core.reporting.build import Report, build_report
@@ -47,7 +48,7 @@ class Study:
 
     def remember_scans(self) -> None:
         """Store the signatures by which a promoted model knows the scans that it learned from."""
-        from bus_core.data.overlap import is_private, remember
+        from bus_core.data.fingerprints import TrainingFingerprints
 
         cohort, folds = self.plan.cohort, self.plan.folds
         if any(is_private(key) for scan in cohort.scans for key in scan.identities):
@@ -55,7 +56,7 @@ class Study:
         if not self.tracker.search(comparison=self.plan.comparison, memory="true"):
             learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
             tested = [scan.id for row, scan in enumerate(cohort.scans) if row not in learned]
-            memory = remember(cohort.without(tested, "only tested"), private_ids=False)
+            memory = TrainingFingerprints.of(cohort.without(tested, "only tested"), private_ids=False).arrays
             writing.record_memory(self.tracker, self.run_id, memory)
 
     def prepare(self) -> "Worker":
@@ -115,7 +116,7 @@ def open_study(plan: Plan, command: str = "", launcher: str = "") -> Iterator[St
         public=True,
     )
     for note in plan.notes:
-        say(note, public=True)
+        say(str(note), public=True)
 
     with open_run(tracker, f"{config.name}: {encoders}"[:200], {"kind": "study"}, adopt=launcher) as run_id:
         record_study(tracker, run_id, plan, command or "bus run --study study.yaml")

@@ -19,12 +19,12 @@ from bus_core.data.metadata import CohortMetadata
 from bus_core.formats.run import RESULTS, SCANS, STUDY, StudyRecord, write_document
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import JOB_TABLES, CurveRow, HeadRow, TrialRow
-from bus_core.tracking.manifest import MEMORY
 from bus_core.tracking.tracker import Tracker
 from bus_core.utils.folders import local_folder
 from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
+MEMORY = "memory.safetensors"
 LOCAL_FILES = ("predictions.csv", "folds.csv", "errors.html")
 _CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy", "validation_auc")
 

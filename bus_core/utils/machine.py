@@ -1,11 +1,15 @@
-"""What this processor can do, and how this process gets its memory. Importing this loads no numerical library."""
+"""This machine's processor, memory and ports. Importing this loads no numerical library."""
 
 import ctypes
 import gc
 import platform
+import socket
 from functools import cache
 from pathlib import Path
 
+from bus_core.errors import BusError
+
+HOST = "127.0.0.1"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -28,3 +32,11 @@ def tune_memory() -> None:
 @cache
 def _features() -> set[str]:
     return set(Path("/proc/cpuinfo").read_text().split()) if platform.system() == "Linux" else set()
+
+
+def listen(port: int, option: str = "--port") -> socket.socket:
+    """A socket on loopback. `option` is the command's option that chooses the port."""
+    try:
+        return socket.create_server((HOST, port))
+    except (OSError, OverflowError):
+        raise BusError(f"Port {port} is in use or not allowed. Choose another with {option}.") from None
