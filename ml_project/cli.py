@@ -1,11 +1,14 @@
 """The `bus` command."""
 
+import _thread
 import atexit
 import gc
 import logging
 import os
 import re
+import signal
 import sys
+import threading
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -13,7 +16,6 @@ from cyclopts import App, CycloptsError, Parameter
 from bus_core import __version__
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.utils.machine import tune_memory
-from ml_project.interrupts import stop_on_interrupt
 
 app = App(
     name="bus",
@@ -58,6 +60,23 @@ def main() -> None:
         os._exit(0)
     except KeyboardInterrupt:
         _leave("Stopped. Finished work is kept; the same command goes on from there.", 130)
+
+
+def stop_on_interrupt() -> None:
+    """Make Ctrl-C stop a command without a traceback, wherever it arrives."""
+    for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
+        signal.signal(stop, signal.default_int_handler)
+    sys.unraisablehook = _interrupt_again
+    # It logs a traceback if it is interrupted while it takes back a connection.
+    logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
+
+
+def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that is raised in a finaliser, and the command would go on."""
+    if dropped.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(dropped)
 
 
 def _as_flags(words: list[str]) -> list[str]:

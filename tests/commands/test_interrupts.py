@@ -6,7 +6,7 @@ import pytest
 SCRIPT = """
 import signal, sys, time, weakref
 import sqlalchemy
-from ml_project.interrupts import stop_on_interrupt
+from ml_project.cli import stop_on_interrupt
 
 def interrupt(*_):
     signal.raise_signal(signal.SIGINT)

@@ -59,9 +59,13 @@ def test_scans_and_names_stay_out_of_the_report_and_the_tracker(inside):
     assert not stored & {"errors.html", "predictions.csv", "folds.csv"}
 
 
-def test_mistakes_are_listed_without_pictures_on_another_machine(inside, tmp_path, monkeypatch):
-    monkeypatch.setenv("BUS_CACHE_DIR", str(tmp_path / "elsewhere"))
-    text = build_report(connect(), tmp_path).page.with_name("errors.html").read_text()
+def test_mistakes_are_listed_without_pictures_on_another_machine(inside, tmp_path):
+    away = (inside.folder / ".bus").rename(inside.folder / "away")
+    try:
+        text = build_report(connect(), tmp_path).page.with_name("errors.html").read_text()
+    finally:
+        shutil.rmtree(inside.folder / ".bus", ignore_errors=True)
+        away.rename(inside.folder / ".bus")
     assert "are not on this machine" in text
     assert "<article" in text
     assert "<image" not in text
