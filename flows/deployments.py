@@ -22,12 +22,9 @@ from bus_core.errors import Halt
 from bus_core.tracking.store import SQLITE
 from bus_core.tracking.tracker import connect_server
 from bus_core.utils.folders import local_folder, project_folder
-from flows.display import SERVED_FROM
+from flows.deployed import SERVED_FROM, ReportForm, StudyForm, promote_flow, report_flow, study_flow, tune_flow
 from flows.overrides import merged
-from flows.promote import promote_flow
-from flows.report import ReportForm, report_flow
 from flows.server import await_api, uses_project_database
-from flows.study import StudyForm, study_flow, tune_flow
 
 FIRST_FIELDS = ("data", "encoders", "heads", "experiment", "out")
 """At the top of a study's form."""

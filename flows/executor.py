@@ -1,7 +1,7 @@
 """Executors for the library's runner: a Prefect task for each trunk, then one for each encoder and fold."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -14,12 +14,12 @@ from prefect.states import State
 from prefect.task_runners import TaskRunner
 from prefect.utilities.annotations import quote
 
-from bus_core.errors import BusError
+from bus_core.errors import BusError, Halt
 from bus_core.reporting.build import Report
 from bus_core.study.runner import Task, Work
 from bus_core.study.study import JobsFailed
+from bus_core.utils.environment import Environment
 from bus_core.utils.progress import listening
-from flows.cluster import open_cluster
 from flows.display import for_prefect, log, show_results
 from flows.server import mark_crashed, prefect_api
 
@@ -75,7 +75,7 @@ def _call(run: Callable[[], object]) -> None:
 
 
 def _run_tasks(work: Work) -> None:
-    with open_cluster() as cluster:
+    with _open_cluster() as cluster:
         stages = {"trunk": work.trunks(SCANS_PER_TASK if cluster else None), "job": work.jobs()}
         total = sum(map(len, stages.values()))
         bar: Any = create_progress_artifact(0, description="Trunks and jobs")
@@ -84,6 +84,24 @@ def _run_tasks(work: Work) -> None:
             if not state.is_completed():
                 work.failed(state.result(raise_on_failure=False))
             update_progress_artifact(bar, 100 * done / total)
+
+
+@contextmanager
+def _open_cluster() -> Iterator[TaskRunner | None]:
+    if not (address := Environment().dask_address):
+        yield None
+        return
+    try:
+        from distributed import Client
+        from prefect_dask import DaskTaskRunner
+
+        Client(address, timeout=8, set_as_default=False).close()
+    except ImportError:
+        raise Halt("BUS_DASK_ADDRESS needs the extra `cluster`: pip install '.[cluster]'.") from None
+    except OSError:
+        raise Halt(f"The Dask scheduler at {address} does not answer. Start it, or unset BUS_DASK_ADDRESS.") from None
+    with DaskTaskRunner(address=address) as runner:
+        yield runner
 
 
 def _states(kind: str, tasks: list[Task], cluster: TaskRunner | None) -> Iterator[State]:

@@ -1,12 +1,14 @@
 """Runs a study from Python or the command line, and shows it in Prefect."""
 
+import os
 from pathlib import Path
 
 from bus_core.config import StudyConfig
+from bus_core.errors import Halt
 from bus_core.reporting.build import Report
 from bus_core.study import runner
+from bus_core.utils.environment import Environment
 from bus_core.utils.progress import listening
-from flows.cluster import check_cluster
 
 
 def run_study(
@@ -25,3 +27,17 @@ def run_study(
     check_cluster()
     with listening(remarks.append):
         return runner.run_study(config, out, executor=executor, command=command, launcher=launcher)
+
+
+def check_cluster() -> None:
+    """Refuse a Dask cluster, if BUS_DASK_ADDRESS names one, whose workers could not reach the servers."""
+    if not (address := Environment().dask_address):
+        return
+    if not (Environment().shared_bucket and os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http")):
+        raise Halt(
+            "Dask workers share only a tracking server and a bucket. Set MLFLOW_TRACKING_URI to the server, and "
+            "BUS_SHARED_BUCKET to a bucket that may hold prepared scans."
+        )
+    is_local = address.split("://")[-1].startswith(("127.", "localhost:"))
+    if not (is_local or os.environ.get("PREFECT_API_URL")):
+        raise Halt("Workers on other machines cannot reach the embedded Prefect server. Set PREFECT_API_URL.")

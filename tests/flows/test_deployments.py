@@ -17,12 +17,10 @@ from bus_core.model.request import Promotion
 from bus_core.study.study import Study
 from bus_core.utils.folders import project_folder
 from bus_core.utils.progress import say
+from flows.deployed import ReportForm, StudyForm, promote_flow, report_flow, study_flow
 from flows.deployments import deployment
 from flows.overrides import overridden
-from flows.promote import promote_flow
-from flows.report import ReportForm, report_flow
 from flows.run import run_study
-from flows.study import StudyForm, study_flow
 from tests.support import config
 
 SAVED = config("mine.csv", k=5, labels={"0": "benign"}, experiment="ours").model_dump(mode="json")
@@ -145,7 +143,7 @@ def test_texts_that_an_earlier_release_saved_beside_the_settings_are_kept(tracke
     requests.patch(address, json={"parameters": {"experiment": "ours", "out": "here"}}).raise_for_status()
     for _ in range(2):
         upgraded = serve(name, ReportForm(), report_flow)
-        assert upgraded.parameters == {"config": {"experiment": "ours", "out": "here", "upload": True}}
+        assert upgraded.parameters == {"config": {"experiment": "ours", "run": "", "out": "here", "upload": True}}
         assert upgraded.schedules[0].parameters == {"config": {"out": "nightly"}}
 
 
