@@ -1,18 +1,20 @@
 import importlib
+import os
+import py_compile
 import subprocess
 import sys
-from functools import partial
-from types import SimpleNamespace
+import time
 
 import pytest
 
 from bus_core.errors import BusError
-from bus_core.utils.plugins import class_key, is_importable, is_plugin, load_class, name_of, short_name
+from bus_core.utils.plugins import class_key, has_key, is_importable, is_plugin, load_class, name_of, short_name
 
 FILES = {
     "own_base.py": "class Base:\n    def size(self):\n        return 1\n",
     "own_helper.py": "TABLE = {'gain': 2}\ndef scale(x):\n    return x * TABLE['gain']\n",
     "own_late.py": "def shift(x):\n    return x + 3\n",
+    "own_unused.py": "SIZE = 9\n",
     "own_head.py": '''
 import functools
 import own_helper
@@ -36,10 +38,6 @@ class Head(Base):
         from own_late import shift
         CALLS.append(x)
         return shift(own_helper.scale(x)) ** power + sum(5 for _ in "ab") + offset()
-
-class Other:
-    def run(self):
-        return 6
 ''',
 }
 
@@ -84,9 +82,9 @@ def test_the_key_follows_all_code_that_the_class_uses(folder, old):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("Remark.", "Other\nwords."), ("return 6", "return 60"), ("CALLS = ", "#\nCALLS = ")]
+    ("old", "new"), [("Remark.", "Other\nwords."), ("SIZE = 9", "SIZE = 90"), ("CALLS = ", "#\nCALLS = ")]
 )
-def test_the_key_ignores_remarks_and_unrelated_classes(folder, old, new):
+def test_the_key_ignores_remarks_and_unrelated_modules(folder, old, new):
     before = fresh_key()
     edit(folder, old, new)
     assert fresh_key() == before
@@ -108,19 +106,61 @@ def test_a_module_edited_after_its_import_keeps_the_key_of_the_code_that_runs(fo
     edit(folder, "power=4", "power=40")
     assert class_key(cls) == before
     importlib.reload(sys.modules["own_head"])
-    assert class_key(load_class("own_head:Head")) != before
+    assert not has_key(load_class("own_head:Head"), before)
 
 
-def test_a_notebooks_class_is_found_and_gets_a_new_key_when_it_or_its_constants_change():
+def test_a_module_that_the_user_imported_and_then_edited_is_trained_again(folder):
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    cls = importlib.import_module("own_head").Head
+    edit(folder, "power=4", "power=40")
+    keys = {class_key(cls), class_key(cls)}
+    assert len(keys | {fresh_key()}) == 3
+
+
+def test_a_script_that_imports_a_saved_module_itself_gets_its_lasting_key(folder):
+    code = "from own_head import Head; from bus_core.utils.plugins import class_key; print(class_key(Head))"
+    time.sleep(0.05)  # The system knows a process's start only to a hundredth of a second.
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == fresh_key()
+
+
+def test_a_module_that_is_edited_before_its_late_import_is_noticed(folder):
+    planned = fresh_key()
+    edit(folder, "x + 3", "x + 30")
+    (cls := load_class("own_head:Head"))().run(1)
+    assert not has_key(cls, planned)
+
+
+def test_stale_bytecode_does_not_get_the_key_of_the_new_source(folder):
+    status = (file := folder / "own_base.py").stat()
+    bytecode = py_compile.compile(str(file), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    edit(folder, "return 1", "return 2")
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    stale = fresh_key()
+    assert load_class("own_head:Head")().size() == 1
+    (folder / bytecode).unlink()
+    assert fresh_key() != stale
+
+
+def test_a_packages_relative_imports_count(folder):
+    (package := folder / "own_package").mkdir()
+    (package / "__init__.py").touch()
+    (package / "head.py").write_text("class Head:\n    def run(self):\n        from . import sizes\n")
+    keys = set()
+    for size in (1, 20):
+        (package / "sizes.py").write_text(f"SIZE = {size}")
+        keys |= {class_key(load_class("own_package.head:Head")) for _ in range(2)}
+    assert len(keys) == 2
+
+
+def test_a_notebooks_class_is_found_and_gets_a_new_key_each_time():
     cells = {"__name__": "__main__"}
-    exec("GAIN = 1\nclass Gat:\n    def run(self): return GAIN", cells)
+    exec("class Gat: pass", cells)
     first, name = cells["Gat"], name_of(cells["Gat"])
-    keys = [class_key(first)]
-    for cell in ("GAIN = 2", "class Gat:\n    def run(self): return -GAIN"):
-        exec(cell, cells)
-        keys.append(class_key(cells["Gat"]))
-    assert len(set(keys)) == 3
-    assert (load_class(name_of(cells["Gat"])), load_class(name)) == (cells["Gat"], first)
+    assert class_key(first) != class_key(first)
+    assert has_key(first, class_key(first))
+    exec("class Gat: pass", cells)
+    assert (load_class(name_of(cells["Gat"])), load_class(name), name_of(first)) == (cells["Gat"], first, name)
     assert (is_plugin(name), is_importable(name), short_name(name)) == (True, False, "Gat")
 
 
@@ -160,36 +200,3 @@ def test_mistakes(folder, text, message):
     (folder / "broken.py").write_text("import not_there")
     with pytest.raises(BusError, match=message):
         load_class(text)
-
-
-@pytest.mark.parametrize(
-    ("first", "change"),
-    [
-        ("USED = {}", "USED['dropout'] = 0.5"),
-        ("import xml.dom as USED", "import xml.sax as USED"),
-        ("USED = SimpleNamespace(size='320x240')", "USED.size = '320x480'"),
-        ("class G: gain = 1\nUSED = SimpleNamespace(steps=[G()])", "USED.steps[0].gain = 2"),
-        ("f = lambda: 1\nUSED = SimpleNamespace(step=partial(f))", "f.__code__ = (lambda: 2).__code__"),
-        ("USED = SimpleNamespace(steps=[lambda x: x])", "USED.steps = [lambda x: -x]"),
-    ],
-)
-def test_the_key_follows_what_a_notebook_changes_between_studies(first, change):
-    cells = {"__name__": "__main__"}
-    cells |= {"SimpleNamespace": SimpleNamespace, "partial": partial}
-    exec(f"{first}\nclass Gat:\n    def run(self, parts): parts.append(USED)", cells)
-    before = class_key(cells["Gat"])
-    exec(change, cells)
-    assert class_key(cells["Gat"]) != before
-
-
-def test_a_log_on_the_class_is_not_code():
-    class Head:
-        calls, memo = [], {}
-
-        def run(self):
-            self.calls.append(1)
-            self.memo[len("a") + 1] = 2
-
-    before = class_key(Head)
-    Head().run()
-    assert class_key(Head) == before

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from bus_core.cautions.caution import Severity, sentence
 from bus_core.errors import BusError
+from bus_core.formats.heads import upgrade_head_settings
 from bus_core.results.comparison import StudyMetadata
 
 FORMAT = 3
@@ -75,6 +76,8 @@ def stored_sentence(text: str, severity: Severity) -> Document:
 
 def _from_format_1(name: str, document: Document) -> Document:
     """In format 1, one key stood for all heads of a job, and the masks were not recorded."""
+    if name == RESULTS and "fitted_settings" in (heads := document["tables"].get("heads", {})):
+        heads["fitted_settings"] = list(map(upgrade_head_settings, heads["kind"], heads["fitted_settings"]))
     if name != STUDY:
         return document
     encoders = {}

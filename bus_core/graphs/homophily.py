@@ -4,41 +4,51 @@ import math
 
 import numpy as np
 
+from bus_core.targets import UNLABELLED
+
 
 def edge_homophily(edges: np.ndarray, labels: np.ndarray) -> float:
-    """h = |{(i, j) in E : y_i = y_j}| / |E|, or NaN without edges.
+    """h = |{(i, j) in E : y_i = y_j}| / |E|, over the edges whose two ends have a label. NaN without such edges.
 
-    >>> edge_homophily(np.array([[0, 1], [1, 2]]), np.array([0, 0, 1]))
+    `edges` has the shape (2, E) and holds rows of `labels`, which may have any number of classes.
+
+    >>> edge_homophily(np.array([[0, 1, 2], [1, 2, 3]]), np.array([0, 0, 1, UNLABELLED]))
     0.5
     """
-    return _share(labels[edges[0]] == labels[edges[1]])
+    one, other = labels[_labelled(edges, labels)]
+    return _share(one == other)
 
 
-def describe(edges: np.ndarray, labels: np.ndarray, groups: np.ndarray, sources: np.ndarray) -> dict[str, float]:
-    """Edge homophily h, and the figures that help to read it.
+def describe(
+    edges: np.ndarray, labels: np.ndarray, groups: np.ndarray, sources: np.ndarray, positive: int = 1
+) -> dict[str, float]:
+    """Edge homophily h, and the figures that help to read it. `positive` is the label of the positive class.
 
-    chance          c = p^2 + (1 - p)^2, where p is the share of edge ends that are positive
+    chance          c = the sum of p^2 over the classes, where p is a class's share of the edges' ends
     adjusted        (h - c) / (1 - c): 0 for random wiring at any prevalence
-    benign          the share of negative scans' neighbours that are negative; `malignant` likewise for positive ones
+    malignant       the share of positive scans' neighbours that have the same class; `benign` for the other scans
     between_groups  h without the edges inside a group, which join views of one lesion
     within_source   the share of edges that stay in one source
     """
-    ends = labels[edges]
-    same = ends[0] == ends[1]
-    homophily, malignant = _share(same), _share(ends)
-    chance = malignant**2 + (1 - malignant) ** 2
     groups, sources = (np.unique(names, return_inverse=True)[1] for names in (groups, sources))
-    same_at_each_end = np.stack([same, same])
+    ends = labels[_labelled(edges, labels)]
+    same = ends == ends[::-1]
+    homophily = _share(same)
+    chance = sum(_share(ends == label) ** 2 for label in np.unique(ends)) if ends.size else math.nan
     return {
         "edges": edges.shape[1],
         "homophily": homophily,
         "chance": chance,
         "adjusted": (homophily - chance) / (1 - chance) if chance < 1 else math.nan,
-        "benign": _share(same_at_each_end[ends == 0]),
-        "malignant": _share(same_at_each_end[ends == 1]),
-        "between_groups": _share(same[groups[edges[0]] != groups[edges[1]]]),
+        "benign": _share(same[ends != positive]),
+        "malignant": _share(same[ends == positive]),
+        "between_groups": edge_homophily(edges[:, groups[edges[0]] != groups[edges[1]]], labels),
         "within_source": edge_homophily(edges, sources),
     }
+
+
+def _labelled(edges: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return edges[:, (labels[edges] != UNLABELLED).all(0)]
 
 
 def _share(flags: np.ndarray) -> float:

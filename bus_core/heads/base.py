@@ -1,4 +1,4 @@
-"""What a head is: a network from z-scored embeddings, and perhaps their graph, to two logits."""
+"""What a head is: a network from z-scored embeddings, and perhaps their graph, to a logit for each class."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from bus_core.errors import BusError
-from bus_core.graphs.graph import Graph
+from bus_core.graphs.construction import Graph
 from bus_core.heads.settings import TrainingSettings
-from bus_core.utils.training import Epoch, Scored, Watcher, shuffled_batches, train
+from bus_core.heads.training import Epoch, Scored, Watcher, shuffled_batches, train
+from bus_core.targets import Target
 
+TWO_CLASSES = Target(("negative", "positive"))
 OPTIMISERS = {"adam": torch.optim.Adam, "nadam": torch.optim.NAdam, "rmsprop": torch.optim.RMSprop}
 
 
@@ -45,6 +47,7 @@ class TrainingData:
     validation_sources: Tensor
     train_variants: Tensor
     """Shape (variants, training scans, width): z-scored embeddings of altered copies, or of the scans alone."""
+    target: Target = TWO_CLASSES
     watch: Watcher | None = None
     """Called after each epoch, so that a search can end a weak trial."""
 
@@ -53,6 +56,8 @@ class Head(nn.Module, ABC):
     """The base of built-in heads and of plug-ins. All that it learns must be in its `state_dict()`."""
 
     Settings: ClassVar[type] = TrainingSettings
+    class_count: int = len(TWO_CLASSES)
+    """The number of the study's classes. It is set before `__init__` runs."""
 
     def __init__(self, settings: Any, widths: list[int]) -> None:
         """`settings` is an instance of `Settings`. `widths` has the width of each section of the embedding."""
@@ -62,7 +67,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: GraphBatch) -> Tensor:
-        """Shape (len(batch.rows), 2): the logits of the negative and the positive class."""
+        """Shape (len(batch.rows), class_count): a logit for each class. The positive class is the last."""
 
     def fit(self, data: TrainingData) -> list[Epoch] | None:
         """Minimise cross-entropy, and keep the best epoch on the validation scans. Returns the learning curve."""
@@ -84,17 +89,26 @@ class Head(nn.Module, ABC):
         return train(self, optimiser, batches, validate, epochs, settings.patience, settings.stop_on, data.watch)
 
 
+def new_head(cls: type[Head], target: Target, *arguments: Any) -> Head:
+    """`cls(*arguments)`, for the target's number of classes. A plug-in's `__init__` has no argument for it."""
+    head = cls.__new__(cls)
+    head.class_count = len(target)
+    cls.__init__(head, *arguments)
+    return head
+
+
 def logits_of(head: Head, batch: GraphBatch) -> Tensor:
     logits: Tensor = head(batch)
-    if logits.shape != (len(batch.rows), 2):
+    if logits.shape != (shape := (len(batch.rows), head.class_count)):
         raise BusError(
-            f"{type(head).__name__}.forward gave the shape {tuple(logits.shape)}. Return two logits for each of "
-            f"`batch.rows`, here the shape ({len(batch.rows)}, 2)."
+            f"{type(head).__name__}.forward gave the shape {tuple(logits.shape)}. Return a logit for each of "
+            f"`batch.rows` and each class, here the shape {shape}."
         )
     return logits
 
 
 def as_logits(log_odds: Tensor) -> Tensor:
+    """The two logits of a head that gives the positive class's log odds."""
     return torch.stack([torch.zeros_like(log_odds), log_odds], 1)
 
 

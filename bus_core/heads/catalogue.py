@@ -7,6 +7,7 @@ from pydantic import Field
 
 from bus_core.config import Context, Range, Space
 from bus_core.errors import BusError
+from bus_core.formats.heads import upgrade_head_settings
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings, TrainingSettings
 from bus_core.utils.plugins import is_importable, is_plugin, load_class, short_name
 
@@ -69,34 +70,38 @@ class GatedGnnSettings(LinearSettings, NeighbourSettings):
         return GraphSettings(k=self.k)
 
 
-class Kind(NamedTuple):
+class HeadKind(NamedTuple):
     path: str
     """The class, as `module:Class`."""
     settings: type[Settings]
     description: str
 
 
+def _built_in(path: str, settings: type[Settings], description: str) -> HeadKind:
+    return HeadKind(f"bus_core.heads.builtin.{path}", settings, description)
+
+
 HEADS = {
-    "gcn": Kind("bus_core.heads.gcn:Gcn", GcnSettings, "one graph convolution and a linear layer"),
-    "ffn-gnn": Kind(
-        "bus_core.heads.ffn_gnn:FfnGnn", FfnGnnSettings, "feed-forward blocks with skip connections around graph layers"
+    "gcn": _built_in("gcn:Gcn", GcnSettings, "one graph convolution and a linear layer"),
+    "ffn-gnn": _built_in(
+        "ffn_gnn:FfnGnn", FfnGnnSettings, "feed-forward blocks with skip connections around graph layers"
     ),
-    "gated-gnn": Kind(
-        "bus_core.heads.gated_gnn:GatedGnn",
+    "gated-gnn": _built_in(
+        "gated_gnn:GatedGnn",
         GatedGnnSettings,
         "a linear probe whose score is mixed with its neighbours' by a learned gate",
     ),
-    "linear": Kind(
-        "bus_core.heads.linear:Linear",
+    "linear": _built_in(
+        "linear:Linear",
         LinearSettings,
         "logistic regression, whose penalty is chosen on validation scans unless it is set",
     ),
-    "mlp": Kind("bus_core.heads.mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
-    "knn": Kind("bus_core.heads.knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
+    "mlp": _built_in("mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
+    "knn": _built_in("knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
 }
 
 
-def head_kind(kind: str) -> Kind:
+def head_kind(kind: str) -> HeadKind:
     """A built-in head, or a plug-in `package.module:Class`, whose module this imports."""
     if kind in HEADS:
         return HEADS[kind]
@@ -111,14 +116,14 @@ def head_kind(kind: str) -> Kind:
             raise BusError(
                 f"{name} is no head. Derive it from `bus_core.heads.Head`, or name a scikit-learn classifier."
             )
-        return Kind(kind, EstimatorSettings, f"the classifier {name}, fitted to z-scored embeddings")
+        return HeadKind(kind, EstimatorSettings, f"the classifier {name}, fitted to z-scored embeddings")
     if not (isinstance(cls.Settings, type) and issubclass(cls.Settings, Settings)):
         raise BusError(
             f"{name}.Settings must derive from Settings, TrainingSettings or GraphSettings of bus_core.heads."
         )
     summary = (cls.__doc__ or "").strip().partition("\n")[0].rstrip(".")
     summary = re.sub(r"^[A-Z](?![A-Z])", lambda first: first[0].lower(), summary)
-    return Kind(kind, cls.Settings, f"{summary} (the plug-in {name})" if summary else f"the plug-in {name}")
+    return HeadKind(kind, cls.Settings, f"{summary} (the plug-in {name})" if summary else f"the plug-in {name}")
 
 
 def shown_name(kind: str) -> str:
@@ -126,11 +131,15 @@ def shown_name(kind: str) -> str:
     return kind if is_importable(kind) else short_name(kind)
 
 
+def needs_training_embeddings(kind: str) -> bool:
+    """Whether a trained head needs its training scans' embeddings to score a new scan.
+
+    A scikit-learn classifier is fitted to them again, and a plug-in may read them in `batch.x`.
+    """
+    return kind not in HEADS or issubclass(HEADS[kind].settings, NeighbourSettings)
+
+
 def stored_settings(kind: str, values: dict[str, Any]) -> Settings:
-    """The settings that a run or a model recorded."""
-    settings = head_kind(kind).settings
-    if kind in HEADS:
-        # Format 1 recorded the settings of all heads for each one, and always chose epochs by accuracy.
-        values = {"stop_on": "accuracy"} | values
-        values = {name: value for name, value in values.items() if name in settings.model_fields}
-    return settings.checked(values, f"The stored settings of the head {shown_name(kind)}")
+    """The settings that a run or a model recorded, checked."""
+    values = upgrade_head_settings(kind, values)  # TEMPORARY: until formats/ does this for runs and for models.
+    return head_kind(kind).settings.checked(values, f"The stored settings of the head {shown_name(kind)}")

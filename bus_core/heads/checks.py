@@ -10,10 +10,10 @@ from torch import Tensor
 from bus_core.config import StudyConfig
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import auc
-from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import resolve_heads
 from bus_core.heads.trainer import Trainer
+from bus_core.targets import UNLABELLED
 from bus_core.utils.estimators import estimator_settings
 from bus_core.utils.plugins import name_of
 
@@ -37,7 +37,7 @@ def check_head(head: Any, **settings: Any) -> None:
     labels = torch.arange(160) % 2
     x = torch.randn(160, 16, generator=torch.Generator().manual_seed(0)) + labels[:, None] * torch.linspace(-2, 2, 16)
     train, validation, test = torch.arange(160).split([100, 30, 30])
-    fold = Embedded(x, [16], train, validation, labels.where(torch.arange(160) < 130, UNKNOWN))
+    fold = Embedded(x, [16], train, validation, labels.where(torch.arange(160) < 130, UNLABELLED))
 
     for context in dict.fromkeys(["single", *spec.contexts]):
         classifier, again = (Trainer(fold, seed=0).train(spec, context)[0] for _ in range(2))
@@ -49,7 +49,7 @@ def check_head(head: Any, **settings: Any) -> None:
             )
         if context == "single":
             check_scores_alone(spec.name, classifier, x[test])
-            _check_restored(spec.name, spec.kind, classifier, x[test])
+            _check_restored(spec.name, classifier, x[test])
         if (reached := auc(labels[test], scores)) < MIN_AUC:
             raise BusError(
                 f"{spec.name} reached an AUC of {reached:.2f} on an easy task, in the context {context}. "
@@ -67,12 +67,12 @@ def check_scores_alone(name: str, classifier: Classifier, embeddings: Tensor) ->
         )
 
 
-def _check_restored(name: str, kind: str, classifier: Classifier, embeddings: Tensor) -> None:
+def _check_restored(name: str, classifier: Classifier, embeddings: Tensor) -> None:
     state = load(save({key: value.clone().contiguous() for key, value in classifier.state_dict().items()}))
     cure = "Keep all that it learns in parameters or buffers, and create those in `__init__`."
     try:
-        restored = Classifier.restore(kind, classifier.settings.model_dump(mode="json"), classifier.widths, state)
-        scores = restored.predict(embeddings)
+        settings = classifier.settings.model_dump(mode="json")
+        scores = Classifier.restore(classifier.kind, settings, classifier.widths, state).predict(embeddings)
     except BusError as error:
         raise BusError(f"{name} cannot be restored from its state_dict(). {cure}") from error
     if not _agree(scores, classifier.predict(embeddings)):

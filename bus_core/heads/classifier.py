@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from bus_core.config import Context
 from bus_core.errors import BusError
 from bus_core.graphs import construction
-from bus_core.graphs.edge_filter import UNKNOWN, drop_anomalies
-from bus_core.graphs.graph import Graph, no_pairs
-from bus_core.heads.base import GraphBatch, Head, TrainingData, logits_of
-from bus_core.heads.catalogue import HEADS, head_kind, shown_name, stored_settings
+from bus_core.graphs.construction import Graph, no_pairs
+from bus_core.heads.base import TWO_CLASSES, GraphBatch, Head, TrainingData, logits_of, new_head
+from bus_core.heads.catalogue import HEADS, head_kind, needs_training_embeddings, shown_name, stored_settings
 from bus_core.heads.estimator import Estimator
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
+from bus_core.heads.training import Epoch, Watcher
+from bus_core.targets import UNLABELLED, Target
 from bus_core.utils.plugins import load_class, naming_faults
-from bus_core.utils.training import Epoch, Watcher
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,48 +30,67 @@ class Embedded:
     train: Tensor
     validation: Tensor
     labels: Tensor
-    """UNKNOWN outside `train` and `validation`, except for a side experiment that measures the effect of a leak."""
+    """UNLABELLED outside `train` and `validation`, except for a side experiment that measures the effect of a leak."""
     sources: Tensor | None = None
     """Each scan's source, as a number."""
     variants: Tensor | None = None
     """Shape (variants, scans, width): embeddings of altered copies of each scan, whose mean is `embeddings`."""
+    target: Target = TWO_CLASSES
 
 
 @dataclass(frozen=True)
-class Scores:
+class HeadScores:
     probabilities: np.ndarray
     edges: np.ndarray
     """The edges that touch a scored scan, as rows of the fold's embeddings."""
 
 
 class Classifier(nn.Module):
+    """Scores embeddings with a head. `Trainer` makes a trained one, and `restore` a stored one."""
+
     mean: Tensor
     scale: Tensor
     reference: Tensor
     edges: Tensor
 
-    def __init__(self, kind: str, settings: Settings, widths: list[int], reference: Tensor) -> None:
-        """`reference` holds the embeddings of the training scans, the only ones that the scaler sees."""
+    def __init__(
+        self, kind: str, settings: Settings, widths: list[int], reference: Tensor, target: Target = TWO_CLASSES
+    ) -> None:
+        """`reference` has the shape (scans, width): the training scans' embeddings, to which the scaler is fitted."""
         super().__init__()
         self.kind, self.settings, self.widths = kind, settings, widths
         self.graph = settings.graph_settings()
-        spread, mean = torch.std_mean(reference.double(), dim=0, correction=0)
-        self.register_buffer("mean", mean.float())
-        self.register_buffer("scale", torch.where(spread > 1e-8, spread, 1).float())
+        self.register_buffer("mean", torch.zeros(sum(widths)))
+        self.register_buffer("scale", torch.ones(sum(widths)))
         self.register_buffer("reference", reference)
         self.register_buffer("edges", no_pairs())
         with self._naming_faults():
             self.network: Head = (
-                Estimator(settings, widths, kind)
+                new_head(Estimator, target, settings, widths, kind)
                 if isinstance(settings, EstimatorSettings)
-                else load_class(head_kind(kind).path)(settings, widths)
+                else new_head(load_class(head_kind(kind).path), target, settings, widths)
             )
         self._joint_graph: Graph | None = None
 
     @classmethod
-    def restore(cls, kind: str, settings: dict[str, Any], widths: list[int], state: dict[str, Tensor]) -> Self:
-        """The trained head, from the settings and the `state_dict()` that a run or a model stored."""
-        classifier = cls(kind, stored_settings(kind, settings), widths, state["reference"])
+    def restore(
+        cls,
+        kind: str,
+        settings: dict[str, Any],
+        widths: list[int],
+        state: dict[str, Tensor],
+        target: Target = TWO_CLASSES,
+    ) -> Self:
+        """The trained head, from the settings and the `state_dict()` that a run or a model stored.
+
+        `state` may lack `reference`, unless the head `needs_training_embeddings`.
+        """
+        if "reference" not in state and needs_training_embeddings(kind):
+            raise BusError(
+                f"The head {shown_name(kind)} needs the embeddings of its training scans, which are missing."
+            )
+        state = {"reference": torch.empty(0, sum(widths))} | state
+        classifier = cls(kind, stored_settings(kind, settings), widths, state["reference"], target)
         for name, _ in classifier.named_buffers():
             if name in state:  # Its size may depend on the training scans.
                 owner, _, buffer = name.rpartition(".")
@@ -100,7 +119,9 @@ class Classifier(nn.Module):
         """Train for one context, whose validation scans decide when to stop."""
         labels = fold.labels.clone()
         if not (self.graph and self.graph.edge_filter == "leak"):
-            labels.fill_(UNKNOWN)[fold.train] = fold.labels[fold.train]
+            labels.fill_(UNLABELLED)[fold.train] = fold.labels[fold.train]
+        spread, mean = torch.std_mean(self.reference.double(), dim=0, correction=0)
+        self.mean, self.scale = mean.float(), torch.where(spread > 1e-8, spread, 1).float()
         x = self.standardise(self.reference)
         if context == "joint":
             self._joint_graph = self._graph(fold.embeddings, labels)
@@ -117,6 +138,7 @@ class Classifier(nn.Module):
             train_sources=sources[fold.train],
             validation_sources=sources[fold.validation],
             train_variants=x[None] if fold.variants is None else self.standardise(fold.variants[:, fold.train]),
+            target=fold.target,
             watch=watch,
         )
         with self._naming_faults():
@@ -124,12 +146,12 @@ class Classifier(nn.Module):
         self.eval()
         return curve if isinstance(curve, list) else []
 
-    def score(self, fold: Embedded, rows: Tensor, context: Context) -> Scores:
+    def score(self, fold: Embedded, rows: Tensor, context: Context) -> HeadScores:
         """Score the fold's `rows` in a context."""
         batch, nodes = self._batch(fold, rows, context)
         pairs = batch.graph.pairs()
         touching = pairs[:, torch.isin(pairs, batch.rows).any(0)]
-        return Scores(self._probabilities(batch), nodes[touching].numpy())
+        return HeadScores(self._probabilities(batch), nodes[touching].numpy())
 
     def predict(self, embeddings: Tensor) -> np.ndarray:
         """The positive class's probability for new scans of shape (scans, width), each linked to training scans."""
@@ -144,7 +166,7 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def _probabilities(self, batch: GraphBatch) -> np.ndarray:
         with self._naming_faults():
-            probabilities = logits_of(self.network, batch).double().softmax(1)[:, 1]
+            probabilities = logits_of(self.network, batch).double().softmax(1)[:, -1]
         if probabilities.isnan().any():
             raise BusError(f"The head {shown_name(self.kind)} gave scores that are not numbers. Check its settings.")
         return probabilities.numpy()
@@ -157,9 +179,8 @@ class Classifier(nn.Module):
             own = fold.embeddings[rows]
             return GraphBatch(self.standardise(own), self._graph(own), torch.arange(len(rows))), rows
         assert self._joint_graph, "a head scores in the joint context only if it was trained in it"
-        return GraphBatch(self.standardise(fold.embeddings), self._joint_graph, rows), torch.arange(
-            len(fold.embeddings)
-        )
+        x = self.standardise(fold.embeddings)
+        return GraphBatch(x, self._joint_graph, rows), torch.arange(len(x))
 
     def _attached(self, embeddings: Tensor) -> GraphBatch:
         known, size = len(self.reference), len(self.reference) + len(embeddings)
@@ -176,7 +197,7 @@ class Classifier(nn.Module):
         points = self._points(self.graph, embeddings)
         edges = construction.undirected(_pairs(self.graph, points), len(points))
         if labels is not None and self.graph.edge_filter != "none":
-            edges = drop_anomalies(edges, points, labels)
+            edges = construction.drop_anomalies(edges, points, labels)
         return Graph(len(points), edges)
 
     def _points(self, graph: GraphSettings, embeddings: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The bases of each head's own settings. Importing this loads no deep-learning library."""
+"""The base classes of each head's own settings. Importing this loads no deep-learning library."""
 
 from typing import ClassVar, Literal
 
@@ -22,7 +22,7 @@ class Settings(Strict):
 
 
 class TrainingSettings(Settings):
-    """Of a head that is trained by gradient descent."""
+    """The settings of a head that is trained by gradient descent."""
 
     optimiser: Literal["adam", "nadam", "rmsprop"] = "adam"
     learning_rate: float = Field(1e-3, gt=0)
@@ -36,13 +36,13 @@ class TrainingSettings(Settings):
 
 
 class NeighbourSettings(Settings):
-    """Of a head whose score draws on similar scans."""
+    """The settings of a head whose score draws on similar scans."""
 
     k: int = Field(7, ge=1)
 
 
 class GraphSettings(NeighbourSettings):
-    """Of a head that is given a graph of the scans."""
+    """The settings of a head that is given a graph of the scans."""
 
     graph: Literal["cosine", "spearman"] = "cosine"
     """Cosine links each scan to its `k` nearest; Spearman links pairs that reach `threshold`."""

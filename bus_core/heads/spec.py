@@ -1,22 +1,25 @@
 """From the heads that a study asks for to complete, checked settings."""
 
+import ast
 import math
-from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
 from bus_core.cache.files import digest
-from bus_core.cache.keys import code_digest, library_versions
+from bus_core.cache.keys import library_versions
 from bus_core.config import Context, HeadConfig, Range, Search, StudyConfig
 from bus_core.errors import BusError
-from bus_core.graphs.limit import check_edge_count
+from bus_core.graphs import check_edge_count
+from bus_core.heads import catalogue
 from bus_core.heads.catalogue import HEADS, head_kind, shown_name, stored_settings
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
 from bus_core.utils.estimators import build_estimator, classes_in, to_plain
-from bus_core.utils.plugins import class_key, is_importable, is_plugin, load_class, short_name
+from bus_core.utils.plugins import class_key, has_key, is_importable, is_plugin, load_class, short_name
+from bus_core.utils.source_code import bare_tree, source_digest
 from bus_core.utils.strict import Strict
-
-_loaded_code: set[str] = set()
-"""The keys of the plug-in code that this process has held."""
 
 
 class HeadSpec(Strict):
@@ -29,8 +32,8 @@ class HeadSpec(Strict):
     contexts: tuple[Context, ...] = ("single",)
     search: Search | None = None
     experiment: str = ""
-    plugin_key: str = ""
-    """Stands for a plug-in's code as it was when the study was planned."""
+    plugin_key: dict[str, str] = Field({})
+    """The key of each class of a plug-in, as its code was when the study was planned."""
 
     @property
     def settings(self) -> Settings:
@@ -50,15 +53,12 @@ class HeadSpec(Strict):
 
     @property
     def key(self) -> str:
-        """Changes with the settings, and with all code and libraries between embeddings and results."""
+        """Changes with the settings, and with the code and the libraries that train and score this head."""
         return digest(self.model_dump(mode="json"), self.code_key)
 
     @property
     def code_key(self) -> str:
-        ours = "utils/training.py", "utils/estimators.py", "graphs/*.py", "heads/*.py"
-        return digest(
-            code_digest(*ours, "study/tuning.py", "evaluation/metrics.py"), library_versions(), self.plugin_key
-        )
+        return digest(_our_code_key(self.kind), library_versions(), self.plugin_key)
 
     def check_size(self, scans: int, training_scans: int) -> None:
         """Refuse, before any training, a graph that would be too large."""
@@ -67,11 +67,14 @@ class HeadSpec(Strict):
 
     def check_code(self) -> None:
         """Refuse to train in a process whose plug-in is not the one that the results will be stored under."""
-        if self.plugin_key and self.plugin_key not in _loaded_code and _plugin_key(self) != self.plugin_key:
-            raise BusError(f"This worker has other code for the head {self.name}. Update its module, and restart it.")
+        if not all(has_key(load_class(name), key) for name, key in self.plugin_key.items()):
+            raise BusError(
+                f"The head {self.name} has other code here than when the study was planned. Repeat the command; on a "
+                "cluster, first update the module on every worker and restart the workers."
+            )
 
     def shown_settings(self) -> dict[str, Any]:
-        """The settings, without the one that the head's kind of graph does not use."""
+        """The settings, without `k` or `threshold` if the head's kind of graph does not use it."""
         unused = {"cosine": "threshold", "spearman": "k"}[self.graph.graph] if self.graph else ""
         return {name: value for name, value in self.values.items() if name != unused}
 
@@ -115,7 +118,8 @@ def resolve_heads(config: StudyConfig, encoder: str) -> list[HeadSpec]:
     for head in head_configs(config):
         if not head.encoders or encoder in head.encoders:
             spec = _resolve(head, config)
-            if specs.setdefault(spec.name, spec) != spec or spec.name == "encoder":
+            namesake = specs.setdefault(spec.name, spec).model_copy(update={"plugin_key": spec.plugin_key})
+            if namesake != spec or spec.name == "encoder":
                 raise BusError(f"The name {spec.name!r} is taken. Give each head a `name` of its own.")
     if not specs:
         raise BusError(f"No head is for the encoder {encoder!r}. Add one, or drop the encoder.")
@@ -184,13 +188,23 @@ def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
         )
     if search:
         _check_space(spec, search)
-    return spec if head.kind in HEADS else spec.model_copy(update={"plugin_key": _plugin_key(spec)})
+    if head.kind in HEADS:
+        return spec
+    classes = (head.kind, *classes_in([spec.values, search and search.space]))
+    return spec.model_copy(update={"plugin_key": {name: class_key(load_class(name)) for name in classes}})
 
 
-def _plugin_key(head: HeadSpec) -> str:
-    names: Iterable[str] = (head.kind, *classes_in([head.values, head.search and head.search.space]))
-    _loaded_code.add(key := digest([class_key(load_class(name)) for name in names]))
-    return key
+@cache
+def _our_code_key(kind: str) -> str:
+    """A key for the code that trains every head, and for a built-in head's own module and settings."""
+    own = [HEADS[kind].path.partition(":")[0]] if kind in HEADS else []
+    # The catalogue declares the settings of all built-in heads, so only this head's classes in it count.
+    names = [cls.__name__ for cls in HEADS[kind].settings.__mro__] if kind in HEADS else []
+    declared = [
+        node for node in bare_tree(Path(catalogue.__file__).read_bytes()).body if getattr(node, "name", "") in names
+    ]
+    modules = source_digest(["bus_core.heads.trainer", *own], leaving_out=[catalogue.__name__])
+    return digest(modules, [ast.unparse(node) for node in declared])
 
 
 def _plain_space(space: dict[str, Any]) -> dict[str, Any]:

@@ -86,5 +86,5 @@ def _from_plain(value: Any) -> Any:
     if _is_estimator(value):
         return build_estimator(value["class"], value.get("settings", {}))
     if isinstance(value, dict):  # The keys of `class_weight` are labels.
-        return {int(key) if key in ("0", "1") else key: _from_plain(item) for key, item in value.items()}
+        return {int(key) if key.isdecimal() else key: _from_plain(item) for key, item in value.items()}
     return [_from_plain(item) for item in value] if isinstance(value, list) else value

@@ -1,21 +1,22 @@
-"""Finds a user's own class by its name, `package.module:Class`."""
+"""Finds a user's own class by its name, `package.module:Class`, and gives it a cache key."""
 
 import importlib
 import re
 import sys
 import traceback
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import reduce
 from pathlib import Path
 
 from bus_core.errors import BusError
-from bus_core.utils.class_key import class_key
-
-__all__ = ["class_key", "is_importable", "is_plugin", "load_class", "name_of", "naming_faults", "short_name"]
+from bus_core.utils.source_code import UnknownCode, installed_version, is_installed, source_digest, watching_imports
 
 _NAME = re.compile(r"(?!(?i:timm|table|column):|[A-Za-z]:\w+\.\w+$)[^\W\d]\w*(\.\w+)*:[^\W\d][\w.<>]*(#[0-9a-f]+)?")
 _given: dict[str, type] = {}
+"""The classes that cannot be imported, by the names that this process gave them."""
+_ONCE = "once:"
 
 
 def is_plugin(text: str) -> bool:
@@ -44,16 +45,38 @@ def short_name(text: str) -> str:
 def name_of(cls: type) -> str:
     """The name by which `load_class` finds `cls`: the shortest that imports it, as in `sklearn.svm:SVC`.
 
-    A class that cannot be imported is remembered in this process, under a name that ends in `#` and part of its key.
+    A class that cannot be imported is remembered in this process, under a name that ends in `#` and a random number.
     """
     packages = cls.__module__.split(".")
     for module in (".".join(packages[:count]) for count in range(1, len(packages) + 1)):
         if module != "__main__" and _attribute(sys.modules.get(module), cls.__qualname__) is cls:
             return f"{module}:{cls.__qualname__}"
     module = re.sub(r"[^\w.]|^(?=\d)", "_", cls.__module__)
-    name = f"{module}:{cls.__qualname__}#{class_key(cls)[:8]}"
+    name = next((name for name in _given if _given[name] is cls), f"{module}:{cls.__qualname__}#{uuid.uuid4().hex[:8]}")
     _given[name] = cls
     return name
+
+
+def class_key(cls: type) -> str:
+    """A cache key for the code of a class: its module, and the user's other modules that this one imports.
+
+    A class of an installed library counts by the library's version. If the code that runs is not known, as for a
+    notebook's class or a module that was edited and reloaded, every call gives a new key, so no result is reused.
+    """
+    package = cls.__module__.partition(".")[0]
+    if is_installed(package) and (
+        release := getattr(sys.modules[package], "__version__", "") or installed_version(package)
+    ):
+        return f"{name_of(cls)}=={release};"
+    if all(is_importable(name_of(base)) for base in cls.__mro__) and hasattr(sys.modules[cls.__module__], "__file__"):
+        with suppress(UnknownCode):
+            return f"{cls.__qualname__}:{source_digest(base.__module__ for base in cls.__mro__)}"
+    return f"{_ONCE}{uuid.uuid4().hex}"
+
+
+def has_key(cls: type, key: str) -> bool:
+    """Whether results of `cls` may be stored under `key`, which begins with an earlier answer of `class_key`."""
+    return key.startswith((_ONCE, class_key(cls)))
 
 
 def load_class(text: str) -> type:
@@ -74,7 +97,8 @@ def load_class(text: str) -> type:
             sys.path.append(folder)
         importlib.invalidate_caches()
     try:
-        module = importlib.import_module(module_name)
+        with watching_imports():
+            module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         raise BusError(_import_fault(module_name, name, error)) from error
     found = _attribute(module, name)

@@ -6,8 +6,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from bus_core.errors import BusError
 from bus_core.graphs import construction
-from bus_core.graphs.construction import above, cosine_points, spearman_points, top_k, undirected
-from bus_core.graphs.edge_filter import UNKNOWN, drop_anomalies
+from bus_core.graphs.construction import above, cosine_points, drop_anomalies, spearman_points, top_k, undirected
+from bus_core.targets import UNLABELLED
 
 X = torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
 
@@ -47,7 +47,7 @@ def test_a_constant_row_is_isolated_unless_there_is_no_threshold():
 
 
 def test_a_graph_too_dense_is_refused_with_its_count(monkeypatch):
-    monkeypatch.setattr("bus_core.graphs.limit.MAX_EDGES", 1000)
+    monkeypatch.setattr("bus_core.graphs.MAX_EDGES", 1000)
     with pytest.raises(BusError, match=r"1,225 edges.*Raise the head's `threshold`"):
         above(spearman_points(X), None)
 
@@ -55,6 +55,6 @@ def test_a_graph_too_dense_is_refused_with_its_count(monkeypatch):
 def test_edge_filter_by_hand():
     points = torch.tensor([[1.0, 0], [1, 0], [0, 1], [1, 0]])
     edges = undirected(above(points, None), 4)
-    kept = drop_anomalies(edges, points, torch.tensor([0, 1, 0, UNKNOWN]))
+    kept = drop_anomalies(edges, points, torch.tensor([0, 1, 0, UNLABELLED]))
     # 0-1 is strong across classes, and 0-2 weak within one.
     assert kept.T.tolist() == [[0, 3], [1, 2], [1, 3], [2, 3]]

@@ -4,6 +4,7 @@ import torch
 from torch_geometric.utils import homophily
 
 from bus_core.graphs.homophily import describe, edge_homophily
+from bus_core.targets import UNLABELLED
 
 
 def test_a_path_by_hand():
@@ -26,8 +27,16 @@ def test_a_path_by_hand():
 
 def test_equal_to_pyg():
     random = np.random.default_rng(0)
-    edges, labels = random.integers(30, size=(2, 200)), random.integers(2, size=30)
+    edges, labels = random.integers(30, size=(2, 200)), random.integers(3, size=30)
     assert edge_homophily(edges, labels) == pytest.approx(homophily(torch.tensor(edges), torch.tensor(labels)))
+
+
+def test_three_classes_and_an_unlabelled_scan_by_hand():
+    path, labels = np.array([[0, 1, 2, 3], [1, 2, 3, 4]]), np.array([0, 1, 2, 2, UNLABELLED])
+    facts = describe(path, labels, np.arange(5), np.zeros(5), positive=2)
+    assert [facts[name] for name in ("edges", "homophily", "chance", "benign", "malignant")] == pytest.approx(
+        [4, 1 / 3, (1 + 4 + 9) / 36, 0, 2 / 3]
+    )
 
 
 def test_no_edges_no_homophily():

@@ -1,6 +1,7 @@
 """The contract that every head keeps, and each head against outside truth."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,25 +12,28 @@ from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import conv1d, layer_norm
 from torch_geometric.nn import GCNConv
 
+from bus_core.errors import BusError
 from bus_core.evaluation.metrics import auc
-from bus_core.graphs.edge_filter import UNKNOWN
-from bus_core.graphs.graph import Graph
+from bus_core.formats.heads import upgrade_head_settings
+from bus_core.graphs.construction import Graph
 from bus_core.heads import check_head
-from bus_core.heads.catalogue import HEADS, stored_settings
+from bus_core.heads.builtin.ffn_gnn import ConvLstm
+from bus_core.heads.builtin.gcn import normalised_adjacency
+from bus_core.heads.builtin.linear import INVERSE_PENALTIES
+from bus_core.heads.catalogue import HEADS
 from bus_core.heads.classifier import Classifier, Embedded
-from bus_core.heads.ffn_gnn import ConvLstm
-from bus_core.heads.gcn import normalised_adjacency
-from bus_core.heads.linear import INVERSE_PENALTIES
+from bus_core.targets import UNLABELLED, Target
 
 LABELS = torch.arange(120) % 2
 X = torch.randn(120, 10, generator=torch.Generator().manual_seed(0)) + LABELS[:, None] * torch.linspace(-1, 1, 10)
 TRAIN, VALIDATION, TEST = torch.arange(120).split([70, 20, 30])
-FOLD = Embedded(X, [10], TRAIN, VALIDATION, LABELS.where(torch.arange(120) < 90, UNKNOWN))
+FOLD = Embedded(X, [10], TRAIN, VALIDATION, LABELS.where(torch.arange(120) < 90, UNLABELLED))
 
 
 def fitted(kind, fold=FOLD, context="single", **changes):
     torch.manual_seed(0)
-    settings = stored_settings(kind, {"epochs": 25, **changes})
+    declared, values = HEADS[kind].settings, {"epochs": 25, "stop_on": "accuracy", **changes}
+    settings = declared(**{name: value for name, value in values.items() if name in declared.model_fields})
     classifier = Classifier(kind, settings, fold.widths, fold.embeddings[fold.train])
     classifier.fit(fold, context)
     return classifier
@@ -50,9 +54,33 @@ def test_format_1_settings_are_read():
     classifier = fitted("gated-gnn", k=3)
     state = classifier.state_dict()
     assert [name.removeprefix("network.") for name in state][4:] == ["weight", "bias", "labels", "gate"]
-    restored = Classifier.restore("gated-gnn", stored, [10], state)
+    restored = Classifier.restore("gated-gnn", upgrade_head_settings("gated-gnn", stored), [10], state)
     np.testing.assert_array_equal(restored.predict(X[TEST]), classifier.predict(X[TEST]))
-    assert stored_settings("gcn", stored).stop_on == "accuracy"
+    for kind, head in HEADS.items():
+        expected = {
+            name: value
+            for name, value in (stored | {"stop_on": "accuracy"}).items()
+            if name in head.settings.model_fields
+        }
+        assert upgrade_head_settings(kind, stored) == expected
+        assert upgrade_head_settings(kind, today := head.settings().model_dump()) == today
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_only_a_head_with_neighbours_needs_the_training_embeddings(kind):
+    classifier = fitted(kind, epochs=1)
+    state = {name: value for name, value in classifier.state_dict().items() if name != "reference"}
+    restore = partial(Classifier.restore, kind, classifier.settings.model_dump(), [10], state)
+    if kind in ("linear", "mlp"):
+        np.testing.assert_array_equal(restore().predict(X[TEST]), classifier.predict(X[TEST]))
+    else:
+        with pytest.raises(BusError, match="embeddings of its training scans"):
+            restore()
+
+
+def test_a_head_learns_the_number_of_classes_from_the_target():
+    classifier = Classifier("mlp", HEADS["mlp"].settings(), [10], X, Target(("a", "b", "c")))
+    assert classifier.network.output[-1].out_features == 3
 
 
 def test_balance_and_variants_are_a_weighted_regression_on_all_copies():

@@ -4,6 +4,7 @@ import importlib
 import json
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 
@@ -21,12 +22,13 @@ from torch_geometric.nn import GCNConv
 from bus_core.config import StudyConfig
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import auc
-from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads import GraphSettings, Head, Settings, TrainingSettings, check_head
+from bus_core.heads.catalogue import HEADS
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import check_promotable, resolve_heads, with_search
 from bus_core.heads.trainer import Trainer
 from bus_core.study.tuning import Tuner
+from bus_core.targets import UNLABELLED
 from bus_core.utils.estimators import estimator_settings
 from bus_core.utils.plugins import name_of
 from tests.support import ROOT, config
@@ -34,7 +36,7 @@ from tests.support import ROOT, config
 LABELS = torch.arange(120) % 2
 X = torch.randn(120, 10, generator=torch.Generator().manual_seed(0)) + LABELS[:, None] * torch.linspace(-1, 1, 10)
 TRAIN, VALIDATION, TEST = torch.arange(120).split([70, 20, 30])
-FOLD = Embedded(X, [10], TRAIN, VALIDATION, LABELS.where(torch.arange(120) < 90, UNKNOWN))
+FOLD = Embedded(X, [10], TRAIN, VALIDATION, LABELS.where(torch.arange(120) < 90, UNLABELLED))
 GAT = (ROOT / "examples/gat.py").read_text()
 
 
@@ -150,7 +152,7 @@ def test_good_heads_pass_the_checks(head):
     ("head", "message"),
     [
         (Normalising, "another score alone"),
-        (AllNodes, r"two logits for each of `batch\.rows`"),
+        (AllNodes, r"a logit for each of `batch\.rows`"),
         (Failing, r"Failing failed in forward, line \d+, with AttributeError"),
         (Forgetting, "other scores when it is restored"),
         (Unseeded, "with the same seed"),
@@ -164,19 +166,18 @@ def test_faulty_heads_are_told_why(head, message):
 
 
 def test_a_job_refuses_single_scores_that_depend_on_other_scans(sheet):
-    from bus_core.results.outcome import Outcome
     from bus_core.results.rows import PredictionRow
-    from bus_core.study.heads import add_head
+    from bus_core.study.job import _train_head
     from bus_core.study.plan import make_plan
 
     job = make_plan(config(sheet, heads=[name_of(Small), name_of(Normalising)])).jobs[0]
     labels = torch.tensor(job.scans["label"].to_numpy())
     rows = (torch.tensor(rows) for rows in (job.fold.train, job.fold.validation))
-    trainer, outcome = Trainer(Embedded(X[: len(labels)], [10], *rows, labels), 0), Outcome()
-    add_head(outcome, job, job.heads[0], trainer)
+    trainer = Trainer(Embedded(X[: len(labels)], [10], *rows, labels), 0)
+    outcome = _train_head(job, job.heads[0], trainer)
     assert len(outcome.of(PredictionRow)) == len(job.fold.validation) + len(job.fold.test)
     with pytest.raises(BusError, match="another score alone"):
-        add_head(outcome, job, job.heads[1], trainer)
+        _train_head(job, job.heads[1], trainer)
 
 
 @pytest.mark.parametrize(
@@ -233,10 +234,29 @@ def test_a_heads_key_follows_its_own_code_only(write_gat):
     assert [old == new for old, new in zip(before, keys(), strict=True)] == [False, True, True]
 
 
-def test_a_worker_with_other_code_refuses(write_gat, monkeypatch):
+@pytest.mark.parametrize(
+    ("file", "old", "new", "retrained"),
+    [
+        ("heads/builtin/linear.py", "SIZE = 10", "SIZE = 11", {"linear", "gated-gnn"}),
+        ("heads/catalogue.py", "GraphSettings(k=self.k)", "GraphSettings(k=self.k + 1)", {"gated-gnn"}),
+        ("graphs/construction.py", "1e-6", "1e-7", set(HEADS)),
+        ("evaluation/metrics.py", "import math", "import math, os", set(HEADS)),
+    ],
+)
+def test_an_edit_retrains_only_the_heads_that_run_the_code(tmp_path, file, old, new, retrained):
+    code = (
+        "from bus_core.config import StudyConfig; from bus_core.heads.spec import HEADS, resolve_heads;"
+        "print(*(f'{head.name}={head.key}' for head in resolve_heads(StudyConfig(heads=list(HEADS)), '')))"
+    )
+    copy = shutil.copytree(ROOT / "bus_core", tmp_path / "bus_core") / file
+    copy.write_text(copy.read_text().replace(old, new))
+    edited = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    assert {head.name for head in specs(*HEADS) if f"{head.name}={head.key}" not in edited} == retrained
+
+
+def test_a_worker_with_other_code_refuses(write_gat):
     sent = pickle.dumps(specs("gat:Gat")[0])
     write_gat("nn.ELU", "nn.ReLU")
-    monkeypatch.setattr("bus_core.heads.spec._loaded_code", set())
     with pytest.raises(BusError, match="other code"):
         Trainer(FOLD, 0).train(pickle.loads(sent), "single")
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import add_self_loops, degree, dropout_edge, spmm
 
-from bus_core.graphs.graph import Graph, adjacency
+from bus_core.graphs.construction import Graph, adjacency
 from bus_core.heads.base import GraphBatch
+from bus_core.heads.builtin.mlp import Mlp
 from bus_core.heads.catalogue import GcnSettings
-from bus_core.heads.mlp import Mlp
 
 
 class Gcn(Mlp):

@@ -1,4 +1,4 @@
-"""The linear probe."""
+"""Logistic regression on the embeddings: the linear probe."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -13,13 +13,13 @@ from bus_core.heads.catalogue import LinearSettings
 
 INVERSE_PENALTIES = np.logspace(-4, 1, 11).tolist()
 MIN_CLASS_SIZE = 10
-"""A source's class with fewer training scans is weighted as if it had this many, so that no few scans decide."""
+"""A source's class with fewer training scans is weighted as if it had this many, which limits a scan's weight."""
 OVERFITTED = 1.1
 """With variants, the search for a penalty ends at this multiple of the least validation loss."""
 
 
 class Linear(Head):
-    """Joined encoders each get a probe of their own, and the logits are averaged: in one regression, ten clinical
+    """Joined encoders each get a regression of their own, and the logits are averaged: in one regression, ten clinical
     features would count for little among a thousand others."""
 
     Settings: ClassVar[type] = LinearSettings
@@ -36,26 +36,27 @@ class Linear(Head):
         validation = data.validation.x[data.validation.rows].split(self.widths, 1)
         weights = self.scan_weights(data)
         choices = [self.settings.inverse_penalty] if self.settings.inverse_penalty else INVERSE_PENALTIES
-        probes = [
-            _best_probe(x, held_out, data, choices, *weights) for x, held_out in zip(train, validation, strict=True)
+        fits = [
+            _best_regression(x, held_out, data, choices, *weights)
+            for x, held_out in zip(train, validation, strict=True)
         ]
-        self.weight = torch.cat([weight for weight, _ in probes]) / len(probes)
-        self.bias = torch.stack([bias for _, bias in probes]).mean()
+        self.weight = torch.cat([weight for weight, _ in fits]) / len(fits)
+        self.bias = torch.stack([bias for _, bias in fits]).mean()
 
     def forward(self, batch: GraphBatch) -> Tensor:
         return as_logits(batch.x[batch.rows] @ self.weight + self.bias)
 
     def scan_weights(self, data: TrainingData) -> tuple[Tensor, Tensor]:
         """The weights of the training scans and of the validation scans, each with a mean of 1."""
-        train = 2 * data.train_sources + data.train_labels
-        validation = 2 * data.validation_sources + data.validation_labels
+        train = data.target.strata(data.train_labels, data.train_sources)
+        validation = data.target.strata(data.validation_labels, data.validation_sources)
         if self.settings.balance == "none":
             return torch.ones(len(train)), torch.ones(len(validation))
         weights = 1 / train.bincount(minlength=int(validation.max()) + 1).clamp(min=MIN_CLASS_SIZE)
         return weights[train] / weights[train].mean(), weights[validation] / weights[validation].mean()
 
 
-def _best_probe(
+def _best_regression(
     variants: Tensor,
     held_out: Tensor,
     data: TrainingData,
@@ -72,14 +73,14 @@ def _best_probe(
     rows = variants.flatten(0, 1).contiguous().numpy(), data.train_labels.repeat(count).numpy()
     shares = (weights.repeat(count) / count).numpy()
     regression = LogisticRegression(max_iter=1000, warm_start=True)
-    probes, losses, labels = [], [], data.validation_labels.float()
+    fits, losses, labels = [], [], data.validation_labels.float()
     for inverse_penalty in choices:
         # Scaling the loss equals setting `C`, whose name differs between versions of scikit-learn.
         regression.fit(*rows, sample_weight=shares * inverse_penalty)
         weight, bias = torch.tensor(regression.coef_[0]).float(), torch.tensor(regression.intercept_[0]).float()
-        probes.append((weight, bias))
+        fits.append((weight, bias))
         losses.append(binary_cross_entropy_with_logits(held_out @ weight + bias, labels, held_out_weights).item())
         # Weak penalties take most of the time, and cannot win once the loss is rising steeply.
         if count > 1 and losses[-1] > OVERFITTED * min(losses):
             break
-    return probes[np.argmin(losses)]
+    return fits[np.argmin(losses)]

@@ -6,8 +6,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from bus_core.graphs.construction import cosine_points, top_k
 from bus_core.heads.base import GraphBatch, TrainingData, as_logits
+from bus_core.heads.builtin.linear import Linear
 from bus_core.heads.catalogue import GatedGnnSettings
-from bus_core.heads.linear import Linear
 
 GATES = torch.linspace(0, 0.5, 11)
 SMOOTHING = 0.5
@@ -17,12 +17,12 @@ GATE_PENALTY = 8.0
 
 
 class GatedGnn(Linear):
-    """logit = (1 - g) * own + g * vote, where `own` is the linear probe's and
+    """logit = (1 - g) * own + g * vote, where `own` is the linear head's logit and
 
         vote = log((SMOOTHING + sum of s_j over positive neighbours) / (SMOOTHING + sum of s_j over negative ones))
 
-    with s_j the cosine similarity, times the scan's weight. The probe and a fine-tuned encoder fit their training scans
-    too well to show what neighbours add, so the gate is learned on validation scans. At g = 0 this is the probe.
+    with s_j the cosine similarity, times the scan's weight. The gate is learned on validation scans, because a
+    fine-tuned encoder fits its training scans too well to show what neighbours add. At g = 0 this is the linear head.
     """
 
     Settings = GatedGnnSettings
@@ -51,7 +51,7 @@ class GatedGnn(Linear):
         return as_logits(super().forward(batch)[:, 1].lerp(self._vote(batch, batch.graph.links), self.gate))
 
     def _gate_links(self, data: TrainingData) -> Tensor:
-        """A scan of a new source has no neighbours from its own. With `balance: sources`, the gate is learned so."""
+        """With `balance: sources`, link each validation scan only to other sources, as a new hospital's scan is."""
         batch, links = data.validation, []
         if self.settings.balance == "none" or len(data.train_sources.unique()) < 2:
             return batch.graph.links
@@ -64,7 +64,7 @@ class GatedGnn(Linear):
 
     def _vote(self, batch: GraphBatch, links: Tensor) -> Tensor:
         similarity = torch.cat([torch.cosine_similarity(*batch.x[part]) for part in links.split(4096, dim=1)])
-        classes = torch.eye(2)[self.labels] * self.vote_weights[:, None]
+        classes = torch.eye(self.class_count)[self.labels] * self.vote_weights[:, None]
         votes = classes[links[0]] * similarity.clamp(min=0)[:, None]
-        support = torch.zeros(batch.graph.size, 2).index_add(0, links[1], votes)
+        support = torch.zeros(batch.graph.size, self.class_count).index_add(0, links[1], votes)
         return (support[batch.rows] + SMOOTHING).log().diff()[:, 0]

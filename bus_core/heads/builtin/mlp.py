@@ -15,7 +15,10 @@ class Mlp(Head):
         super().__init__(settings, widths)
         self.input = nn.Linear(sum(widths), settings.width)
         self.output = nn.Sequential(
-            nn.LayerNorm(settings.width), nn.ReLU(), Dropout(settings.dropout), nn.Linear(settings.width, 2)
+            nn.LayerNorm(settings.width),
+            nn.ReLU(),
+            Dropout(settings.dropout),
+            nn.Linear(settings.width, self.class_count),
         )
 
     def forward(self, batch: GraphBatch) -> Tensor:

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bus_core.errors import BusError
-from bus_core.utils.training import _auc, train
+from bus_core.heads.training import train
 
 LABELS = torch.tensor([1, 1])
 
@@ -47,11 +47,3 @@ def test_with_a_rare_class_auc_keeps_the_epoch_that_ranks_it_first():
 @pytest.mark.parametrize("labels", [[0, 1], [1, 1]])
 def test_the_lower_loss_decides_where_aucs_tie_or_are_undefined(labels):
     assert run([(0, 1), (0, 3), (0, 2)], 5, "auc", torch.tensor(labels)) == (3, 2)
-
-
-def test_auc_is_scikit_learns():
-    from sklearn.metrics import roc_auc_score
-
-    logits = torch.randint(4, (50, 2), generator=torch.Generator().manual_seed(0))
-    labels = torch.arange(50) % 2
-    assert _auc(logits, labels) == pytest.approx(roc_auc_score(labels, logits[:, 1] - logits[:, 0]))

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 from torch_geometric.utils import degree
 
-from bus_core.graphs.graph import Graph, adjacency
+from bus_core.graphs.construction import Graph, adjacency
 from bus_core.heads.base import Dropout, GraphBatch, Head
 from bus_core.heads.catalogue import FfnGnnSettings
 
@@ -26,7 +26,7 @@ class FfnGnn(Head):
         self.input = ffn_block(sum(widths), settings)
         self.layers = nn.ModuleList(GraphLayer(settings) for _ in range(settings.layers))
         self.blocks = nn.ModuleList(ffn_block(settings.width, settings) for _ in range(2))
-        self.output = nn.Linear(settings.width, 2)
+        self.output = nn.Linear(settings.width, self.class_count)
 
     def forward(self, batch: GraphBatch) -> Tensor:
         neighbour_mean = mean_adjacency(batch.graph)
