@@ -134,8 +134,8 @@ def load_cohort(
     if isinstance(labels, Mapping):
         labels = {str(written): label for written, label in labels.items()}
     given = {"columns": columns, "labels": labels, "classes": classes, "organ": organ}
-    given |= {"patient_folders": patient_folders, "patient_ids": patient_ids}
-    return read_cohort(data, DataOptions.checked(given, "load_cohort"))
+    patients = {"patient_folders": patient_folders, "patient_ids": patient_ids}
+    return read_cohort(data, DataOptions.checked({**given, **patients}, "load_cohort"))
 
 
 def read_cohort(data: Data, options: DataOptions) -> Cohort:

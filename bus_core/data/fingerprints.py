@@ -111,14 +111,11 @@ class TrainingFingerprints:
         """The cohort without the scans that the model has seen, counted by reason in `facts.left_out`.
 
         `sources` are the names of the training sources. In one of those, a known patient id is a known patient. In
-        another source `cohort.patient_ids` decides, and a BusError asks for it if it would change the result.
+        another or an unnamed source `cohort.patient_ids` decides, and a BusError asks for it if the answer matters.
         """
         contents = {row.tobytes().hex() for row in self.arrays["contents"]}
         near = copies_of(self._signatures(), (scan.pixels() for scan in cohort.scans))
-        known = self._known_keys(cohort)
-        trained_on = {
-            spelling(name) for name in sources if not name.startswith(OWN_DATA)
-        }  # a default name says nothing
+        known, trained_on = self._known_keys(cohort), {spelling(s) for s in sources if not s.startswith(OWN_DATA)}
         seen: dict[str, str] = {}
         doubtful: list[Scan] = []
         for index, scan in enumerate(cohort.scans):

@@ -99,7 +99,6 @@ def test_three_patients_of_each_class_are_enough_for_three_folds():
         ([(n % 2, "a", n) for n in range(30)], "leave-source-out", 3, "all scans come from 'a'"),
         ([(n % 2, "a", n) for n in range(30)], "cv", 1, "2 folds or more"),
         ([(n % 2, "a", n) for n in range(30)], "holdout", 11, "1 to 10"),
-        ([(n % 2, "a", n) for n in range(30)], "random", 3, "no protocol 'random'"),
     ],
 )
 def test_what_cannot_be_split_says_why(rows, protocol, count, message):

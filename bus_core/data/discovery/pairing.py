@@ -64,13 +64,20 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
         scan_folders = {top / file.parts[len(top.parts)] for file in named}
         named = {file: _identify(file, top, scan_folders, False) for file in named}
     scans = {file: key for file, (key, role) in named.items() if role == Role.SCAN}
-    partners = _Partners(scans)
+    exact, loose = defaultdict(list), defaultdict(list)
+    for file, (folders, name) in scans.items():
+        exact[folders, name].append(file)
+        loose[folders, ""].append(file)
+        if match := ROBOFLOW.fullmatch(name):
+            loose[folders, match[1]].append(file)
+    # Versions of a picture may be turned, so a mask fits a name without its hash only if there is one version.
+    partners = {key: fits for key, fits in loose.items() if len(fits) == 1} | exact
 
     masks, paired = defaultdict(list), []
     for file, (key, role) in named.items():
         if role == Role.SCAN:
             continue
-        owners = partners.of(key)
+        owners = partners.get(key, [])
         if role == Role.OVERLAY and (owners or file.stem == "label_viz"):
             paired.append(ListedFile(file, status=Status.OUTLINED))
         elif role == Role.MASK and not owners:
@@ -84,7 +91,7 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
     locator = Locator(top, lambda: scans)
     places = {part for folder in {scan.parent for scan in scans} for part in folder.parts}
     for file in others:
-        same_name = partners.of(_identify(file, top, scan_folders, False)[0]) if file.suffix.lower() == ".json" else []
+        same_name = partners.get(_identify(file, top, scan_folders, False)[0], [])
         annotated = list(_annotated(file, scans, same_name, locator, places))
         for scan, classes in annotated:
             masks[scan].append(file)
@@ -144,23 +151,6 @@ def status_by_suffix(file: Path) -> Status | None:
     """Why a file that holds pictures cannot be a scan, if its name tells."""
     suffix = file.suffix.lower()
     return Status.VIDEO if suffix in VIDEO_SUFFIXES else Status.UNREADABLE if suffix in OTHER_IMAGE_SUFFIXES else None
-
-
-class _Partners:
-    """The scans to which a mask or an overlay belongs."""
-
-    def __init__(self, scans: dict[Path, Key]) -> None:
-        self._exact, self._loose = defaultdict(list), defaultdict(list)
-        for file, (folders, name) in scans.items():
-            self._exact[folders, name].append(file)
-            self._loose[folders, ""].append(file)
-            if match := ROBOFLOW.fullmatch(name):
-                self._loose[folders, match[1]].append(file)
-
-    def of(self, key: Key) -> list[Path]:
-        # Versions of a picture may be turned, so a mask fits a name without its hash only if there is one version.
-        loose = self._loose.get(key, [])
-        return self._exact.get(key) or (loose if len(loose) == 1 else [])
 
 
 def _identify(file: Path, top: Path, scan_folders: set[Path], is_scan: bool) -> tuple[Key, Role]:

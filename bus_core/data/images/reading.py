@@ -125,12 +125,8 @@ def displayed(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith(("I", "F")):
         picture = Image.fromarray(to_8_bits(np.asarray(picture)))
     elif picture.has_transparency_data:
-        picture = _on_black(_in_mode(picture, "RGBA"))
-    return _in_mode(picture, "L" if picture.mode in ("1", "L") else "RGB")
-
-
-def _in_mode(picture: Image.Image, mode: str) -> Image.Image:
-    return picture if picture.mode == mode else picture.convert(mode)
+        picture = _on_black(picture.convert("RGBA"))
+    return picture if picture.mode in ("L", "RGB") else picture.convert("L" if picture.mode == "1" else "RGB")
 
 
 def _on_black(layer: Image.Image) -> Image.Image:

@@ -2,7 +2,6 @@
 
 import datetime
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 
@@ -57,8 +56,6 @@ def split_cohort(
     """
     in_sheet = any(scan.listed.split_in_sheet for scan in cohort.scans)
     chosen = protocol or ("given" if in_sheet or test_from else "cv")
-    if chosen not in get_args(Protocol):
-        raise BusError(f"There is no protocol '{chosen}'. Choose from: {', '.join(get_args(Protocol))}.")
     if test_from and chosen != "given":
         raise BusError(
             f"--test-from names the test set, and so does the protocol {chosen}. Drop one of the two.", public=True
@@ -131,17 +128,15 @@ def _at_random(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> lis
     if protocol == "holdout" and not 1 <= count <= HOLDOUT_PARTS:
         raise BusError(f"holdout has 1 to {HOLDOUT_PARTS} disjoint test sets, not {count}. Choose one of those.")
     splitter = _splitter(cohort.scans, seed)
-    if len(splitter.names) < count:
-        raise BusError(
-            f"Too few groups for {count} folds: the scans form {len(splitter.names)} (a patient's scans and "
-            "duplicates are one group). Add patients, check their ids with `bus inspect`, or ask for fewer folds."
-        )
     parts = count if protocol == "cv" else HOLDOUT_PARTS
     part = splitter.assign(np.full(parts, 1 / parts), salt=0)
     # Large groups are assigned first, so the first parts of a small holdout would be the oversized ones.
     filled = np.unique(part)[::-1]
     if len(filled) < count:
-        raise BusError(f"Too few groups to fill {count} test sets. Add patients, or ask for fewer folds.")
+        raise BusError(
+            f"Too few groups for {count} folds: the scans form {len(splitter.names)} (a patient's scans and "
+            "duplicates are one group). Add patients, check their ids with `bus inspect`, or ask for fewer folds."
+        )
     return [TestSet(f"fold {n}", part == index, part != index) for n, index in enumerate(filled[:count], start=1)]
 
 

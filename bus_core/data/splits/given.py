@@ -83,9 +83,7 @@ def tested_part(cohort: Cohort, test_from: datetime.date | None) -> Cohort:
         everyone = _dated(cohort, test_from)
     elif any(scan.listed.split_in_sheet and (scan.split or "split" in scan.listed.faults) for scan in everyone):
         _refuse_faults(everyone, "split")
-        everyone = [
-            scan if scan.listed.split_in_sheet else scan.relisted(split=TEST) for scan in _with_test_set(everyone)[0]
-        ]
+        everyone = [s if s.listed.split_in_sheet else s.relisted(split=TEST) for s in _with_test_set(everyone)[0]]
     else:
         return cohort
     cohort = _judged_again(cohort, everyone, lambda scan: scan.split != TEST, lambda scan: NOT_TESTED)
@@ -98,9 +96,8 @@ def _with_test_set(everyone: list[Scan]) -> tuple[list[Scan], list[Caution]]:
     """Without a test set or folds, test the validation scans: clinical papers call the test set by that name."""
     if any(scan.split == TEST or scan.listed.fold for scan in everyone):
         return everyone, []
-    return [scan.relisted(split=TEST) if scan.split == VALIDATION else scan for scan in everyone], [
-        cautions.data.validation_is_tested()
-    ]
+    renamed = [scan.relisted(split=TEST) if scan.split == VALIDATION else scan for scan in everyone]
+    return renamed, [cautions.data.validation_is_tested()]
 
 
 def _dated(cohort: Cohort, first_day: datetime.date) -> list[Scan]:
@@ -184,10 +181,9 @@ def _judged_again(
     A test scan needs no reason: it is left out only if the test set holds the same pixels again.
     """
     copies: dict[str, list[Scan]] = defaultdict(list)
-    judged = [scan for scan in everyone if scan.left_out not in ("", Status.COPY, Status.CONFLICT)]
+    judged: list[Scan] = []
     for scan in sorted(everyone, key=rank):
-        if scan.left_out in ("", Status.COPY, Status.CONFLICT):
-            copies[scan.id].append(scan)
+        (copies[scan.id] if scan.left_out in ("", Status.COPY, Status.CONFLICT) else judged).append(scan)
     for same in copies.values():
         conflict = Status.CONFLICT.value if len({scan.label for scan in same if scan.split == TEST}) > 1 else ""
         for scan in same:

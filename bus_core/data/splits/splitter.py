@@ -23,8 +23,8 @@ class GroupSplitter:
         source = np.zeros_like(label) if sources is None else np.unique(sources, return_inverse=True)[1]
         # Each scan counts twice: in its class, and in its class within its source.
         counts = np.zeros((len(self.names), source.max() + 2, len(self.classes)))
-        np.add.at(counts, (self.group, 0, label), 1)
         np.add.at(counts, (self.group, 1 + source, label), 1)
+        counts[:, 0] = counts.sum(axis=1)
         self.counts = counts.reshape(len(self.names), -1)
 
     def folds(self, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
