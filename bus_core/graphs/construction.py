@@ -36,9 +36,6 @@ class Graph:
         """Sender and receiver of every message."""
         return torch.cat([self.edges, self.edges.flip(0), self.links], 1)
 
-    def pairs(self) -> Tensor:
-        return torch.cat([self.edges, self.links], 1)
-
 
 def adjacency(messages: Tensor, weights: Tensor, size: int) -> Tensor:
     """The sparse matrix A for which A @ x sums each node's weighted messages; it costs no memory per message."""

@@ -1,5 +1,6 @@
 """The contract that every head keeps, as checks that outside code can run on itself."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from bus_core.targets import UNLABELLED
 from bus_core.utils.estimators import estimator_settings
 from bus_core.utils.plugins import name_of
 
-TOLERANCE = 1e-4
-"""Probabilities that differ by less than this differ only by rounding."""
+_agree = partial(np.allclose, rtol=0, atol=1e-4)
+"""Whether probabilities differ only by rounding."""
 MIN_AUC = 0.75
 
 
@@ -77,7 +78,3 @@ def _check_restored(name: str, classifier: Classifier, embeddings: Tensor) -> No
         raise BusError(f"{name} cannot be restored from its state_dict(). {cure}") from error
     if not _agree(scores, classifier.predict(embeddings)):
         raise BusError(f"{name} gives other scores when it is restored from its state_dict(). {cure}")
-
-
-def _agree(one: np.ndarray, other: np.ndarray) -> bool:
-    return np.allclose(one, other, rtol=0, atol=TOLERANCE)

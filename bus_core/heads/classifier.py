@@ -149,7 +149,7 @@ class Classifier(nn.Module):
     def score(self, fold: Embedded, rows: Tensor, context: Context) -> HeadScores:
         """Score the fold's `rows` in a context."""
         batch, nodes = self._batch(fold, rows, context)
-        pairs = batch.graph.pairs()
+        pairs = torch.cat([batch.graph.edges, batch.graph.links], 1)
         touching = pairs[:, torch.isin(pairs, batch.rows).any(0)]
         return HeadScores(self._probabilities(batch), nodes[touching].numpy())
 
@@ -183,6 +183,7 @@ class Classifier(nn.Module):
         return GraphBatch(x, self._joint_graph, rows), torch.arange(len(x))
 
     def _attached(self, embeddings: Tensor) -> GraphBatch:
+        """The training scans, then the new scans, each linked to its neighbours among the training scans."""
         known, size = len(self.reference), len(self.reference) + len(embeddings)
         links = no_pairs()
         if graph := self.graph:

@@ -26,19 +26,13 @@ class Trainer:
 
         `watch` must see every epoch, so a watched training is neither reused nor kept.
         """
-        if watch:
-            return self._fresh(head, context, watch)
-        key = digest(head.kind, head.values, context)
-        if key not in self._done:
-            self._done[key] = self._fresh(head, context)
-        return self._done[key]
-
-    def _fresh(self, head: HeadSpec, context: Context, watch: Watcher | None = None) -> Trained:
-        fold = self.fold
+        key, fold = digest(head.kind, head.values, context), self.fold
+        if key in self._done and not watch:
+            return self._done[key]
         head.check_code()
         for seed in (torch.manual_seed, np.random.seed, random.seed):
             seed(self.seed)
         classifier = Classifier(head.kind, head.settings, fold.widths, fold.embeddings[fold.train], fold.target)
-        curve = classifier.fit(fold, context, watch)
-        head.check_code()  # A plug-in may import a module only now, after it was edited.
-        return classifier, curve
+        trained = classifier, classifier.fit(fold, context, watch)
+        head.check_code()  # A plug-in may have imported a module only now, after it was edited.
+        return trained if watch else self._done.setdefault(key, trained)

@@ -11,11 +11,11 @@ from bus_core.encoders.embedding import Embedding, embed
 from bus_core.errors import Halt
 from bus_core.evaluation.metrics import auc, score
 from bus_core.graphs import homophily
-from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.checks import check_scores_alone
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
+from bus_core.heads.training import Epoch
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import (
     CurveRow,
@@ -30,7 +30,7 @@ from bus_core.results.rows import (
 )
 from bus_core.study.plan import Job
 from bus_core.study.tuning import Tuner
-from bus_core.utils.training import Epoch
+from bus_core.targets import UNLABELLED
 
 DRAWN_EDGES = 300
 
@@ -53,11 +53,11 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
 
     labels = torch.tensor(job.scans["label"].to_numpy())
     train, validation = torch.tensor(job.fold.train), torch.tensor(job.fold.validation)
-    known = labels.where(torch.isin(torch.arange(len(labels)), torch.cat([train, validation])), UNKNOWN)
+    known = labels.where(torch.isin(torch.arange(len(labels)), torch.cat([train, validation])), UNLABELLED)
     sources = torch.tensor(job.scans["source"].factorize(sort=True)[0])
     honest, leaking = (
         Trainer(
-            Embedded(torch.from_numpy(embeddings), widths, train, validation, visible, sources, variants),
+            Embedded(torch.from_numpy(embeddings), widths, train, validation, visible, sources, variants, job.target),
             job.seed,
         )
         for visible in (known, labels)
@@ -96,7 +96,7 @@ def _train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
     """Search the head's settings if asked, train it, and return its rows, weights and metrics."""
     head, name, outcome = asked, slug(asked.name), Outcome()
     if asked.search:
-        tuner = Tuner(asked, trainer, digest(job.embedding_keys, asked.code_key))
+        tuner = Tuner(asked, trainer, digest(job.key, asked.code_key))
         head = tuner.run()
         outcome.rows += [TrialRow(head.name, **row) for row in tuner.trial_rows()]
         outcome.rows += [ImportanceRow(head.name, **row) for row in tuner.importance_rows()]
@@ -146,7 +146,8 @@ def _add_scores(
     metrics["validation_auc"] = auc(labels[job.fold.validation], scores["validation"].probabilities)
     if head.graph:
         edges = scores["test"].edges
-        facts = homophily.describe(edges, labels, job.scans["group"].to_numpy(), job.scans["source"].to_numpy())
+        groups, sources = job.scans["group"].to_numpy(), job.scans["source"].to_numpy()
+        facts = homophily.describe(edges, labels, groups, sources, job.target.binary_view().positive_label)
         outcome.rows.append(GraphRow(head.name, context, **facts))
         metrics["homophily"] = facts["homophily"]
         graphs: Arrays = {split: scores[split].edges.astype(np.int32) for split in splits}

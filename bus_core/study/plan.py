@@ -8,7 +8,6 @@ import pandas as pd
 
 from bus_core import cautions
 from bus_core.cache.files import digest
-from bus_core.cache.keys import code_digest
 from bus_core.cautions import Caution
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
@@ -21,6 +20,7 @@ from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.heads.spec import HeadSpec, resolve_heads
 from bus_core.runtime import Device
+from bus_core.utils.source_code import source_digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,11 +86,14 @@ def make_plan(config: StudyConfig) -> Plan:
     scans = scan_table(cohort, [step for encoder in encoders for step in encoder.inputs])
     comparison = digest(cohort.facts.fingerprint, protocol, config.seed, [_rows(fold) for fold in folds])
     jobs, recipe = [], device.adapt(config.fine_tuning)
+    # The scans, the embeddings and each head have keys of their own.
+    keyed_apart = [__name__, "bus_core.encoders.embedding", "bus_core.heads.catalogue"]
+    job_code = source_digest(["bus_core.study.job"], leaving_out=keyed_apart)
     for encoder, its_heads in encoders.items():
         for fold in folds:
             setting = encoder, fold, scans, recipe, config.seed, device, cohort.facts.target
             keys = EncoderJob(*setting).embedding_keys
-            key = digest(comparison, encoder.name, fold.number, keys, code_digest("study/job.py", "study/tuning.py"))
+            key = digest(comparison, encoder.name, fold.number, keys, job_code)
             jobs.append(Job(*setting, its_heads, key))
     notes = [*splits.notes, *_notes(config, cohort, encoders)]
     return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))

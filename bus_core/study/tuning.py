@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
@@ -21,13 +20,12 @@ from bus_core.cache.files import cache_dir, digest, lock
 from bus_core.config import Range
 from bus_core.errors import BusError, Halt
 from bus_core.evaluation.metrics import score
-from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.graphs.homophily import edge_homophily
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
+from bus_core.heads.training import Epoch
 from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say, track
-from bus_core.utils.training import Epoch
 
 PRUNING_INTERVAL = 20
 STARTUP_TRIALS = 5
@@ -148,8 +146,7 @@ class Tuner:
         trial.set_user_attr("accuracy", metrics["accuracy"])
         if head.graph:
             trial.set_user_attr("edges", classifier.training_edge_count())
-            known = scores.edges[:, np.all(labels[scores.edges] != UNKNOWN, axis=0)]
-            trial.set_user_attr("homophily", edge_homophily(known, labels))
+            trial.set_user_attr("homophily", edge_homophily(scores.edges, labels))
         return metrics["auc"]
 
     def _sampler(self, number: int) -> optuna.samplers.BaseSampler:

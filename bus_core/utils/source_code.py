@@ -12,15 +12,12 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import packages_distributions, version
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from typing import NamedTuple
 
 _PARSER = threading.Lock()
 """In Python 3.11, `ast.parse` can fail when two threads call it at once."""
 
-
-class Source(NamedTuple):
-    code: str
-    imports: list[str]
+Source = tuple[str, list[str]]
+"""A module's code without comments, and the names that it imports."""
 
 
 class UnknownCode(Exception):
@@ -126,7 +123,7 @@ def _our_source(name: str, file: Path) -> Source:
 
 def _parse(name: str, file: Path, content: bytes) -> Source:
     tree, package = bare_tree(content), name if file.stem == "__init__" else name.rpartition(".")[0]
-    imports = [package] if package != name else [name.rpartition(".")[0]]
+    imports = [name.rpartition(".")[0]]  # Its package is imported first.
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             imports += [alias.name for alias in node.names]
@@ -134,7 +131,7 @@ def _parse(name: str, file: Path, content: bytes) -> Source:
             with suppress(ImportError):  # A relative import that fails in any case.
                 module = resolve_name("." * node.level + (node.module or ""), package)
                 imports += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    return Source(ast.unparse(tree), list(filter(None, imports)))
+    return ast.unparse(tree), list(filter(None, imports))
 
 
 @cache
