@@ -14,7 +14,9 @@ from bus_core.cache.keys import PACKAGE, code_digest
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting import records
 from bus_core.reporting.render.marks import SHUFFLED, safe_folder
+from bus_core.reporting.terminal import results_table
 from bus_core.results.comparison import Comparison
 from bus_core.results.rows import STUDY_TABLES
 from bus_core.tracking.reading import read_comparison
@@ -32,22 +34,18 @@ class Report:
     """The tables that the report is made from."""
     page: Path
     run_id: str
-    """The study whose scans and folds it is about."""
+    """The study whose scans and folds the report is about."""
     job_runs: list[str]
-    """The runs that hold its results; some may be those of earlier studies."""
+    """The runs that hold the results. Some may belong to earlier studies."""
 
     @cached_property
     def results(self) -> pd.DataFrame:
         """The rows of results.csv: one for each encoder, head, context and fold."""
-        from bus_core.reporting import records
-
         return records.results(Scores(self.comparison))
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
         """The rows of predictions.csv: one for each encoder, head, context and test scan, with its file and label."""
-        from bus_core.reporting import records
-
         return records.predictions(Scores(self.comparison), known_scans(self.comparison.scans["scan"], self.run_id))
 
     def __repr__(self) -> str:
@@ -58,8 +56,6 @@ class Report:
 
     def _printed(self) -> Console:
         """The table of `bus run`, with its cautions."""
-        from bus_core.reporting.terminal import results_table
-
         console = Console(file=io.StringIO(), record=True, width=130, force_jupyter=False, markup=False)
         console.print(results_table(self.comparison, self.page.parent), f"Report: {self.page}")
         return console

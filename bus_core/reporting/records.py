@@ -45,17 +45,12 @@ def folds(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
 
 
 def _scans(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
-    """With the user's own names. Ids take their place for a scan that is not on this machine."""
-    scans = scores.comparison.scans
-    known = [local.get(scan) or LocalScan(Path(scan)) for scan in scans["scan"]]
-    return scans.assign(
-        file=[str(one.file) for one in known],
-        **{
-            name: [getattr(one, name) or key for one, key in zip(known, scans[name], strict=True)]
-            for name in ("patient", "lesion")
-        },
-        label=scans["label"].map(scores.facts.cohort.target.name_of),
-    )
+    """The scans under the user's own names. A scan that is not on this machine keeps its ids."""
+    scans = scores.comparison.scans.set_index("scan", drop=False).rename_axis(None)
+    names = pd.DataFrame(local.values(), list(local), LocalScan._fields)[["file", "patient", "lesion"]].astype(str)
+    scans = scans.assign(file=scans["scan"], label=scans["label"].map(scores.facts.cohort.target.name_of))
+    scans.update(names.mask(names == ""))
+    return scans
 
 
 def keep_file_names(draft: Path, out: Path, missing: set[str]) -> None:

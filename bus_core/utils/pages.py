@@ -1,18 +1,11 @@
 """HTML pages that are one file each and open offline."""
 
 import base64
-import io
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
-import numpy as np
-from PIL import Image
 
 from bus_core import __version__
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 FOLDERS = sorted(Path(__file__).parents[1].glob("*/templates"))
 TEMPLATES = jinja2.Environment(
@@ -40,13 +33,6 @@ def render(template_name: str, path: Path, /, **context: object) -> None:
     path.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
-def data_uri(picture: "Figure | np.ndarray | bytes") -> str:
-    """The `src` of an `<img>` for a matplotlib figure, a grey or RGB uint8 array, or the bytes of a PNG."""
-    buffer = io.BytesIO()
-    if isinstance(picture, bytes):
-        buffer.write(picture)
-    elif isinstance(picture, np.ndarray):
-        Image.fromarray(picture).save(buffer, format="png")
-    else:
-        picture.savefig(buffer, format="png", dpi=160)
-    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+def data_uri(content: bytes, kind: str = "png") -> str:
+    """The `src` of an `<img>` that holds its picture, from the bytes of a `png` or `jpeg` file."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

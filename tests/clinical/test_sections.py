@@ -7,13 +7,13 @@ import pytest
 from PIL import Image
 from scipy.stats import beta
 
-from bus_core.audit.page import inspect
 from bus_core.config import DataOptions
 from bus_core.data.demo import write_cohort
 from bus_core.evaluation.analysis import Analysis
 from bus_core.reporting.findings.clinical import clinical_answers
 from bus_core.reporting.findings.context import ReportContext
 from bus_core.reporting.findings.methods import paragraphs
+from bus_core.reporting.pages.audit.page import inspect
 from bus_core.reporting.report import write_report
 from bus_core.reporting.sections import clinical
 from bus_core.results.rows import COLUMNS

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from bus_core.audit import gallery
-from bus_core.audit.page import inspect
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
 from bus_core.errors import BusError
+from bus_core.reporting.pages.audit import gallery
+from bus_core.reporting.pages.audit.page import inspect
 
 
 def scans_csv(folder):

@@ -66,7 +66,7 @@ def _choice(context: ReportContext) -> str:
     else:
         text += f" validation scans choose {context.chosen_name}, with {_score(context, chosen)}."
     if context.folds > 1 and not ranked["by_source"].any():
-        text += f" If each fold chooses on its own validation scans, the test {context.metric_name} is "
+        text += f" If each fold chooses among all methods on its validation scans, the test {context.metric_name} is "
         text += f"{with_interval(context.analysis.expected, 'score')}."
     return text
 

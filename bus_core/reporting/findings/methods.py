@@ -40,6 +40,10 @@ def _sentence(text: str) -> str:
     return text.strip().removesuffix(".") + "."
 
 
+def _validation_scans(context: ReportContext) -> str:
+    return context.if_folds("each fold's validation scans", "the validation scans")
+
+
 def _data(context: ReportContext) -> Iterator[str]:
     cohort, scans = context.facts.cohort, context.comparison.scans
     sources = series((f"{one.name} (simulated)" if one.simulated else one.name for one in cohort.sources), most=20)
@@ -100,6 +104,8 @@ def _heads(context: ReportContext) -> Iterator[str]:
 def _thresholds(context: ReportContext) -> Iterator[str]:
     positive, fixed = context.positive, context.facts.threshold
     yield f"The positive class is {positive}. A scan was called {positive} from a probability of {fixed:.3g}."
+    if context.scores.has_validation_thresholds:
+        yield f"We also report the rates at a second threshold, set on {_validation_scans(context)}."
     if context.scores.has_validation_thresholds or not context.design.trains:
         yield context.design.threshold_rule
 
@@ -127,7 +133,7 @@ def _clinical(context: ReportContext) -> Iterator[str]:
     if context.shortlist.empty:
         return
     clinical, trains = context.clinical, context.design.trains
-    validation = context.if_folds("each fold's validation scans", "the validation scans")
+    validation = _validation_scans(context)
     if not clinical.shortcuts.empty:
         names = ", ".join(sorted(clinical.shortcuts["name"]))
         how = "on the model's training and test scans" if trains else f"by {shortcuts.FOLDS}-fold grouped validation"

@@ -1,10 +1,10 @@
 """The page of `bus features`: how each clinical feature differs between the classes."""
 
+import io
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from scipy import stats
 
 from bus_core.data.cohort import Cohort
@@ -88,7 +88,8 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
     return "\n".join(filter(None, [table, warning, f"Page: {out.absolute() / 'index.html'}"]))
 
 
-def _densities(values: pd.DataFrame, labels: np.ndarray, classes: tuple[str, ...]) -> Figure:
+def _densities(values: pd.DataFrame, labels: np.ndarray, classes: tuple[str, ...]) -> bytes:
+    """A PNG file."""
     figure, grid = panels(2, 5, height=3.4)
     looks = {name: {"color": COLOURS[label], "linestyle": DASHES[label]} for label, name in enumerate(classes)}
     for axes, (name, column) in zip(grid.flat, values.astype(float).items(), strict=True):
@@ -100,4 +101,5 @@ def _densities(values: pd.DataFrame, labels: np.ndarray, classes: tuple[str, ...
                 axes.fill_between(span, density, color=look["color"], alpha=0.15, linewidth=0)
         axes.set(title=str(name).replace("_", " "), yticks=[], ylim=(0, None))
     key(figure, looks)
-    return figure
+    figure.savefig(png := io.BytesIO(), format="png", dpi=160)
+    return png.getvalue()

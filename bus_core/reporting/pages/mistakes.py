@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bus_core.audit.pictures import MEDIUM, SMALL, local_picture
 from bus_core.data.locations import LocalScan
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting.pages.pictures import MEDIUM, SMALL, local_picture
 from bus_core.reporting.render.marks import warning
 from bus_core.reporting.render.wording import method_name
 from bus_core.tracking.writing import found_lesions

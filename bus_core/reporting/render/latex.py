@@ -12,8 +12,9 @@ PAGE_WIDTH, PAGE_LINES = 345, 42
 """The points in a line and the lines under a long caption, in the `article` class. Journals have larger pages."""
 DIGIT, GAP, MIN_TEXT_WIDTH = 4.25, 5, 55
 """In points: the width of a digit, the space between two columns, and the narrowest column of wrapped text."""
-STYLE = r"""\smallskip\centering\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{2.5pt}
-\def\lines#1{\begin{tabular}[t]{@{}r@{}}#1\end{tabular}}"""
+START = r"""\smallskip\centering\fontsize{8}{9.5}\selectfont\setlength{\tabcolsep}{2.5pt}
+\def\lines#1{\begin{tabular}[t]{@{}r@{}}#1\end{tabular}}
+\begin{tabular*}{\linewidth}{@{\extracolsep{\fill}}"""
 ESCAPES = str.maketrans(
     {mark: "\\" + mark for mark in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
@@ -29,8 +30,8 @@ def latex_text(text: str) -> str:
 
 def to_latex(table: Table) -> str:
     """One `table*` environment for each page of rows. It needs the package booktabs."""
-    rows = [[Cell(column.title) for column in table.columns], *table.rows]
-    rows = [[_lines(column, cell) for column, cell in zip(table.columns, row, strict=True)] for row in rows]
+    cells = [[Cell(column.title) for column in table.columns], *table.rows]
+    rows = [[_lines(column, cell) for column, cell in zip(table.columns, row, strict=True)] for row in cells]
     widths = _widths(table.columns, rows)
     columns, left_out = table.columns[: len(widths)], [column.title for column in table.columns[len(widths) :]]
     caption = f"{table.title}. {table.legend}" + (f" Only in the CSV: {series(left_out)}." if left_out else "")
@@ -49,9 +50,9 @@ def to_latex(table: Table) -> str:
     layout = "".join("r" if c.numeric else f"p{{{w:.0f}pt}}" for c, w in zip(columns, widths, strict=True))
     parts = [r"% Needs \usepackage{booktabs}"]
     for caption, page in zip(captions, pages, strict=True):
-        parts += [r"\begin{table*}[tp]", caption, STYLE, rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}", r"\toprule"]
+        parts += [r"\begin{table*}[tp]", caption, START + layout + "@{}}", r"\toprule"]
         parts += [header[0], r"\midrule", " \\addlinespace[2pt]\n".join(page), r"\bottomrule"]
-        parts += [r"\end{tabular}", r"\end{table*}"]
+        parts += [r"\end{tabular*}", r"\end{table*}"]
     return "\n".join(parts) + "\n"
 
 

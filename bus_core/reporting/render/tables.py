@@ -63,7 +63,8 @@ class Table:
     def to_markdown(self) -> str:
         header = [column.title for column in self.columns]
         rule = ["--:" if column.numeric else ":--" for column in self.columns]
-        rows = (" | ".join(markdown_text(str(cell)) for cell in row) for row in (header, rule, *self.rows))
+        body = [list(map(str, row)) for row in self.rows]
+        rows = (" | ".join(map(markdown_text, row)) for row in (header, rule, *body))
         caption = f"**{markdown_text(self.title)}.** {markdown_text(self.legend)}\n\n"
         return caption + "".join(f"| {row} |\n" for row in rows)
 

@@ -160,8 +160,6 @@ def _draw_graph(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str)
 
 def _spearman_graph(context: ReportContext) -> Iterator[Block]:
     comparison = context.comparison
-    if comparison.edges.empty:
-        return
     heads = comparison.heads.query("not leaks").sort_values("experiment", kind="stable")[["encoder", "head"]]
     graphs = list(heads.merge(comparison.edges).groupby(["encoder", "head"], sort=False))[:MAX_GRAPHS]
     if not graphs:

@@ -61,8 +61,6 @@ def trials_of(context: ReportContext, *samplers: str) -> pd.DataFrame:
     """The trials of these samplers, with their head's `experiment` and `leaks`."""
     trials, heads = context.comparison.trials, context.comparison.heads
     trials = trials[trials["sampler"].isin(samplers)]
-    if trials.empty:
-        return trials
     measures = dict.fromkeys(["score", "accuracy", "edges", "homophily"], float)
     trials = trials.astype(measures | {"chosen": bool}).sort_values(["head", "fold", "trial"])
     return context.in_encoder_order(trials.merge(heads[["encoder", "head", "experiment", "leaks"]]))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 from matplotlib import colormaps
@@ -172,7 +173,9 @@ def _embedding_maps(context: ReportContext) -> Iterator[Block]:
     if not encoders:
         return
     points = maps[maps["encoder"].isin(encoders)].merge(scans, on="scan")
-    sources = _source_looks(sorted(points["source"].unique()))
+    names = sorted(points["source"].unique())
+    colours = colormaps["viridis"](np.linspace(0, 0.7, len(names)))  # The usual colours stand for encoders.
+    sources = {name: {"color": c, "marker": m} for name, c, m in zip(names, colours, cycle(SOURCE_MARKERS))}
     rows = 2 if len(sources) > 1 else 1
     if len(encoders) == 1:
         figure, grid = panels(1, rows, 2.7, width=0.6 + 2.6 * rows)
@@ -204,14 +207,3 @@ def _embedding_maps(context: ReportContext) -> Iterator[Block]:
     if rows > 1:
         caption += " If sources separate better than labels, the embeddings describe the scanner more than the lesion."
     yield Chart("embeddings", "Map of the embeddings", caption, figure)
-
-
-def _source_looks(sources: list[str]) -> dict[str, Look]:
-    """From a scale of their own, since the usual colours stand for encoders."""
-    return {
-        source: {
-            "color": colormaps["viridis"](0.7 * place / max(1, len(sources) - 1)),
-            "marker": SOURCE_MARKERS[place % len(SOURCE_MARKERS)],
-        }
-        for place, source in enumerate(sources)
-    }

@@ -10,8 +10,6 @@ from urllib.parse import quote
 
 from PIL import Image
 
-from bus_core.audit.findings import all_images
-from bus_core.audit.pictures import thumbnail
 from bus_core.cache.files import digest
 from bus_core.cache.json_cache import cached_json, file_signature
 from bus_core.data.cohort import Cohort
@@ -20,6 +18,8 @@ from bus_core.data.images.reading import UnreadableImage, decode
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.quality.facts import decoding_key
 from bus_core.data.scan import Scan
+from bus_core.reporting.pages.audit.findings import all_images
+from bus_core.reporting.pages.pictures import thumbnail
 
 MAX_SETS = 300
 MAX_PER_SET = 12
@@ -50,16 +50,12 @@ class Gallery:
 
 def make_gallery(cohort: Cohort, out: Path, draft: Path) -> Gallery:
     """Formats that browsers cannot show are written into `draft`, which will become `out`."""
-    sets = sorted(
-        map(_duplicate_set, sets_of(cohort.everyone, "duplicate_set")),
-        key=lambda group: (not group.opposed, -group.size),
-    )
+    sets = [_duplicate_set(members) for members in sets_of(cohort.everyone, "duplicate_set")]
+    sets.sort(key=lambda group: (not group.opposed, -group.size))
     shown = sets[: max(MAX_SETS, sum(group.opposed for group in sets))]
     in_sets = dict.fromkeys(listed for group in shown for listed in group.shown)
     left_out: dict[Status, list[ListedFile]] = defaultdict(list)
-    for listed in sorted(
-        all_images(cohort), key=lambda listed: (listed.status == Status.NORMAL, listed.status, listed.file)
-    ):
+    for listed in sorted(all_images(cohort), key=lambda one: (one.status == Status.NORMAL, one.status, one.file)):
         if listed.status != Status.OK and listed not in in_sets:
             left_out[listed.status].append(listed)
     entries = [*in_sets, *(listed for entries in left_out.values() for listed in entries)]
@@ -84,9 +80,8 @@ def _duplicate_set(members: list[Scan]) -> DuplicateSet:
     labels = Counter(listed.label for listed in entries)
     entries.sort(key=lambda listed: (labels[listed.label], listed.label, listed.status != Status.OK))
     opposed = len(labels) > 1
-    return DuplicateSet(
-        members[0].identity.duplicate_set, len(entries), opposed, entries if opposed else entries[:MAX_PER_SET]
-    )
+    shown = entries if opposed else entries[:MAX_PER_SET]
+    return DuplicateSet(members[0].identity.duplicate_set, len(entries), opposed, shown)
 
 
 def _full_size(file: Path, out: Path, draft: Path) -> str:

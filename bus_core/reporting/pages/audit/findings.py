@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+import pandas as pd
+
 from bus_core.config import CLASSES
 from bus_core.data.cohort import PATIENT_CURE, Cohort
 from bus_core.data.datasets.catalogue import DATASETS
@@ -17,6 +19,8 @@ from bus_core.data.sheets.cells import spelling
 from bus_core.data.sheets.spellings import NORMAL, TEST
 from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
+from bus_core.evaluation.clinical.shortcuts import MARKS, Shortcuts, grouped_folds
+from bus_core.reporting.render.wording import heading
 from bus_core.utils.text import count, series
 
 
@@ -34,7 +38,7 @@ def all_images(cohort: Cohort) -> list[ListedFile]:
 def findings(cohort: Cohort) -> list[Finding]:
     """The most serious first."""
     checks = (_obstacles, _duplicates, _left_out, _flaws, _missing_ids, _shared_ids, _split, _datasets, _remarks)
-    return [finding for check in checks for finding in check(cohort)]
+    return [finding for check in (*checks, _shortcuts) for finding in check(cohort)]
 
 
 def _obstacles(cohort: Cohort) -> Iterator[Finding]:
@@ -92,7 +96,7 @@ def _left_out(cohort: Cohort) -> Iterator[Finding]:
 def _flaws(cohort: Cohort) -> Iterator[Finding]:
     for problem in MaskProblem:
         if files := [str(s.file) for s in cohort.scans if s.mask_problem == problem]:
-            headline = f"{_capital(problem)}: {count(len(files), 'scan')}, usable without a mask. {problem.advice}"
+            headline = f"{heading(problem)}: {count(len(files), 'scan')}, usable without a mask. {problem.advice}"
             yield Finding(headline, files)
     if boxed := [str(s.file) for s in cohort.scans if s.masks and not s.has_outline]:
         yield Finding(f"Only a box: {count(len(boxed), 'scan')}. It shows where the lesion is, but no shape.", boxed)
@@ -201,8 +205,25 @@ def _remarks(cohort: Cohort) -> Iterator[Finding]:
 
     for remark in Remark:
         if cases := [case(scan) for scan in cohort.scans if remark in scan.facts.remarks]:
-            yield Finding(f"{_capital(remark)}: {count(len(cases), 'scan')}. {remark.advice}", cases)
+            yield Finding(f"{heading(remark)}: {count(len(cases), 'scan')}. {remark.advice}", cases)
 
 
-def _capital(phrase: str) -> str:
-    return phrase[0].upper() + phrase[1:]
+def _shortcuts(cohort: Cohort) -> Iterator[Finding]:
+    """Whether something that is not tissue predicts the label, and which scans have burnt-in marks."""
+    usable, (negative, positive) = cohort.scans, cohort.facts.target.binary_view().classes
+    if not usable:
+        return
+    rows = [(scan.label, scan.group, scan.listed.device, scan.source) for scan in usable]
+    scans = pd.DataFrame(rows, columns=["label", "group", "device", "source"])
+    appearance = pd.DataFrame([scan.facts.appearance for scan in usable], dtype=float)
+    table = Shortcuts(scans, appearance, grouped_folds(scans)).table()
+    for row in table[table["significant"]].to_dict("records"):
+        detail = f" ({negative}: {row['negative']}; {positive}: {row['positive']})" if row["negative"] else ""
+        yield Finding(
+            f"Shortcut: {row['name']} alone can predict the label, with AUC {row['auc']:.2f}{detail}. "
+            "A model may learn this in place of the lesion."
+        )
+    if others := [f"{row['name']} ({row['auc']:.2f})" for row in table[~table["significant"]].to_dict("records")]:
+        yield Finding(f"Not significant as predictors of the label (AUC; 0.50 is chance): {series(others)}.")
+    if marked := sorted(str(scan.file) for scan, area in zip(usable, appearance["marks"], strict=True) if area):
+        yield Finding(f"{count(len(marked), 'scan')} may have burnt-in {MARKS}.", marked)

@@ -1,0 +1,1 @@
+"""`bus inspect`: what is wrong with the data, before any model is trained."""
