@@ -2,7 +2,7 @@
 
 from bus_core.reporting.findings.clinical import clinical_answers
 from bus_core.reporting.findings.context import ReportContext
-from bus_core.reporting.render.wording import Row, difference, method_name, number, percent, with_interval
+from bus_core.reporting.render.wording import TableRow, difference, method_name, number, percent, with_interval
 from bus_core.utils.text import count, series
 
 
@@ -24,7 +24,7 @@ def answer(context: ReportContext) -> dict[str, str]:
     return {question: text for question, text in replies.items() if text}
 
 
-def _score(context: ReportContext, row: Row) -> str:
+def _score(context: ReportContext, row: TableRow) -> str:
     """`a test AUC of 0.912 (0.881 to 0.930)`. A method that is given masks has a figure for each source."""
     figure = with_interval(row, context.metric)
     if row["by_source"]:
@@ -33,7 +33,7 @@ def _score(context: ReportContext, row: Row) -> str:
     return f"a test {context.metric_name} of {figure}"
 
 
-def _headline(context: ReportContext, row: Row) -> str:
+def _headline(context: ReportContext, row: TableRow) -> str:
     return _score(context, row).replace(" (0", " (95% interval 0", 1)
 
 

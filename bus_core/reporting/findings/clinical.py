@@ -8,7 +8,7 @@ from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.shortcuts import ALPHA, MARKS
 from bus_core.reporting.findings.context import ReportContext
 from bus_core.reporting.render.wording import (
-    Row,
+    TableRow,
     corrected_p,
     count_format,
     difference,
@@ -56,7 +56,7 @@ def _shortcuts(context: ReportContext) -> str:
     return text
 
 
-def _found_shortcuts(context: ReportContext, found: list[Row]) -> str:
+def _found_shortcuts(context: ReportContext, found: list[TableRow]) -> str:
     (first, *others), leader = found, context.analysis.ranked.iloc[0]
     is_marks = first["name"] == MARKS
     opening = "Burnt-in text or calipers alone predict" if is_marks else f"The {first['name']} alone predicts"
@@ -79,20 +79,20 @@ def _found_shortcuts(context: ReportContext, found: list[Row]) -> str:
     return text
 
 
-def _units(context: ReportContext, rows: list[Row]) -> str:
+def _units(context: ReportContext, rows: list[TableRow]) -> str:
     scores = series(
         f"{with_interval(row, 'auc')} for the {count(row['negative'] + row['positive'], row['unit'])}" for row in rows
     )
     return f"With their scans pooled, {context.chosen_name} has an AUC of {scores}."
 
 
-def _verdict(row: Row) -> str:
+def _verdict(row: TableRow) -> str:
     if not row["significant"]:
         return NO_DIFFERENCE
     return "significantly better" if row["difference"] > 0 else "significantly worse"
 
 
-def _against_birads(context: ReportContext, row: Row) -> str:
+def _against_birads(context: ReportContext, row: TableRow) -> str:
     text = (
         f"On {row['scans']:,} rated scans, BI-RADS alone has an AUC of {with_interval(row, 'auc')}, and "
         f"{context.chosen_name} {number(row['model_auc'])}: {_verdict(row)}."
@@ -105,7 +105,7 @@ def _against_birads(context: ReportContext, row: Row) -> str:
     return f"{verdict} {text} Combining the two changes the AUC of BI-RADS by {difference(added)}."
 
 
-def _against_others(context: ReportContext, rows: list[Row]) -> str:
+def _against_others(context: ReportContext, rows: list[TableRow]) -> str:
     verdicts: dict[str, list[str]] = {}
     for row in rows:
         verdicts.setdefault(_verdict(row), []).append(row["name"])
@@ -139,5 +139,5 @@ def _use(context: ReportContext) -> str:
     return text
 
 
-def _predictive_values(row: Row) -> str:
+def _predictive_values(row: TableRow) -> str:
     return f"PPV is {with_interval(row, 'ppv')} and NPV {with_interval(row, 'npv')}"

@@ -8,7 +8,7 @@ from bus_core.evaluation.metrics import AT_THRESHOLD
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.tables import Cell, Column, Table
-from bus_core.reporting.render.wording import METRIC_TITLES, Row
+from bus_core.reporting.render.wording import METRIC_TITLES, TableRow
 from bus_core.results.comparison import ENTRY
 
 MAX_ROWS = 50
@@ -53,7 +53,7 @@ def results_table(scores: Scores, rows: pd.DataFrame, name: str = "summary", tit
     return Table(name, title, " ".join(caption), rows, columns, MAX_ROWS if len(rows) <= MAX_ROWS else MAX_ROWS // 2)
 
 
-def _encoder(row: Row) -> Cell:
+def _encoder(row: TableRow) -> Cell:
     if row["source"]:
         return Cell(row["encoder"], f"on {row['source']}")
     return Cell(row["encoder"], "given masks" if row["needs_mask"] else "")

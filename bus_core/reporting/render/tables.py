@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from bus_core.reporting.render import wording
-from bus_core.reporting.render.wording import Row
+from bus_core.reporting.render.wording import TableRow
 from bus_core.utils.text import count, markdown_text
 
 
@@ -22,7 +22,7 @@ class Cell(NamedTuple):
 
 class Column(NamedTuple):
     title: str
-    cell: Callable[[Row], Cell]
+    cell: Callable[[TableRow], Cell]
     numeric: bool = False
 
 
@@ -48,7 +48,7 @@ class Table:
         return self.frame if self.shown is None else self.shown
 
     @property
-    def records(self) -> list[Row]:
+    def records(self) -> list[TableRow]:
         return self.shown_rows.head(self.most).to_dict("records")
 
     @property
@@ -69,7 +69,7 @@ class Table:
         return caption + "".join(f"| {row} |\n" for row in rows)
 
 
-def estimate(row: Row, name: str, spec: str = ".3f", sd: bool = True) -> Cell:
+def estimate(row: TableRow, name: str, spec: str = ".3f", sd: bool = True) -> Cell:
     """The value `name`, with `± name_sd` and the interval `name_low` to `name_high` where the row has them."""
     deviation = row.get(f"{name}_sd") if sd else None
     spread = f" ± {wording.number(deviation, spec)}" if deviation is not None and pd.notna(deviation) else ""
@@ -101,7 +101,7 @@ def by_class(classes: Sequence[str], column: Callable[[str, str], Column] = whol
     return [column(wording.heading(title), name) for title, name in zip(classes, CLASS_COLUMNS, strict=True)]
 
 
-def _head(row: Row) -> Cell:
+def _head(row: TableRow) -> Cell:
     marks = [wording.LEAKS] if row.get("leaks") else []
     if not row.get("complete", True):
         marks.append(f"only {count(row['folds'], 'fold')}")

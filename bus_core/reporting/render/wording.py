@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-Row = Mapping[str, Any]
+TableRow = Mapping[str, Any]
 
 MINUS = "\N{MINUS SIGN}"
 MISSING = "n/a"
@@ -48,7 +48,7 @@ def percent(share: float) -> str:
     return f"{100 * share:g}%"
 
 
-def bounds(row: Row, name: str, spec: str = ".3f") -> str:
+def bounds(row: TableRow, name: str, spec: str = ".3f") -> str:
     """`0.881 to 0.930` from the columns `name_low` and `name_high`; empty where there is no interval."""
     low, high = row.get(f"{name}_low"), row.get(f"{name}_high")
     if low is None or high is None or pd.isna(low):
@@ -56,7 +56,7 @@ def bounds(row: Row, name: str, spec: str = ".3f") -> str:
     return f"{number(low, spec)} to {number(high, spec)}"
 
 
-def with_interval(row: Row, name: str, spec: str = ".3f") -> str:
+def with_interval(row: TableRow, name: str, spec: str = ".3f") -> str:
     interval = bounds(row, name, spec)
     return number(row[name], spec) + (f" ({interval})" if interval else "")
 
@@ -65,14 +65,14 @@ def p_value(p: float) -> str:
     return "< 0.001" if p < 0.001 else number(p, ".3f" if p < 0.1 else ".2f")
 
 
-def corrected_p(row: Row) -> str:
+def corrected_p(row: TableRow) -> str:
     """`p = 0.036`, or `corrected p < 0.001` where Holm's correction changed it."""
     p = p_value(row["p_holm"])
     text = f"p {p if p.startswith('<') else '= ' + p}".replace(" ", "\N{NO-BREAK SPACE}")
     return f"corrected {text}" if row["p_holm"] > row["p"] else text
 
 
-def difference(row: Row) -> str:
+def difference(row: TableRow) -> str:
     """`+0.031 (+0.002 to +0.060; p = 0.036)`, from a row of `bootstrap.differences`."""
     return f"{number(row['difference'], '+.3f')} ({bounds(row, 'difference', '+.3f')}; {corrected_p(row)})"
 
@@ -98,10 +98,10 @@ def settings(values: Mapping[str, object]) -> str:
     return ", ".join(f"{name} = {setting(value)}" for name, value in values.items())
 
 
-def head_name(row: Row) -> str:
+def head_name(row: TableRow) -> str:
     """`gcn/split`. The context is left out where a head has no graph and so no choice of one."""
     return f"{row['head']}/{row['context']}" if row["uses_graph"] else row["head"]
 
 
-def method_name(row: Row) -> str:
+def method_name(row: TableRow) -> str:
     return f"{row['encoder']} with {head_name(row)}"

@@ -14,7 +14,7 @@ from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.charts import GREY, INK, Chart, panels, wrapped
 from bus_core.reporting.render.tables import Cell, Column, Table
-from bus_core.reporting.render.wording import Row, count_format, heading, method_name, p_value, proper_name
+from bus_core.reporting.render.wording import TableRow, count_format, heading, method_name, p_value, proper_name
 from bus_core.results.comparison import ENTRY
 from bus_core.utils.text import count, series
 
@@ -22,10 +22,10 @@ POPULATIONS = {"all": "All test scans", "biopsied": "BI-RADS 4 and 5", "stated":
 
 
 def shortcuts(context: ReportContext) -> Iterator[Block]:
-    def p_holm(row: Row) -> Cell:
+    def p_holm(row: TableRow) -> Cell:
         return Cell("no variation" if pd.isna(row["p_holm"]) else p_value(row["p_holm"]))
 
-    def among_similar(row: Row) -> Cell:
+    def among_similar(row: TableRow) -> Cell:
         if pd.isna(row["leader_auc"]):
             return Cell("too few scans" if row["significant"] else "")
         return tables.estimate(row, "leader_auc")
@@ -63,7 +63,7 @@ def units(context: ReportContext) -> Iterator[Block]:
 
 
 def comparators(context: ReportContext) -> Iterator[Block]:
-    def model(row: Row) -> Cell:
+    def model(row: TableRow) -> Cell:
         cell = tables.estimate(row, f"model_{row['measure']}")
         return cell._replace(text=f"{'AUC' if row['measure'] == 'auc' else 'Sens.'} {cell.text}")
 
@@ -106,11 +106,11 @@ def use(context: ReportContext) -> Iterator[Block]:
 
 
 def _utility(context: ReportContext, frame: pd.DataFrame) -> Table:
-    def population(row: Row) -> Cell:
+    def population(row: TableRow) -> Cell:
         share = f"{100 * row['prevalence']:.3g}% {context.positive}"
         return Cell(POPULATIONS[row["population"]], f"{row['scans']:,.0f} scans, {share}")
 
-    def missed_cases(row: Row) -> Cell:
+    def missed_cases(row: TableRow) -> Cell:
         return tables.estimate(row, missed, count_format(row[missed]))
 
     caption = (

@@ -11,7 +11,7 @@ from bus_core.reporting.findings.methods import paragraphs
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.charts import INK, Chart, panels, wrapped
 from bus_core.reporting.render.tables import Cell, Column, Table
-from bus_core.reporting.render.wording import Row, heading, proper_name, settings
+from bus_core.reporting.render.wording import TableRow, heading, proper_name, settings
 from bus_core.utils.text import count, series
 
 PARTITIONS = {"train": "training", "validation": "validation", "test": "test"}
@@ -119,7 +119,7 @@ def _units(scans: pd.DataFrame, columns: list[np.ndarray]) -> Iterator[tuple[obj
 
 
 def _count_column(name: str, scans: int) -> Column:
-    def cell(row: Row) -> Cell:
+    def cell(row: TableRow) -> Cell:
         return Cell(f"{row[name]:,}" + (f" ({row[name] / scans:.0%})" if row["level"] and scans else ""))
 
     return Column(heading(name), cell, numeric=True)
