@@ -26,8 +26,6 @@ class Analysis:
         self.design, self.tested = self.scores.design, self.scores.tested
         self.bootstrap = GroupBootstrap(self.scores.groups, self.tested, self.facts.seed)
 
-    selection = property(lambda self: type("", (), {"possible": self.scores.has_validation}))  # TEMPORARY
-
     def draw(self, methods: Sequence[Sequence[Cases]], names: Sequence[str]) -> dict[str, Estimate]:
         """Each named metric at `facts.threshold`, by method and fold. `methods` has the cases of each one's folds."""
         fixed = [[fold.at(self.facts.threshold) for fold in folds] for folds in methods]
@@ -52,8 +50,6 @@ class Analysis:
     def by_fold(self) -> Estimate:
         """The ranking metric, by method and fold."""
         return self._drawn[self.scores.metric]
-
-    estimates = property(lambda self: {"by_fold": self.by_fold})  # TEMPORARY
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -24,7 +24,6 @@ class Breakdown:
 
     def __init__(self, analysis: Analysis, methods: Sequence[int]) -> None:
         self.analysis, self.methods = analysis, list(methods)
-        self.entries = self.methods  # TEMPORARY
         self.tests = [analysis.scores.pooled(method) for method in self.methods]
         self.uninformed_brier = float(self.tests[0].labels.var())
         """The Brier score of giving every scan the share of positive ones."""

@@ -69,8 +69,6 @@ class Scores(Folds):
         table["ranked"] = table["listed"] & (table["folds"] == len(whole))
         return table
 
-    entries = property(lambda self: self.methods)  # TEMPORARY
-
     def _measures(self, test: Cases) -> list[float]:
         chosen = confusion(test.labels, test.probabilities, test.thresholds)
         fixed = score(test.labels, test.probabilities, self.facts.threshold)

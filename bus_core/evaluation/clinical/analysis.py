@@ -18,7 +18,6 @@ class ClinicalAnalysis:
 
     def __init__(self, analysis: Analysis, method: int) -> None:
         self.analysis, self.method = analysis, method
-        self.entry = method  # TEMPORARY
         self.by_name = comparators_of(analysis.comparison)
         """Each `Comparator`, by its name."""
         unrated = np.full(len(analysis.comparison.scans), np.nan)

@@ -16,7 +16,6 @@ from bus_core.config import ClinicalOptions
 from bus_core.data.cells import is_missing, read_numbers, spelling
 from bus_core.data.cohort import Cohort
 from bus_core.data.dates import read_dates
-from bus_core.data.probe import probe
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.scores_sheet import read_comparators
 from bus_core.results.rows import COLUMNS
@@ -37,15 +36,12 @@ def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataF
     Call it before training: a faulty sheet of scores or an unknown subgroup is a `BusError`.
     """
     subgroups = {header: subgroup_levels(cohort, header) for header in options.subgroups}
-    appearance = pd.DataFrame(
-        [probe(scan.file, scan.masks).appearance for scan in cohort.scans],
-        index=[scan.id for scan in cohort.scans],
-        dtype=float,
-    )
     rows: dict[str, list[Any]] = {
         "comparators": read_comparators(options, cohort),
         "subgroups": [(name, *cell) for name, levels in subgroups.items() for cell in levels.items()],
-        "appearance": [(name, *cell) for name, values in appearance.items() for cell in values.dropna().items()],
+        "appearance": [
+            (name, scan.id, value) for scan in cohort.scans for name, value in scan.facts.appearance.items()
+        ],
     }
     return {name: pd.DataFrame(own, columns=COLUMNS[name]) for name, own in rows.items()}
 

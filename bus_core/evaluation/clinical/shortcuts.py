@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.evaluation.bootstrap import GroupBootstrap, holm
 from bus_core.evaluation.metrics import ratio, weighted_auc
 
@@ -43,9 +44,7 @@ class HeldOut(NamedTuple):
 
 def grouped_folds(scans: pd.DataFrame, seed: int = 0) -> list[Fold]:
     """Cross-validation by `group`, for scans that have no folds. Each class is spread evenly over the folds."""
-    groups = scans.groupby("group")["label"].max().sample(frac=1, random_state=abs(seed)).sort_values(kind="stable")
-    fold = scans["group"].map(pd.Series(np.arange(len(groups)) % FOLDS, groups.index)).to_numpy()
-    return [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in np.unique(fold)]
+    return GroupSplitter(scans["label"], scans["group"], seed=seed).folds(FOLDS)
 
 
 class Shortcuts:

@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from bus_core.evaluation.breakdown import subgroups as subgroups
