@@ -16,12 +16,10 @@ import torch
 from bus_core import load_cohort, load_model, promote, run_study
 from bus_core.config import read_study
 from bus_core.evaluation.metrics import score
-from bus_core.model.adaptation import score_local
-from bus_core.model.local import directions
-from bus_core.model.local_fit import fit_local
-from bus_core.model.new_data import usable_scans
+from bus_core.model.adaptation import DEFAULT_SENSITIVITY, score_local
+from bus_core.model.adaptation.local_fit import fit_local
 from bus_core.model.predictor import Predictor
-from bus_core.model.threshold import DEFAULT_SENSITIVITY
+from bus_core.model.scans import usable_scans
 
 PATIENTS, DRAWS = 50, 20
 
@@ -29,7 +27,7 @@ PATIENTS, DRAWS = 50, 20
 def draw(model: Predictor, scores: pd.DataFrame, embeddings: torch.Tensor, seed: int) -> dict[str, float]:
     chosen = np.random.default_rng(seed).choice(scores["group"].unique(), PATIENTS, replace=False)
     local = scores["group"].isin(chosen).to_numpy().copy()
-    points = directions(model.classifiers, embeddings, embeddings[:, local].mean(1, keepdim=True)).numpy()
+    points = model.directions(embeddings, embeddings[:, local].mean(1, keepdim=True)).numpy()
     fit, rest = fit_local(scores[local], points[local], DEFAULT_SENSITIVITY), scores[~local]
     after = score(rest["label"], fit.apply(rest["probability"], points[~local]), fit.threshold.value)
     gain = after["auc"] - score(rest["label"], rest["probability"])["auc"]
@@ -43,7 +41,7 @@ def measure(source: str, others: list[str], name: str) -> None:
     run_study(read_study("best").model_copy(update={"data": others, "experiment": name}))
     promoted = promote(name=name, experiment=name)
     model, start = load_model(promoted.uri), time.process_time()
-    cohort = usable_scans(model, load_cohort([source]), model.memory, model.manifest.sources)
+    cohort = usable_scans(model, load_cohort([source]), model.fingerprints, model.manifest.all_sources)
     scores, embeddings = score_local(model, cohort)
     seconds = (time.process_time() - start) / len(scores)
     default = pd.Series(score(scores["label"], scores["probability"], model.threshold))

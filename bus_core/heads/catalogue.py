@@ -7,7 +7,6 @@ from pydantic import Field
 
 from bus_core.config import Context, Range, Space
 from bus_core.errors import BusError
-from bus_core.formats.heads import upgrade_head_settings
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings, TrainingSettings
 from bus_core.utils.plugins import is_importable, is_plugin, load_class, short_name
 
@@ -141,5 +140,4 @@ def needs_training_embeddings(kind: str) -> bool:
 
 def stored_settings(kind: str, values: dict[str, Any]) -> Settings:
     """The settings that a run or a model recorded, checked."""
-    values = upgrade_head_settings(kind, values)  # TEMPORARY: until formats/ does this for runs and for models.
     return head_kind(kind).settings.checked(values, f"The stored settings of the head {shown_name(kind)}")

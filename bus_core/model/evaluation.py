@@ -7,27 +7,28 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from bus_core import cautions
 from bus_core.cache.files import digest
-from bus_core.data.cohort import NO_MASK, Cohort, Data
-from bus_core.data.given import tested_part
+from bus_core.cautions import Caution
+from bus_core.data.cohort import NO_MASK, Cohort
+from bus_core.data.discovery.listing import Data
+from bus_core.data.splits.given import tested_part
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.evaluation.metrics import score
-from bus_core.model.new_data import predict_cohort, read_data, reversed_labels, usable_scans
+from bus_core.formats.run import EncoderRecord, StudyRecord
 from bus_core.model.predictor import Predictor, load_model
 from bus_core.model.request import EvaluateOptions
+from bus_core.model.scans import predict_cohort, read_data, reversed_labels, usable_scans
 from bus_core.reporting.build import Report, build_report, default_folder
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome
 from bus_core.results.rows import DiceRow, HeadRow, PredictionRow
-from bus_core.results.study import EncoderRecord, StudyRecord
 from bus_core.segmentation.maps import dice
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
-from bus_core.tracking.manifest import Manifest
 from bus_core.tracking.tracker import connect
 from bus_core.utils.folders import report_folder
-from bus_core.utils.text import series
 
 GRID = 96
 """The side of the grid on which a found lesion is kept, for the page of mistakes."""
@@ -42,10 +43,19 @@ def evaluate(
     command: str = "",
     **options: Any,
 ) -> Report:
-    """Score `data` with the model at `uri` and its threshold, record a run, and write its report to `out`.
+    """Score new scans with a model at its own threshold, record a run, and write its report.
 
-    The options are those of `bus evaluate`: `test_from`, `experiment`, `device`, and the fields of `DataOptions` and
-    `ClinicalOptions`. Scans that the model has seen are left out, and so are those that a `split` does not mark test.
+    Args:
+        uri: The model, such as `models:/lesions@champion`.
+        data: A dataset's name, a folder, a label sheet or a cohort. Scans that the model has seen are left out, and
+            so are those that a `split` column does not mark as test scans.
+        out: The report's folder.
+        command: The command that the report gives for repeating the evaluation.
+        **options: Those of `bus evaluate`: `test_from`, `experiment`, `device`, and the fields of `DataOptions` and
+            `ClinicalOptions`.
+
+    Example:
+        evaluate("models:/lesions@champion", "breast-lesions-usg").page
     """
     request = EvaluateOptions.checked(options, "The options")
     if "sensitivity" in request.model_fields_set:
@@ -54,9 +64,9 @@ def evaluate(
         )
     folder = report_folder(out) or default_folder("evaluation")
     predictor = load_model(uri, request.device)
-    manifest, encoder = predictor.manifest, predictor.manifest.encoder
+    manifest, encoder = predictor.manifest, predictor.encoder
     asked = tested_part(read_data(data, request, predictor), request.test_from)
-    cohort = usable_scans(predictor, asked, predictor.memory, manifest.sources)
+    cohort = usable_scans(predictor, asked, predictor.fingerprints, manifest.all_sources)
     tables = study_tables(cohort, request)
     tracker = connect(request.experiment, create=True)
 
@@ -73,7 +83,7 @@ def evaluate(
         threshold=manifest.threshold,
         prevalence=request.prevalence,
         test_from=str(request.test_from or ""),
-        notes=[*notes, *_about_training(manifest, asked, cohort)],
+        notes=[*notes, *_about_training(predictor, asked, cohort)],
     )
     with tracker.explaining():
         close_abandoned(tracker)
@@ -83,7 +93,7 @@ def evaluate(
         tracker.log(parent, params, outcome.metrics)
         tags = {"kind": "job", "key": key, "comparison": key}
         with open_run(tracker, f"{encoder.name} on new data", tags, parent) as job:
-            tracker.log(job, {f"fine_tuning.{name}": value for name, value in _recipe(manifest).items()})
+            tracker.log(job, {f"fine_tuning.{name}": value for name, value in manifest.fine_tuning.items()})
             writing.record_outcome(tracker, job, outcome, cohort.table(), predictor.classes)
         entry = EncoderRecord(results={manifest.head: [key]}, embeddings=key, needs_mask=encoder.needs_mask)
         record = StudyRecord(facts=facts, encoders={encoder.name: entry})
@@ -91,8 +101,8 @@ def evaluate(
         return build_report(tracker, folder, parent, upload=True)
 
 
-def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:
-    """The results, and notes on the scans that the model flagged."""
+def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[Caution]]:
+    """The results, and cautions about the labels and about the scans that the model flagged."""
     manifest, outcome = predictor.manifest, Outcome()
     probabilities, unfamiliar, without_lesion = [], 0, 0
     for scan, prediction in zip(cohort.scans, predict_cohort(predictor, cohort), strict=True):
@@ -101,42 +111,31 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[str]]:
         without_lesion += prediction.lesion_found is False
         outcome.rows.append(PredictionRow(manifest.head, "single", "test", scan.id, prediction.probability))
         if (found := prediction.lesion) is not None:
-            outcome.found[scan.id] = np.array(
-                Image.fromarray(found).convert("L").resize((GRID, GRID), Image.Resampling.BOX)
-            )
+            grid = Image.fromarray(found).convert("L").resize((GRID, GRID), Image.Resampling.BOX)
+            outcome.found[scan.id] = np.array(grid)
             if scan.has_outline:
-                mask = scan.mask()
-                outcome.rows.append(DiceRow(scan.id, float(dice(found, mask))))
+                outcome.rows.append(DiceRow(scan.id, float(dice(found, scan.mask()))))
     outcome.metrics = score([scan.label for scan in cohort.scans], probabilities, manifest.threshold)
-    classifier, settings = predictor.classifiers[0], manifest.members[0].settings
+    classifier = predictor.classifiers[0]
     description = f"{classifier.description}, as a calibrated ensemble of its folds"
-    outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, bool(settings.get("graph"))))
-    flagged = {"are unlike any training scan": unfamiliar, "show no lesion that the model can find": without_lesion}
-    total = len(cohort.scans)
-    notes = [f"{n} of the {total} scans {what}. They are included." for what, n in flagged.items() if n]
-    if swapped := reversed_labels(cohort.table().assign(probability=probabilities), predictor.classes):
-        notes.insert(0, swapped)
+    outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, bool(classifier.graph)))
+    swapped = reversed_labels(cohort.table().assign(probability=probabilities), predictor.classes)
+    notes = [swapped] if swapped else []
+    if unfamiliar:
+        notes.append(cautions.model.unfamiliar_scans(unfamiliar, len(cohort.scans)))
+    if without_lesion:
+        notes.append(cautions.model.scans_without_lesion(without_lesion, len(cohort.scans)))
     return outcome, notes
 
 
-def _recipe(manifest: Manifest) -> dict[str, str]:
-    is_tuned = manifest.encoder.is_fine_tuned
-    return manifest.fine_tuning or ({"settings": "not recorded in the model"} if is_tuned else {})
-
-
-def _about_training(manifest: Manifest, asked: Cohort, cohort: Cohort) -> list[str]:
-    trained = f"The model was trained on {series(source.name for source in manifest.study.cohort.sources)}"
-    if manifest.adaptation:
-        trained += f", and adapted to {series(source.name for source in manifest.adaptation.sources)}"
-    bare = cohort.facts.left_out.get(NO_MASK, 0)
-    if seen := len(asked.scans) - len(cohort.scans) - bare:
-        overlap = f"{seen} scans here are training scans, copies of them or of the same patients, and are left out."
-    else:
-        overlap = "No scan here is a training scan, a copy of one or of a patient known from training."
-    notes = [f"{trained}. {overlap}"]
+def _about_training(predictor: Predictor, asked: Cohort, cohort: Cohort) -> list[Caution]:
+    manifest = predictor.manifest
+    trained, local = manifest.sources, manifest.adaptation.sources if manifest.adaptation else []
+    seen = len(asked.scans) - len(cohort.scans) - cohort.facts.left_out.get(NO_MASK, 0) if predictor.record else None
+    notes = [cautions.model.model_trained_on([s.name for s in trained], [s.name for s in local], seen)]
     if manifest.simulated:
-        notes.append("The model was trained on simulated scans.")
-    pretraining = {source for backbone in manifest.encoder.backbones for source in backbone.saw}
+        notes.append(cautions.model.model_simulated())
+    pretraining = {source for backbone in predictor.encoder.backbones for source in backbone.saw}
     if known := pretraining & {source.name for source in cohort.facts.sources}:
-        notes.append(f"Its encoder was pretrained on {series(sorted(known))}, so those scans are not new to it.")
+        notes.append(cautions.study.pretrained_on_sources(predictor.encoder.name, sorted(known)))
     return notes

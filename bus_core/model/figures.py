@@ -1,38 +1,100 @@
-"""Figures with 95% intervals, from tables with `probability`, `label` and `group`."""
+"""A model's threshold and figures, from tables of scans with `probability` and the columns of `ScanRow`."""
 
 import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import pandas as pd
-from scipy.special import betaincinv
 
-from bus_core.evaluation.bootstrap import GroupBootstrap, weighted_auc
-from bus_core.tracking.manifest import Figure
+from bus_core import cautions
+from bus_core.cautions import Caution
+from bus_core.data.metadata import SourceMetadata
+from bus_core.errors import BusError
+from bus_core.evaluation.bootstrap import GroupBootstrap
+from bus_core.evaluation.decision import ROUNDING, cases_needed, miss_rate, rate, threshold_for
+from bus_core.evaluation.metrics import weighted_auc
+from bus_core.formats.model import Estimate
 
 
-def figure(name: str, value: float, low: float, high: float) -> Figure:
-    return Figure(name=name, value=value) if math.isnan(low) else Figure(name=name, value=value, low=low, high=high)
+@dataclass(frozen=True)
+class Threshold:
+    """A threshold by `decision.threshold_for`, with the scores that it was set on."""
+
+    value: float
+    sensitivity: float
+    scores: pd.DataFrame
+    sources_left_out: int
+
+    @classmethod
+    def choose(cls, scores: pd.DataFrame, sensitivity: float, left_out: bool = False) -> "Threshold":
+        """`left_out` says that each scan was scored by a head that did not learn from its source."""
+        sources = scores["source"] if left_out else None
+        value = threshold_for(scores["label"], scores["probability"], scores["group"], sensitivity, sources)
+        return cls(value, sensitivity, scores, positives(scores)["source"].nunique() if left_out else 0)
+
+    @property
+    def cases(self) -> int:
+        return positives(self.scores)["group"].nunique()
+
+    def shortfall(self, positive: str) -> Caution | None:
+        """Why the cases do not support the sensitivity, if they do not. `positive` names their class."""
+        needed = cases_needed(miss_rate(self.sensitivity, self.sources_left_out))
+        if self.cases >= needed:
+            return None
+        return cautions.model.too_few_cases(
+            self.sensitivity, None if math.isinf(needed) else int(needed), self.cases, positive
+        )
+
+    def check_supported(self, positive: str) -> None:
+        if shortfall := self.shortfall(positive):
+            highest = math.floor(100 * (1 - 1 / (self.cases + 1) / miss_rate(0, self.sources_left_out)) + ROUNDING)
+            lower = f"{highest / 100:g} or less" if highest > 0 else "less"
+            raise BusError(f"The target is too high: {shortfall}. Ask for {lower} with --sensitivity, or add cases.")
+
+    def describe(self, positive: str, scans: str) -> str:
+        """`scans` says what was scored, such as "validation scans"."""
+        sensitivity, *specificity = rates(self.scores, self.value)
+        text = (
+            f"The threshold, {self.value:.3g}, aims at a sensitivity of {100 * self.sensitivity:g}%. It was set on "
+            f"{self.cases} {positive} cases among {scans}, and finds {sensitivity} of them."
+        )
+        if self.sources_left_out and specificity:
+            text += f" The specificity on those scans, {specificity[0]}, is a rough guide to that at a new hospital."
+        return text
 
 
-def auc_figure(scores: pd.DataFrame, name: str = "AUC") -> Figure:
+def positives(scores: pd.DataFrame) -> pd.DataFrame:
+    return scores[scores["label"] == 1]
+
+
+def estimate(name: str, value: float, low: float, high: float) -> Estimate:
+    return Estimate(name=name, value=value, **({} if math.isnan(low) else {"low": low, "high": high}))
+
+
+def auc_estimate(scores: pd.DataFrame, name: str = "AUC") -> Estimate:
     """With an interval by bootstrap over groups. Both classes must be there."""
     labels, probabilities = scores["label"].to_numpy(), scores["probability"].to_numpy()
-    estimates = GroupBootstrap(scores["group"]).run(lambda drawn: {"": weighted_auc(labels, probabilities, drawn)})
-    return figure(name, *(float(column[0]) for column in estimates[""].columns("").values()))
+    drawn = GroupBootstrap(scores["group"]).estimate(lambda weights: weighted_auc(labels, probabilities, weights))
+    return estimate(name, *(column.item() for column in drawn.columns(name).values()))
 
 
-def rates(scores: pd.DataFrame, threshold: float | pd.Series) -> list[Figure]:
-    """Sensitivity and specificity by scan, for the classes that are there.
-
-    The intervals are Clopper and Pearson's, with the number of groups as the sample size. Unlike the bootstrap's, they
-    hold near 100%.
-    """
-    right = (scores["probability"] >= threshold) == scores["label"]
-    figures = []
+def rates(scores: pd.DataFrame, threshold: float | pd.Series) -> list[Estimate]:
+    """Sensitivity and specificity by scan, for the classes that are there."""
+    right, estimates = (scores["probability"] >= threshold) == scores["label"], []
     for name, label in (("sensitivity", 1), ("specificity", 0)):
         if (rows := scores["label"] == label).any():
-            share, groups = right[rows].mean(), scores.loc[rows, "group"].nunique()
-            hits, misses = share * groups, (1 - share) * groups
-            low = betaincinv(hits, misses + 1, 0.025) if hits else 0
-            high = betaincinv(hits + 1, misses, 0.975) if misses else 1
-            figures.append(Figure(name=name, value=share, low=low, high=high))
-    return figures
+            share = rate(right[rows], scores.loc[rows, "group"])
+            estimates.append(estimate(name, share.value, share.low, share.high))
+    return estimates
+
+
+def doubts(
+    scans: pd.DataFrame, sources: Iterable[SourceMetadata], threshold: Threshold, positive: str
+) -> Iterator[Caution]:
+    """Cautions about the number of cases behind a model's figures and threshold."""
+    incomplete = [source.name for source in sources if not source.has_patients]
+    anonymous = scans[scans["source"].isin(incomplete) & (scans["patient"] == "")]
+    if len(anonymous):
+        yield cautions.model.scans_counted_as_patients(len(anonymous), sorted(set(anonymous["source"])))
+    if shortfall := threshold.shortfall(positive):
+        yield cautions.model.threshold_unreliable(shortfall)

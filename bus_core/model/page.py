@@ -5,29 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, picture, read_to_draw
-from bus_core.data.io.masks import MaskSource
 from bus_core.data.locations import known_scans
-from bus_core.data.overlap import has_seen
+from bus_core.data.masks.reading import MaskSource
 from bus_core.errors import BusError
-from bus_core.model.batch import Batch
-from bus_core.model.prediction import Prediction, Result
+from bus_core.model.inference.batch import Batch
+from bus_core.model.inference.prediction import Prediction, Result
+from bus_core.model.inference.views import Answer
 from bus_core.model.predictor import Predictor
-from bus_core.model.views import Answer
 from bus_core.utils.outputs import set_aside
 from bus_core.utils.pages import render
 
 
 def write_explanation(
-    batch: Batch, results: Sequence[Result], answers: Sequence[Answer], page: Path, show_training: bool = False
+    model: Predictor, batch: Batch, results: Sequence[Result], answers: Sequence[Answer], page: Path
 ) -> None:
     """A file that is already at `page` is kept under another name.
 
     Args:
         results: One for each scan of the batch.
         answers: The rows of the table. Those of several views are shown first.
-        show_training: Also picture and name the nearest training scans. They are other patients' data.
     """
-    model, files = batch.predictor, [entry.file for entry in batch.entries]
+    show_training, files = batch.options.show_training, [entry.file for entry in batch.entries]
     cases = [
         {"file": file, "error": str(result)}
         if isinstance(result, BusError)
@@ -44,13 +42,13 @@ def _case(
     model: Predictor, file: Path, masks: Sequence[MaskSource], prediction: Prediction, show_training: bool
 ) -> dict[str, Any]:
     pixels, mask = read_to_draw(file, masks)
-    nearest = dict(model.neighbours(prediction))
+    nearest = dict(model.neighbours(prediction)) if model.record else {}
     local = known_scans(nearest if show_training else (), model.manifest.study.run_id)
     return {
         "file": file,
         "error": "",
         "prediction": prediction,
-        "seen": has_seen(model.memory, pixels),
+        "seen": model.has_seen(pixels),
         "picture": picture(pixels, MEDIUM, mask, prediction.lesion),
         "focus": None if prediction.focus is None else heat_map(pixels, prediction.focus),
         "neighbours": [

@@ -1,19 +1,15 @@
 """`bus predict` as a function."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from bus_core.errors import BusError, explaining_os_errors
-from bus_core.model.batch import Batch
-from bus_core.model.predict_options import PredictOptions
+from bus_core.model.inference.batch import AnyPath, Batch
 from bus_core.model.predictor import Predictor, load_model
-from bus_core.utils.folders import expanded
+from bus_core.model.request import PredictOptions
 from bus_core.utils.progress import say
-
-AnyPath = str | os.PathLike[str]
 
 
 @explaining_os_errors()
@@ -35,10 +31,9 @@ def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **op
     """
     request = PredictOptions.checked(options, "The options")
     predictor = model if isinstance(model, Predictor) else load_model(model, request.device)
-    paths = [scans] if isinstance(scans, str | os.PathLike) else scans
-    batch = Batch(predictor, [expanded(path) for path in paths], request)
-    results = batch.score(explain=bool(request.page), mask_folder=request.save_masks and expanded(request.save_masks))
-    answers = batch.answers(results, request.together)
+    batch = Batch(predictor, scans, request)
+    results = batch.score()
+    answers = batch.answers(results)
     if predictor.manifest.simulated:
         say("The model was trained on simulated scans.")
     if empty := sum(not isinstance(result, BusError) and result.lesion_found is False for result in results):
@@ -48,6 +43,6 @@ def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **op
     if request.page:
         from bus_core.model.page import write_explanation
 
-        write_explanation(batch, results, answers, request.page, request.show_training)
+        write_explanation(predictor, batch, results, answers, request.page)
         say(f"Page: {request.page.absolute()}")
-    return batch.table(answers, count_views=request.together)
+    return batch.table(answers)

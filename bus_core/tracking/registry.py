@@ -2,11 +2,11 @@
 
 import json
 import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib.metadata import version as installed
 from pathlib import Path
-from typing import Self
 
 import mlflow
 from mlflow.entities.model_registry import RegisteredModel
@@ -14,63 +14,25 @@ from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
-from pydantic import BaseModel
 
+from bus_core import cautions
 from bus_core.cache.files import lock
 from bus_core.cache.keys import PACKAGE
+from bus_core.cautions import Caution
 from bus_core.errors import BusError
+from bus_core.formats.model import FORMAT, OBJECTION_CODE, OBJECTION_TEXT, VersionTags, upgrade_tags
 from bus_core.tracking.lifecycle import open_run
-from bus_core.tracking.manifest import MODEL_FORMAT, Manifest
 from bus_core.tracking.tracker import Tracker, connect_server
 from bus_core.utils.text import series
 
 CHAMPION, CHALLENGER = "champion", "challenger"
-WHY, ROLLED_BACK = "why_not_champion", "it was rolled back"
+ENTRY_POINT = "model/served.py"
 REQUIREMENTS = (
     "mlflow charset-normalizer filelock huggingface-hub nibabel numpy opencv-python-headless pandas pillow "
     "platformdirs psutil pydantic pydantic-core pydantic-settings pydicom pynrrd python-calamine python-dateutil "
     "python-gdcm pyyaml requests rich safetensors scikit-image scikit-learn scipy sqlalchemy timm torch "
     "torch-geometric torchvision"
 )
-
-
-class VersionTags(BaseModel):
-    """What the gates know of a version. Each field is a tag, with `bus.` in front of all but the first two."""
-
-    encoder: str
-    head: str
-    comparison: str
-    validation_auc: float
-    simulated: bool
-    needs_mask: bool
-    identity: str = ""
-    """Equal for two versions that would be the same model."""
-    study: str = ""
-    data: str = ""
-    """The study's run, and the fingerprint of its scans."""
-    parent: str = ""
-    """The model from which it was adapted."""
-
-    @property
-    def training(self) -> tuple[str, str, str, float]:
-        """Equal for two versions with the same weights, whatever their thresholds."""
-        return self.encoder, self.head, self.comparison, self.validation_auc
-
-    def to_mlflow(self) -> dict[str, str]:
-        return {
-            name if name in ("encoder", "head") else f"bus.{name}": value
-            if isinstance(value, str)
-            else json.dumps(value)
-            for name, value in self
-            if value != ""
-        }
-
-    @classmethod
-    def from_mlflow(cls, tags: dict[str, str]) -> Self | None:
-        """None for a version that was registered by another tool."""
-        if "bus.comparison" not in tags:
-            return None
-        return cls.model_validate({name.removeprefix("bus."): value for name, value in tags.items()})
 
 
 @dataclass(frozen=True)
@@ -80,8 +42,13 @@ class Registry:
     tracker: Tracker
     name: str
 
-    def add(self, folder: Path, manifest: Manifest, card: str, tags: VersionTags) -> str:
-        """Register the model, and return its version. Of twins from two machines, only the first is kept."""
+    def add(
+        self, folder: Path, card: str, tags: VersionTags, columns: Sequence[str], outputs: Mapping[str, str]
+    ) -> str:
+        """Register the model, and return its version. Of twins from two machines, only the first is kept.
+
+        `columns` are the inputs that it takes from a sheet, and `outputs` has the type of each column of its answer.
+        """
         client = self.tracker.client
         try:
             if not self._model():
@@ -91,10 +58,10 @@ class Registry:
                 raise
         with open_run(self.tracker, f"model: {self.name}", {"kind": "model"}) as run_id:
             with self.tracker.uploading(run_id) as staging:
-                _save_pyfunc(staging / "model", folder, manifest)
+                _save_pyfunc(staging / "model", folder, tags.needs_mask, columns, outputs)
                 (staging / "model" / "MODEL_CARD.md").write_text(card, encoding="utf-8")
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
-            version = client.create_model_version(self.name, source, run_id, tags.to_mlflow(), description=card[:5000])
+            version = client.create_model_version(self.name, source, run_id, _to_mlflow(tags), description=card[:5000])
         if (first := self.find(tags)) != str(version.version):
             client.delete_model_version(self.name, version.version)
             client.delete_run(run_id)
@@ -113,7 +80,7 @@ class Registry:
         """By number, the newest first."""
         found = [version for version in self.tracker.client.search_model_versions() if version.name == self.name]
         found.sort(key=lambda version: -int(version.version))
-        return {str(version.version): VersionTags.from_mlflow(version.tags) for version in found}
+        return {str(version.version): _from_mlflow(version.tags) for version in found}
 
     def champion(self) -> str:
         model = self._model()
@@ -126,16 +93,15 @@ class Registry:
         present = self.champion()
         return [*history, present] if present and history[-1:] != [present] else history
 
-    def was_rolled_back(self, version: str) -> bool:
-        return self.tracker.client.get_model_version(self.name, version).tags.get(WHY, "").startswith(ROLLED_BACK)
-
-    def place(self, version: str, objection: str) -> None:
-        """Make a version the champion or, given a reason against that, the challenger."""
+    def place(self, version: str, objection: Caution | None) -> str:
+        """Make a version the champion or, given a reason against that, the challenger. Returns its alias."""
         if objection:
-            self.tracker.client.set_model_version_tag(self.name, version, WHY, objection)
+            for tag, value in {OBJECTION_TEXT: str(objection), OBJECTION_CODE: objection.code}.items():
+                self.tracker.client.set_model_version_tag(self.name, version, tag, value)
             self.tracker.client.set_registered_model_alias(self.name, CHALLENGER, version)
         elif version != self.champion():
             self._set_champions([*self.champions(), version])
+        return CHALLENGER if objection else CHAMPION
 
     def roll_back(self) -> str:
         """Give the alias back to the champion before this one, which becomes the challenger."""
@@ -147,14 +113,15 @@ class Registry:
             raise BusError(f"{self.name} has had no earlier champion. Move the alias in MLflow's UI instead.")
         self._set_champions(history)
         if present:
-            self.place(present, f"{ROLLED_BACK}.")
+            self.place(present, cautions.model.rolled_back())
         return history[-1]
 
     def _set_champions(self, history: list[str]) -> None:
         client, version = self.tracker.client, history[-1]
         client.set_registered_model_tag(self.name, "bus.champions", " ".join(history[-100:]))
         client.set_registered_model_alias(self.name, CHAMPION, version)
-        client.delete_model_version_tag(self.name, version, WHY)
+        for tag in (OBJECTION_TEXT, OBJECTION_CODE):
+            client.delete_model_version_tag(self.name, version, tag)
         if str(client.get_registered_model(self.name).aliases.get(CHALLENGER)) == version:
             client.delete_registered_model_alias(self.name, CHALLENGER)
 
@@ -188,24 +155,38 @@ def _resolve(tracker: Tracker, uri: str) -> tuple[str, str]:
         raise BusError(f"There is no model {uri}. {cure}") from None
 
 
-def _save_pyfunc(path: Path, folder: Path, manifest: Manifest) -> None:
+def _to_mlflow(tags: VersionTags) -> dict[str, str]:
+    """The encoder and the head are for people, and every other tag has `bus.` in front."""
+    texts = {name: value if isinstance(value, str) else json.dumps(value) for name, value in tags if value != ""}
+    return {name if name in ("encoder", "head") else f"bus.{name}": text for name, text in texts.items()}
+
+
+def _from_mlflow(tags: dict[str, str]) -> VersionTags | None:
+    """None for a version that was registered by another tool."""
+    if "bus.comparison" not in tags:
+        return None
+    return VersionTags.model_validate({name.removeprefix("bus."): text for name, text in upgrade_tags(tags).items()})
+
+
+def _save_pyfunc(
+    path: Path, folder: Path, needs_mask: bool, columns: Sequence[str], outputs: Mapping[str, str]
+) -> None:
     # MLflow notes where it copied code from; a scratch folder says nothing of the user's machine.
     code = shutil.copytree(PACKAGE, folder.parent / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
-    encoder = manifest.encoder
-    optional = dict.fromkeys(["lesion", "patient", "source", "box", *encoder.columns])
+    optional = dict.fromkeys(["lesion", "patient", "source", "box", *columns])
     inputs = [
         ColSpec("binary", "image"),
-        ColSpec("binary", "mask", required=encoder.needs_mask),
+        ColSpec("binary", "mask", required=needs_mask),
         *(ColSpec(AnyType(), name, required=False) for name in optional),
     ]
     mlflow.pyfunc.save_model(
         path,
-        python_model=str(code / "model" / "served.py"),
+        python_model=str(code / ENTRY_POINT),
         artifacts={"model": str(folder)},
         code_paths=[str(code)],
         signature=mlflow.models.ModelSignature(
-            Schema([*inputs]), Schema([ColSpec(kind, name) for name, kind in manifest.outputs.items()])
+            Schema([*inputs]), Schema([ColSpec(kind, name) for name, kind in outputs.items()])
         ),
         pip_requirements=[f"{name}=={installed(name).split('+')[0]}" for name in REQUIREMENTS.split()],
-        metadata={"bus_format": MODEL_FORMAT, "needs_mask": manifest.encoder.needs_mask},
+        metadata={"bus_format": FORMAT, "needs_mask": needs_mask},
     )

@@ -15,11 +15,9 @@ from bus_core.audit.pictures import LARGE, picture
 from bus_core.cache.files import digest
 from bus_core.data.io.images import read_image
 from bus_core.data.io.masks import read_mask
-from bus_core.data.overlap import has_seen
 from bus_core.errors import BusError
-from bus_core.model.prediction import Prediction, Result
+from bus_core.model.inference.prediction import Prediction, Result
 from bus_core.model.predictor import Predictor
-from bus_core.model.scoring import to_table
 from bus_core.utils.pages import fill, templates_with
 from bus_core.utils.safe_csv import write_csv
 from ml_project.app.guard import MAX_MEGABYTES, TOO_LARGE, guard, refusal
@@ -92,12 +90,12 @@ def create_app(model: Predictor) -> FastAPI:
         """The answer for one scan, and the HTML of its picture and its text."""
         pixels = read_image(upload.scan)
         prediction = model.predict(upload.scan, upload.mask, upload.box, upload.columns)
-        given = read_mask([upload.mask], upload.scan) if upload.mask and model.manifest.encoder.needs_mask else None
+        given = read_mask([upload.mask], upload.scan) if upload.mask and model.encoder.needs_mask else None
         return {
             "answer": Answer.model_validate(prediction, from_attributes=True),
             "region": prediction.region,
             "picture": parts.picture(picture(pixels, LARGE, given, prediction.lesion)),
-            "text": parts.text(prediction, has_seen(model.memory, pixels, near=False)),
+            "text": parts.text(prediction, model.has_seen(pixels, near=False)),
         }
 
     @app.post("/summary")
@@ -111,7 +109,7 @@ def create_app(model: Predictor) -> FastAPI:
         lesions = {name: _combined(model, own) for name, own in sorted(views.items())}
         scored = {name: result for name, result in lesions.items() if isinstance(result, Prediction)}
 
-        table, stream = to_table(model, results), io.StringIO()
+        table, stream = model.table(results), io.StringIO()
         table.insert(0, "file", [row.file for row in rows])
         table["box"], table["lesion"] = [row.box for row in rows], [row.lesion for row in rows]
         for column in ("probability", "decision"):
@@ -126,7 +124,7 @@ def create_app(model: Predictor) -> FastAPI:
 def _result(model: Predictor, row: Row) -> Result:
     if not row.answer:
         return BusError(row.error)
-    if set(row.answer.by_fold) != {member.fold for member in model.manifest.members}:
+    if set(row.answer.by_fold) != {fold.number for fold in model.manifest.folds}:
         raise BusError(OTHER_MODEL)
     return Prediction(threshold=model.threshold, classes=model.classes, **dict(row.answer))
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from bus_core import BusError, evaluate, load_model, promote
 from bus_core.data.demo import write_cohort
 from bus_core.model.adaptation import adapt
-from bus_core.model.local_fit import INTERCEPT_VARIANCE, cross_validate, fit_local, probe
+from bus_core.model.adaptation.local_fit import INTERCEPT_VARIANCE, cross_validate, fit_local, ridge_step
 from bus_core.tracking.registry import Registry
 from ml_project.commands import models as commands
 from tests.model.conftest import new_name
@@ -52,8 +52,8 @@ def test_the_closed_form_equals_fitting_without_each_group():
     scores, points = hospital(0, 12)
     labels, groups, offset = scores["label"].to_numpy(), np.arange(12) // 3, np.linspace(-1, 1, 12)
     kernel = 3 * points @ points.T
-    held_out = probe(kernel, offset, labels, groups)[1]
-    dual = probe(kernel[3:, 3:], offset[3:], labels[3:], groups[3:] - 1)[0]
+    held_out = ridge_step(kernel, offset, labels, groups)[1]
+    dual = ridge_step(kernel[3:, 3:], offset[3:], labels[3:], groups[3:] - 1)[0]
     np.testing.assert_allclose(held_out[:3], offset[:3] + (kernel[:3, 3:] + INTERCEPT_VARIANCE) @ dual)
 
 
@@ -92,7 +92,7 @@ def test_adapt_registers_a_model_that_knows_its_parent_and_its_patients(models, 
     assert len(evaluate(uri, local).predictions) == 12
     again = adapt(uri, local, name=name)
     assert "72 local scans" in again.summary
-    inherited = [caution for caution in load_model(again.uri).measured.cautions if "masks of the test scans" in caution]
+    inherited = [str(each) for each in load_model(again.uri).measured.cautions if "masks of the test" in str(each)]
     assert [caution.count("From the study") for caution in inherited] == [1]
     assert "has a champion" in again.objection
     with pytest.raises(BusError, match="needs at least 49"):

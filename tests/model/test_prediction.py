@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 from scipy.special import expit, logit
 
 from bus_core import BusError, load_model, promote
-from bus_core.model.prediction import Prediction
+from bus_core.model.inference.prediction import Prediction
 from bus_core.model.predictor import Predictor
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.registry import REQUIREMENTS
@@ -206,7 +206,7 @@ def test_a_model_whose_scores_have_changed_is_refused(models, file, name):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "model.json").write_text(json.dumps({"format": 3}))
+    (tmp_path / "model.json").write_text(json.dumps({"format": 4}))
     with pytest.raises(BusError, match="newer bus-graph"):
         Predictor(tmp_path)
 

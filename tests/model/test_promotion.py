@@ -17,10 +17,10 @@ from bus_core.data.demo import write_cohort
 from bus_core.evaluation.calibration import calibrate
 from bus_core.evaluation.scores import Scores
 from bus_core.heads.spec import stored_head
-from bus_core.model.candidate import choose
-from bus_core.model.left_out import refit
-from bus_core.model.promotion import weak_evidence
-from bus_core.model.threshold import choose_threshold
+from bus_core.model.figures import Threshold
+from bus_core.model.promotion.candidate import choose
+from bus_core.model.promotion.gates import weak_evidence
+from bus_core.model.promotion.left_out import Refit
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.registry import Registry
 from tests.model.conftest import new_name, study
@@ -98,9 +98,8 @@ def test_a_stored_run_with_a_column_that_gives_the_label_away_is_refused(tracker
     positive, size = table["label"] == "malignant", table.index + 10
     leaks = {"text": np.where(positive, "x", "y"), "number": size + 50 * positive, "gap": size.where(positive)}
     table.assign(result=leaks[leak]).to_csv(sheet, index=False)
-    monkeypatch.setattr(
-        "bus_core.encoders.inputs.leaks.check_column", lambda *_: None
-    )  # Earlier releases had no such check.
+    # Earlier releases had no such check.
+    monkeypatch.setattr("bus_core.encoders.inputs.leaks.check_column", lambda *_: None)
     study(sheet, encoders=["hog+column:result"], heads=["linear"])
     with pytest.raises(BusError, match="`result` gives the label away"):
         promote(name=new_name(), force=True)
@@ -110,12 +109,13 @@ def test_a_head_that_is_refitted_on_all_sources_is_the_studys_head(tracker, shee
     gcn = {"kind": "gcn", "settings": {"epochs": 30, "learning_rate": 0.05}}
     study(sheet, encoders=[f"{tiny_vit}@frozen@variants=2"], heads=["linear", gcn])
     recorded = read_comparison(tracker)
+    target = recorded.comparison.facts.cohort.target
     for head in ("linear", "gcn"):
         candidate = choose(recorded.comparison, head=head)
         trained, scans = recorded.trained(candidate.encoder, head), recorded.comparison.scans
         stored = load(tracker.download(trained.runs[0], "embeddings.safetensors"))
         spec = stored_head(head, trained.rows[0].fitted_settings)
-        classifier = refit(scans, stored, spec, candidate.trained_in, 0, np.ones(len(scans), bool))
+        classifier = Refit(scans, target, stored, spec, candidate.trained_in, 0).train(np.ones(len(scans), bool))
         own = candidate.scores("test").query("fold == 1")
         scores = classifier.predict(stored["embeddings"][pd.Index(scans["scan"]).get_indexer(own["scan"])])
         assert scores == pytest.approx(own["probability"].to_numpy(), abs=1e-5)
@@ -124,7 +124,7 @@ def test_a_head_that_is_refitted_on_all_sources_is_the_studys_head(tracker, shee
 def test_an_entry_that_needs_masks_is_chosen_only_by_name(models):
     assert choose(models.comparison, "clinical").validation_auc > choose(models.comparison).validation_auc
     promoted = promote(name=new_name(), run=models.run)
-    assert not load_model(promoted.uri).manifest.encoder.needs_mask
+    assert not load_model(promoted.uri).encoder.needs_mask
     assert "pass --encoder clinical" in promoted.summary
 
 
@@ -199,7 +199,7 @@ def test_a_small_study_gives_a_challenger_and_says_why(models, tmp_path):
     promoted = promote(name=new_name(), experiment=experiment, minimum_auc=0)
     assert promoted.summary.splitlines()[-1].endswith("@challenger")
     assert "too little evidence" in promoted.objection
-    assert any("threshold is unreliable" in caution for caution in load_model(promoted.uri).measured.cautions)
+    assert any("threshold is unreliable" in str(caution) for caution in load_model(promoted.uri).measured.cautions)
     with pytest.raises(BusError, match=r"90% needs at least 9 malignant cases"):
         promote(name=new_name(), experiment=experiment, sensitivity=0.9)
 
@@ -221,7 +221,8 @@ def test_the_best_of_many_on_noise_does_not_pass_the_gate(models):
     )
     candidate = choose(noise)
     assert candidate.validation_auc > 0.7
-    assert "lower bound" in weak_evidence(candidate, choose_threshold(candidate.scores("validation"), 0.5), 0.7)
+    (objection,) = weak_evidence(candidate, Threshold.choose(candidate.scores("validation"), 0.5), 0.7)
+    assert "lower bound" in str(objection)
 
 
 def test_the_choice_reads_no_test_score(models):
@@ -235,8 +236,8 @@ def test_the_choice_reads_no_test_score(models):
 def test_the_card_has_the_reports_cautions_and_rates_at_the_models_threshold(models, tracker):
     predictor = load_model(models.masks)
     test = choose(models.comparison, "clinical", "linear").scores("test")
-    for member in predictor.manifest.members:
-        own = test["fold"] == member.fold
+    for member in predictor.manifest.folds:
+        own = test["fold"] == member.number
         test.loc[own, "probability"] = calibrate(test.loc[own, "probability"], member.slope, member.intercept)
     called = (test["probability"] >= predictor.threshold).groupby(test["label"]).mean()
     figures = {figure.name: figure.value for figure in predictor.measured.figures}

@@ -2,14 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.stats import binomtest, norm
+from scipy.stats import beta, norm
 
 from bus_core import BusError
 from bus_core.heads.spec import stored_head
-from bus_core.model.assembly import _threshold
-from bus_core.model.figures import rates
-from bus_core.model.left_out import left_out_scores
-from bus_core.model.threshold import choose_threshold
+from bus_core.model.figures import Threshold, rates
+from bus_core.model.promotion.assembly import familiar_distance
+from bus_core.model.promotion.left_out import Refit, model_threshold
+from bus_core.targets import Target
 
 
 def cases(scores, group=None, source="a"):
@@ -20,21 +20,21 @@ def cases(scores, group=None, source="a"):
     ("count", "target", "rank"), [(9, 0.9, 1), (18, 0.9, 1), (19, 0.9, 2), (19, 0.8, 4), (3, 0.9, 1)]
 )
 def test_the_threshold_is_the_order_statistic_that_keeps_the_target(count, target, rank):
-    assert choose_threshold(cases(np.arange(1, count + 1) / 100), target).value == pytest.approx(rank / 100)
+    assert Threshold.choose(cases(np.arange(1, count + 1) / 100), target).value == pytest.approx(rank / 100)
 
 
 def test_many_views_of_one_patient_count_as_one_case():
-    threshold = choose_threshold(cases([0.1, 0.2, *[0.9] * 40], group=[0, 1, *[2] * 40]), 0.9)
+    threshold = Threshold.choose(cases([0.1, 0.2, *[0.9] * 40], group=[0, 1, *[2] * 40]), 0.9)
     assert (threshold.cases, threshold.value) == (3, pytest.approx(0.1))
 
 
 def test_a_target_that_the_cases_cannot_support_is_refused_with_one_that_they_can():
     scores = cases(np.linspace(0.1, 0.9, 40))
     with pytest.raises(BusError, match=r"98% needs at least 49 malignant cases .* there are 40. Ask for 0.97 or less"):
-        choose_threshold(scores, 0.98).check_supported("malignant")
-    choose_threshold(scores, 0.97).check_supported("malignant")
+        Threshold.choose(scores, 0.98).check_supported("malignant")
+    Threshold.choose(scores, 0.97).check_supported("malignant")
     with pytest.raises(BusError, match="100%"):
-        choose_threshold(scores, 1).check_supported("malignant")
+        Threshold.choose(scores, 1).check_supported("malignant")
 
 
 def test_the_margin_keeps_the_target_at_a_new_source_whose_scores_are_shifted():
@@ -42,7 +42,7 @@ def test_the_margin_keeps_the_target_at_a_new_source_whose_scores_are_shifted():
     for _ in range(150):
         *shifts, new = random.normal(0, 0.75, 3)
         scores = cases(random.normal(np.repeat(shifts, 120)), source=np.repeat(["a", "b"], 120))
-        reached.append([norm.sf(choose_threshold(scores, 0.9, margin).value - new) for margin in (False, True)])
+        reached.append([norm.sf(Threshold.choose(scores, 0.9, margin).value - new) for margin in (False, True)])
     without, with_margin = np.mean(reached, axis=0)
     assert without < 0.88 < 0.895 < with_margin
 
@@ -51,13 +51,17 @@ def test_the_margin_holds_on_the_models_own_scores_too():
     sources = np.tile(["a", "b"], 50)[:99]
     validation = cases(np.arange(1, 100) / 100, source=sources).assign(scan=range(99))
     less_extreme = validation.assign(probability=0.3 + 0.4 * validation["probability"])
-    assert _threshold(validation, [less_extreme], 0.9)[0].value == pytest.approx(0.05, abs=0.011)
+    assert model_threshold(validation, [less_extreme], 0.9).value == pytest.approx(0.05, abs=0.011)
 
 
-def test_the_intervals_of_rates_are_clopper_and_pearsons():
-    (sensitivity,) = rates(cases(np.arange(20) / 20), 0.1)
-    assert (sensitivity.low, sensitivity.high) == pytest.approx(tuple(binomtest(18, 20).proportion_ci()))
-    assert rates(cases([0.5] * 10), 0.1)[0].low == pytest.approx(binomtest(10, 10).proportion_ci().low)
+def test_the_interval_of_a_rate_is_jeffreys_on_patients():
+    (sensitivity,) = rates(cases([0.5] * 120, group=list(range(30)) * 4), 0.1)
+    assert (sensitivity.low, sensitivity.high) == pytest.approx((beta.ppf(0.025, 30.5, 0.5), 1), abs=1e-3)
+
+
+def test_the_familiar_distance_admits_99_percent_and_leaves_room_when_all_are_equally_far():
+    assert familiar_distance(np.arange(101.0)) == pytest.approx(99)
+    assert familiar_distance(np.linspace(0.99, 1.01, 101)) == pytest.approx(1.6)
 
 
 @pytest.fixture
@@ -72,7 +76,9 @@ def fold():
 
 
 def scored(scans, stored, tuned=False):
-    return pd.concat(left_out_scores(scans, stored, stored_head("linear", {}), "single", 0, tuned)).sort_index()
+    return pd.concat(
+        Refit(scans, Target(("a", "b")), stored, stored_head("linear", {}), "single", 0).left_out_scores(tuned)
+    ).sort_index()
 
 
 def test_each_source_is_scored_by_a_head_that_never_saw_it_nor_any_test_label(fold):

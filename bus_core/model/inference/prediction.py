@@ -8,11 +8,10 @@ from typing import Self
 
 import numpy as np
 from PIL import Image
-from scipy.special import expit
 from torch import Tensor
 
 from bus_core.errors import BusError
-from bus_core.evaluation.calibration import logits
+from bus_core.evaluation.calibration import pool_views
 
 NO_LESION = "No lesion was found, so the score says little. If there is one, give a box around it."
 UNFAMILIAR = "The picture is unlike the training scans, so do not trust the score."
@@ -82,7 +81,7 @@ class Prediction:
         return picture
 
     def row(self) -> dict[str, object]:
-        """The cells of `Predictor.columns`."""
+        """The cells of `Ensemble.outputs`."""
         return {
             "probability": self.probability,
             "decision": self.decision,
@@ -123,10 +122,8 @@ def combine(predictions: Iterable[Prediction]) -> Prediction:
             "one lesion. Combine only the scans of one patient."
         )
     first, counts = views[0], [view.views for view in views]
-
-    def mean(probabilities: list[float]) -> float:
-        return float(expit(np.average(logits(probabilities), weights=counts)))
-
+    scores = np.array([[view.probability, *map(view.by_fold.get, first.by_fold)] for view in views]).T
+    probability, *by_fold = pool_views(scores, np.zeros(len(views), int), counts)[:, 0].tolist()
     found = [view.lesion_found for view in views]
     remarks = [remark for view in views for remark in view.remarks]
     if any(found) and not all(found):
@@ -134,13 +131,13 @@ def combine(predictions: Iterable[Prediction]) -> Prediction:
     if len(exams := {view.exam for view in views} - {""}) > 1:
         remarks.append(f"The views come from {len(exams)} exams. Check that they show one lesion.")
     if 0 < (positive := sum(view.probability >= view.threshold for view in views)) < len(views):
-        remarks.append(f"The views disagree: scored alone, {positive} of {len(views)} would be {first.classes[1]}.")
+        remarks.append(f"The views disagree: scored alone, {positive} of {len(views)} would be {first.classes[-1]}.")
     return Prediction(
-        probability=mean([view.probability for view in views]),
+        probability=probability,
         threshold=first.threshold,
         classes=first.classes,
         unfamiliar=any(view.unfamiliar for view in views),
-        by_fold={fold: mean([view.by_fold[fold] for view in views]) for fold in first.by_fold},
+        by_fold=dict(zip(first.by_fold, by_fold, strict=True)),
         views=sum(counts),
         lesion_found=None if None in found else any(found),
         remarks=tuple(dict.fromkeys(remarks)),

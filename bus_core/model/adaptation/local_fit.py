@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.model_selection import StratifiedGroupKFold
 
+from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.evaluation.calibration import calibrate, fit_platt, logits
-from bus_core.model.threshold import Threshold, choose_threshold
+from bus_core.model.figures import Threshold
 
 PROBES = {1: 1.0, 3: 2.0, 10: 2.0, 30: 2.0}
 """The strengths that are tried, as the prior variance of what the probe adds to a logit. Each has the number of
@@ -51,10 +51,10 @@ def fit_local(
     def losses(held_out: np.ndarray) -> np.ndarray:
         return np.bincount(groups, np.logaddexp(0, held_out) - labels * held_out) / sizes
 
-    baseline = losses(probe(0 * similarity, offset, labels, groups)[1])
+    baseline = losses(ridge_step(0 * similarity, offset, labels, groups)[1])
     evidence, weight, held_out = 0.0, np.zeros(directions.shape[1]), offset
     for variance, errors in probes.items():
-        dual, tried = probe(variance * similarity, offset, labels, groups)
+        dual, tried = ridge_step(variance * similarity, offset, labels, groups)
         gains = baseline - losses(tried)
         if (lower := gains.mean() - errors * gains.std(ddof=1) / len(gains) ** 0.5) > evidence:
             evidence, weight, held_out = lower, variance * dual @ directions, tried
@@ -63,10 +63,10 @@ def fit_local(
         stretch, move = fit_platt(labels, expit(held_out))
         slope, intercept = stretch * slope, stretch * (intercept + shift) + move
         weight, held_out = stretch * weight, stretch * held_out + move
-    return LocalFit(slope, intercept, weight, choose_threshold(scores.assign(probability=expit(held_out)), target))
+    return LocalFit(slope, intercept, weight, Threshold.choose(scores.assign(probability=expit(held_out)), target))
 
 
-def probe(
+def ridge_step(
     kernel: np.ndarray, offset: np.ndarray, labels: np.ndarray, groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The dual weights from all scans, and each scan's logit from a fit without its group.
@@ -90,12 +90,9 @@ def cross_validate(scores: pd.DataFrame, directions: np.ndarray, whole: LocalFit
     Each fold has its own calibration, so `rank` puts the folds on one scale, for the AUC.
     """
     probes, parts = PROBES if whole.weight.any() else {}, []
-    folds = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(scores, scores["label"], scores["group"])
-    for train, test in folds:
-        fit, rows = (
-            fit_local(scores.iloc[train], directions[train], whole.threshold.target, probes),
-            scores.iloc[test],
-        )
+    for train, test in GroupSplitter(scores["label"], scores["group"]).folds(FOLDS):
+        fit = fit_local(scores.iloc[train], directions[train], whole.threshold.sensitivity, probes)
+        rows = scores.iloc[test]
         rank = whole.slope * logits(rows["probability"]) + directions[test] @ fit.weight
         adapted = fit.apply(rows["probability"], directions[test])
         parts.append(rows.assign(probability=adapted, threshold=fit.threshold.value, rank=rank))

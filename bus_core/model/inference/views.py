@@ -9,11 +9,11 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from bus_core.data.entry import Entry
-from bus_core.data.groups import PLACEHOLDER_SHARE
-from bus_core.data.patients import is_rounded, patient_key
+from bus_core.data.identity.groups import PLACEHOLDER_SHARE
+from bus_core.data.listed import ListedFile
+from bus_core.data.sheets.cells import is_rounded, patient_key
 from bus_core.errors import BusError
-from bus_core.model.prediction import Prediction, Result, combine
+from bus_core.model.inference.prediction import Prediction, Result, combine
 
 MAX_VIEWS = 6
 """More scans than this are taken for one lesion only if they are named one by one, or share a patient id."""
@@ -67,7 +67,13 @@ def by_lesion(results: Sequence[Result], lesions: Sequence[Hashable]) -> list[An
     return sorted(answers, key=lambda answer: answer.scans)
 
 
-def join_views(entries: Sequence[Entry], results: Sequence[Result], paths: Collection[Path]) -> list[Answer]:
+def share_answers(results: Sequence[Result], lesions: Sequence[Hashable]) -> list[Result]:
+    """The results, with the answer of its lesion in the place of each scored view."""
+    by_row = {number: answer.result for answer in by_lesion(results, lesions) for number in answer.scans}
+    return [by_row[number] for number in range(len(results))]
+
+
+def join_views(entries: Sequence[ListedFile], results: Sequence[Result], paths: Collection[Path]) -> list[Answer]:
     """`by_lesion` for the scans that were found under `paths`, by their sites, patient ids and lesion ids."""
     claims = [_claim(entry, paths) for entry in entries]
     vague, in_files = _vague_origins(entries, claims), _ids_in_files(results)
@@ -88,14 +94,14 @@ def join_views(entries: Sequence[Entry], results: Sequence[Result], paths: Colle
     return by_lesion(remarked, lesions)
 
 
-def _claim(entry: Entry, paths: Collection[Path]) -> _Claim:
+def _claim(entry: ListedFile, paths: Collection[Path]) -> _Claim:
     folder = next((parent for parent in entry.file.parents if parent in paths), None)
     origin = None if entry.file in paths else entry.sheet or folder
     patient = "" if is_rounded(entry.patient) else entry.patient_key
     return _Claim(origin, (entry.dataset, entry.source), patient, patient_key(entry.lesion))
 
 
-def _vague_origins(entries: Sequence[Entry], claims: Sequence[_Claim]) -> set[Path | None]:
+def _vague_origins(entries: Sequence[ListedFile], claims: Sequence[_Claim]) -> set[Path | None]:
     """The folders that hold more than one lesion's views, and the sheets whose lesion ids count within patients."""
     scans = Counter(claim.origin for claim in claims)
     unknown = Counter(claim for claim in claims if not claim.patient)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from bus_core.data.io.annotations import Box
-from bus_core.data.io.frame import Frame
-from bus_core.data.io.images import decode
-from bus_core.data.io.masks import read_lesion
+from bus_core.data.images.frame import Frame
+from bus_core.data.images.reading import decode
+from bus_core.data.masks.annotations import Box
+from bus_core.data.masks.reading import read_lesion
 from bus_core.errors import BusError
 from bus_core.utils.folders import expanded
 
@@ -35,7 +35,7 @@ def read_frame(scan: Picture) -> Frame:
 def read_outline(mask: Picture | Sequence[Picture | Box], scan: Picture, frame: Frame) -> np.ndarray:
     """One mask or the union of several, of the shape of `frame.pixels()`."""
     masks: Sequence[Any] = mask if isinstance(mask, list | tuple) else [mask]
-    lesion = read_lesion([each if isinstance(each, Box) else _source(each) for each in masks], file_of(scan), frame)
+    lesion = read_lesion([each if isinstance(each, Box) else _source(each) for each in masks], _source(scan), frame)
     if lesion.is_box:
         raise BusError("This model needs the lesion's mask, and was given only a box. Give an outline.")
     return lesion.mask

@@ -5,42 +5,33 @@ and the heads are checked apart: the encoder's rounding differs between devices,
 could turn a small difference into a large one.
 """
 
-from pathlib import Path
-from typing import TYPE_CHECKING
-
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import logits
+from bus_core.model.inference.ensemble import Ensemble
 
-if TYPE_CHECKING:
-    from bus_core.model.predictor import Predictor
-
-CHECK = "check.safetensors"
 CPU_TOLERANCE, GPU_TOLERANCE = 0.02, 0.1
 """The largest change of the standardised embedding, as a share of its length."""
 LOGIT_TOLERANCE = 0.01
 
 
-def write_check(predictor: "Predictor", folder: Path) -> None:
+def make_check(model: Ensemble) -> dict[str, Tensor]:
+    """The picture and the model's results for it, to be stored with the model."""
     picture = _picture()
-    embeddings = _embeddings(predictor, picture)
-    on_cpu = torch.tensor(predictor.encoder.device.is_cpu)
-    results = {"embeddings": embeddings, "logits": _logits(predictor, embeddings), "on_cpu": on_cpu}
-    save_file(picture | results, folder / CHECK)
+    embeddings, on_cpu = _embeddings(model, picture), torch.tensor(model.device.is_cpu)
+    return picture | {"embeddings": embeddings, "logits": _logits(model, embeddings), "on_cpu": on_cpu}
 
 
-def check(predictor: "Predictor", folder: Path) -> None:
-    stored = load_file(folder / CHECK)
-    tolerance = CPU_TOLERANCE if stored["on_cpu"] and predictor.encoder.device.is_cpu else GPU_TOLERANCE
+def run_check(model: Ensemble, stored: dict[str, Tensor]) -> None:
+    tolerance = CPU_TOLERANCE if stored["on_cpu"] and model.device.is_cpu else GPU_TOLERANCE
     now, then = (
-        torch.cat([head.standardise(row) for head, row in zip(predictor.classifiers, embeddings, strict=True)])
-        for embeddings in (_embeddings(predictor, stored), stored["embeddings"])
+        torch.cat([head.standardise(row) for head, row in zip(model.classifiers, embeddings, strict=True)])
+        for embeddings in (_embeddings(model, stored), stored["embeddings"])
     )
-    shift = (_logits(predictor, stored["embeddings"]) - stored["logits"]).abs().max()
+    shift = (_logits(model, stored["embeddings"]) - stored["logits"]).abs().max()
     if not ((now - then).norm() <= tolerance * then.norm() and shift <= LOGIT_TOLERANCE):
         raise BusError(
             "The model no longer gives its test picture the stored score: a file is damaged, or the code or a library "
@@ -48,13 +39,13 @@ def check(predictor: "Predictor", folder: Path) -> None:
         )
 
 
-def _embeddings(predictor: "Predictor", picture: dict[str, Tensor]) -> Tensor:
-    gaps = dict.fromkeys(predictor.manifest.encoder.columns, "")
-    return torch.stack(predictor.predict(picture["pixels"].numpy(), picture["mask"].numpy(), columns=gaps).embeddings)
+def _embeddings(model: Ensemble, picture: dict[str, Tensor]) -> Tensor:
+    gaps = dict.fromkeys(model.encoder.columns, "")
+    return torch.stack(model.predict(picture["pixels"].numpy(), picture["mask"].numpy(), columns=gaps).embeddings)
 
 
-def _logits(predictor: "Predictor", embeddings: Tensor) -> Tensor:
-    probability, by_fold = predictor.score(list(embeddings))
+def _logits(model: Ensemble, embeddings: Tensor) -> Tensor:
+    probability, by_fold = model.score(list(embeddings))
     return torch.from_numpy(logits([probability, *by_fold.values()]))
 
 

@@ -1,0 +1,101 @@
+"""What a model must show: to be registered at all, and to become the champion."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from bus_core import cautions
+from bus_core.cautions import Caution
+from bus_core.data.locations import known_scans
+from bus_core.errors import BusError
+from bus_core.formats.model import VersionTags
+from bus_core.model.figures import Threshold
+from bus_core.model.inference.batch import Case, score_cases
+from bus_core.model.inference.ensemble import Ensemble
+from bus_core.model.promotion.candidate import Candidate
+from bus_core.model.scans import column_headers
+from bus_core.tracking.registry import Registry
+
+MIN_GROUPS = 20
+"""Of each class among the test scans. With fewer, the bootstrap's lower bound cannot be trusted."""
+REPEATED_SCANS = 8
+CPU_TOLERANCE, GPU_TOLERANCE = 0.02, 0.1
+"""The largest difference of two probabilities that counts as rounding."""
+MIN_AGREEING = 0.8
+"""Rounding may change the neighbours of a few scans, and so their scores, but not those of many."""
+
+
+def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Tensor]) -> int:
+    """Score some of the study's scans from their files, one at a time, and refuse a model that gives other scores.
+
+    `embeddings` has the study's embeddings for each fold. Returns the number of scans that were at hand.
+    """
+    recorded, study = pd.concat([candidate.scores("validation"), candidate.scores("test")]), model.manifest.study
+    by_score = recorded.groupby("scan")["probability"].mean().sort_values().index
+    sample = known_scans(by_score[np.linspace(0, len(by_score) - 1, REPEATED_SCANS).astype(int)], study.run_id)
+    # The sheet is not at hand, so the study's own embedding stands in for each `column:` input.
+    from_sheet, gaps = torch.tensor(column_headers(model) != ""), dict.fromkeys(model.encoder.columns, "")
+    cases = [Case(local.file, local.masks, columns=gaps) for local in sample.values()]
+    rows, differences = pd.Index(candidate.comparison.scans["scan"]), []
+    for scan, result in zip(sample, score_cases(model, cases), strict=True):
+        if not isinstance(result, BusError):  # The scan's mask may be gone.
+            pairs = zip(embeddings, result.embeddings, strict=True)
+            by_fold = model.score([stored[rows.get_loc(scan)].where(from_sheet, fresh) for stored, fresh in pairs])[1]
+            own = recorded[recorded["scan"] == scan]
+            differences.append((own["fold"].map(by_fold) - own["probability"]).abs())
+    if differences:
+        difference, on_cpu = pd.concat(differences), study.versions.get("device", "cpu").startswith("cpu")
+        if (difference <= (CPU_TOLERANCE if on_cpu and model.device.is_cpu else GPU_TOLERANCE)).mean() < MIN_AGREEING:
+            raise BusError(
+                f"{candidate.encoder} with {candidate.head} does not give the scores that its study recorded: scored "
+                f"one at a time, {len(differences)} of the study's scans differ by up to {difference.max():.2f}. An "
+                "encoder must not normalise over the batch or draw random numbers. If the code or the masks have "
+                "changed, repeat the study. Nothing was registered."
+            )
+    return len(differences)
+
+
+def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float) -> Iterator[Caution]:
+    """Why the test scans do not show that the model works. The validation AUC chose the model, and so is biased."""
+    target, test = candidate.comparison.facts.cohort.target, candidate.scores("test")
+    for label, name in enumerate(target.classes):
+        if (groups := test.loc[test["label"] == label, "group"].nunique()) < MIN_GROUPS:
+            yield cautions.model.too_little_evidence(groups, name, MIN_GROUPS)
+    if not (auc := candidate.test_auc):
+        yield cautions.model.no_test_auc()
+    elif (auc.value if auc.low is None else auc.low) < minimum_auc:
+        yield cautions.model.auc_below_minimum(str(auc), minimum_auc)
+    if shortfall := threshold.shortfall(target.positive):
+        yield cautions.model.threshold_unsupported(shortfall)
+
+
+def taken_back(registry: Registry, version: str, tags: VersionTags) -> Iterator[Caution]:
+    """A version that lost the alias does not regain it by itself, nor do its weights under another threshold."""
+    twins = {number: other for number, other in registry.versions().items() if other and _same_weights(other, tags)}
+    for twin in [version] if registry.champion() in twins else twins:
+        if twins[twin].objection == cautions.model.rolled_back().code:
+            yield cautions.model.rolled_back() if twin == version else cautions.model.weights_rolled_back(twin)
+        if twin in registry.champions():
+            yield cautions.model.replaced_before(twin)
+
+
+def against_champion(registry: Registry, tags: VersionTags) -> Iterator[Caution]:
+    if not (version := registry.champion()):
+        return
+    champion = registry.versions()[version]
+    if champion and champion.simulated and not tags.simulated:
+        return
+    if not champion or champion.comparison != tags.comparison:
+        yield cautions.model.champion_not_comparable(version)
+    elif tags.needs_mask and not champion.needs_mask:
+        yield cautions.model.champion_needs_no_masks(version)
+    elif round(tags.validation_auc - champion.validation_auc, 9) < 0:
+        yield cautions.model.champion_is_better(version, champion.validation_auc)
+
+
+def _same_weights(one: VersionTags, other: VersionTags) -> bool:
+    same_method = (one.encoder, one.head, one.comparison) == (other.encoder, other.head, other.comparison)
+    return same_method and round(one.validation_auc - other.validation_auc, 9) == 0
