@@ -48,7 +48,7 @@ class Answer(BaseModel):
     exam: str
 
 
-class Row(BaseModel):
+class UploadRow(BaseModel):
     file: str
     lesion: str = ""
     box: str = ""
@@ -99,7 +99,7 @@ def create_app(model: Predictor) -> FastAPI:
         }
 
     @app.post("/summary")
-    def summary(rows: list[Row]) -> dict[str, str]:
+    def summary(rows: list[UploadRow]) -> dict[str, str]:
         """The HTML of one answer for each lesion, and the table of all scans as CSV."""
         results = [_result(model, row) for row in rows]
         views: dict[str, list[Prediction]] = {}
@@ -121,11 +121,9 @@ def create_app(model: Predictor) -> FastAPI:
     return app
 
 
-def _result(model: Predictor, row: Row) -> Result:
+def _result(model: Predictor, row: UploadRow) -> Result:
     if not row.answer:
         return BusError(row.error)
-    if set(row.answer.by_fold) != {fold.number for fold in model.manifest.folds}:
-        raise BusError(OTHER_MODEL)
     return Prediction(threshold=model.threshold, classes=model.classes, **dict(row.answer))
 
 
