@@ -15,7 +15,7 @@ from pathlib import Path
 import requests
 
 from bus_core import load_model
-from bus_core.utils.ports import listen
+from bus_core.utils.machine import listen
 from ml_project.app.server import serve
 
 

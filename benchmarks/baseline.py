@@ -21,7 +21,7 @@ from torch_geometric.nn import GCNConv
 from torch_geometric.utils import dropout_edge, from_scipy_sparse_matrix, to_undirected
 
 from bus_core.data.cohort import Scan, load_cohort
-from bus_core.data.folds import Fold, split_cohort
+from bus_core.data.splits.folds import Fold, split_cohort
 from bus_core.encoders.catalogue import BACKBONES
 from bus_core.encoders.inputs.pictures import whole
 from bus_core.encoders.weights.files import locate

@@ -26,14 +26,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
-from bus_core.audit.page import inspect
 from bus_core.config import CLASSES, DataOptions
 from bus_core.data.demo import simulate
-from bus_core.data.duplicates.clusters import clusters
-from bus_core.data.duplicates.matching import duplicate_pairs
-from bus_core.data.duplicates.signature import Landmarks
-from bus_core.data.io.images import read_image
-from bus_core.data.sources.listing import list_data
+from bus_core.data.discovery.listing import list_data
+from bus_core.data.identity.duplicates import clusters, duplicate_pairs
+from bus_core.data.images.landmarks import Landmarks
+from bus_core.data.images.reading import read_image
+from bus_core.reporting.pages.audit.page import inspect
 
 Pairs = set[frozenset]
 COPY_EVERY = 50
@@ -154,7 +153,7 @@ def inspect_twice(data: list[str], scratch: Path) -> str:
     os.environ["BUS_CACHE_DIR"] = str(scratch / "cache")
     cold, cached = (timed(lambda: inspect(data, scratch / "out")) for _ in range(2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
-    files = [entry.file for entry in list_data(data, DataOptions()).entries]
+    files = [entry.file for entry in list_data(data, DataOptions()).images]
     decoding = timed(lambda: [Image.open(file).load() and None for file in files])
     return (
         f"  decoding once: {decoding[0]:.1f} s ({decoding[1]:.1f} s of processor time)\n"
@@ -188,7 +187,7 @@ def measure_real(data: Path, scratch: Path) -> None:
 def measure_copies(data: Path) -> None:
     scans = [
         Image.fromarray(read_image(entry.file))
-        for entry in list_data([str(data / "breast-lesions-usg")], DataOptions()).entries
+        for entry in list_data([str(data / "breast-lesions-usg")], DataOptions()).images
     ]
     print(f"Altered copies of the {len(scans)} scans of Breast-Lesions-USG: found, and pairs joined wrongly")
     for name, alter in ALTERATIONS.items():

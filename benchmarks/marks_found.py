@@ -13,9 +13,8 @@ from pathlib import Path
 import cv2
 import pandas as pd
 
-from bus_core.data.appearance import measure
-from bus_core.data.io.images import decode
-from bus_core.data.marks import CELL, find_marks
+from bus_core.data.images.reading import decode
+from bus_core.data.quality.appearance import CELL, find_marks, measure
 
 LOGO_ROWS = 48
 """Most BUSI scans show a part of the scanner's name at the top, which the list does not count as text."""

@@ -12,8 +12,8 @@ import torch
 
 from bus_core import load_model
 from bus_core.config import DataOptions
-from bus_core.data.entry import Status
-from bus_core.data.unlabelled import find_scans
+from bus_core.data.discovery.unlabelled import find_scans
+from bus_core.data.listed import Status
 
 
 def main(uri: str, folder: Path) -> None:

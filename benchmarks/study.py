@@ -56,7 +56,7 @@ def against_plain_pytorch(name: str, data: list[str], cold: float) -> None:
 
     from benchmarks import baseline
     from bus_core.data.cohort import load_cohort
-    from bus_core.data.folds import split_cohort
+    from bus_core.data.splits.folds import split_cohort
     from bus_core.tracking.reading import read_comparison
     from bus_core.tracking.tracker import connect
 

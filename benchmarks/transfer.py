@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.transfer_marks import MARKS, marked
 from bus_core.config import read_study
 from bus_core.data.cohort import Scan
-from bus_core.data.io.images import pixel_digest, read_image
+from bus_core.data.images.reading import pixel_digest, read_image
 from bus_core.encoders.inputs.prepared import prepare_inputs, scan_table
 from bus_core.results.rows import DiceRow, PredictionRow
 from bus_core.study.job import compute
@@ -45,7 +45,7 @@ def with_marks(plan: Plan, kind: str, folder: Path) -> Plan:
 
     def draw(scan: Scan) -> Scan:
         marked(scan.pixels(), scan.mask(), kind).save(file := folder / f"{kind}-{scan.id}.png", compress_level=1)
-        return replace(scan, file=file, content=pixel_digest(read_image(file)))
+        return replace(scan.relisted(file=file), facts=replace(scan.facts, content=pixel_digest(read_image(file))))
 
     cohort = replace(plan.cohort, scans=[draw(scan) if scan.label else scan for scan in plan.cohort.scans])
     scans = scan_table(cohort)

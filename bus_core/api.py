@@ -30,7 +30,7 @@ def inspect(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports/
     Example:
         print(inspect("clinic/labels.xlsx", out="audit", columns={"label": "Befund"}))
     """
-    from bus_core.audit import page
+    from bus_core.reporting.pages.audit import page
 
     return page.inspect(data, expanded(out), DataOptions.checked(options, "The options"))
 
@@ -48,7 +48,7 @@ def fetch(name: str) -> Path:
     Example:
         folder = fetch("breast-lesions-usg")
     """
-    from bus_core.data.fetch import fetch as fetch_dataset
+    from bus_core.data.datasets.fetch import fetch as fetch_dataset
 
     return fetch_dataset(name)
 
@@ -69,7 +69,7 @@ def features(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports
         print(features("busi", out="features"))
     """
     from bus_core.data.cohort import read_cohort
-    from bus_core.reporting.features import write_features
+    from bus_core.reporting.pages.features import write_features
     from bus_core.study.features import measure_cohort
 
     cohort, values = measure_cohort(read_cohort(data, DataOptions.checked(options, "The options")))

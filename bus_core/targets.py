@@ -1,14 +1,14 @@
 """What a study predicts. Only this object knows the classes and how many there are."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from bus_core.errors import BusError
 
 UNLABELLED = -1
 """The label of a scan whose class is unknown, or hidden from training."""
 
-Labels = TypeVar("Labels", bound=Any)
+Labels = Any
 """One label, or a NumPy array, pandas column or tensor of labels."""
 
 
@@ -78,4 +78,4 @@ class BinaryView:
 
     def labels(self, labels: Labels) -> Labels:
         """1 for the positive class and 0 for every other class. No label may be missing."""
-        return 1 * (labels == self.positive_label)  # type: ignore[return-value]
+        return 1 * (labels == self.positive_label)

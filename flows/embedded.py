@@ -15,7 +15,7 @@ from bus_core.errors import BusError, without_password
 from bus_core.tracking.store import artifact_root
 from bus_core.tracking.tracker import Tracker, connect_server
 from bus_core.utils.folders import local_folder
-from bus_core.utils.ports import HOST, listen
+from bus_core.utils.machine import HOST, listen
 from bus_core.utils.progress import say
 from flows.server import create_database
 from flows.shutdown import stop

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from bus_core.cache import keys
-from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.files import cached_json, file_signature
 from bus_core.cache.keys import code_digest, file_digest
 
 

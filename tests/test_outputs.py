@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from bus_core.data.io.files import find_files
+from bus_core.data.discovery.files import find_files
 from bus_core.errors import BusError
 from bus_core.utils.outputs import MANIFESTS, replacing, written_files
 

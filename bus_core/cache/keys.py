@@ -4,7 +4,6 @@ import ast
 import hashlib
 import shutil
 import subprocess
-import threading
 import time
 from functools import cache
 from importlib.metadata import version
@@ -12,12 +11,11 @@ from pathlib import Path
 
 from bus_core import __version__
 from bus_core.cache.files import atomic_write, cache_dir, digest
+from bus_core.utils.source_code import bare_tree
 
 PACKAGE = Path(__file__).parents[1]
 NUMERIC_LIBRARIES = ("torch", "timm", "torch-geometric", "scikit-learn", "scikit-image", "optuna")
 _IMPORTED = time.time()
-_PARSER = threading.Lock()
-"""In Python 3.11, `ast.parse` can fail when two threads call it at once."""
 
 
 @cache
@@ -34,12 +32,7 @@ def code_digest(*stages: str) -> str:
 @cache
 def bare_code(file: Path) -> str:
     """A file's code without comments and docstrings."""
-    with _PARSER:
-        tree = ast.parse(file.read_bytes())
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-            node.value.value = ""
-    return ast.unparse(tree)
+    return ast.unparse(bare_tree(file.read_bytes()))
 
 
 def file_digest(file: Path) -> str:

@@ -5,7 +5,6 @@ from functools import wraps
 from inspect import signature
 from typing import Any, Literal, ParamSpec
 
-from pydantic import model_validator
 from pydantic_core import to_jsonable_python
 
 from bus_core.utils.strict import Strict
@@ -24,14 +23,6 @@ class Caution(Strict):
     severity: Severity
     values: dict[str, Any]
     """Numbers, texts and lists of them."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_sentence(cls, stored: Any) -> Any:
-        # TEMPORARY
-        return (
-            {"code": "sentence", "severity": "alert", "values": {"text": stored}} if isinstance(stored, str) else stored
-        )
 
     def __str__(self) -> str:
         return _WORDING[self.code](**self.values)

@@ -2,6 +2,5 @@
 
 from bus_core.data.listed import ListedFile as Entry
 from bus_core.data.listed import Status
-from bus_core.data.sheets.spellings import TEST, UNUSED  # noqa: F401  # TEMPORARY
 
 __all__ = ["Entry", "Status"]

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from bus_core.cache.files import atomic_write
 from bus_core.data.cohort import Cohort
-from bus_core.data.io.annotations import Box
-from bus_core.data.probe import probe
+from bus_core.data.masks.annotations import Box
+from bus_core.data.quality.facts import examine
 from bus_core.errors import BusError
 from bus_core.utils.folders import local_folder, project_folder
 
@@ -57,7 +57,7 @@ def known_scans(ids: Iterable[str], run_id: str) -> dict[str, LocalScan]:
         for place in (moved, Path):
             with suppress(BusError, ValueError):  # Windows has no relative path to another drive.
                 masks = tuple(place(mask) if isinstance(mask, str) else Box(*mask) for mask in stored["masks"])
-                if probe(place(stored["file"]), masks).content.startswith(scan.removeprefix("s")):
+                if examine(place(stored["file"]), masks).content.startswith(scan.removeprefix("s")):
                     found[scan] = LocalScan(place(stored["file"]), masks, stored["patient"], stored["lesion"])
                     break
     return dict(sorted(found.items()))

@@ -19,8 +19,8 @@ from bus_core.encoders.job import EncoderJob, missing_embeddings
 from bus_core.encoders.parts import PASS_THROUGH, Part
 from bus_core.encoders.pipeline import Pipeline
 from bus_core.encoders.readouts.base import TrainingFeatures
+from bus_core.heads.training import Epoch
 from bus_core.segmentation.maps import dice
-from bus_core.utils.training import Epoch
 
 BATCH = 32
 PASS_THROUGH_BYTES = 25_000

@@ -13,14 +13,14 @@ from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest, library_versions
 from bus_core.config import FineTuning
-from bus_core.data.folds import Fold
+from bus_core.data.splits.folds import Fold
 from bus_core.encoders.parts import PASS_THROUGH, EncoderSpec, Part
 from bus_core.runtime import Device
 from bus_core.targets import Target
 
 FEATURE_CODE = ("encoders/networks", "encoders/weights", "encoders/feature_cache.py", "runtime.py")
 EMBEDDING_CODE = ("encoders/readouts", "encoders/pipeline.py", "encoders/embedding.py", "encoders/parts.py")
-TRAINING_CODE = ("segmentation", "utils/training.py")
+TRAINING_CODE = ("segmentation", "heads/training.py", "evaluation/metrics.py")
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-from bus_core.evaluation.metrics import defined_mean, ratio, weighted_auc  # noqa: F401  # TEMPORARY: weighted_auc
+from bus_core.evaluation.metrics import defined_mean, ratio
 
 REPLICATES = 2000
 BLOCK = 4_000_000
@@ -67,9 +67,6 @@ class GroupBootstrap:
         """`statistic` turns weights (scans by draws) into an array whose last axis is the draws."""
         whole = np.asarray(statistic(np.ones((len(self._group), 1))))
         return Estimate(whole[..., 0], np.concatenate([statistic(weights) for weights in self._weights()], axis=-1))
-
-    def run(self, statistic: Callable[[np.ndarray], dict[str, np.ndarray]]) -> dict[str, Estimate]:  # TEMPORARY
-        return {"": self.estimate(lambda weights: statistic(weights)[""])}
 
 
 def holm(p: ArrayLike) -> np.ndarray:

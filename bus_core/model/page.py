@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bus_core.audit.pictures import MEDIUM, SMALL, heat_map, local_picture, picture, read_to_draw
 from bus_core.data.locations import known_scans
 from bus_core.data.masks.reading import MaskSource
 from bus_core.errors import BusError
@@ -12,6 +11,7 @@ from bus_core.model.inference.batch import Batch
 from bus_core.model.inference.prediction import Prediction, Result
 from bus_core.model.inference.views import Answer
 from bus_core.model.predictor import Predictor
+from bus_core.reporting.pages.pictures import MEDIUM, SMALL, heat_map, local_picture, picture, read_to_draw
 from bus_core.utils.outputs import set_aside
 from bus_core.utils.pages import render
 

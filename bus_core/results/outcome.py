@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from bus_core.cache.arrays import Arrays
 from bus_core.cache.files import digest
 
-Row = TypeVar("Row")
+RowType = TypeVar("RowType")
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Outcome:
         self.arrays |= other.arrays
         self.metrics |= other.metrics
 
-    def of(self, kind: type[Row]) -> list[Row]:
+    def of(self, kind: type[RowType]) -> list[RowType]:
         return [row for row in self.rows if isinstance(row, kind)]
 
 

@@ -11,7 +11,7 @@ from bus_core.cache.files import digest
 from bus_core.cautions import Caution
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
-from bus_core.data.folds import Fold, split_cohort
+from bus_core.data.splits.folds import Fold, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
 from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.names import resolve_encoder

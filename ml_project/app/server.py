@@ -11,13 +11,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
 from pydantic import Base64Bytes, BaseModel, Field
 
-from bus_core.audit.pictures import LARGE, picture
 from bus_core.cache.files import digest
-from bus_core.data.io.images import read_image
-from bus_core.data.io.masks import read_mask
+from bus_core.data.images.reading import read_image
+from bus_core.data.masks.reading import read_mask
 from bus_core.errors import BusError
 from bus_core.model.inference.prediction import Prediction, Result
 from bus_core.model.predictor import Predictor
+from bus_core.reporting.pages.pictures import LARGE, picture
 from bus_core.utils.pages import fill, templates_with
 from bus_core.utils.safe_csv import write_csv
 from ml_project.app.guard import MAX_MEGABYTES, TOO_LARGE, guard, refusal

@@ -33,7 +33,7 @@ def app(model_uri: str, /, *, port: int = 7860, **options: Any) -> None:
         model_uri: Such as models:/NAME@champion.
         port: 7860 by default.
     """
-    from bus_core.utils.ports import listen
+    from bus_core.utils.machine import listen
     from ml_project.app import server
 
     model = bus_core.load_model(model_uri, **options)

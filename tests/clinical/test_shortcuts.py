@@ -6,8 +6,8 @@ import pytest
 from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
-from bus_core.data.appearance import measure
-from bus_core.data.io.frame import Frame
+from bus_core.data.images.frame import Frame
+from bus_core.data.quality.appearance import measure
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
 from bus_core.evaluation.clinical.shortcuts import ASPECT, MARKS, SIZE, Shortcuts, grouped_folds

@@ -12,12 +12,12 @@ from benchmarks.inspection import (
     on_screen,
     turned,
 )
-from bus_core.audit.page import inspect
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import simulate
 from bus_core.data.identity.duplicates import clusters, copies_of, duplicate_pairs
 from bus_core.data.images.landmarks import MIRROR, UPSIDE_DOWN, Landmarks
 from bus_core.data.images.reading import read_image
+from bus_core.reporting.pages.audit.page import inspect
 
 
 @pytest.fixture(scope="module")

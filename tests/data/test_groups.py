@@ -7,10 +7,10 @@ import pytest
 from PIL import Image
 
 from bus_core import cautions
-from bus_core.audit.page import inspect
 from bus_core.data.cohort import load_cohort
 from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
+from bus_core.reporting.pages.audit.page import inspect
 
 
 def groups(cohort):

@@ -5,8 +5,8 @@ from skimage.draw import ellipse
 from benchmarks.plain_features import plain_features
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import simulate
-from bus_core.data.io.images import read_image
-from bus_core.data.io.masks import read_mask
+from bus_core.data.images.reading import read_image
+from bus_core.data.masks.reading import read_mask
 from bus_core.segmentation.measurements import measure
 
 GREY = np.full((300, 400), 100, np.uint8)

@@ -106,7 +106,7 @@ def test_an_edit_of_any_file_renews_its_stage_and_all_later_ones(changed_stages,
     for file in PACKAGE.rglob("*.py"):
         name = file.relative_to(PACKAGE).as_posix()
         first = next((stage for starts, stage in first_stage.items() if name.startswith(starts)), None)
-        if first is not None and not file.read_text().startswith("# MOVED"):
+        if first is not None:
             monkeypatch.setattr(
                 cache_keys, "bare_code", lambda path, file=file: "edit" if path == file else bare_code(path)
             )

@@ -25,8 +25,8 @@ from bus_core.study.plan import make_plan
 from bus_core.study.study import JobsFailed, open_study
 from bus_core.tracking.reading import read_comparison
 from bus_core.utils.folders import local_folder
+from flows.deployed import study_flow
 from flows.run import run_study
-from flows.study import study_flow
 from tests.support import QUICK_HEADS, config
 
 
@@ -225,7 +225,7 @@ def test_runs_of_a_newer_format_are_refused(tracker, sheet):
 def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
     from safetensors.numpy import load_file
 
-    from bus_core.data.io.images import read_image
+    from bus_core.data.images.reading import read_image
     from bus_core.encoders.inputs.pictures import whole
 
     sheet = write_cohort(tmp_path / "export", count=30)

@@ -4,15 +4,15 @@ import torch
 
 from bus_core.cache.files import cache_dir
 from bus_core.config import StudyConfig
-from bus_core.graphs.edge_filter import UNKNOWN
 from bus_core.heads.classifier import Embedded
 from bus_core.heads.spec import resolve_heads
 from bus_core.heads.trainer import Trainer
 from bus_core.study.tuning import Tuner
+from bus_core.targets import UNLABELLED
 
 LABELS = torch.arange(100) % 2
 X = torch.randn(100, 6, generator=torch.Generator().manual_seed(0)) + 0.4 * LABELS[:, None]
-FOLD = Embedded(X, [6], torch.arange(50), torch.arange(50, 80), LABELS.where(torch.arange(100) < 80, UNKNOWN))
+FOLD = Embedded(X, [6], torch.arange(50), torch.arange(50, 80), LABELS.where(torch.arange(100) < 80, UNLABELLED))
 
 
 def tuner(key="key", epochs=5, kind=Tuner, **search):

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from bus_core.cache.json_cache import cached_json
+from bus_core.cache.files import cached_json
 from bus_core.cache.keys import code_digest
 from bus_core.data.images.landmarks import MIRROR, UPSIDE_DOWN, Landmarks
 from bus_core.data.quality.facts import ScanFacts, decoding_key

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from bus_core.cache.json_cache import file_signature
+from bus_core.cache.files import file_signature
 from bus_core.data.images.frame import check_bytes, check_size
 from bus_core.data.masks.lesion import Lesion, MaskProblem, UnusableMask
 from bus_core.errors import BusError

@@ -9,8 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from bus_core.cache.files import digest
-from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.files import cached_json, digest, file_signature
 from bus_core.cache.keys import code_digest
 from bus_core.data.images.frame import Remark
 from bus_core.data.images.landmarks import LANDMARK, Landmarks

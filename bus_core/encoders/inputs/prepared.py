@@ -11,7 +11,7 @@ from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort
-from bus_core.data.io.images import pixel_digest
+from bus_core.data.images.reading import pixel_digest
 from bus_core.encoders.inputs.sheets import SheetInput
 from bus_core.encoders.inputs.steps import Input, preprocess
 from bus_core.errors import BusError

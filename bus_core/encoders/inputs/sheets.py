@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from bus_core.cache.files import digest
-from bus_core.data.cells import is_missing, plain, read_numbers, spelling, tidy
 from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
-from bus_core.data.sources.spellings import HEADERS
+from bus_core.data.sheets.cells import is_missing, plain, read_numbers, spelling, tidy
+from bus_core.data.sheets.spellings import HEADERS
 from bus_core.encoders.inputs import leaks
 from bus_core.encoders.inputs.steps import Input
 from bus_core.errors import BusError

@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate
 
 from bus_core.encoders.networks.base import Features, Network, as_file
 from bus_core.errors import BusError
-from bus_core.utils.plugins import class_key, load_class
+from bus_core.utils.plugins import class_key, has_key, load_class
 
 CONTRACT = (
     "An encoder's class takes no arguments. Its instances are called with a tensor of shape (scans, 1, side, side) "
@@ -27,7 +27,7 @@ class Plugin(Network):
         """
         super().__init__(weights)
         self.name, kind = name, load_class(name)
-        if planned and not weights and not planned.startswith(class_key(kind)):
+        if planned and not weights and not has_key(kind, planned):
             raise BusError(
                 f"The code of {name} is not what the study was planned with. "
                 "Install the same code on every worker, and repeat the command.",

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from bus_core.config import FineTuning
 from bus_core.encoders.networks.base import Features, Network
+from bus_core.heads.training import Epoch, Scored, shuffled_batches, train
 from bus_core.runtime import Device
 from bus_core.utils.progress import track
-from bus_core.utils.training import Epoch, Scored, shuffled_batches, train
 
 
 @dataclass(frozen=True)

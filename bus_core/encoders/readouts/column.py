@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bus_core.encoders.networks.base import Features, Network
 from bus_core.encoders.readouts.base import Readout, TrainingFeatures
-from bus_core.utils.training import Epoch
+from bus_core.heads.training import Epoch
 
 
 class Column(Readout):

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from bus_core.config import ClinicalOptions
-from bus_core.data.cells import is_missing, read_numbers, spelling
 from bus_core.data.cohort import Cohort
-from bus_core.data.dates import read_dates
+from bus_core.data.sheets.cells import is_missing, read_numbers, spelling
+from bus_core.data.sheets.dates import read_dates
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.scores_sheet import read_comparators
 from bus_core.results.rows import COLUMNS

@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from bus_core.config import ClinicalOptions
-from bus_core.data.cells import plain, read_numbers, spelling
 from bus_core.data.cohort import Cohort
 from bus_core.data.scan_sheet import read_scan_sheet
-from bus_core.data.sources.labels import WORDS
-from bus_core.data.sources.spellings import birads_category
+from bus_core.data.sheets.cells import plain, read_numbers, spelling
+from bus_core.data.sheets.spellings import WORDS, birads_category
 from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import OTHER_RUN

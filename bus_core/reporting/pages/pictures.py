@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from bus_core.data.io.images import decode
-from bus_core.data.io.masks import MaskSource, read_lesion
+from bus_core.data.images.reading import decode
 from bus_core.data.locations import LocalScan
+from bus_core.data.masks.reading import MaskSource, read_lesion
 from bus_core.errors import BusError
 from bus_core.utils.pages import data_uri
 

@@ -10,8 +10,7 @@ from urllib.parse import quote
 
 from PIL import Image
 
-from bus_core.cache.files import digest
-from bus_core.cache.json_cache import cached_json, file_signature
+from bus_core.cache.files import cached_json, digest, file_signature
 from bus_core.data.cohort import Cohort
 from bus_core.data.identity.groups import sets_of
 from bus_core.data.images.reading import UnreadableImage, decode

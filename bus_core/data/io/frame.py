@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from bus_core.data.images.frame import Frame as Frame

@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from bus_core.targets import UNLABELLED as UNKNOWN

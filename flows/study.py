@@ -1,3 +1,0 @@
-# MOVED
-# ruff: noqa
-from flows.deployed import study_flow as study_flow
