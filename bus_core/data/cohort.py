@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import pandas as pd
 
 from bus_core import cautions
 from bus_core.cache.files import digest
 from bus_core.cautions import Caution
-from bus_core.config import CLASSES, ORGAN, DataOptions, PatientIds
+from bus_core.config import DataOptions, PatientIds
 from bus_core.data.datasets.catalogue import DATASETS
 from bus_core.data.demo import DEMO
 from bus_core.data.discovery.listing import Data, list_data
@@ -90,12 +91,11 @@ class Cohort:
         """The cohort with these scans. Each scan with a `left_out` reason goes to `dropped`."""
         scans = sorted((scan for scan in everyone if not scan.left_out), key=lambda scan: scan.id)
         dropped = [scan for scan in everyone if scan.left_out]
-        before, after = (Counter(scan.left_out for scan in group) for group in (self.dropped, dropped))
-        sources, known = {scan.source for scan in scans}, {source.name: source for source in self.facts.sources}
+        reasons = [scan.left_out for scan in dropped] + [listed.status.value for listed in self.others]
         changes = {
-            "fingerprint": _fingerprint(scans),
-            "sources": [known.get(name) or SourceMetadata(name=name) for name in sorted(sources)],
-            "left_out": dict(Counter(self.facts.left_out) - before + after),
+            "fingerprint": digest([(scan.id, scan.label, scan.group, scan.source) for scan in scans]),
+            "sources": [_source_metadata(name, scans) for name in sorted({scan.source for scan in scans})],
+            "left_out": dict(Counter(sorted(reasons))),
         }
         return replace(self, scans=scans, facts=self.facts.model_copy(update=changes), dropped=dropped)
 
@@ -104,26 +104,14 @@ class Cohort:
         return replace(self, facts=self.facts.model_copy(update={"notes": [*self.facts.notes, note]}))
 
 
-def load_cohort(
-    data: Data,
-    columns: Mapping[str, str] = {},
-    labels: Mapping[str, str] = {},
-    *,
-    classes: tuple[str, str] = CLASSES,
-    organ: str = ORGAN,
-    patient_folders: bool = False,
-    patient_ids: PatientIds | None = None,
-) -> Cohort:
+def load_cohort(data: Data, columns: Mapping[str, str] = {}, labels: Mapping[Any, str] = {}, **options: Any) -> Cohort:
     """Read labelled scans, group them by patient and duplicate, and leave out the unusable ones.
 
     Args:
         data: `demo`, a public dataset's name, a folder or a label sheet; or a list of those.
         columns: Our name of a column, and its header in your sheet, such as `{"label": "Befund"}`.
         labels: Your spelling of a label, and the class that it means, such as `{"4a": "malignant"}`.
-        classes: The names of the negative and the positive class.
-        organ: What the scans show, for the text of reports.
-        patient_folders: Take patients from folders, as in `benign/PATIENT/scan.png`.
-        patient_ids: `shared` if equal ids in two of your sources are one patient, and `per-source` if they are not.
+        options: The other fields of `config.DataOptions`, such as `classes` and `patient_folders`.
 
     Returns:
         The cohort. Its `table()` has a row for each scan, and `facts.left_out` counts the other images by reason.
@@ -133,9 +121,7 @@ def load_cohort(
     """
     if isinstance(labels, Mapping):
         labels = {str(written): label for written, label in labels.items()}
-    given = {"columns": columns, "labels": labels, "classes": classes, "organ": organ}
-    patients = {"patient_folders": patient_folders, "patient_ids": patient_ids}
-    return read_cohort(data, DataOptions.checked({**given, **patients}, "load_cohort"))
+    return read_cohort(data, DataOptions.checked({"columns": columns, "labels": labels, **options}, "load_cohort"))
 
 
 def read_cohort(data: Data, options: DataOptions) -> Cohort:
@@ -145,7 +131,7 @@ def read_cohort(data: Data, options: DataOptions) -> Cohort:
         say(line)
     _refuse_faulty_rows(listing.images)
     cohort = assemble(listing.images, options)
-    left_out = ", ".join(f"{reason}: {number}" for reason, number in cohort.facts.left_out.items())
+    left_out = _tally(cohort.facts.left_out)
     if not cohort.scans:
         raise BusError(
             f"None of the images can be used ({left_out}). Label them in a sheet with the columns file and label, "
@@ -155,33 +141,24 @@ def read_cohort(data: Data, options: DataOptions) -> Cohort:
     if left_out:
         say(f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}); see `bus inspect`.", public=True)
     if unknown := sum(not scan.patient and not scan.listed.dataset for scan in cohort.scans):
-        say(
-            f"No patient id for {count(unknown, 'scan')}, so a patient can be in training and test. {PATIENT_CURE}",
-            public=True,
-        )
+        risk = f"No patient id for {count(unknown, 'scan')}, so a patient can be in training and test."
+        say(f"{risk} {PATIENT_CURE}", public=True)
     if problems := Counter(scan.mask_problem for scan in cohort.scans if scan.mask_problem):
-        say(
-            f"Used without a mask ({', '.join(f'{key}: {n}' for key, n in problems.items())}); see `bus inspect`.",
-            public=True,
-        )
+        say(f"Used without a mask ({_tally(problems)}); see `bus inspect`.", public=True)
     return cohort
 
 
 def assemble(images: list[ListedFile], options: DataOptions) -> Cohort:
     """Open and group the listed images. Unlike `read_cohort`, this accepts faulty rows, and may give no scan."""
     everyone, others = inspect_files(images, options)
-    scans, dropped = [scan for scan in everyone if not scan.left_out], [scan for scan in everyone if scan.left_out]
     facts = CohortMetadata(
-        fingerprint=_fingerprint(scans),
-        sources=[_source_metadata(name, scans) for name in sorted({scan.source for scan in scans})],
         found=len(images),
-        left_out=Counter(sorted([scan.left_out for scan in dropped] + [listed.status.value for listed in others])),
         duplicate_groups=len(sets_of(everyone, "duplicate_set")),
         classes=options.classes,
         organ=options.organ,
-        notes=list(_cautions(scans, options.patient_ids)),
+        notes=list(_cautions([scan for scan in everyone if not scan.left_out], options.patient_ids)),
     )
-    return Cohort(scans, facts, dropped, others, options.patient_ids)
+    return Cohort([], facts, [], others, options.patient_ids).rebuilt(everyone)
 
 
 def with_masks(cohort: Cohort, purpose: str) -> Cohort:
@@ -194,10 +171,13 @@ def with_masks(cohort: Cohort, purpose: str) -> Cohort:
             public=True,
         )
     if bare:
-        say(f"Leaving out {len(bare)} scans without a usable mask, which {purpose} needs:", public=True)
-        say("\n".join(f"  {scan.file}" for scan in bare))
+        say(f"Leaving out {len(bare)} scans without an outline, which {purpose} needs; see `bus inspect`.", public=True)
     # A given split may take a dropped scan back, but not one without a mask.
     return cohort.rebuilt([s if s.has_outline else replace(s, left_out=NO_MASK) for s in cohort.everyone])
+
+
+def _tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{reason}: {number}" for reason, number in counts.items())
 
 
 def _refuse_faulty_rows(images: list[ListedFile]) -> None:
@@ -235,7 +215,3 @@ def _source_metadata(name: str, scans: list[Scan]) -> SourceMetadata:
         simulated=any(listed.dataset == DEMO for listed in files),
         has_patients=all(listed.patient for listed in files),
     )
-
-
-def _fingerprint(scans: list[Scan]) -> str:
-    return digest([(scan.id, scan.label, scan.group, scan.source) for scan in scans])

@@ -103,7 +103,7 @@ class TrainingFingerprints:
 
         The search for near-duplicates is slow, and `near=False` skips it.
         """
-        if (self.arrays["contents"] == np.frombuffer(bytes.fromhex(pixel_digest(pixels)), np.uint8)).all(axis=1).any():
+        if scan_id(pixel_digest(pixels)) in self.scan_ids:
             return EXACT
         return NEAR if near and copies_of(self._signatures(), [pixels]) else ""
 
@@ -113,7 +113,7 @@ class TrainingFingerprints:
         `sources` are the names of the training sources. In one of those, a known patient id is a known patient. In
         another or an unnamed source `cohort.patient_ids` decides, and a BusError asks for it if the answer matters.
         """
-        contents = {row.tobytes().hex() for row in self.arrays["contents"]}
+        exact = set(self.scan_ids)
         near = copies_of(self._signatures(), (scan.pixels() for scan in cohort.scans))
         known, trained_on = self._known_keys(cohort), {spelling(s) for s in sources if not s.startswith(OWN_DATA)}
         seen: dict[str, str] = {}
@@ -121,8 +121,8 @@ class TrainingFingerprints:
         for index, scan in enumerate(cohort.scans):
             keys = known.intersection(scan.identities)
             is_certain = cohort.patient_ids == "shared" or spelling(scan.source) in trained_on
-            if scan.content in contents or index in near:
-                seen[scan.id] = EXACT if scan.content in contents else NEAR
+            if scan.id in exact or index in near:
+                seen[scan.id] = EXACT if scan.id in exact else NEAR
             elif keys and (is_certain or not all(map(is_private, keys))):
                 seen[scan.id] = PATIENT
             elif keys:

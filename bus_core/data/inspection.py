@@ -23,9 +23,8 @@ def inspect_files(files: list[ListedFile], options: DataOptions) -> tuple[list[S
     """The scans, with their groups and with copies marked as left out; and the files that are no scan of a class."""
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))  # decoders release the interpreter's lock
     try:
-        results = list(
-            track(pool.map(lambda listed: _open(listed, options.target), files), "Reading scans", len(files))
-        )
+        opened = pool.map(lambda listed: _open(listed, options.target), files)
+        results = list(track(opened, "Reading scans", len(files)))
     finally:
         pool.shutdown(cancel_futures=True)
     scans = sorted((result for result in results if isinstance(result, Scan)), key=_precedence)
@@ -45,12 +44,10 @@ def _open(listed: ListedFile, target: Target) -> Scan | ListedFile:
         return replace(listed, status=Status.BLANK if facts.blank else Status.LIKE_A_MASK)
     if listed.patient and is_rounded(listed.patient):
         listed = replace(listed, patient="", rounded_id=listed.patient)
-    if facts.patient or facts.device or facts.date:
-        date = listed.date
-        with suppress(ValueError):
-            date = date or datetime.date.fromisoformat(facts.date)
-        patient = listed.patient or (facts.patient if is_id(facts.patient) else "")
-        listed = replace(listed, patient=patient, device=listed.device or facts.device, date=date)
+    with suppress(ValueError):
+        listed = replace(listed, date=listed.date or datetime.date.fromisoformat(facts.date))
+    patient = listed.patient or (facts.patient if is_id(facts.patient) else "")
+    listed = replace(listed, patient=patient, device=listed.device or facts.device)
     return Scan(listed, facts, target.label_of(listed.label))
 
 

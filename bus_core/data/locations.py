@@ -32,7 +32,7 @@ def record_scans(cohort: Cohort, run_id: str) -> None:
             "file": str(scan.file),
             "masks": [astuple(mask) if isinstance(mask, Box) else str(mask) for mask in scan.masks],
             "patient": scan.patient,
-            "lesion": scan.lesion,
+            "lesion": scan.listed.lesion,
             "identities": scan.identities,
         }
         for scan in cohort.scans

@@ -18,10 +18,10 @@ class SourceMetadata(BaseModel):
 class CohortMetadata(BaseModel):
     """What may be said of a cohort in public: no file names, no patient ids."""
 
-    fingerprint: str
-    sources: list[SourceMetadata]
+    fingerprint: str = ""
+    sources: list[SourceMetadata] = []
     found: int
-    left_out: dict[str, int]
+    left_out: dict[str, int] = {}
     """Images that were found and not used, counted by reason."""
     duplicate_groups: int
     classes: tuple[str, str] = CLASSES

@@ -63,10 +63,6 @@ class Scan:
         return self.listed.patient
 
     @property
-    def lesion(self) -> str:
-        return self.listed.lesion
-
-    @property
     def birads(self) -> str:
         return self.listed.birads
 
@@ -77,10 +73,6 @@ class Scan:
     @property
     def group(self) -> str:
         return self.identity.group
-
-    @property
-    def patient_key(self) -> str:
-        return self.identity.patient
 
     @property
     def identities(self) -> tuple[str, ...]:

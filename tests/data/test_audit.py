@@ -48,7 +48,7 @@ def test_every_image_has_a_row_that_says_what_became_of_it(tmp_path, put, dicom,
         "10 images found, 4 usable",
         "no usable malignant",
         "No patient id for 4",
-        "frame 2 of 4",
+        "Cine loop: 1 scan",
         "banner",
     ):
         assert remark in summary
@@ -65,7 +65,7 @@ def test_faulty_rows_and_shared_patient_ids_are_listed(tmp_path, put):
     for remark in (
         "row 4: unknown label 'maybe'",
         "row 5: there is no file",
-        "several sources",
+        "north and south have 1 patient id in common",
         "Missing mask",
         "row 2: 'IV' is not a BI-RADS category",
     ):

@@ -42,6 +42,11 @@ def test_ids_are_one_across_lost_zeros_and_marks_are_no_ids(load):
     assert sum(not scan.patient for scan in cohort.scans) == 6
 
 
+def test_the_audit_names_different_ids_whose_scans_stay_together(load, tmp_path):
+    load("patient", "00120", "120", "1200")
+    assert "00120 and 120\n" in inspect(tmp_path / "x", tmp_path / "out")
+
+
 def test_rounded_ids_keep_scans_together_but_are_named_as_damaged(load):
     cohort = load("patient", "2.02401E+13", "2.02401E+13", '"2,02402E+13"', "20240300000000")
     assert (groups(cohort), {scan.patient for scan in cohort.scans}) == (["ab", "c", "d"], {""})

@@ -43,12 +43,10 @@ MIN_SPREAD = 10
 def near_duplicates(scans: Iterable[ScanFacts]) -> list[tuple[str, str]]:
     """Pairs of contents, just enough to connect each set of near-duplicates."""
     facts = {scan.content: scan for scan in scans}
-
-    def search() -> list[tuple[int, int]]:
-        return duplicate_pairs(*([scan.signature(aligned) for scan in facts.values()] for aligned in (False, True)))
-
     contents = list(facts)
-    pairs = cached_json("duplicates", [decoding_key(), code_digest("data/identity"), contents], search)
+    signatures = ([scan.signature(aligned) for scan in facts.values()] for aligned in (False, True))
+    key = decoding_key(), code_digest("data/identity"), contents
+    pairs = cached_json("duplicates", key, lambda: duplicate_pairs(*signatures))
     return [(contents[one], contents[other]) for one, other in pairs]
 
 

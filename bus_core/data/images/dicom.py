@@ -150,9 +150,8 @@ def decode_dicom(file: DicomFile, index: int) -> Frame:
     panes = _regions(header, TISSUE)
     region, region_remarks = _ultrasound_region(panes, header)
     # Some scanners set the flag on every palette or RGB frame.
-    if _regions(header, COLOUR_FLOW) or (
-        header.get("UltrasoundColorDataPresent") and coloured_share(picture, region, min_points=1)
-    ):
+    flagged = header.get("UltrasoundColorDataPresent") and coloured_share(picture, region, min_points=1)
+    if flagged or _regions(header, COLOUR_FLOW):
         remarks.append(Remark.COLOUR_FLOW)
     aspect = _aspect(header, panes)
     check_size(round(header.Columns / min(aspect, 1)), round(header.Rows * max(aspect, 1)), file.frames)

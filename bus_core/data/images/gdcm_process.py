@@ -3,7 +3,6 @@
 The child is this file, run as a script. It is started at the first need, and ends when its input closes.
 """
 
-import atexit
 import os
 import pickle
 import subprocess
@@ -57,12 +56,6 @@ def _end(child: subprocess.Popen[bytes]) -> None:
     child.kill()
     with suppress(OSError), child:  # closes the pipes, and waits
         pass
-
-
-@atexit.register
-def _end_idle() -> None:
-    while _idle:
-        _end(_idle.pop())
 
 
 def _serve() -> None:

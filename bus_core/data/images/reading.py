@@ -125,14 +125,7 @@ def displayed(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith(("I", "F")):
         picture = Image.fromarray(to_8_bits(np.asarray(picture)))
     elif picture.has_transparency_data:
-        picture = _on_black(picture.convert("RGBA"))
+        # Some exports hide bright pixels under a transparent border.
+        layer, picture = picture.convert("RGBA"), Image.new("RGB", picture.size)
+        picture.paste(layer, mask=layer)
     return picture if picture.mode in ("L", "RGB") else picture.convert("L" if picture.mode == "1" else "RGB")
-
-
-def _on_black(layer: Image.Image) -> Image.Image:
-    """Some exports hide bright pixels under a transparent border."""
-    if np.asarray(layer.getchannel("A")).min() == 255:
-        return layer
-    picture = Image.new("RGB", layer.size)
-    picture.paste(layer, mask=layer)
-    return picture

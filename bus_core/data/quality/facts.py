@@ -15,7 +15,7 @@ from bus_core.data.images.frame import Remark
 from bus_core.data.images.landmarks import LANDMARK, Landmarks
 from bus_core.data.images.reading import decode, pixel_digest
 from bus_core.data.masks.annotations import Box
-from bus_core.data.masks.lesion import Lesion, MaskState, UnusableMask
+from bus_core.data.masks.lesion import MaskState, UnusableMask
 from bus_core.data.masks.reading import read_lesion
 from bus_core.data.masks.silhouettes import looks_like_mask
 from bus_core.data.quality.appearance import measure
@@ -88,13 +88,12 @@ def _examine(file: Path, masks: tuple[Path | Box, ...]) -> ScanFacts:
         appearance=measure(frame),
         signatures=tuple(base64.b64encode(signature.tobytes()).decode() for signature in signatures),
     )
+    if not masks:
+        return facts
     try:
-        return _with_lesion(facts, read_lesion(masks, file, frame)) if masks else facts
+        lesion = read_lesion(masks, file, frame)
     except UnusableMask as error:
         return replace(facts, mask_problem=error.problem)
-
-
-def _with_lesion(facts: ScanFacts, lesion: Lesion) -> ScanFacts:
     mask, state = lesion.mask, lesion.state
     _, _, width, height = cv2.boundingRect(mask.view(np.uint8))
     if state == MaskState.OUTLINED and np.count_nonzero(mask) == width * height:

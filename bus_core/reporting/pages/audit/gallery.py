@@ -4,7 +4,6 @@ import os
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -21,7 +20,6 @@ from bus_core.reporting.pages.audit.findings import all_images
 from bus_core.reporting.pages.pictures import thumbnail
 
 MAX_SETS = 300
-MAX_PER_SET = 12
 MAX_THUMBNAILS = 1000
 """Further pictures are not part of the page: the browser loads their files as they come into view."""
 THUMBNAIL = 220
@@ -30,17 +28,9 @@ NO_PICTURE = (Status.MISSING, Status.UNREADABLE, Status.VIDEO)
 
 
 @dataclass(frozen=True)
-class DuplicateSet:
-    number: int
-    size: int
-    opposed: bool
-    shown: list[ListedFile]
-
-
-@dataclass(frozen=True)
 class Gallery:
-    sets: list[DuplicateSet]
-    hidden_sets: int
+    sets: dict[int, list[ListedFile]]
+    """The largest sets of duplicates, by their number. Sets with opposite labels come first."""
     left_out: dict[Status, list[ListedFile]]
     """The left-out images that no set shows."""
     pictures: dict[Path, tuple[str, str]]
@@ -49,17 +39,17 @@ class Gallery:
 
 def make_gallery(cohort: Cohort, out: Path, draft: Path) -> Gallery:
     """Formats that browsers cannot show are written into `draft`, which will become `out`."""
-    sets = [_duplicate_set(members) for members in sets_of(cohort.everyone, "duplicate_set")]
-    sets.sort(key=lambda group: (not group.opposed, -group.size))
-    shown = sets[: max(MAX_SETS, sum(group.opposed for group in sets))]
-    in_sets = dict.fromkeys(listed for group in shown for listed in group.shown)
+    found = sets_of(cohort.everyone, "duplicate_set")
+    found.sort(key=lambda members: (members[0].listed.status != Status.CONFLICT, -len(members)))
+    sets = {members[0].identity.duplicate_set: _rarer_label_first(members) for members in found[:MAX_SETS]}
+    in_sets = dict.fromkeys(listed for members in sets.values() for listed in members)
     left_out: dict[Status, list[ListedFile]] = defaultdict(list)
     for listed in sorted(all_images(cohort), key=lambda one: (one.status == Status.NORMAL, one.status, one.file)):
         if listed.status != Status.OK and listed not in in_sets:
             left_out[listed.status].append(listed)
     entries = [*in_sets, *(listed for entries in left_out.values() for listed in entries)]
     files = list(dict.fromkeys(listed.file for listed in entries if listed.status not in NO_PICTURE))
-    embedded = set(islice(files, MAX_THUMBNAILS))
+    embedded = set(files[:MAX_THUMBNAILS])
 
     def addresses(file: Path) -> tuple[str, str]:
         try:
@@ -70,17 +60,13 @@ def make_gallery(cohort: Cohort, out: Path, draft: Path) -> Gallery:
 
     with ThreadPoolExecutor(4) as pool:
         pictures = dict(zip(files, pool.map(addresses, files), strict=True))
-    return Gallery(shown, len(sets) - len(shown), dict(left_out), pictures)
+    return Gallery(sets, dict(left_out), pictures)
 
 
-def _duplicate_set(members: list[Scan]) -> DuplicateSet:
-    """A set with opposite labels is shown whole, with the rarer label first: that one is the likely mistake."""
-    entries = [member.listed for member in members]
-    labels = Counter(listed.label for listed in entries)
-    entries.sort(key=lambda listed: (labels[listed.label], listed.label, listed.status != Status.OK))
-    opposed = len(labels) > 1
-    shown = entries if opposed else entries[:MAX_PER_SET]
-    return DuplicateSet(members[0].identity.duplicate_set, len(entries), opposed, shown)
+def _rarer_label_first(members: list[Scan]) -> list[ListedFile]:
+    """In a set with opposite labels, the rarer label is the likely mistake."""
+    labels = Counter(scan.label for scan in members)
+    return [scan.listed for scan in sorted(members, key=lambda s: (labels[s.label], s.label, bool(s.left_out)))]
 
 
 def _full_size(file: Path, out: Path, draft: Path) -> str:

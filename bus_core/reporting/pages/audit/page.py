@@ -32,17 +32,14 @@ def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
     options = options or DataOptions()
     listing = list_data(data, options)
-    sheets = {listed.sheet for listed in listing.images}
-    if (out / "scans.csv").resolve() in {sheet.resolve() for sheet in sheets if sheet}:
+    if (out / "scans.csv").resolve() in map(Path.resolve, {listed.sheet for listed in listing.images if listed.sheet}):
         raise BusError(f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out.")
     cohort = assemble(listing.images, options)
     sources, remarks = _source_table(cohort), findings(cohort)
     if others := [str(listed.file) for listed in listing.other_files]:
-        remarks.append(
-            Finding(f"Skipped, neither an image nor a sheet or mask in use: {count(len(others), 'file')}.", others)
-        )
+        remarks.append(Finding(f"Skipped, neither a scan, a mask nor a sheet: {count(len(others), 'file')}.", others))
     headline = (
-        f"{count(len(all_images(cohort)), 'image')} found, {len(cohort.scans):,} usable, "
+        f"{count(cohort.facts.found, 'image')} found, {len(cohort.scans):,} usable, "
         f"in {count(len({scan.group for scan in cohort.scans}), 'group')}."
     )
     with replacing(out, "audit") as draft:
@@ -53,9 +50,7 @@ def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
             headline=headline,
             reading=listing.lines,
             sources=sources,
-            datasets=[
-                DATASETS[name] for name in sorted({listed.dataset for listed in all_images(cohort)} & DATASETS.keys())
-            ],
+            datasets=[DATASETS[name] for name in sorted({one.dataset for one in listing.images} & DATASETS.keys())],
             findings=remarks,
             max_cases=CASES_ON_PAGE,
             gallery=make_gallery(cohort, out, draft),
@@ -67,8 +62,8 @@ def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
         lines += [f"- {finding.headline}", *(f"    {case}" for case in finding.cases[:CASES_IN_TERMINAL])]
         if len(finding.cases) > CASES_IN_TERMINAL:
             lines.append(f"    and {len(finding.cases) - CASES_IN_TERMINAL:,} more")
-    places = [f"Every file: {out / 'scans.csv'}", f"Duplicates and left-out images: {out / 'audit.html'}"]
-    return _printable("\n".join([*lines, "", *places]))
+    lines += ["", f"Every file: {out / 'scans.csv'}", f"Duplicates and left-out images: {out / 'audit.html'}"]
+    return _printable("\n".join(lines))
 
 
 def _printable(text: str) -> str:
@@ -99,9 +94,7 @@ def _scan_table(cohort: Cohort, other_files: list[ListedFile]) -> pd.DataFrame:
             "date": str(listed.date or ""),
         }
 
-    rows = [row(scan.listed, scan) for scan in cohort.everyone] + [
-        row(listed) for listed in cohort.others + other_files
-    ]
+    rows = [row(scan.listed, scan) for scan in cohort.everyone] + list(map(row, cohort.others + other_files))
     rows = [{column: _printable(cell) for column, cell in cells.items()} for cells in rows]
     table = pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
     return table.drop(columns=[column for column in OPTIONAL_COLUMNS if not table[column].any()])
