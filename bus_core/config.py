@@ -152,7 +152,7 @@ class DataOptions(Strict):
     """Our name of a column and its header in your sheet, such as label=Befund."""
     labels: dict[str, str] = Field({})
     """Your spelling of a label and what it means (a class, or normal), such as 2=malignant."""
-    classes: tuple[str, str] = CLASSES
+    classes: tuple[str, ...] = CLASSES
     """The names of the negative and the positive class."""
     organ: str = ORGAN
     """What the scans show, for the text of reports and model cards."""
@@ -165,20 +165,12 @@ class DataOptions(Strict):
     def target(self) -> Target:
         return Target(self.classes)
 
-    @field_validator("classes", mode="before")
-    @classmethod
-    def _two_classes(cls, names: Any) -> Any:
-        if isinstance(names, list | tuple) and len(names) != len(CLASSES):
-            raise ValueError("give two names, as in benign,malignant")
-        return names
-
     @field_validator("classes")
     @classmethod
-    def _different_names(cls, names: tuple[str, str]) -> tuple[str, str]:
-        negative, positive = (name.strip() for name in names)
-        if not (negative and positive) or negative.casefold() == positive.casefold():
-            raise ValueError("the two classes need different names")
-        return negative, positive
+    def _two_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if len({name.strip().casefold() for name in names} - {""}) != len(names) or len(names) != 2:
+            raise ValueError("give two names that differ, as in benign,malignant")
+        return tuple(name.strip() for name in names)
 
 
 class ClinicalOptions(Strict):

@@ -1,6 +1,4 @@
 import importlib
-import os
-import py_compile
 import subprocess
 import sys
 import time
@@ -99,14 +97,14 @@ def test_the_key_is_the_same_after_use_and_in_another_process(folder):
     assert class_key(cls) == before == other
 
 
-def test_a_module_edited_after_its_import_keeps_the_key_of_the_code_that_runs(folder):
+def test_a_module_edited_after_its_import_never_gets_the_key_of_its_new_file(folder):
     before = fresh_key()
     forget()
     cls = load_class("own_head:Head")
+    time.sleep(0.02)  # A file's time stamp is coarse.
     edit(folder, "power=4", "power=40")
-    assert class_key(cls) == before
-    importlib.reload(sys.modules["own_head"])
-    assert not has_key(load_class("own_head:Head"), before)
+    assert not has_key(cls, before)
+    assert len({before, class_key(cls), class_key(cls), fresh_key()}) == 4
 
 
 def test_a_module_that_the_user_imported_and_then_edited_is_trained_again(folder):
@@ -120,7 +118,7 @@ def test_a_module_that_the_user_imported_and_then_edited_is_trained_again(folder
 
 def test_a_script_that_imports_a_saved_module_itself_gets_its_lasting_key(folder):
     code = "from own_head import Head; from bus_core.utils.plugins import class_key; print(class_key(Head))"
-    time.sleep(0.05)  # The system knows a process's start only to a hundredth of a second.
+    time.sleep(1.1)  # psutil may date a process's start up to a second too early.
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == fresh_key()
 
 
@@ -129,17 +127,6 @@ def test_a_module_that_is_edited_before_its_late_import_is_noticed(folder):
     edit(folder, "x + 3", "x + 30")
     (cls := load_class("own_head:Head"))().run(1)
     assert not has_key(cls, planned)
-
-
-def test_stale_bytecode_does_not_get_the_key_of_the_new_source(folder):
-    status = (file := folder / "own_base.py").stat()
-    bytecode = py_compile.compile(str(file), invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
-    edit(folder, "return 1", "return 2")
-    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
-    stale = fresh_key()
-    assert load_class("own_head:Head")().size() == 1
-    (folder / bytecode).unlink()
-    assert fresh_key() != stale
 
 
 def test_a_packages_relative_imports_count(folder):
@@ -180,7 +167,7 @@ def test_a_librarys_class_has_its_public_name_and_counts_by_version(monkeypatch)
     from filelock import SoftFileLock
 
     before = class_key(SoftFileLock)
-    monkeypatch.setattr("filelock.__version__", "0.1")
+    monkeypatch.setattr("bus_core.utils.source_code.version", lambda _: "0.1")
     assert name_of(SoftFileLock) == "filelock:SoftFileLock"
     assert class_key(SoftFileLock) != before
 

@@ -65,13 +65,10 @@ def upgrade_study_metadata(facts: Document) -> Document:
     """A `StudyMetadata` of format 1 or 2, whose cautions were finished sentences."""
 
     def with_cautions(holder: Document, severity: Severity) -> Document:
-        return holder | {"notes": [stored_sentence(text, severity) for text in holder.get("notes", [])]}
+        notes = [sentence(text).model_dump() | {"severity": severity} for text in holder.get("notes", [])]
+        return holder | {"notes": notes}
 
     return with_cautions(facts, "alert") | {"cohort": with_cautions(facts["cohort"], "limit")}
-
-
-def stored_sentence(text: str, severity: Severity) -> Document:
-    return sentence(text).model_dump() | {"severity": severity}
 
 
 def _from_format_1(name: str, document: Document) -> Document:

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from bus_core import graphs
+from bus_core.errors import BusError
 from bus_core.targets import UNLABELLED
 
+MAX_EDGES = 10_000_000
 BLOCK_CELLS = 2**24
 STRONG, WEAK = 0.7, 0.4
 """The similarities of the edge filter."""
@@ -83,10 +84,10 @@ def above(points: Tensor, threshold: float | None, among: Tensor | None = None) 
     for start, block in _similarities(points, among):
         reached = block >= floor
         count += int(reached.count_nonzero())
-        if count <= graphs.MAX_EDGES * repeats:
-            owners, neighbours = reached.nonzero().T
-            pairs.append(torch.stack([neighbours, owners + start]))
-    graphs.check_edge_count(count // repeats)
+        if count > MAX_EDGES * repeats:
+            raise BusError(f"The graph would have over {MAX_EDGES:,} edges. Raise the head's `threshold`.")
+        owners, neighbours = reached.nonzero().T
+        pairs.append(torch.stack([neighbours, owners + start]))
     return torch.cat(pairs, 1)
 
 

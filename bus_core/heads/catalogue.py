@@ -76,28 +76,15 @@ class HeadKind(NamedTuple):
     description: str
 
 
-def _built_in(path: str, settings: type[Settings], description: str) -> HeadKind:
-    return HeadKind(f"bus_core.heads.builtin.{path}", settings, description)
-
-
-HEADS = {
-    "gcn": _built_in("gcn:Gcn", GcnSettings, "one graph convolution and a linear layer"),
-    "ffn-gnn": _built_in(
-        "ffn_gnn:FfnGnn", FfnGnnSettings, "feed-forward blocks with skip connections around graph layers"
-    ),
-    "gated-gnn": _built_in(
-        "gated_gnn:GatedGnn",
-        GatedGnnSettings,
-        "a linear probe whose score is mixed with its neighbours' by a learned gate",
-    ),
-    "linear": _built_in(
-        "linear:Linear",
-        LinearSettings,
-        "logistic regression, whose penalty is chosen on validation scans unless it is set",
-    ),
-    "mlp": _built_in("mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
-    "knn": _built_in("knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
+_BUILT_IN: dict[str, tuple[str, type[Settings], str]] = {
+    "gcn": ("gcn:Gcn", GcnSettings, "one graph convolution and a linear layer"),
+    "ffn-gnn": ("ffn_gnn:FfnGnn", FfnGnnSettings, "feed-forward blocks with skip connections around graph layers"),
+    "gated-gnn": ("gated_gnn:GatedGnn", GatedGnnSettings, "a linear probe, mixed with its neighbours' vote by a gate"),
+    "linear": ("linear:Linear", LinearSettings, "logistic regression, by default with a penalty chosen on validation"),
+    "mlp": ("mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
+    "knn": ("knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
 }
+HEADS = {name: HeadKind(f"bus_core.heads.builtin.{row[0]}", *row[1:]) for name, row in _BUILT_IN.items()}
 
 
 def head_kind(kind: str) -> HeadKind:

@@ -1,9 +1,6 @@
 """From the heads that a study asks for to complete, checked settings."""
 
-import ast
-import math
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -12,13 +9,12 @@ from bus_core.cache.files import digest
 from bus_core.cache.keys import library_versions
 from bus_core.config import Context, HeadConfig, Range, Search, StudyConfig
 from bus_core.errors import BusError
-from bus_core.graphs import check_edge_count
 from bus_core.heads import catalogue
 from bus_core.heads.catalogue import HEADS, head_kind, shown_name, stored_settings
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
 from bus_core.utils.estimators import build_estimator, classes_in, to_plain
 from bus_core.utils.plugins import class_key, has_key, is_importable, is_plugin, load_class, short_name
-from bus_core.utils.source_code import bare_tree, source_digest
+from bus_core.utils.source_code import source_digest
 from bus_core.utils.strict import Strict
 
 
@@ -54,16 +50,11 @@ class HeadSpec(Strict):
     @property
     def key(self) -> str:
         """Changes with the settings, and with the code and the libraries that train and score this head."""
-        return digest(self.model_dump(mode="json"), self.code_key)
+        return digest(self.model_dump(mode="json"), repr(self.graph), self.code_key)
 
     @property
     def code_key(self) -> str:
         return digest(_our_code_key(self.kind), library_versions(), self.plugin_key)
-
-    def check_size(self, scans: int, training_scans: int) -> None:
-        """Refuse, before any training, a graph that would be too large."""
-        if self.graph and self.graph.graph == "spearman" and self.graph.threshold is None:
-            check_edge_count(math.comb(scans if "joint" in self.contexts else training_scans, 2))
 
     def check_code(self) -> None:
         """Refuse to train in a process whose plug-in is not the one that the results will be stored under."""
@@ -157,17 +148,12 @@ def check_promotable(kind: str, settings: dict[str, Any] | None = None) -> None:
 
 
 def _default_name(head: HeadConfig, heads: list[HeadConfig]) -> str:
-    """Plug-ins that would share a name also get the settings in which they differ."""
-    name = shown_name(head.kind)
-    namesakes = [other for other in heads if not other.name and shown_name(other.kind) == name]
-    if head.kind in HEADS or all((other.kind, other.settings) == (head.kind, head.settings) for other in namesakes):
+    """Plug-ins of one class also get their settings in their names, as in `sklearn.svm:SVC(C=10)`."""
+    name, text = shown_name(head.kind), " ".join(f"{key}={value}" for key, value in head.settings.items())
+    is_shared = any(not other.name and other.kind == head.kind and other.settings != head.settings for other in heads)
+    if head.kind in HEADS or not (text and is_shared):
         return name
-    own = to_plain(head.settings)
-    differing = (key for key in own if any(to_plain(other.settings).get(key) != own[key] for other in namesakes))
-    text = " ".join(f"{key}={own[key]}" for key in differing)
-    if len(text) > 30 or any(other.kind != head.kind for other in namesakes):
-        text = digest(head.kind, own)[:6]
-    return f"{name}({text})" if text else name
+    return f"{name}({text if len(text) <= 30 else digest(to_plain(head.settings))[:6]})"
 
 
 def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
@@ -196,15 +182,10 @@ def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
 
 @cache
 def _our_code_key(kind: str) -> str:
-    """A key for the code that trains every head, and for a built-in head's own module and settings."""
+    """A key for the code that trains every head, and for a built-in head's own module."""
     own = [HEADS[kind].path.partition(":")[0]] if kind in HEADS else []
-    # The catalogue declares the settings of all built-in heads, so only this head's classes in it count.
-    names = [cls.__name__ for cls in HEADS[kind].settings.__mro__] if kind in HEADS else []
-    declared = [
-        node for node in bare_tree(Path(catalogue.__file__).read_bytes()).body if getattr(node, "name", "") in names
-    ]
-    modules = source_digest(["bus_core.heads.trainer", *own], leaving_out=[catalogue.__name__])
-    return digest(modules, [ast.unparse(node) for node in declared])
+    # The catalogue only declares settings, whose values count by themselves.
+    return source_digest(["bus_core.heads.trainer", *own], leaving_out=[catalogue.__name__])[0]
 
 
 def _plain_space(space: dict[str, Any]) -> dict[str, Any]:

@@ -29,10 +29,9 @@ class Trainer:
         key, fold = digest(head.kind, head.values, context), self.fold
         if key in self._done and not watch:
             return self._done[key]
-        head.check_code()
         for seed in (torch.manual_seed, np.random.seed, random.seed):
             seed(self.seed)
         classifier = Classifier(head.kind, head.settings, fold.widths, fold.embeddings[fold.train], fold.target)
         trained = classifier, classifier.fit(fold, context, watch)
-        head.check_code()  # A plug-in may have imported a module only now, after it was edited.
+        head.check_code()  # Only now, because a plug-in may import a module while it trains.
         return trained if watch else self._done.setdefault(key, trained)

@@ -133,11 +133,11 @@ class TrialRow(NamedTuple):
     factor: str
     """The setting that a `stepwise` trial varies."""
     params: dict[str, Any]
-    score: float
+    score: float = math.nan
     """Validation AUC. No field of a trial involves a test label."""
-    accuracy: float
-    edges: float
-    homophily: float
+    accuracy: float = math.nan
+    edges: float = math.nan
+    homophily: float = math.nan
 
 
 class ImportanceRow(NamedTuple):
@@ -152,14 +152,6 @@ class EdgeRow(NamedTuple):
     head: str
     source: str
     target: str
-
-
-class MapRow(NamedTuple):
-    """The first two principal components of the first fold's test embeddings."""
-
-    scan: str
-    x: float
-    y: float
 
 
 class DiceRow(NamedTuple):
@@ -194,7 +186,6 @@ JOB_TABLES: dict[str, Any] = {
     "trials": TrialRow,
     "importances": ImportanceRow,
     "edges": EdgeRow,
-    "maps": MapRow,
     "dice": DiceRow,
 }
 """Stored for each job. The reader adds the columns `encoder` and `fold`."""
@@ -202,6 +193,7 @@ JOB_TABLES: dict[str, Any] = {
 COLUMNS: dict[str, list[str]] = {
     **{name: list(row._fields) for name, row in STUDY_TABLES.items()},
     **{name: ["encoder", "fold", *row._fields] for name, row in JOB_TABLES.items()},
+    "maps": ["encoder", "fold", "scan", "x", "y"],  # TEMPORARY
     "origins": list(OriginRow._fields),
     "failures": list(FailureRow._fields),
 }

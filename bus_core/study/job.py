@@ -15,19 +15,8 @@ from bus_core.heads.checks import check_scores_alone
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
-from bus_core.heads.training import Epoch
 from bus_core.results.outcome import Outcome, slug
-from bus_core.results.rows import (
-    CurveRow,
-    DiceRow,
-    EdgeRow,
-    GraphRow,
-    HeadRow,
-    ImportanceRow,
-    MapRow,
-    PredictionRow,
-    TrialRow,
-)
+from bus_core.results.rows import CurveRow, DiceRow, EdgeRow, GraphRow, HeadRow, PredictionRow
 from bus_core.study.plan import Job
 from bus_core.study.tuning import Tuner
 from bus_core.targets import UNLABELLED
@@ -39,7 +28,7 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
     outcome, embedding = Outcome(), embed(job, bucket)
     for number, learned in enumerate(embedding.learned):
         outcome.arrays[f"weights/encoder-{number}"] = learned
-    _add_curve(outcome, "encoder", "", embedding.curve)
+    outcome.rows += [CurveRow("encoder", "", *epoch) for epoch in embedding.curve]
 
     embeddings, widths, variants = embedding.values, embedding.widths, None
     splits = {"train": job.fold.train, "validation": job.fold.validation, "test": job.fold.test}
@@ -48,8 +37,6 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
         outcome.arrays["embeddings"]["variants"] = embedding.variants
         variants = torch.from_numpy(embedding.variants)
     _add_found_lesions(outcome, job, embedding)
-    if job.fold.number == 1:
-        outcome.rows += _map(job, embeddings)
 
     labels = torch.tensor(job.scans["label"].to_numpy())
     train, validation = torch.tensor(job.fold.train), torch.tensor(job.fold.validation)
@@ -81,25 +68,13 @@ def _add_found_lesions(outcome: Outcome, job: Job, embedding: Embedding) -> None
         outcome.rows += [DiceRow(scan, dice) for scan, dice in scores if not np.isnan(dice)]
 
 
-def _map(job: Job, embeddings: np.ndarray) -> list[MapRow]:
-    from sklearn.decomposition import PCA
-    from sklearn.preprocessing import scale
-
-    if len(job.fold.test) < 3 or embeddings.shape[1] < 2:
-        return []
-    points = PCA(2, random_state=0).fit_transform(scale(embeddings[job.fold.test].astype(float)))
-    ids = job.scans["scan"].to_numpy()[job.fold.test]
-    return [MapRow(scan, x, y) for scan, (x, y) in zip(ids, points.tolist(), strict=True)]
-
-
 def _train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
     """Search the head's settings if asked, train it, and return its rows, weights and metrics."""
     head, name, outcome = asked, slug(asked.name), Outcome()
     if asked.search:
         tuner = Tuner(asked, trainer, digest(job.key, asked.code_key))
         head = tuner.run()
-        outcome.rows += [TrialRow(head.name, **row) for row in tuner.trial_rows()]
-        outcome.rows += [ImportanceRow(head.name, **row) for row in tuner.importance_rows()]
+        outcome.rows += [*tuner.trial_rows(), *tuner.importance_rows()]
     searched = asked.search.space if asked.search else {}
     outcome.rows.append(
         HeadRow(
@@ -118,7 +93,7 @@ def _train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
     for contexts in ([c for c in head.contexts if c != "joint"], [c for c in head.contexts if c == "joint"]):
         if contexts:
             classifier, curve = trainer.train(head, contexts[0])
-            _add_curve(outcome, head.name, contexts[0], curve)
+            outcome.rows += [CurveRow(head.name, contexts[0], *epoch) for epoch in curve]
             state = {
                 key: value.contiguous().numpy() for key, value in classifier.state_dict().items() if key != "reference"
             }
@@ -158,10 +133,6 @@ def _add_scores(
             outcome.rows += [EdgeRow(head.name, source, target) for source, target in ids[_part_of(edges)].T]
     prefix = f"{'LEAKING_' if head.leaks else ''}{slug(head.name.lower() if head.plugin_key else head.name)}_{context}"
     outcome.metrics |= {f"{prefix}_{metric}": value for metric, value in metrics.items()}
-
-
-def _add_curve(outcome: Outcome, head: str, context: str, curve: list[Epoch]) -> None:
-    outcome.rows += [CurveRow(head, context, **epoch._asdict()) for epoch in curve]
 
 
 def _part_of(edges: np.ndarray) -> np.ndarray:

@@ -78,17 +78,16 @@ def make_plan(config: StudyConfig) -> Plan:
     splits = split_cohort(cohort, config.protocol, config.folds, config.seed, config.test_from)
     cohort, protocol, folds = splits.cohort, splits.protocol, splits.folds
     with public_errors():
-        for encoder, its_heads in encoders.items():
+        for encoder in encoders:
             _check_training_masks(encoder, cohort, folds)
-            for head in its_heads:
-                head.check_size(len(cohort.scans), len(folds[0].train))
 
     scans = scan_table(cohort, [step for encoder in encoders for step in encoder.inputs])
-    comparison = digest(cohort.facts.fingerprint, protocol, config.seed, [_rows(fold) for fold in folds])
+    parts = [[rows.tolist() for rows in (fold.train, fold.validation, fold.test)] for fold in folds]
+    comparison = digest(cohort.facts.fingerprint, protocol, config.seed, parts)
     jobs, recipe = [], device.adapt(config.fine_tuning)
     # The scans, the embeddings and each head have keys of their own.
     keyed_apart = [__name__, "bus_core.encoders.embedding", "bus_core.heads.catalogue"]
-    job_code = source_digest(["bus_core.study.job"], leaving_out=keyed_apart)
+    job_code, _ = source_digest(["bus_core.study.job"], leaving_out=keyed_apart)
     for encoder, its_heads in encoders.items():
         for fold in folds:
             setting = encoder, fold, scans, recipe, config.seed, device, cohort.facts.target
@@ -128,7 +127,3 @@ def _shuffled(cohort: Cohort, seed: int) -> Cohort:
         scans=scans,
         facts=cohort.facts.model_copy(update={"fingerprint": digest(cohort.facts.fingerprint, labels)}),
     )
-
-
-def _rows(fold: Fold) -> list[list[int]]:
-    return [rows.tolist() for rows in (fold.train, fold.validation, fold.test)]

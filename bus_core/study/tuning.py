@@ -4,7 +4,6 @@ Each fold has a search of its own, because another fold's validation scans are t
 """
 
 import itertools
-import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +23,7 @@ from bus_core.graphs.homophily import edge_homophily
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
 from bus_core.heads.training import Epoch
+from bus_core.results.rows import ImportanceRow, TrialRow
 from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say, track
 
@@ -75,29 +75,21 @@ class Tuner:
                     self._try({})
         return self.head.varied(self._best().user_attrs["params"])
 
-    def trial_rows(self) -> list[dict[str, Any]]:
-        best = self._best()
+    def trial_rows(self) -> list[TrialRow]:
+        head, sampler, best = self.head.name, self.search.sampler, self._best()
         return [
-            {
-                "sampler": self.search.sampler,
-                "trial": number,
-                "state": trial.state.name.lower(),
-                "chosen": trial is best,
-                "score": trial.value if trial.state == TrialState.COMPLETE else math.nan,
-                **dict.fromkeys(("accuracy", "edges", "homophily"), math.nan),
-                **trial.user_attrs,
-            }
+            TrialRow(head, sampler, number, trial.state.name.lower(), trial is best, **trial.user_attrs)
             for number, trial in enumerate(self.trials)
         ]
 
-    def importance_rows(self) -> list[dict[str, Any]]:
+    def importance_rows(self) -> list[ImportanceRow]:
         complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
         if self.search.sampler not in ("tpe", "gp") or len({trial.value for trial in complete}) < STARTUP_TRIALS:
             return []
         study = optuna.create_study(direction="maximize")
         study.add_trials(complete)
         shares = optuna.importance.get_param_importances(study)
-        return [{"setting": setting, "importance": share} for setting, share in shares.items()]
+        return [ImportanceRow(self.head.name, setting, share) for setting, share in shares.items()]
 
     def _best(self) -> FrozenTrial:
         complete = [trial for trial in self.trials if trial.state == TrialState.COMPLETE]
@@ -143,6 +135,7 @@ class Tuner:
         scores = classifier.score(self.fold, self.fold.validation, context)
         labels = self.fold.labels.numpy()
         metrics = score(labels[self.fold.validation.numpy()], scores.probabilities)
+        trial.set_user_attr("score", metrics["auc"])
         trial.set_user_attr("accuracy", metrics["accuracy"])
         if head.graph:
             trial.set_user_attr("edges", classifier.training_edge_count())

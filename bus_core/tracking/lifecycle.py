@@ -69,15 +69,9 @@ def close_abandoned(tracker: Tracker, launcher: str = "") -> list[Run]:
         tags = run.data.tags
         never_started = project and "bus.owner" not in tags and tags.get("mlflow.source.name") == project
         if run_id != launcher and (never_started or ("bus.owner" in tags and not _is_alive(tags))):
+            tracker.client.set_terminated(run_id, "KILLED")
+            close_children(tracker, run_id)
             abandoned.append(run)
-    closed = {run.info.run_id for run in abandoned}
-    abandoned += [
-        run
-        for run_id, run in running.items()
-        if run_id not in closed and run.data.tags.get("mlflow.parentRunId") in closed
-    ]
-    for run in abandoned:
-        tracker.client.set_terminated(run.info.run_id, "KILLED")
     return abandoned
 
 

@@ -35,8 +35,6 @@ class Recorded:
     comparison: Comparison
     anchor: Run
     """The study whose scans and folds these are."""
-    shuffled: bool
-    """Whether the labels were randomly permuted."""
     attempts: list[Attempt]
     results: dict[str, dict[str, Columns]]
     """The tables of each finished job, by run id."""
@@ -88,7 +86,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
         failures=_failures(joined.failed),
         **tables,
     )
-    return Recorded(comparison, anchor, studies[0].facts.shuffled, joined.shown, results)
+    return Recorded(comparison, anchor, joined.shown, results)
 
 
 def _study(tracker: Tracker, run: Run) -> StudyRecord:
@@ -178,7 +176,7 @@ def _job_tables(attempts: list[Attempt], results: dict[str, dict[str, Columns]])
                 parts.append(table[table["head"].isin(heads)] if "head" in table else table)
         tables[name] = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=COLUMNS[name])
     # Every fold repeats its heads, and every job of an encoder and fold repeats what is known of the encoder.
-    for name, keys in {"heads": "head", "curves": "head context fold epoch", "maps": "scan", "dice": "scan"}.items():
+    for name, keys in {"heads": "head", "curves": "head context fold epoch", "dice": "scan"}.items():
         tables[name] = tables[name].drop_duplicates(["encoder", *keys.split()], ignore_index=True)
     return tables
 

@@ -19,6 +19,8 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
 
 from bus_core.errors import BusError, Halt, causes, halting_on_full_disk, public_errors, without_password
 from bus_core.formats.run import upgrade
@@ -26,7 +28,6 @@ from bus_core.tracking.store import artifact_root, open_store
 from bus_core.utils.environment import Environment
 from bus_core.utils.folders import SQLITE
 
-WAIT_SECONDS = 8
 PAGE = 1000
 
 
@@ -130,7 +131,10 @@ class Tracker:
             except (MlflowException, requests.RequestException, BusError) as error:
                 lost = (requests.ConnectionError, requests.Timeout, requests.exceptions.RetryError)
                 if self.is_remote and any(isinstance(cause, lost) for cause in causes(error)):
-                    raise _unreachable(self.uri) from None
+                    raise Unreachable(
+                        f"The MLflow server at {without_password(self.uri)} does not answer. Start it or correct "
+                        "MLFLOW_TRACKING_URI, then repeat the command: finished work is kept."
+                    ) from None
                 if isinstance(error, MlflowException):
                     raise BusError(f"MLflow refused: {' '.join(error.message.split())[:400]}", public=True) from error
                 raise
@@ -142,7 +146,8 @@ def connect_server(create: bool = False) -> Tracker:
     uri = mlflow.get_tracking_uri()
     tracker = Tracker(open_store(uri, create) if uri.startswith(SQLITE) else uri)
     if tracker.is_remote:
-        _await_server(uri)
+        with tracker.explaining():  # MLflow's own requests would wait for minutes for a machine that is off.
+            http_request(get_default_host_creds(uri), "/health", "GET", timeout=3)
     return tracker
 
 
@@ -183,25 +188,3 @@ def _create_experiment(tracker: Tracker, name: str) -> None:
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":  # Another study may have been quicker.
             raise
-
-
-def _await_server(uri: str) -> None:
-    deadline = time.monotonic() + WAIT_SECONDS
-    verify = os.environ.get("MLFLOW_TRACKING_SERVER_CERT_PATH") or True
-    while time.monotonic() < deadline:
-        try:
-            if requests.get(f"{uri.rstrip('/')}/health", timeout=3, verify=verify).status_code < 500:
-                return
-        except requests.exceptions.SSLError:
-            return  # It answers. MLflow's own settings decide whether to trust it.
-        except requests.RequestException:
-            pass
-        time.sleep(0.5)
-    raise _unreachable(uri)
-
-
-def _unreachable(uri: str) -> Unreachable:
-    return Unreachable(
-        f"The MLflow server at {without_password(uri)} does not answer. Start it or correct MLFLOW_TRACKING_URI, "
-        "then repeat the command: finished work is kept."
-    )

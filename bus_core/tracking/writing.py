@@ -25,7 +25,7 @@ from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
 MEMORY = "memory.safetensors"
-LOCAL_FILES = ("predictions.csv", "folds.csv", "errors.html")
+LOCAL_FILES = ("predictions.csv", "folds.csv", "suspects.csv", "errors.html")
 _CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy", "validation_auc")
 
 
@@ -97,7 +97,9 @@ def record_outcome(
                 file.write_bytes(save({key: value.copy(order="C") for key, value in arrays.items()}))
     if outcome.found:
         ArrayCache(local_folder(create=True) / "outlines").write(run_id, outcome.found)
-    tracker.log(run_id, _chosen_settings(outcome), outcome.metrics | _series(outcome))
+    winners = [trial for trial in outcome.of(TrialRow) if trial.chosen]
+    chosen = {f"{slug(trial.head)}.{name}": value for trial in winners for name, value in trial.params.items()}
+    tracker.log(run_id, chosen, outcome.metrics | _series(outcome))
 
 
 def found_lesions(run_id: str) -> Arrays:
@@ -121,9 +123,3 @@ def _series(outcome: Outcome) -> dict[str, Any]:
             steps = series.setdefault(f"trials/{slug(trial.head)}/best_validation_auc", {})
             steps[trial.trial] = max([trial.score, *steps.values()])
     return series
-
-
-def _chosen_settings(outcome: Outcome) -> dict[str, Any]:
-    """The settings of each search's winner, named like the settings that were not searched."""
-    winners = [trial for trial in outcome.of(TrialRow) if trial.chosen]
-    return {f"{slug(trial.head)}.{name}": value for trial in winners for name, value in trial.params.items()}

@@ -3,6 +3,7 @@
 import importlib
 import re
 import sys
+import time
 import traceback
 import uuid
 from collections.abc import Iterator
@@ -11,11 +12,13 @@ from functools import reduce
 from pathlib import Path
 
 from bus_core.errors import BusError
-from bus_core.utils.source_code import UnknownCode, installed_version, is_installed, source_digest, watching_imports
+from bus_core.utils.source_code import source_digest
 
 _NAME = re.compile(r"(?!(?i:timm|table|column):|[A-Za-z]:\w+\.\w+$)[^\W\d]\w*(\.\w+)*:[^\W\d][\w.<>]*(#[0-9a-f]+)?")
 _given: dict[str, type] = {}
 """The classes that cannot be imported, by the names that this process gave them."""
+_imported_after: dict[str, float] = {}
+"""When a module was last known not to be imported yet. Any other module may be as old as this process."""
 _ONCE = "once:"
 
 
@@ -58,19 +61,22 @@ def name_of(cls: type) -> str:
 
 
 def class_key(cls: type) -> str:
-    """A cache key for the code of a class: its module, and the user's other modules that this one imports.
+    """A cache key for the code of a class: the `source_digest` of its module and of its bases' modules.
 
-    A class of an installed library counts by the library's version. If the code that runs is not known, as for a
-    notebook's class or a module that was edited and reloaded, every call gives a new key, so no result is reused.
+    If those files may not hold the code that runs, as for a notebook's class or a module that was saved after its
+    import, every call gives a new key, so no result is reused.
     """
-    package = cls.__module__.partition(".")[0]
-    if is_installed(package) and (
-        release := getattr(sys.modules[package], "__version__", "") or installed_version(package)
-    ):
-        return f"{name_of(cls)}=={release};"
-    if all(is_importable(name_of(base)) for base in cls.__mro__) and hasattr(sys.modules[cls.__module__], "__file__"):
-        with suppress(UnknownCode):
-            return f"{cls.__qualname__}:{source_digest(base.__module__ for base in cls.__mro__)}"
+    import psutil
+
+    if all(is_importable(name_of(base)) for base in cls.__mro__):
+        with suppress(SyntaxError, ValueError):
+            key, files = source_digest(base.__module__ for base in cls.__mro__)
+            _imported_after.update(dict.fromkeys(files.keys() - sys.modules.keys(), time.time()))
+            start = psutil.Process().create_time()
+            running = [name for name in files if name in sys.modules and not name.startswith("bus_core.")]
+            is_current = all(files[name].stat().st_ctime < _imported_after.get(name, start) for name in running)
+            if is_current and hasattr(sys.modules[cls.__module__], "__file__"):
+                return f"{cls.__qualname__}:{key}"
     return f"{_ONCE}{uuid.uuid4().hex}"
 
 
@@ -96,11 +102,12 @@ def load_class(text: str) -> type:
         if (folder := str(Path.cwd())) not in sys.path:
             sys.path.append(folder)
         importlib.invalidate_caches()
+    before, now = set(sys.modules), time.time()
     try:
-        with watching_imports():
-            module = importlib.import_module(module_name)
+        module = importlib.import_module(module_name)
     except (Exception, SystemExit) as error:
         raise BusError(_import_fault(module_name, name, error)) from error
+    _imported_after.update(dict.fromkeys(set(sys.modules) - before, now))
     found = _attribute(module, name)
     if not isinstance(found, type):
         place = getattr(module, "__file__", None) or module_name

@@ -46,9 +46,9 @@ def test_a_constant_row_is_isolated_unless_there_is_no_threshold():
     assert undirected(above(points, None), 6).shape[1] == 15
 
 
-def test_a_graph_too_dense_is_refused_with_its_count(monkeypatch):
-    monkeypatch.setattr("bus_core.graphs.MAX_EDGES", 1000)
-    with pytest.raises(BusError, match=r"1,225 edges.*Raise the head's `threshold`"):
+def test_a_graph_too_dense_is_refused(monkeypatch):
+    monkeypatch.setattr(construction, "MAX_EDGES", 1000)
+    with pytest.raises(BusError, match=r"over 1,000 edges.*Raise the head's `threshold`"):
         above(spearman_points(X), None)
 
 

@@ -213,8 +213,8 @@ def test_a_classifiers_settings_are_searched_from_its_defaults():
     space = {"C": {"low": 0.1, "high": 10.0}, "gamma": {"low": 0.01, "high": 1.0}, "kernel": ["rbf", "linear"]}
     tuner = Tuner(specs({"kind": "sklearn.svm:SVC", "search": {"trials": 3, "space": space}})[0], Trainer(FOLD, 0), "")
     tuner.run()
-    assert tuner.trial_rows()[0]["params"] == {"C": 1.0, "gamma": "scale", "kernel": "rbf"}
-    assert [row["state"] for row in tuner.trial_rows()] == ["complete"] * 3
+    assert tuner.trial_rows()[0].params == {"C": 1.0, "gamma": "scale", "kernel": "rbf"}
+    assert [row.state for row in tuner.trial_rows()] == ["complete"] * 3
 
 
 def test_names_are_readable_and_distinct():

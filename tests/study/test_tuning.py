@@ -34,7 +34,7 @@ def test_the_papers_setting_comes_first_and_the_best_wins():
     assert set(table["state"]) == {"complete", "pruned"}
     assert table["chosen"].tolist() == (table.index == table["score"].idxmax()).tolist()
     assert winner.settings.k == table["params"][table["score"].idxmax()]["k"]
-    assert sum(row["importance"] for row in search.importance_rows()) == pytest.approx(1)
+    assert sum(row.importance for row in search.importance_rows()) == pytest.approx(1)
 
 
 def test_a_stopped_search_ends_like_an_unstopped_one_and_repeats_no_trial():

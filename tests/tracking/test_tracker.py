@@ -68,7 +68,8 @@ def test_only_runs_whose_owner_is_gone_are_closed(tracker):
     run("killed while launching", mlflow_source_name="project")
     launcher = run("launcher", mlflow_source_name="project")
     with open_run(tracker, "alive here", {}):
-        closed = {run.info.run_name for run in close_abandoned(tracker, launcher)}
+        close_abandoned(tracker, launcher)
+    closed = {run.info.run_name for run in tracker.select("attributes.status = 'KILLED'")}
     assert closed == {"silent elsewhere", "its job", "its pid reused", "killed while launching"}
 
 
