@@ -92,8 +92,7 @@ class Analysis:
     @cached_property
     def expected(self) -> dict[str, float]:
         """`score`, `score_low` and `score_high` of choosing among all ranked methods fold by fold."""
-        columns = self._chosen([self.ranked.index]).columns("score")
-        return {name: float(values[0]) for name, values in columns.items()}
+        return self._chosen([self.ranked.index]).figure("score")
 
     @cached_property
     def leads(self) -> pd.DataFrame:
@@ -109,27 +108,21 @@ class Analysis:
         estimate = self._chosen(list(choices.values()))
         order = np.argsort(-estimate.value, kind="stable")
         first, second = (order[side] for side in np.triu_indices(len(order), 1))
-        heads = [self._picks_in_words(methods) for methods in choices.values()]
-        sides = np.array([list(choices), heads], dtype=object).T
-        table = pd.DataFrame(
-            np.c_[sides[first], sides[second]], columns=["first", "first_head", "second", "second_head"]
-        )
+        sides = np.array([(encoder, self._picks_in_words(methods)) for encoder, methods in choices.items()])
+        columns = ["first", "first_head", "second", "second_head"]
+        table = pd.DataFrame(np.c_[sides[first], sides[second]], columns=columns)
         return table.join(differences(estimate, first, second, self.bootstrap.groups))
 
     @cached_property
     def same_head_pairs(self) -> pd.DataFrame:
         """Every pair of encoders under one head and context; graph heads first, as in the papers."""
-        listed = self.ranked.assign(place=np.arange(len(self.ranked))).sort_index()
-        listed = listed.sort_values("uses_graph", ascending=False, kind="stable")
-        pairs = [
-            np.sort(same["place"])[np.array(np.triu_indices(len(same), 1))]
-            for _, same in listed.groupby(["head", "context"], sort=False)
-        ]
-        first, second = np.concatenate(pairs, axis=1)
-        table = self.ranked[["head", "context", "encoder"]].iloc[first].reset_index(drop=True)
-        table = table.rename(columns={"encoder": "first"}).assign(second=self.ranked["encoder"].to_numpy()[second])
+        methods = self.ranked.assign(place=range(len(self.ranked)))[[*ENTRY, "uses_graph", "place"]]
+        heads = methods.sort_index().sort_values("uses_graph", ascending=False, kind="stable")[ENTRY[1:]]
+        pairs = heads.drop_duplicates().merge(methods).merge(methods, on=ENTRY[1:]).query("place_x < place_y")
         estimate = self.by_fold[self.ranked.index].mean(axis=1)
-        return table.join(differences(estimate, first, second, self.bootstrap.groups))
+        table = pairs[[*ENTRY[1:], "encoder_x", "encoder_y"]].set_axis([*ENTRY[1:], "first", "second"], axis=1)
+        tests = differences(estimate, pairs["place_x"], pairs["place_y"], self.bootstrap.groups)
+        return table.reset_index(drop=True).join(tests)
 
     @cached_property
     def graph_gains(self) -> pd.DataFrame:

@@ -45,6 +45,10 @@ class Estimate:
         low, high = np.where(low < high, [low, high], np.nan)
         return {name: self.value.ravel(), f"{name}_low": low, f"{name}_high": high}
 
+    def figure(self, name: str) -> dict[str, float]:
+        """The `columns` of a single value."""
+        return {key: column.item() for key, column in self.columns(name).items()}
+
 
 class GroupBootstrap:
     """`groups` names each scan's group. Only the groups of `tested` scans (row numbers) are drawn."""
@@ -58,10 +62,9 @@ class GroupBootstrap:
     def _weights(self) -> Iterator[np.ndarray]:
         rng, step = np.random.default_rng(self._seed), max(1, BLOCK // len(self._group))
         for start in range(0, self._draws, step):
-            counts = np.empty((min(step, self._draws - start), self.groups), dtype=np.float32)
-            for row in counts:
-                row[:] = np.bincount(rng.integers(self.groups, size=self.groups), minlength=self.groups)
-            yield np.ascontiguousarray(counts.T)[self._group]
+            drawn = (rng.integers(self.groups, size=self.groups) for _ in range(min(step, self._draws - start)))
+            counts = np.stack([np.bincount(one, minlength=self.groups) for one in drawn], axis=1, dtype=np.float32)
+            yield counts[self._group]
 
     def estimate(self, statistic: Callable[[np.ndarray], ArrayLike]) -> Estimate:
         """`statistic` turns weights (scans by draws) into an array whose last axis is the draws."""

@@ -70,15 +70,10 @@ def subgroups(comparison: Comparison) -> dict[tuple[str, str], np.ndarray]:
     for name, column in factors.items():
         values = column.fillna("").astype(str).replace("", UNKNOWN).to_numpy()
         if levels := sorted(set(values) - {UNKNOWN}):
-            if name not in FACTORS:
-                levels.sort(key=_numbers)
+            if name not in FACTORS:  # By value, so that `9 to 12` comes before `13 to 20`.
+                levels.sort(key=lambda level: list(map(float, re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", level))))
             members |= {(name, level): values == level for level in [*levels, UNKNOWN] if level in values}
     return members
-
-
-def _numbers(level: str) -> list[float]:
-    """Sorts ranges by value, so that `9 to 12` comes before `13 to 20`."""
-    return [float(number) for number in re.findall(r"(?<![\w.])-?\d+(?:\.\d+)?", level)]
 
 
 def dice_by_source(analysis: Analysis) -> pd.DataFrame:

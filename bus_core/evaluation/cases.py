@@ -1,15 +1,11 @@
-"""Labels and probabilities as arrays: of all methods in each fold (`Folds`), and of one method (`Cases`)."""
+"""Labels and probabilities as arrays: of all methods in one fold (`Split`), and of one method (`Cases`)."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from bus_core.evaluation.calibration import calibrate, fit_platt
 from bus_core.evaluation.decision import Rate, rate
-from bus_core.evaluation.design import Design
 from bus_core.evaluation.metrics import AT_THRESHOLD, Confusion, cells, weighted_auc
 
 
@@ -39,14 +35,11 @@ class Cases(NamedTuple):
     def cells(self) -> Confusion:
         return cells(self.labels, self.probabilities, self.thresholds)
 
-    def confusion(self, weights: np.ndarray) -> Confusion:
-        return Confusion(*(weights[self.scans[cell]].sum(axis=0) for cell in self.cells()))
-
     def metric(self, name: str, weights: np.ndarray) -> np.ndarray:
         """One of METRICS, for each draw in `weights` (all scans by draws)."""
         if name == "auc":
             return weighted_auc(self.labels, self.probabilities, weights, self.scans)
-        return self.confusion(weights).metric(name)
+        return Confusion(*(weights[self.scans[cell]].sum(axis=0) for cell in self.cells())).metric(name)
 
 
 def mean_rate(folds: Sequence[Cases], name: str) -> Rate:
@@ -82,38 +75,3 @@ class Split(NamedTuple):
         """The labels, probabilities and groups of the scans that a method scored."""
         scored = ~np.isnan(self.probabilities[method])
         return self.labels[scored], self.probabilities[method, scored], self.groups[scored]
-
-
-class Folds:
-    """The validation and the test scans of each fold, and the thresholds that the design gives them."""
-
-    def __init__(self, validation: list[Split], test: list[Split], design: Design) -> None:
-        self.validation, self.test, self.design = validation, test, design
-
-    @cached_property
-    def thresholds(self) -> np.ndarray:
-        """Methods by folds. NaN where a fold has no positive validation scan."""
-        thresholds = np.empty((len(self.test[0].probabilities), len(self.test)))
-        for method, fold in np.ndindex(thresholds.shape):
-            thresholds[method, fold] = self.design.threshold(*self.validation[fold].of(method))
-        return thresholds
-
-    def _cases(self, method: int, fold: int) -> Cases:
-        scans, labels, probabilities, groups = self.test[fold]
-        thresholds, folds = (np.broadcast_to(one, len(scans)) for one in (self.thresholds[method, fold], fold))
-        return Cases(scans, labels, probabilities[method], thresholds, folds, groups)
-
-    @cached_property
-    def cases(self) -> list[list[Cases]]:
-        """For each method and fold, the test scans that the method scored."""
-        folds = range(len(self.test))
-        return [[self._cases(method, fold).scored() for fold in folds] for method in range(len(self.thresholds))]
-
-    def pooled(self, method: int) -> Cases:
-        """The test scans of all folds, in the same order for every method. What a method did not score is NaN."""
-        folds = [self._cases(method, fold) for fold in range(len(self.test))]
-        return Cases(*map(np.concatenate, zip(*folds, strict=True)))
-
-    def calibrated(self, method: int, fold: int, probabilities: ArrayLike) -> np.ndarray:
-        """By Platt's method on the fold's validation scans. Without any, the probabilities stay as they are."""
-        return calibrate(probabilities, *fit_platt(*self.validation[fold].of(method)[:2]))

@@ -10,7 +10,7 @@ from bus_core.results.comparison import StudyMetadata
 
 @dataclass(frozen=True)
 class Design:
-    """A study, which trains its models and sets their thresholds on validation scans. `Design.of` makes one."""
+    """Knows a comparison's validation, its threshold rule, and their descriptions. `Design.of` makes one."""
 
     facts: StudyMetadata
     name: str
@@ -20,9 +20,8 @@ class Design:
     """Each fold tests one source, and trains on the others."""
     locked: bool = False
     """There is one test set, which came with the data."""
-
-    trains = True
-    """There are training and validation scans."""
+    trains: bool = True
+    """There are training and validation scans. Otherwise a finished model is tested at the threshold it came with."""
 
     @staticmethod
     def of(facts: StudyMetadata) -> "Design":
@@ -30,7 +29,7 @@ class Design:
         match facts.protocol:
             case "external":
                 explanation = "Nothing was trained or chosen on these scans."
-                return ExternalValidation(facts, "external validation of a frozen model", explanation)
+                return Design(facts, "external validation of a frozen model", explanation, trains=False)
             case _ if facts.test_from:
                 explanation = f"The scans from {facts.test_from} on were tested, and earlier ones were trained on."
                 return Design(facts, "a split by date", explanation)
@@ -56,33 +55,24 @@ class Design:
 
     def threshold(self, labels: ArrayLike, probabilities: ArrayLike, groups: ArrayLike) -> float:
         """A fold's threshold, from its validation scans. NaN if none of them is positive."""
-        return threshold_for(labels, probabilities, groups, self.facts.sensitivity)
+        return (
+            threshold_for(labels, probabilities, groups, self.facts.sensitivity)
+            if self.trains
+            else self.facts.threshold
+        )
 
     @property
     def threshold_name(self) -> str:
+        if not self.trains:
+            return f"the frozen threshold of {self.facts.threshold:.3g}"
         return f"the threshold for {100 * self.facts.sensitivity:g}% validation sensitivity"
 
     @property
     def threshold_rule(self) -> str:
+        if not self.trains:
+            return "The threshold was the model's own, which was fixed before the model saw these scans."
         return (
             f"The threshold aimed at a sensitivity of {100 * self.facts.sensitivity:g}% on new cases. Of the n "
             "positive validation patients or groups, it was the k-th lowest score, for the largest k with "
             f"k / (n + 1) at most {1 - self.facts.sensitivity:.3g}, or else the lowest."
         )
-
-
-class ExternalValidation(Design):
-    """A finished model on new scans, at the threshold that it came with."""
-
-    trains = False
-
-    def threshold(self, labels: ArrayLike, probabilities: ArrayLike, groups: ArrayLike) -> float:
-        return self.facts.threshold
-
-    @property
-    def threshold_name(self) -> str:
-        return f"the frozen threshold of {self.facts.threshold:.3g}"
-
-    @property
-    def threshold_rule(self) -> str:
-        return "The threshold was the model's own, which was fixed before the model saw these scans."

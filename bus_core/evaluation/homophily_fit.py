@@ -1,6 +1,6 @@
 """Does homophily explain a graph head's accuracy, or only the quality of the encoder?"""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,25 +15,19 @@ MIN_ENCODERS = 2
 """The folds of one encoder differ by chance alone."""
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(NamedTuple):
     """A least-squares line, with 95% bounds that take the points as independent."""
 
     x: np.ndarray
     slope: float
     intercept: float
     r_squared: float
-    margin: float
-    """Half the width of the slope's interval."""
-
-    @property
-    def slope_interval(self) -> tuple[float, float]:
-        return self.slope - self.margin, self.slope + self.margin
+    slope_interval: tuple[float, float]
 
     def band(self, at: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The line's height at these points, and the lower and upper bound of that height."""
         y = self.intercept + self.slope * np.asarray(at)
-        margin = self.margin * np.hypot(self.x.std(), np.asarray(at) - self.x.mean())
+        margin = (self.slope_interval[1] - self.slope) * np.hypot(self.x.std(), np.asarray(at) - self.x.mean())
         return y, y - margin, y + margin
 
 
@@ -44,7 +38,8 @@ def fit(points: pd.DataFrame, outcome: str) -> Line | None:
     if len(known) < MIN_POINTS or known["encoder"].nunique() < MIN_ENCODERS or np.ptp(x) < 1e-9:
         return None
     line = stats.linregress(x, y)
-    return Line(x, line.slope, line.intercept, line.rvalue**2, stats.t.ppf(0.975, len(x) - 2) * line.stderr)
+    low, high = line.slope + line.stderr * stats.t.ppf([0.025, 0.975], len(x) - 2)
+    return Line(x, line.slope, line.intercept, line.rvalue**2, (low, high))
 
 
 def fold_points(scores: Scores) -> dict[tuple[str, str], pd.DataFrame]:

@@ -1,11 +1,13 @@
 """What each method of a comparison scored, and which one wins. A method is an encoder with a head, in one context."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.cases import Cases, Folds, Split
+from bus_core.evaluation.calibration import calibrate, fit_platt
+from bus_core.evaluation.cases import Cases, Split
 from bus_core.evaluation.decision import by_preference
 from bus_core.evaluation.design import Design
 from bus_core.evaluation.metrics import AT_THRESHOLD, MEASURES, confusion, defined_mean, score
@@ -15,11 +17,11 @@ MIN_EDGES = 30
 """The homophily of fewer edges is noise, or that of a few duplicates."""
 
 
-class Scores(Folds):
+class Scores:
     """Methods are numbered in the order of their first prediction. A table's column `entry` holds that number."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.comparison, self.facts = comparison, comparison.facts
+        self.comparison, self.facts, self.design = comparison, comparison.facts, Design.of(comparison.facts)
         rows = comparison.predictions
         method = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
         self._names = rows[ENTRY].iloc[np.unique(method, return_index=True)[1]].astype(str)
@@ -37,14 +39,37 @@ class Scores(Folds):
 
         tested = (rows["split"] == "test").to_numpy(dtype=bool)
         numbers = range(1, len(self.facts.fold_names) + 1)
-        validation, test = ([split(part & (fold == number)) for number in numbers] for part in (~tested, tested))
-        super().__init__(validation, test, Design.of(self.facts))
+        self.validation, self.test = ([split(part & (fold == n)) for n in numbers] for part in (~tested, tested))
         self.tested = np.unique(scan[tested])
         """The row numbers of all test scans."""
-        self.validation_cases = [len(set(own.groups[own.labels == 1])) for own in validation if len(own.scans)]
+        self.validation_cases = [len(set(own.groups[own.labels == 1])) for own in self.validation if len(own.scans)]
         """The number of positive groups in each fold that has validation scans."""
         self.has_validation = bool(self.validation_cases)
         self.has_validation_thresholds = self.design.trains and any(self.validation_cases)
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        """Methods by folds. NaN where a fold has no positive validation scan."""
+        methods = range(len(self._names))
+        return np.array([[self.design.threshold(*fold.of(method)) for fold in self.validation] for method in methods])
+
+    def _cases(self, method: int) -> Iterator[Cases]:
+        for fold, (scans, labels, probabilities, groups) in enumerate(self.test):
+            thresholds, folds = (np.broadcast_to(one, len(scans)) for one in (self.thresholds[method, fold], fold))
+            yield Cases(scans, labels, probabilities[method], thresholds, folds, groups)
+
+    @cached_property
+    def cases(self) -> list[list[Cases]]:
+        """For each method and fold, the test scans that the method scored."""
+        return [[fold.scored() for fold in self._cases(method)] for method in range(len(self._names))]
+
+    def pooled(self, method: int) -> Cases:
+        """The test scans of all folds, in the same order for every method. What a method did not score is NaN."""
+        return Cases(*map(np.concatenate, zip(*self._cases(method), strict=True)))
+
+    def calibrated(self, method: int, fold: int, split: Split) -> np.ndarray:
+        """By Platt's method on the fold's validation scans. Without any, the probabilities stay as they are."""
+        return calibrate(split.probabilities[method], *fit_platt(*self.validation[fold].of(method)[:2]))
 
     @cached_property
     def methods(self) -> pd.DataFrame:

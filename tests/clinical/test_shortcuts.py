@@ -68,7 +68,7 @@ def test_a_shortcut_is_fitted_without_the_test_labels():
     labels, folds = rng.integers(0, 2, 200), [(np.arange(120), np.arange(120, 200))]
     measures = appearance(200, width=500 + 20 * labels + rng.normal(0, 20, 200))
     one, other = (Shortcuts(table_of(own), measures, folds) for own in (labels, labels ^ (np.arange(200) >= 120)))
-    [scores], [again] = ([fold.scores for fold in own.held_out[SIZE]] for own in (one, other))
+    [scores], [again] = ([fold["score"] for fold in own.held_out[SIZE]] for own in (one, other))
     assert scores.tolist() == again.tolist()
     assert one.table().set_index("name").loc[SIZE, "auc"] == pytest.approx(roc_auc_score(labels[120:], scores))
 

@@ -29,8 +29,7 @@ def added_value(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.Data
     parts = []
     for fold, (validation, test) in enumerate(zip(scores.validation, scores.test, strict=True)):
         known, new = (
-            np.c_[odds[split.scans], logits(scores.calibrated(method, fold, split.probabilities[method]))]
-            for split in (validation, test)
+            np.c_[odds[split.scans], logits(scores.calibrated(method, fold, split))] for split in (validation, test)
         )
         usable, rated = (~np.isnan(inputs).any(axis=1) for inputs in (known, new))
         if rated.any():
@@ -38,20 +37,16 @@ def added_value(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.Data
     if not any(len(set(labels)) == 2 for *_, labels, _ in parts):
         return pd.DataFrame()
 
+    from sklearn.linear_model import LogisticRegression  # Slow to import, and most reports never need it.
+
     fitted = all(np.bincount(labels, minlength=2).min() >= MIN_TO_FIT for _, labels, *_ in parts)
-    folds = [
-        (scans, labels, [new @ (_weights(known, known_labels) if fitted else np.ones(2)), ratings[scans]])
-        for known, known_labels, new, labels, scans in parts
-    ]
+    folds = []
+    for known, known_labels, new, labels, scans in parts:
+        weights = LogisticRegression().fit(known, known_labels).coef_[0] if fitted else np.ones(2)
+        folds.append((scans, labels, [new @ weights, ratings[scans]]))
 
     def aucs(weights: np.ndarray) -> list[list[np.ndarray]]:
         return [[weighted_auc(labels, one, weights, scans) for one in both] for scans, labels, both in folds]
 
     table = differences(analysis.bootstrap.estimate(aucs).mean(axis=0), [0], [1], analysis.bootstrap.groups)
     return table.assign(scans=len(np.unique(np.concatenate([scans for scans, *_ in folds]))), fitted=fitted)
-
-
-def _weights(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    from sklearn.linear_model import LogisticRegression  # Slow to import, and most reports never need it.
-
-    return np.asarray(LogisticRegression().fit(inputs, labels).coef_[0])

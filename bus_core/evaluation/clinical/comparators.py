@@ -102,7 +102,7 @@ def compare(analysis: Analysis, method: int, comparators: list[Comparator]) -> p
 
 def _draw(ours: Cases, theirs: Cases, weights: np.ndarray) -> list[np.ndarray]:
     """DRAWN by draws."""
-    calls = theirs.confusion(weights)
-    matched = sensitivity_at(ours.labels, ours.probabilities, weights[ours.scans], calls.fp)
-    matched[np.isnan(calls.metric("specificity"))] = np.nan
-    return [theirs.metric("auc", weights), calls.metric("sensitivity"), ours.metric("auc", weights), matched]
+    allowed = weights[theirs.scans[theirs.cells().fp]].sum(axis=0)
+    matched = sensitivity_at(ours.labels, ours.probabilities, weights[ours.scans], allowed)
+    matched[np.isnan(theirs.metric("specificity", weights))] = np.nan
+    return [theirs.metric("auc", weights), theirs.metric("sensitivity", weights), ours.metric("auc", weights), matched]

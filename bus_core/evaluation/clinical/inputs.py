@@ -5,7 +5,6 @@ They go to the tracking server, so the numbers and dates of a subgroup become a 
 
 import re
 from collections.abc import Callable
-from datetime import date
 from itertools import pairwise
 from typing import Any
 
@@ -54,14 +53,14 @@ def subgroup_levels(cohort: Cohort, header: str) -> pd.Series:
     if cells.empty:
         raise BusError(f"{name} has no value for any scan. Fill its column, or leave the subgroup out.")
     if texts.map(DATE.fullmatch).notna().mean() > 0.5:
-        months = [12 * day.year + day.month - 1 for day in read_dates(cells.tolist(), name) if day]
-        return _ranges(pd.Series(months, cells.index), _month, "before", "from")
+        months = pd.Series([12 * day.year + day.month - 1 for day in read_dates(list(cells), name) if day], cells.index)
+        return _ranges(months, lambda month: f"{month // 12:.0f}-{month % 12 + 1:02.0f}", "before")
     if texts.nunique() > FEW:
         bare = texts.map(lambda text: AGE_MARKS.sub("", text))
         words = cells[[read_numbers([text.replace(",", ".")], name) is None for text in bare]]
         if words.empty:
             numbers = pd.Series(read_numbers(bare.tolist(), name), cells.index).dropna()
-            return _ranges(numbers, "{:g}".format, "under", "from", digits=2)
+            return _ranges(numbers, "{:g}".format, "under", digits=2)
         if len(words) < 0.2 * len(cells):
             raise BusError(f"{name} holds numbers, but also '{words.iloc[0]}'. Correct that cell, or leave it empty.")
     patients = len({scan.group for scan in cohort.scans if scan.id in cells.index})
@@ -73,15 +72,10 @@ def subgroup_levels(cohort: Cohort, header: str) -> pd.Series:
     return cells.groupby(texts).transform("min").sort_values(kind="stable")
 
 
-def _month(number: float) -> str:
-    year, month = divmod(int(number), 12)
-    return f"{date(year, month + 1, 1):%Y-%m}"
-
-
-def _ranges(values: pd.Series, text: Callable[[float], str], below: str, above: str, digits: int = 6) -> pd.Series:
+def _ranges(values: pd.Series, text: Callable[[float], str], below: str, digits: int = 6) -> pd.Series:
     """RANGES parts of about equal size, cut at round numbers. The extremes are never named.
 
-    >>> _ranges(pd.Series([31, 45, 47, 58, 60, 83]), "{:g}".format, "under", "from").unique().tolist()
+    >>> _ranges(pd.Series([31, 45, 47, 58, 60, 83]), "{:g}".format, "under").unique().tolist()
     ['under 47', '47 to under 60', 'from 60']
     """
     quantiles = np.quantile(values, np.arange(1, RANGES) / RANGES, method="higher")
@@ -91,6 +85,6 @@ def _ranges(values: pd.Series, text: Callable[[float], str], below: str, above: 
     if not cuts and values.nunique() > 1:
         cuts = [values[values > values.min()].min()]
     inner = [f"{text(low)} to {below} {text(high)}" for low, high in pairwise(cuts)]
-    names = [f"{below} {text(cuts[0])}", *inner, f"{above} {text(cuts[-1])}"] if cuts else ["all alike"]
+    names = [f"{below} {text(cuts[0])}", *inner, f"from {text(cuts[-1])}"] if cuts else ["all alike"]
     parts = pd.Series(np.searchsorted(cuts, values, "right"), values.index)
     return parts.sort_values(kind="stable").map(names.__getitem__)  # Sorted by value, the rows would rank the ages.

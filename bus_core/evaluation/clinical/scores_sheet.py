@@ -22,8 +22,7 @@ from bus_core.evaluation.metrics import auc
 from bus_core.results.comparison import ENTRY
 from bus_core.results.rows import ComparatorRow
 from bus_core.utils.folders import expanded
-from bus_core.utils.progress import say
-from bus_core.utils.text import count, series
+from bus_core.utils.text import series
 
 CALLS = [["0", "no", "n", "false", "negative", "neg"], ["1", "yes", "y", "true", "positive", "pos"]]
 SCALES = [(0, 1), (0, 6), (0, 10), (0, 100), (-100, 100)]
@@ -35,11 +34,9 @@ REVERSED_AUC, REVERSED_Z = 0.4, 2.58
 def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[ComparatorRow]:
     """The readers and models that `options` names. Another run's `predictions.csv` needs no names."""
     named = [(name, "reader") for name in options.readers] + [(name, "model") for name in options.models]
+    if named and not options.scores:
+        raise BusError("--readers and --models name columns of a sheet. Give that sheet with --scores.", public=True)
     if not options.scores:
-        if named:
-            raise BusError(
-                "--readers and --models name columns of a sheet. Give that sheet with --scores.", public=True
-            )
         return []
     file = expanded(options.scores)
     sheet = read_scan_sheet(file, cohort, by=(*ENTRY, "fold"))
@@ -49,10 +46,8 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[Comparato
             named = [(name, "model") for name in sheet.columns]
     elif sheet.index.has_duplicates:
         raise BusError(f"{file.name} has several rows for one scan. Give each reader or model a column.", public=True)
-    if not named:
-        raise BusError(_ask_for_names(list(sheet.columns), file), public=True)
 
-    rows, used = [], []
+    rows = []
     for header, kind in _find_headers(named, list(sheet.columns), file).items():
         column = _Cells(sheet[header].dropna(), file, cohort)
         scores, name = column.cells if is_other_run else column.scores(), header
@@ -63,27 +58,23 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[Comparato
             # This column stands in for the label sheet's BI-RADS only if the label sheet has none.
             name = f"{header} (scores)" if any(scan.birads for scan in cohort.scans) else birads.NAME
         rows += [ComparatorRow(name, str(scan), score, kind) for scan, score in scores.items()]
-        used.append(f"{name} ({count(len(scores), 'scan')})")
-    say(f"Comparing with {series(used, 20)}.")
     return rows
-
-
-def _ask_for_names(headers: list[str], file: Path) -> str:
-    """The suggestion holds only headers like `reader 2` and `model A`. Any other column may be a private one."""
-    words = []
-    for option, pattern in {"--readers": "reader|radiologist", "--models": "model"}.items():
-        if found := [header for header in headers if re.fullmatch(rf"({pattern})(\d*|[a-z])", plain(header))]:
-            words += [option, ",".join(header.replace(",", " ") for header in found)]
-    return (
-        f"Say which columns of {file.name} are readers, and which are outside models. Only those are used, and stored "
-        f"on the tracking server. Its columns are {series(headers, 40) or 'missing'}. Add to the command: "
-        f"{shlex.join(words) or '--readers COLUMN,COLUMN --models COLUMN'}"
-    )
 
 
 @public_errors()
 def _find_headers(named: list[tuple[str, str]], headers: list[str], file: Path) -> dict[str, str]:
     """The kind of each named column, by its header. Letter case and punctuation matter only between similar headers."""
+    if not named:
+        # Only headers like `reader 2` and `model A` are suggested. Any other column may be a private one.
+        words = []
+        for option, pattern in {"--readers": "reader|radiologist", "--models": "model"}.items():
+            if found := [header for header in headers if re.fullmatch(rf"({pattern})(\d*|[a-z])", plain(header))]:
+                words += [option, ",".join(header.replace(",", " ") for header in found)]
+        raise BusError(
+            f"Say which columns of {file.name} are readers, and which are outside models. Only those are used, and "
+            f"stored on the tracking server. Its columns are {series(headers, 40) or 'missing'}. Add to the command: "
+            f"{shlex.join(words) or '--readers COLUMN,COLUMN --models COLUMN'}"
+        )
     kinds: dict[str, str] = {}
     for name, kind in named:
         found = [name] if name in headers else [header for header in headers if plain(header) == plain(name)]
@@ -133,7 +124,9 @@ class _Cells:
         form = max(readings, key=lambda form: readings[form].count())
         expected = f"{form}, as the other cells are" if readings[form].count() else "a call, a rating or a number"
         self.refuse(readings[form].isna(), f"is not {expected}. Correct the cell, or leave it empty.")
-        if form == "a BI-RADS category" or (categories.notna().all() and self._is_birads(numbers)):
+        # Whole numbers from 0 to 6 may be BI-RADS too. Other scales use their 1, which in BI-RADS means no lesion.
+        like_birads = birads.NAME in plain(str(self.cells.name)) or (numbers.nunique() > 2 and 1 not in set(numbers))
+        if form == "a BI-RADS category" or (categories.notna().all() and numbers.max() > 1 and like_birads):
             return categories.map(birads.SCORES).dropna()
         scores = readings[form].astype(float)
         self.refuse(
@@ -148,12 +141,6 @@ class _Cells:
     def _calls(self) -> dict[str, int]:
         calls = {word: call for call, name in enumerate(self.view.classes) for word in [*CALLS[call], spelling(name)]}
         return {word: calls[name] for word, name in WORDS.items() if name in calls} | calls
-
-    def _is_birads(self, numbers: pd.Series) -> bool:
-        """For whole numbers from 0 to 6. Other scales use their 1, which in BI-RADS means that there is no lesion."""
-        if numbers.max() <= 1:
-            return False
-        return birads.NAME in plain(str(self.cells.name)) or (numbers.nunique() > 2 and 1 not in set(numbers))
 
     def refuse(self, faulty: pd.Series, fault: str) -> None:
         """Stops at the first faulty cell, if there is one."""

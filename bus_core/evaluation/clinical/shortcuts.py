@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,17 +30,6 @@ Fold = tuple[np.ndarray, np.ndarray]
 """The row numbers of the scans to fit on, and of those to score."""
 
 
-class HeldOut(NamedTuple):
-    """One shortcut on the test scans of one fold."""
-
-    number: int
-    """The fold's place in the list of folds."""
-    scans: np.ndarray
-    scores: np.ndarray
-    strata: np.ndarray
-    """Equal for scans that the shortcut does not tell apart."""
-
-
 def grouped_folds(scans: pd.DataFrame, seed: int = 0) -> list[Fold]:
     """Cross-validation by `group`, for scans that have no folds. Each class is spread evenly over the folds."""
     return GroupSplitter(scans["label"], scans["group"], seed=seed).folds(FOLDS)
@@ -53,17 +41,17 @@ class Shortcuts:
     """
 
     def __init__(self, scans: pd.DataFrame, appearance: pd.DataFrame, folds: Sequence[Fold], seed: int = 0) -> None:
-        self.labels, self._groups = scans["label"].to_numpy(dtype=int), pd.factorize(scans["group"])[0]
-        self.inputs = _inputs(scans, appearance)
-        """For each shortcut, scans by measurements; or, for device and source, one name for each scan."""
+        cases = scans[["label", "group"]].reset_index(drop=True).astype({"label": int})
+        self.labels, self.inputs = cases["label"].to_numpy(), _inputs(scans, appearance)
         usable = {n: fold for n, fold in enumerate(folds) if all(len(set(self.labels[rows])) == 2 for rows in fold)}
-        self.held_out: dict[str, list[HeldOut]] = {}
+        self.held_out: dict[str, list[pd.DataFrame]] = {}
+        """Each shortcut's `score` of each fold's test scans. Scans that it does not tell apart share a `stratum`."""
         for (name, inputs), (number, (train, test)) in product(self.inputs.items(), usable.items()):
             score = _score_levels if inputs.ndim == 1 else _score_measurements
-            fold = HeldOut(number, test, *score(inputs[train], self.labels[train], inputs[test]))
-            self.held_out.setdefault(name, []).append(fold)
+            scores, strata = score(inputs[train], self.labels[train], inputs[test])
+            self.held_out.setdefault(name, []).append(cases.loc[test].assign(fold=number, score=scores, stratum=strata))
         tested = np.concatenate([test for _, test in usable.values()]) if usable else slice(None)
-        self._bootstrap = GroupBootstrap(self._groups, tested, seed)
+        self._bootstrap = GroupBootstrap(pd.factorize(cases["group"])[0], tested, seed)
 
     def _described(self, name: str, label: int) -> str:
         """A measured shortcut in the scans of one class: a median, or the share of scans that have it."""
@@ -82,33 +70,15 @@ class Shortcuts:
         """
         if not self.held_out:
             return pd.DataFrame({"name": [], "auc": [], "significant": np.zeros(0, dtype=bool)})
-
-        def aucs(weights: np.ndarray) -> list[list[np.ndarray]]:
-            return [
-                [weighted_auc(self.labels[fold.scans], fold.scores, weights, fold.scans) for fold in folds]
-                for folds in self.held_out.values()
-            ]
-
-        table = pd.DataFrame({"name": list(self.held_out), **self._bootstrap.estimate(aucs).mean(1).columns("auc")})
+        by_fold = self._bootstrap.estimate(lambda weights: [_aucs(own, weights) for own in self.held_out.values()])
+        table = pd.DataFrame({"name": list(self.held_out), **by_fold.mean(axis=1).columns("auc")})
         for label, column in enumerate(["negative", "positive"]):
             table[column] = [self._described(name, label) for name in self.held_out]
-        table["p"] = [self._p(folds) for folds in self.held_out.values()]
+        table["p"] = [_rank_test(pd.concat(folds, ignore_index=True)) for folds in self.held_out.values()]
         varied = table["p"].dropna()
         table["p_holm"] = pd.Series(holm(varied), varied.index, dtype=float)
         table["significant"] = table["p_holm"] < ALPHA
         return table.sort_values(["significant", "auc"], ascending=False, kind="stable", ignore_index=True)
-
-    def _p(self, folds: list[HeldOut]) -> float:
-        """A rank test of AUC > 0.5, with the variance taken over groups. NaN if the scores are all alike.
-
-        The folds share what they were fitted on, which can double the chance of a high AUC. So p is doubled.
-        """
-        excess = np.zeros(self._groups.max() + 1)
-        for fold in folds:
-            labels, ranks = self.labels[fold.scans], pd.Series(fold.scores).rank().to_numpy()
-            pairs = labels.sum() * (1 - labels).sum()
-            np.add.at(excess, self._groups[fold.scans], (labels - labels.mean()) * (ranks - ranks.mean()) / pairs)
-        return float(np.minimum(1, 2 * ndtr(-ratio(excess.sum(), np.linalg.norm(excess)))))
 
     def auc_within(self, name: str, probabilities: np.ndarray) -> dict[str, float]:
         """A model's `auc` over only those pairs of a negative and a positive scan that a shortcut does not tell apart.
@@ -116,31 +86,39 @@ class Shortcuts:
         `probabilities` is folds by scans. `negative` and `positive` count the scans in such pairs; with fewer
         than MIN_SCANS of either, the AUC is NaN.
         """
-        strata = [
-            (scans, probabilities[fold.number, scans])
-            for fold in self.held_out[name]
-            for scans in (fold.scans[fold.strata == stratum] for stratum in np.unique(fold.strata))
-            if len(set(self.labels[scans])) == 2
-        ]
-        paired = list({scan for scans, _ in strata for scan in scans})
-        negative, positive = np.bincount(self.labels[paired], minlength=2).tolist()
+        cases = pd.concat(self.held_out[name])
+        cases["score"] = probabilities[cases["fold"], cases.index]
+        cases = cases[cases.groupby(["fold", "stratum"])["label"].transform("nunique").to_numpy() == 2]
+        negative, positive = np.bincount(self.labels[cases.index.unique()], minlength=2).tolist()
         if min(negative, positive) < MIN_SCANS:
             return {"negative": negative, "positive": positive, "auc": np.nan}
+        strata = [own for _, own in cases.groupby(["fold", "stratum"])]
 
         def within(weights: np.ndarray) -> np.ndarray:
-            wins, pairs = np.zeros((2, weights.shape[1]))
-            for scans, scores in strata:
-                labels, drawn = self.labels[scans], weights[scans]
-                count = (labels @ drawn) * ((1 - labels) @ drawn)
-                wins += count * np.nan_to_num(weighted_auc(labels, scores, drawn))
-                pairs += count
-            return ratio(wins, pairs)
+            pairs = np.prod([[weights[own.index[own["label"] == y]].sum(0) for own in strata] for y in (0, 1)], axis=0)
+            return ratio(np.nansum(pairs * _aucs(strata, weights), axis=0), pairs.sum(axis=0))
 
-        columns = self._bootstrap.estimate(within).columns("auc")
-        return {"negative": negative, "positive": positive} | {key: float(one[0]) for key, one in columns.items()}
+        return {"negative": negative, "positive": positive} | self._bootstrap.estimate(within).figure("auc")
+
+
+def _aucs(parts: list[pd.DataFrame], weights: np.ndarray) -> list[np.ndarray]:
+    return [weighted_auc(own["label"].values, own["score"].values, weights, own.index.values) for own in parts]
+
+
+def _rank_test(cases: pd.DataFrame) -> float:
+    """The p of AUC > 0.5, with the variance taken over groups. NaN if the scores are all alike.
+
+    The folds share what they were fitted on, which can double the chance of a high AUC. So p is doubled.
+    """
+    folds = cases.groupby("fold")
+    share, size = folds["label"].transform("mean"), folds["label"].transform("size")
+    excess = (cases["label"] - share) * (folds["score"].rank() - (size + 1) / 2) / (share * (1 - share) * size**2)
+    by_group = excess.groupby(cases["group"]).sum()
+    return float(np.minimum(1, 2 * ndtr(-ratio(by_group.sum(), np.linalg.norm(by_group)))))
 
 
 def _inputs(scans: pd.DataFrame, appearance: pd.DataFrame) -> dict[str, np.ndarray]:
+    """For each shortcut, scans by measurements; or, for device and source, one name for each scan."""
     inputs = {}
     if not appearance.empty:
         measures = appearance.assign(aspect=appearance["width"] / appearance["height"]).fillna(0)

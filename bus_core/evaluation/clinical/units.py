@@ -5,7 +5,7 @@ import pandas as pd
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.calibration import pool_views
-from bus_core.evaluation.cases import Folds, Split, rate_columns
+from bus_core.evaluation.cases import Cases, rate_columns
 from bus_core.evaluation.metrics import auc, defined_mean
 from bus_core.results.comparison import ENTRY
 
@@ -13,52 +13,36 @@ MAX_INTERVALS = 20
 """How many methods get an interval for their AUC. Draws for hundreds of methods would double a report's time."""
 
 
-def unit_numbers(scans: pd.DataFrame) -> dict[str, np.ndarray]:
-    """For `scan`, and for `lesion` and `patient` where any is known, the number of each scan's unit.
-
-    A scan without an id is a unit of its own.
-    """
-    known = {unit: ids for unit in ("scan", "lesion", "patient") if (ids := scans[unit].fillna("")).ne("").any()}
-    return {
-        unit: np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0]) for unit, ids in known.items()
-    }
-
-
-def pool(split: Split, units: np.ndarray) -> Split:
+def pool(cases: Cases, units: np.ndarray) -> Cases:
     """One case for each unit: the mean of its scans' logits, and positive if any of its scans is.
 
-    `units` is a value of `unit_numbers`. The first scan of a unit stands for it in `scans`.
+    `units` numbers the unit of each row of `Comparison.scans`. The first scan of a unit stands for it.
     """
-    _, first, unit = np.unique(units[split.scans], return_index=True, return_inverse=True)
-    pooled = pool_views(split.probabilities, unit)
-    return Split(split.scans[first], (np.bincount(unit, split.labels) > 0).astype(int), pooled, split.groups[first])
+    _, first, unit = np.unique(units[cases.scans], return_index=True, return_inverse=True)
+    labels = (np.bincount(unit, cases.labels) > 0).astype(int)
+    return cases.where(first)._replace(labels=labels, probabilities=pool_views(cases.probabilities, unit))
 
 
 def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
-    """A row for each ranked method and unit, `chosen` first and then in the order of preference.
+    """A row for each ranked method and unit, `chosen` first. A scan without an id is a unit of its own.
 
     `negative` and `positive` count the tested units, and `mixed` those with scans of both classes. `auc`, `sensitivity`
-    and `specificity` are means over folds. Each unit has its own threshold, from the pooled validation scans.
+    and `specificity` are means over folds. A model has one threshold, so units are called at that of scans.
     """
-    scores = analysis.scores
+    scores, tables = analysis.scores, []
     methods = analysis.favourites.index.drop(chosen).insert(0, chosen)
-    tables = []
-    for unit, numbers in unit_numbers(analysis.comparison.scans).items():
-        labels = pd.Series(scores.labels[scores.tested]).groupby(numbers[scores.tested])
+    for unit in ("scan", "lesion", "patient"):
+        if (ids := analysis.comparison.scans[unit].fillna("")).eq("").all():
+            continue
+        units = np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
+        labels = pd.Series(scores.labels[scores.tested]).groupby(units[scores.tested])
         positive, mixed = labels.max() == 1, labels.max() > labels.min()
         counts = {"negative": (~positive).sum(), "positive": positive.sum(), "mixed": mixed.sum()}
-        validation, test = ([pool(fold, numbers) for fold in part] for part in (scores.validation, scores.test))
-        measures = _measure(analysis, Folds(validation, test, scores.design), methods)
-        tables.append(scores.methods.loc[methods, ENTRY].assign(unit=unit, **counts).join(measures))
-    table = pd.concat(tables).loc[methods].reset_index(names="entry")
-    first = ["unit", *ENTRY, "negative", "positive", "mixed"]
-    return table[[*first, *table.columns.drop(first)]]
-
-
-def _measure(analysis: Analysis, units: Folds, methods: pd.Index) -> pd.DataFrame:
-    cases = [units.cases[method] for method in methods]
-    aucs = np.array([[auc(fold.labels, fold.probabilities) for fold in folds] for folds in cases])
-    leading = analysis.draw(cases[:MAX_INTERVALS], ["auc"])["auc"].mean(axis=1).columns("auc")
-    table = pd.DataFrame(leading).reindex(range(len(methods))).assign(auc=defined_mean(aucs, axis=1))
-    rates = pd.DataFrame(rate_columns(folds, ["sensitivity", "specificity"]) for folds in cases)
-    return table.join(rates).set_axis(methods)
+        cases = [[pool(fold, units) for fold in scores.cases[method]] for method in methods]
+        aucs = np.array([[auc(fold.labels, fold.probabilities) for fold in folds] for folds in cases])
+        leading = analysis.draw(cases[:MAX_INTERVALS], ["auc"])["auc"].mean(axis=1).columns("auc")
+        rates = pd.DataFrame(rate_columns(folds, ["sensitivity", "specificity"]) for folds in cases)
+        table = scores.methods.loc[methods, ENTRY].reset_index(names="entry").assign(**counts)
+        tables.append(table.join([pd.DataFrame(leading), rates]).assign(auc=defined_mean(aucs, axis=1)))
+        tables[-1].insert(0, "unit", unit)
+    return pd.concat(tables).sort_index(kind="stable", ignore_index=True)

@@ -79,7 +79,7 @@ def decision_curve(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.D
     `birads` is there if nine in ten test scans have a rating; an unrated scan is then acted on.
     """
     scores, test = analysis.scores, analysis.scores.pooled(method)
-    calibrated = [scores.calibrated(method, fold, own.probabilities[method]) for fold, own in enumerate(scores.test)]
+    calibrated = [scores.calibrated(method, fold, own) for fold, own in enumerate(scores.test)]
     risks = {"model": np.concatenate(calibrated), "all": np.ones(len(test.scans))}
     if np.mean(~np.isnan(ratings[test.scans])) >= 0.9:
         risks[birads.NAME] = ~(ratings[test.scans] < birads.BIOPSY)
