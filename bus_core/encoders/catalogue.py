@@ -1,9 +1,12 @@
-"""The encoders that have a name. Importing this loads no deep-learning library."""
+"""The encoders and readouts that have a name. Importing this loads no deep-learning library.
 
-from bus_core.formats.encoder import Backbone, Family
+A readout turns a network's features into an embedding. A new pooling is a class in `readouts/pooling.py` and a row of
+READOUTS. The row's key is then a setting, as in `dinov2@found`.
+"""
 
-NETWORKS: dict[Family, str] = {"cnn": "cnn:Cnn", "vit": "vit:Vit", "staged": "staged:StagedNetwork"}
-"""The class in `networks/` that runs each family."""
+from typing import NamedTuple
+
+from bus_core.formats.encoder import Backbone
 
 BACKBONES = {
     "cnn": Backbone(family="cnn", architecture="cnn", description="a three-block CNN trained from scratch"),
@@ -53,3 +56,40 @@ HANDCRAFTED = {
     "hog": "histograms of oriented gradients of the whole scan, in grey and resized to 224 x 224 pixels",
 }
 """The MEASUREMENTS of `inputs/steps.py` that are encoders."""
+
+
+class ReadoutKind(NamedTuple):
+    readout: str
+    """`module:Class`, within `readouts/`."""
+    description: str = ""
+    learns: bool = False
+    """Whether each fold fits weights of its own."""
+    uses_labels: bool = False
+    finder: str = ""
+    """The class of `segmentation/finder.py` whose mask the readout pools with."""
+    reads_patches: bool = False
+    """Whether it pools the patch tokens of a transformer's middle layers, in place of running the final block."""
+
+
+_FOUND = "the lesion that a small network finds, which is trained on the training scans' masks"
+
+READOUTS = {
+    "tuned": ReadoutKind(
+        "base:FineTuned", "with its last block and a 512-wide projection fine-tuned", learns=True, uses_labels=True
+    ),
+    "frozen": ReadoutKind("base:Readout", "frozen"),
+    "lesion": ReadoutKind(
+        "pooling:LesionPooling",
+        f"frozen, joined with the mean token inside and around {_FOUND}",
+        learns=True,
+        finder="LocalFinder",
+    ),
+    "found": ReadoutKind(
+        "pooling:FoundPooling",
+        f"frozen, with its tokens averaged inside, around and on the rim of {_FOUND}",
+        learns=True,
+        finder="GlobalFinder",
+        reads_patches=True,
+    ),
+}
+COLUMN = ReadoutKind("column:Column", learns=True)

@@ -1,7 +1,7 @@
 """Fits an encoder on one fold, and embeds all scans. Heads, trials and later studies reuse the cached result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,13 +18,11 @@ from bus_core.encoders.inputs.steps import OUTLINE, preprocess
 from bus_core.encoders.job import EncoderJob, missing_embeddings
 from bus_core.encoders.parts import PASS_THROUGH, Part
 from bus_core.encoders.pipeline import Pipeline
-from bus_core.encoders.readouts.base import TrainingFeatures
 from bus_core.heads.training import Epoch
 from bus_core.segmentation.maps import dice
+from bus_core.targets import UNLABELLED
 
 BATCH = 32
-PASS_THROUGH_BYTES = 25_000
-"""The size of `hog`, which is assumed for every input that is its own embedding."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +77,8 @@ def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None) -> Arrays
             _given_masks(scans.iloc[rows], finder.side, bucket),
             scans["source"].to_numpy()[rows],
         )
-    arrays = {"curve": np.array(pipeline.readout.fit(_training_features(cache, job)), dtype=float)}
+    blind = replace(job, scans=scans.assign(label=scans["label"].mask(scans.index.isin(job.fold.test), UNLABELLED)))
+    arrays = {"curve": np.array(pipeline.readout.fit(cache, blind), dtype=float)}
     arrays |= {name: value.cpu().numpy() for name, value in pipeline.learned().items()}
 
     batches = torch.arange(len(scans)).split(BATCH)
@@ -90,13 +89,6 @@ def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None) -> Arrays
             scores[outlined] = dice(found[outlined] > 0.5, _given_masks(scans.iloc[outlined], finder.side, bucket))
         arrays |= {"found": (255 * found).round().byte().numpy(), "dice": scores}
     return arrays | {"embeddings": torch.cat(embeddings, 1).numpy()}
-
-
-def _training_features(cache: FeatureCache, job: EncoderJob) -> TrainingFeatures:
-    labels, train, validation = map(torch.tensor, (job.scans["label"].to_numpy(), job.fold.train, job.fold.validation))
-    sizes = len(labels), len(cache.stores), len(job.target)
-    splits = train, labels[train], validation, labels[validation]
-    return TrainingFeatures(cache.read, *sizes, *splits, job.recipe, job.device)
 
 
 def _given_masks(scans: pd.DataFrame, side: int, bucket: Bucket | None) -> Tensor:
@@ -110,15 +102,15 @@ def bytes_needed(jobs: Sequence[EncoderJob]) -> int:
     scans, device, trunks, total = jobs[0].scans, jobs[0].device, {}, 0
     pixels = np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
     for part, keys in missing_embeddings(jobs).items():
-        cache = FeatureCache(part, scans, device)
-        missing = [sum(not store.path(key).exists() for key in cache.keys) for store in cache.stores]
         if part.blueprint == PASS_THROUGH:
-            total += PASS_THROUGH_BYTES * (2 * missing[0] + len(keys) * len(scans))
-            continue
+            continue  # Handcrafted features and columns are small.
+        cache = FeatureCache(part, scans, device)
         pipeline, examples = Pipeline(part, cache.network, device), preprocess(part.inputs, pixels, pixels > 0)
         variants = list(map(pipeline.extract, examples))
-        for example, features, store, count in zip(examples, variants, cache.stores, missing, strict=True):
-            trunks[store.folder] = count * (example["input"].nbytes + sum(x.nbytes for x in features.values()))
+        for example, features, store in zip(examples, variants, cache.stores, strict=True):
+            count = sum(not store.path(key).exists() for key in cache.keys)
+            # The cache holds nearly all of the features in half precision.
+            trunks[store.folder] = count * (example["input"].nbytes + sum(2 * x.numel() for x in features.values()))
         # Twice: the weights are also an artifact, which is staged on this disk and often stays there.
         total += 2 * len(keys) * sum(values.nbytes for values in pipeline.learned().values())
         total += len(keys) * len(scans) * pipeline.embed(variants)[0].nbytes

@@ -58,8 +58,7 @@ class FeatureCache:
                 batches += [partial(encode, keys[start : start + size]) for start in range(0, len(keys), size)]
             with sharing_cores() as pool:
                 each = pool.map if self.device.is_cpu and network.is_thread_safe else map
-                for _ in track(each(call, batches), "Encoding", total=len(batches)):
-                    pass
+                list(track(each(call, batches), "Encoding", total=len(batches)))
             return count
 
     def read(self, rows: Rows, variant: int = 0, precision: str = "float32") -> Features:

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bus_core.cache.arrays import Arrays
 from bus_core.encoders.inputs.sheets import ColumnInput
 from bus_core.encoders.inputs.steps import Input, preprocess
 from bus_core.encoders.networks.base import Features
@@ -59,23 +58,37 @@ class StoredEncoder:
         columns: Mapping[str, str] = {},
         explain: bool = False,
     ) -> Encoded:
-        """Embed grey `pixels` of shape (height, width). `mask` is boolean, and `box` replaces the lesion finder.
+        """Embed grey `pixels` of shape (height, width). The caller has checked that the other arguments fit them.
 
-        `columns` has a value for each of `spec.columns`; "" is a gap. `explain` asks for the focus.
+        `mask` is boolean, and `box` replaces the lesion finder. `columns` has a value for each of `spec.columns`,
+        where "" is a gap. `explain` asks for the focus.
         """
-        self._check(pixels, mask, box, columns)
-        inputs, remarks = self._read_columns(columns)
-        steps = list({step for part in self.spec.parts for step in part.inputs} - inputs.keys())
-        inputs.update(zip(steps, preprocess(steps, pixels, mask), strict=True))
+        if self.spec.needs_mask and (mask is None or not mask.any()):
+            raise BusError("This model needs the lesion's mask, which is missing or empty. Give one for the scan.")
+        if box and not self.spec.finds_lesion:
+            raise BusError(
+                f"The encoder {self.spec.name} does not look for the lesion, so it cannot use a box. "
+                "Leave the box out, or use a model with `@found` or `@lesion`."
+            )
+        steps = list({step for part in self.spec.parts if not part.columns for step in part.inputs})
+        inputs, remarks = dict(zip(steps, preprocess(steps, pixels, mask), strict=True)), []
         outline = ellipse(box, pixels.shape) if box else None
         features: dict[tuple[Blueprint, Input], Features] = {}
         by_part, masks, focus = [], list[Tensor](), None
         for part, folds in zip(self.spec.parts, self.pipelines, strict=True):
+            if isinstance(step := part.inputs[0], ColumnInput):
+                cell, readouts = columns[step.source], [cast(Column, fold.readout) for fold in folds]
+                inputs[step] = {"input": step.read_cell(cell, readouts[0].is_numeric)}
+                if all(said := [readout.remark(step.source, cell, inputs[step]["input"]) for readout in readouts]):
+                    remarks.append(said[0])
             for step in part.inputs:  # Parts that share a trunk run it once.
                 if (part.blueprint, step) not in features:
                     features[part.blueprint, step] = folds[0].extract(inputs[step])
             variants, finder = [features[part.blueprint, step] for step in part.inputs], folds[0].finder
-            given = _as_map(outline, finder.side) if finder and outline is not None else None
+            given = None
+            if finder and outline is not None:
+                given = resized(torch.from_numpy(outline)[None].float(), (finder.side, finder.side))
+                given /= given.max()  # So a box smaller than a cell still selects that cell.
             embeddings, found = zip(*(pipeline.embed(variants, given) for pipeline in folds), strict=True)
             by_part.append(torch.stack(embeddings).mean(1).expand(self.fold_count, -1, -1))
             if finder:
@@ -89,48 +102,9 @@ class StoredEncoder:
             focus = mean[0].numpy() if explain else None
         return Encoded(list(torch.cat(by_part, 2)), focus, outline, tuple(remarks))
 
-    def _read_columns(self, columns: Mapping[str, str]) -> tuple[dict[Input, Arrays], list[str]]:
-        inputs: dict[Input, Arrays] = {}
-        remarks = []
-        for part, folds in zip(self.spec.parts, self.pipelines, strict=True):
-            if isinstance(step := part.inputs[0], ColumnInput):
-                cell, readouts = str(columns[step.source]), [cast(Column, fold.readout) for fold in folds]
-                row = step.read_cell(cell, readouts[0].is_numeric)
-                inputs[step] = {"input": row}
-                if all(readout.is_unfamiliar(row) for readout in readouts):
-                    remarks.append(readouts[0].remark(step.source, cell))
-        return inputs, remarks
-
-    def _check(self, pixels: np.ndarray, mask: np.ndarray | None, box: Box | None, columns: Mapping[str, str]) -> None:
-        if self.spec.needs_mask:
-            if mask is None:
-                raise BusError("This model needs the lesion's mask. Give one for the scan.")
-            if mask.shape != pixels.shape or not mask.any():
-                raise BusError("The mask is empty, or not of the scan's size. Give a mask that outlines the lesion.")
-        if missing := [header for header in self.spec.columns if header not in columns]:
-            raise BusError(f"This model needs the column `{missing[0]}`. Give its value; an empty one means unknown.")
-        if box:
-            if not self.spec.finds_lesion:
-                raise BusError(
-                    f"The encoder {self.spec.name} does not look for the lesion, so it cannot use a box. "
-                    "Leave the box out, or use a model with `@found` or `@lesion`."
-                )
-            height, width = pixels.shape
-            if not (0 <= box[0] < box[2] <= width and 0 <= box[1] < box[3] <= height):
-                raise BusError(
-                    f"The box {','.join(map(str, box))} is empty or outside the scan, which is {width} x {height} "
-                    "pixels. Give X0,Y0,X1,Y1: its top left corner, then its bottom right corner."
-                )
-
-
-def _as_map(mask: np.ndarray, side: int) -> Tensor:
-    """Scaled to a peak of 1, so that a box smaller than a cell still selects that cell."""
-    cells = resized(torch.from_numpy(mask)[None].float(), (side, side))
-    return cells / cells.max()
-
 
 def _focus(folds: list[Pipeline], features: Features) -> np.ndarray | None:
-    if not (grids := [grid for fold in folds if (grid := fold.focus(features)) is not None]):
+    if not (grids := [grid for fold in folds if (grid := fold.readout.body.focus(features)) is not None]):
         return None
     mean = torch.stack(grids).mean(0)
     return to_scan(mean, features["frame"], mean.shape[1])[0].cpu().numpy()

@@ -49,7 +49,7 @@ class EncoderJob:
     def _embedding_key(self, part: Part) -> str:
         scans, kind = self.scans, part.readout_kind
         inputs = [(step.folder, step.keys(scans)) for step in part.training_inputs]
-        key = digest(feature_keys(part, self.device), inputs, kind.readout, code_digest(*EMBEDDING_CODE))
+        key = digest(feature_keys(part, self.device), inputs, kind.readout, kind.finder, code_digest(*EMBEDDING_CODE))
         if not kind.learns:
             return key
         splits = [rows.tolist() for rows in (self.fold.train, self.fold.validation, self.fold.test)]

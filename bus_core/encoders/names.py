@@ -6,23 +6,14 @@ from typing import Any
 
 from bus_core.cache.keys import file_digest
 from bus_core.config import Checkpoint, StudyConfig
-from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED
+from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED, READOUTS
 from bus_core.encoders.inputs.pictures import SIZE, VARIANTS, VIEWS
-from bus_core.encoders.parts import (
-    AnyPart,
-    ColumnPart,
-    EncoderSpec,
-    HandcraftedPart,
-    NetworkPart,
-    PluginPart,
-    TablePart,
-)
-from bus_core.encoders.readouts import READOUTS
+from bus_core.encoders.parts import ColumnPart, EncoderSpec, HandcraftedPart, NetworkPart, Part, PluginPart, TablePart
 from bus_core.encoders.weights.files import locate
 from bus_core.errors import BusError, public_errors
 from bus_core.formats.encoder import Backbone
 from bus_core.utils.folders import expanded
-from bus_core.utils.plugins import is_plugin
+from bus_core.utils.plugins import class_key, is_plugin
 
 MODES = tuple(name for name in READOUTS if name != "tuned")
 PICTURES = tuple(name for name in VIEWS if name != "whole")
@@ -46,7 +37,7 @@ def resolve_encoder(text: str, config: StudyConfig) -> EncoderSpec:
     file = _split(text)[0].removeprefix("table:").split("=", 1)[-1]
     pieces = [text] if expanded(file).is_file() else re.split(r"\+(?=[^+])", text)
     parts = dict(_resolve_part(piece.strip(), config) for piece in pieces)
-    return EncoderSpec(name="+".join(parts), parts=tuple(parts.values()))
+    return EncoderSpec.model_validate({"name": "+".join(parts), "parts": tuple(parts.values())})
 
 
 def _split(text: str) -> tuple[str, Settings]:
@@ -59,31 +50,24 @@ def _split(text: str) -> tuple[str, Settings]:
     return match[1], settings
 
 
-def _resolve_part(text: str, config: StudyConfig) -> tuple[str, AnyPart]:
+def _resolve_part(text: str, config: StudyConfig) -> tuple[str, Part]:
     """The part's name in results, and the part."""
     base, settings = _split(text)
-    kind, colon, source = base.partition(":")
-    if colon and kind.lower() in ("table", "column"):
+    kind, colon, source = (piece.strip() for piece in base.partition(":"))
+    kind = kind.lower()
+    if base not in config.checkpoints and kind in (("table", "column") if colon else HANDCRAFTED):
         _refuse_settings(base, settings, allowed={"frozen"})
-        return _table(source.strip()) if kind.lower() == "table" else _column(source.strip())
-    if base.lower() in HANDCRAFTED and base not in config.checkpoints:
-        _refuse_settings(base, settings, allowed={"frozen"})
-        return base.lower(), HandcraftedPart(features=base.lower())
+        if kind in HANDCRAFTED:
+            return kind, HandcraftedPart(features=kind)
+        if kind == "column":
+            if not source:
+                raise BusError("`column:` needs the header of a column of the sheet, as in `column:age`.")
+            return f"column:{source}", ColumnPart(header=source)
+        if not (file := expanded(source).absolute()).is_file():
+            raise BusError(f"There is no table of embeddings at {source!r}. Check the path after `table:`.")
+        return f"table:{file.stem}-{file_digest(file)[:6]}", TablePart(file=str(file))
     is_class = is_plugin(base) and base not in config.checkpoints and not expanded(base).is_file()
     return _plugin(base, settings) if is_class else _network(base, settings, config)
-
-
-def _table(text: str) -> tuple[str, TablePart]:
-    file = expanded(text).absolute()
-    if not file.is_file():
-        raise BusError(f"There is no table of embeddings at {text!r}. Check the path after `table:`.")
-    return f"table:{file.stem}-{file_digest(file)[:6]}", TablePart(file=str(file))
-
-
-def _column(header: str) -> tuple[str, ColumnPart]:
-    if not header:
-        raise BusError("`column:` needs the header of a column of the sheet, as in `column:age`.")
-    return f"column:{header}", ColumnPart(header=header)
 
 
 def _plugin(text: str, settings: Settings) -> tuple[str, PluginPart]:
@@ -93,9 +77,9 @@ def _plugin(text: str, settings: Settings) -> tuple[str, PluginPart]:
     settings.pop("frozen", None)
     _refuse_settings(name, settings, allowed={*PICTURES, "size", "variants"})
     picture, plugin = _picture(name, settings), Plugin(None, text).eval()
-    key = plugin.key(picture["size"])
+    weights, code = plugin.weights_key(picture["size"]), class_key(type(plugin.model))
     plugin.check_independent(picture["size"])
-    return _named(name, settings), PluginPart(class_name=text, weights=key, **picture)
+    return _named(name, settings), PluginPart(class_name=text, code=code, weights=weights, **picture)
 
 
 def _network(text: str, settings: Settings, config: StudyConfig) -> tuple[str, NetworkPart]:
@@ -199,8 +183,7 @@ def _backbone(text: str, checkpoints: dict[str, Checkpoint]) -> tuple[str, Backb
 
 
 def _own_backbone(own: Checkpoint) -> Backbone:
-    file = expanded(own.file).absolute()
-    if not file.is_file():
+    if not (file := expanded(own.file).absolute()).is_file():
         raise BusError(f"There is no checkpoint at {own.file}. Check the path.")
     if own.base.lower() in ("cnn", *HANDCRAFTED) or is_plugin(own.base):
         raise BusError(f"The encoder {own.base} takes no checkpoint. Name the architecture, as in `mae=FILE`.")

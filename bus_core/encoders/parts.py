@@ -8,16 +8,13 @@ from abc import ABC, abstractmethod
 from itertools import groupby
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any, NamedTuple, Self
-
-from pydantic import Field
+from typing import Any, NamedTuple, Self
 
 from bus_core.cache.bucket import Bucket
-from bus_core.encoders.catalogue import HANDCRAFTED, NETWORKS
+from bus_core.encoders.catalogue import COLUMN, HANDCRAFTED, READOUTS, ReadoutKind
 from bus_core.encoders.inputs.pictures import CHOICES, VARIANTS, VIEWS
 from bus_core.encoders.inputs.sheets import ColumnInput, TableInput
 from bus_core.encoders.inputs.steps import OUTLINE, Input, Measurement, Picture
-from bus_core.encoders.readouts import COLUMN, READOUTS, ReadoutKind
 from bus_core.encoders.weights.files import exact_weights, share_weights, stored_weights
 from bus_core.errors import BusError
 from bus_core.formats import encoder as schema
@@ -38,6 +35,8 @@ class Blueprint(NamedTuple):
 
 
 PASS_THROUGH = Blueprint("base:Network")
+NETWORKS = {"cnn": "cnn:Cnn", "vit": "vit:Vit", "staged": "staged:StagedNetwork"}
+"""The class that runs each family."""
 
 
 class Part(ABC):
@@ -89,22 +88,16 @@ class Part(ABC):
         if file := self.weights_file():
             share_weights(file, self.blueprint.weights, bucket)
 
-    def obstacle(self) -> str:
-        """Why a registered model could not run it on a new scan, and the cure. Empty if nothing stands in the way."""
-        return ""
-
     def export(self, folder: Path) -> Self:
-        """Copy its pretrained weights into a model's folder. Returns the part without any path of this machine."""
+        """Copy its pretrained weights into a model's folder, or refuse a part that cannot encode a new scan."""
         return self
 
 
 class PicturePart(schema.PictureSchema, Part):
     @property
     def inputs(self) -> list[Input]:
-        return self._pictures(patch=16)
-
-    def _pictures(self, patch: int) -> list[Input]:
         """An altered variant's side is a whole number of patches."""
+        patch = self.backbone.patch if isinstance(self, NetworkPart) else 16
         sides = [self.size if v.scale == 1 else round(self.size * v.scale / patch) * patch for v in VARIANTS]
         return [Picture(self.view, number, sides[number]) for number in CHOICES[self.variants]]
 
@@ -118,10 +111,6 @@ class PicturePart(schema.PictureSchema, Part):
 
 class NetworkPart(schema.NetworkSchema, PicturePart):
     """A network of the catalogue, of timm or of a checkpoint."""
-
-    @property
-    def inputs(self) -> list[Input]:
-        return self._pictures(self.backbone.patch)
 
     @property
     def title(self) -> str:
@@ -175,22 +164,19 @@ class PluginPart(schema.PluginSchema, PicturePart):
 
     @property
     def blueprint(self) -> Blueprint:
-        return Blueprint("plugin:Plugin", (self.class_name, self.weights), self.weights)
-
-    def obstacle(self) -> str:
-        if is_importable(self.class_name):
-            return ""
-        return (
-            "uses a class from a notebook or a script, which a model could not import. "
-            "Put the class in a module, and run the study again."
-        )
+        return Blueprint("plugin:Plugin", (self.class_name, self.code), self.weights)
 
     def export(self, folder: Path) -> Self:
+        if not is_importable(self.class_name):
+            raise BusError(
+                f"{self.title} is a class from a notebook or a script, which a model could not import. "
+                "Put the class in a module, and run the study again."
+            )
         if (file := stored_weights(folder, self.weights)) and not file.exists():
-            plugin = self.blueprint._replace(arguments=(self.class_name,)).build(None)
-            if plugin.key(self.size) != self.weights:
+            plugin = self.blueprint.build(None)
+            if not self.weights.endswith(plugin.weights_key(self.size)):
                 raise BusError(
-                    f"The code or the weights of {self.class_name} have changed since the study. "
+                    f"The weights of {self.class_name} have changed since the study. "
                     "Restore them, or run the study again."
                 )
             file.write_bytes(plugin.pretrained_weights())
@@ -214,9 +200,9 @@ class TablePart(schema.TableSchema, Part):
     def inputs(self) -> list[Input]:
         return [TableInput("table", self.file)]
 
-    def obstacle(self) -> str:
-        return (
-            "reads embeddings from a table, so it cannot score a new scan and cannot be promoted. "
+    def export(self, folder: Path) -> Self:
+        raise BusError(
+            f"The embeddings in {Path(self.file).name} cannot score a new scan, so this encoder cannot be promoted. "
             "Choose another encoder, or give the network that made them as `--encoder package.module:Class`."
         )
 
@@ -240,9 +226,6 @@ class ColumnPart(schema.ColumnSchema, Part):
         )
 
 
-AnyPart = NetworkPart | PluginPart | HandcraftedPart | TablePart | ColumnPart
-
-
 class EncoderSpec(schema.EncoderSchema):
     """An encoder joins the embeddings of one or more parts.
 
@@ -251,7 +234,7 @@ class EncoderSpec(schema.EncoderSchema):
     (True, ('age',))
     """
 
-    parts: tuple[Annotated[AnyPart, Field(discriminator="kind")], ...]
+    parts: tuple[NetworkPart | PluginPart | HandcraftedPart | TablePart | ColumnPart, ...]
 
     @property
     def inputs(self) -> list[Input]:
@@ -287,15 +270,11 @@ class EncoderSpec(schema.EncoderSchema):
         """For the methods of a manuscript: the networks, what is trained, and the preprocessing."""
         return "; joined with ".join(part.describe() for part in self.parts)
 
-    def check_promotable(self) -> None:
-        """Refuse an encoder that a registered model could not run on a new scan."""
-        for part in self.parts:
-            if obstacle := part.obstacle():
-                raise BusError(f"{self.name} {obstacle}")
+    def check_promotable(self) -> None:  # TEMPORARY
+        """`export` refuses an encoder that a model could not run."""
 
     def export(self, folder: Path) -> Self:
         """Copy the pretrained weights into a model's folder. Returns the encoder without any path of this machine."""
-        self.check_promotable()
         return self.model_copy(update={"parts": tuple(part.export(folder) for part in self.parts)})
 
 

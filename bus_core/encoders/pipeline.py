@@ -28,8 +28,9 @@ class Pipeline:
             self.finder = getattr(finders, kind.finder)(network.token_width, network.grid_side).to(device.name)
 
     def extract(self, inputs: Arrays) -> Features:
-        """The trunk's output for one variant of one preprocessed scan, as a study's cache would hold it."""
-        return self.network.extract({name: values[None] for name, values in inputs.items()}, self.device)
+        """The trunk's output for one variant of one preprocessed scan, as a study reads it from its cache."""
+        features = self.network.extract({name: values[None] for name, values in inputs.items()}, self.device)
+        return {name: values.float() for name, values in features.items()}
 
     def patches(self, features: Features) -> Patches:
         return Patches(self.network.patch_grid(features), features["frame"])
@@ -40,7 +41,6 @@ class Pipeline:
 
         `variants` has the features of each variant of a batch. A given `lesion` replaces the finder's masks.
         """
-        variants = list(map(_in_float32, variants))
         if self.finder:
             patches = list(map(self.patches, variants))
             lesion = self.finder.find(patches) if lesion is None else lesion.to(self.device.name)
@@ -50,9 +50,6 @@ class Pipeline:
             ]
         return torch.stack(list(map(self.readout, variants))).cpu(), None if lesion is None else lesion.cpu()
 
-    def focus(self, features: Features) -> Tensor | None:
-        return self.readout.focus(_in_float32(features))
-
     def learned(self) -> dict[str, Tensor]:
         return self.readout.learned() | (self.finder.state_dict(prefix="finder.") if self.finder else {})
 
@@ -60,10 +57,6 @@ class Pipeline:
         self.readout.restore(learned)
         if self.finder:
             self.finder.load_state_dict(with_prefix(learned, "finder."))
-
-
-def _in_float32(features: Features) -> Features:
-    return {name: values.float() for name, values in features.items()}
 
 
 def with_prefix(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:

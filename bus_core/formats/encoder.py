@@ -4,19 +4,17 @@ What part N learned in a fold is stored beside it, as tensors named `encoder-N.N
 describes the encoders which were stored without it.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from bus_core.utils.strict import Strict
-
-Family = Literal["cnn", "vit", "staged"]
 
 
 class Backbone(Strict):
     """An architecture, and where its pretrained weights come from."""
 
-    family: Family
+    family: Literal["cnn", "vit", "staged"]
     architecture: str
     description: str
     hub: str = ""
@@ -41,7 +39,7 @@ class Backbone(Strict):
 
 class PictureSchema(Strict):
     weights: str
-    """The SHA-256 of the pretrained weights, if there are any; for a plug-in, the key of its code and weights."""
+    """The SHA-256 of the pretrained weights, if there are any."""
     view: str
     size: int = 224
     variants: int = 1
@@ -58,6 +56,8 @@ class NetworkSchema(PictureSchema):
 class PluginSchema(PictureSchema):
     kind: Literal["plugin"] = "plugin"
     class_name: str
+    code: str = ""
+    """The `class_key`. Formats 1 and 2 have none: their `weights` begin with a key of bytecode, which is ignored."""
 
 
 class HandcraftedSchema(Strict):
@@ -75,23 +75,18 @@ class ColumnSchema(Strict):
     header: str
 
 
-PartSchema = NetworkSchema | PluginSchema | HandcraftedSchema | TableSchema | ColumnSchema
-
-
 class EncoderSchema(Strict):
     name: str
-    parts: tuple[Annotated[PartSchema, Field(discriminator="kind")], ...]
+    parts: tuple[NetworkSchema | PluginSchema | HandcraftedSchema | TableSchema | ColumnSchema, ...]
 
     @model_validator(mode="before")
     @classmethod
-    def _upgraded(cls, document: Any) -> Any:
-        return upgrade(document) if isinstance(document, dict) and "parts" in document else document
-
-
-def upgrade(document: dict[str, Any]) -> dict[str, Any]:
-    """An encoder of any format in today's form. In formats 1 and 2, every part had a `mode` and no `kind`."""
-    parts = [_typed(part) if isinstance(part, dict) and "mode" in part else part for part in document["parts"]]
-    return document | {"parts": parts}
+    def upgrade(cls, document: Any) -> Any:
+        """An encoder of any format in today's form. In formats 1 and 2, every part had a `mode` and no `kind`."""
+        if isinstance(document, dict) and "parts" in document:
+            parts = [_typed(part) if isinstance(part, dict) and "mode" in part else part for part in document["parts"]]
+            return document | {"parts": parts}
+        return document
 
 
 def _typed(part: dict[str, Any]) -> dict[str, Any]:

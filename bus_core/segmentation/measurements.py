@@ -11,6 +11,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from scipy import ndimage
+from skimage.feature import graycomatrix
 from skimage.measure import regionprops
 
 LEVELS = 256
@@ -87,14 +88,8 @@ def _brightness(grey: np.ndarray, mask: np.ndarray) -> float:
 def _co_occurrence(box: np.ndarray, frame: tuple[int, ...], step: tuple[int, int]) -> tuple[float, ...]:
     """Entropy, correlation, dissimilarity and contrast of the frame's symmetric GLCM in one direction."""
     down, right = step
-    height, width = box.shape
-    first = box[: height - down, max(-right, 0) : width - max(right, 0)]
-    second = box[down:, max(right, 0) : width - max(-right, 0)]
-    counts = np.bincount((first.astype(np.uint16) << 8 | second).ravel(), minlength=LEVELS**2)
-    counts[0] += (frame[0] - down) * (frame[1] - abs(right)) - first.size
-    one_way = counts.reshape(LEVELS, LEVELS)
-    matrix = (one_way + one_way.T).ravel()
-
+    matrix = graycomatrix(box, [1], [math.atan2(down, right)], symmetric=True).ravel().astype(np.int64)
+    matrix[0] += 2 * (frame[0] - down) * (frame[1] - abs(right)) - matrix.sum()
     cells = np.flatnonzero(matrix)
     shares = matrix[cells] / matrix.sum()
     i, j = np.divmod(cells, LEVELS)

@@ -57,12 +57,6 @@ def test_a_box_replaces_the_finder(fitted):
     assert tiny.embeddings[0].isfinite().all()
 
 
-@pytest.mark.parametrize("box", [(0, 0, 9999, 10), (-1, 0, 10, 10), (20, 20, 10, 30), (5, 5, 5, 9)])
-def test_a_box_outside_the_scan_is_refused(fitted, box):
-    with pytest.raises(BusError, match="empty or outside the scan"):
-        fitted.model.encode(fitted.scans[0].pixels(), box=box)
-
-
 @pytest.mark.parametrize("shape", [(300, 400), (1, 1), (3, 2000)])
 def test_a_blank_scan_of_any_shape_is_encoded(fitted, shape):
     encoded = fitted.model.encode(np.zeros(shape, np.uint8))

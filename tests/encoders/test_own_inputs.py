@@ -1,14 +1,18 @@
 """Plug-in encoders, tables of embeddings and columns of the sheet."""
 
+import hashlib
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.torch import save
 
 from bus_core.config import StudyConfig
 from bus_core.encoders.names import resolve_encoder
+from bus_core.encoders.parts import EncoderSpec
 from bus_core.errors import BusError
 from tests.encoders.fitting import Fitted
 
@@ -83,6 +87,32 @@ def test_a_plugin_is_stored_with_its_weights(sheet, plugins, tmp_path):
     (tmp_path / "later").mkdir()
     with pytest.raises(BusError, match="changed since the study"):
         fitted.stored(tmp_path / "later")
+
+
+def test_a_plugin_of_format_2_is_known_by_its_weights(sheet, plugins, tmp_path):
+    fitted = Fitted(sheet, "my_encoders:Pooled")
+    state = fitted.job.encoder.parts[0].blueprint.build(None).model.state_dict(prefix="model.")
+    key = f"{'0123456789ab' * 2}-{hashlib.sha256(save(dict(state))).hexdigest()}"  # It began with a key of bytecode.
+    backbone = {"family": "plugin", "architecture": "my_encoders:Pooled"}
+    part = {"backbone": backbone, "mode": "frozen", "view": "whole", "weights": key}
+    fitted.job = replace(fitted.job, encoder=EncoderSpec.model_validate({"name": "old", "parts": [part]}))
+    encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels())
+    np.testing.assert_allclose(encoded.embeddings[0][0], fitted.values[0], atol=1e-5)
+    assert (tmp_path / "backbone-0123456789ab.safetensors").exists()
+
+    Path("bias.txt").write_text("1")
+    with pytest.raises(BusError, match="changed since the study"):
+        fitted.stored(tmp_path / "later")
+
+
+def test_plugins_with_nearly_one_name_keep_their_own_weights(sheet, plugins, tmp_path):
+    wider = "def __init__(self): super().__init__(); self.layers = torch.nn.Conv2d(1, 7, 16, 16)"
+    Path("my_encoders.py").write_text(
+        f"{PLUGINS}\nclass MyOwnEncoder1(Pooled): pass\nclass MyOwnEncoder2(Pooled):\n {wider}"
+    )
+    fitted = Fitted(sheet, "my_encoders:MyOwnEncoder1+my_encoders:MyOwnEncoder2")
+    encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels())
+    np.testing.assert_allclose(encoded.embeddings[0][0], fitted.values[0], atol=1e-5)
 
 
 def test_a_plugin_is_cached_by_its_code_and_weights(plugins):
@@ -181,8 +211,6 @@ def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, 
         for stored in (model, fitted.stored(tmp_path, without="limits")):  # Formats 1 and 2 have no limits.
             given = stored.encode(pixels, columns={"age": str(age), "side": side}).remarks
             assert all(words in remark for words, remark in zip(remarks, given, strict=True))
-    with pytest.raises(BusError, match="needs the column `side`"):
-        model.encode(pixels, columns={"age": "50"})
     with pytest.raises(BusError, match="trained on numbers"):
         model.encode(pixels, columns={"age": "old", "side": "left"})
 

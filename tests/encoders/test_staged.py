@@ -22,21 +22,21 @@ def built(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "sizes", "stops_early"),
+    ("architecture", "sizes"),
     [
-        ("test_resnet", {}, True),
-        ("test_convnext", {}, True),
-        ("test_efficientnet", {}, True),
-        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1, 1, 1)}, True),
-        ("ghostnet_050", {}, False),
+        ("test_resnet", {}),
+        ("test_convnext", {}),
+        ("test_efficientnet", {}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 12, "depths": (1, 1, 1, 1)}),
+        ("ghostnet_050", {}),
     ],
 )
-def test_trunk_and_body_give_the_mean_of_what_the_models_last_stage_gives(built, architecture, sizes, stops_early):
+def test_trunk_and_body_give_the_mean_of_what_the_models_last_stage_gives(built, architecture, sizes):
     encoder = built(architecture, **sizes)
     outputs = []
     encoder._last_stage().register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
     features = encoder.trunk(PIXELS)
-    assert bool(outputs) != stops_early
+    assert not outputs
     encoder.model(encoder._pixels(PIXELS))
     expected = outputs[-1].mean((1, 2) if "swin" in architecture else (2, 3))
     body = encoder.new_final_block()

@@ -3,7 +3,7 @@
 import pytest
 
 from bus_core.encoders.parts import EncoderSpec
-from bus_core.formats.encoder import EncoderSchema, upgrade
+from bus_core.formats.encoder import EncoderSchema
 
 VIT = {"family": "vit", "architecture": "vit_small_patch14_dinov2", "description": "DINOv2", "hub": "a/b", "patch": 14}
 
@@ -38,6 +38,7 @@ def old_part(family, architecture, view, mode="frozen", weights="", **more):
 )
 def test_an_earlier_part_gets_its_kind_and_is_stored_as_plain_data(old, new):
     document = {"name": "encoder", "parts": [old]}
+    upgrade = EncoderSchema.upgrade
     assert upgrade(document) == upgrade(upgrade(document)) == {"name": "encoder", "parts": [new]}
     spec = EncoderSpec.model_validate(document)
     assert spec.model_dump() == EncoderSchema.model_validate(document).model_dump()

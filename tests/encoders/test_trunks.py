@@ -99,7 +99,7 @@ def test_an_edit_of_any_file_renews_its_stage_and_all_later_ones(changed_stages,
         ("encoders/networks/", "encoders/weights/", "encoders/feature_cache", "runtime"): 1,
         # These only choose a job's values, which the keys hold, or they serve stored models.
         ("encoders/__init__", "encoders/catalogue", "encoders/names", "encoders/job", "encoders/inference"): 3,
-        ("encoders/", "segmentation/", "utils/training"): 2,
+        ("encoders/", "segmentation/", "heads/training"): 2,
         ("heads/",): 3,
     }
     bare_code = cache_keys.bare_code

@@ -59,19 +59,14 @@ class View(NamedTuple):
     description: str
     select: Callable[..., tuple[np.ndarray, Region]]
     """From the scan and its mask to pixels, and the region of them that the network is shown."""
-    needs_mask: bool = False
 
 
 _MARGIN = "with a margin of a quarter of its size"
 VIEWS = {
     "whole": View("the whole scan in grey", lambda pixels, _: (pixels, (0, 0, pixels.shape[1], pixels.shape[0]))),
     "clean": View("the scan in grey, with burnt-in marks erased and black margins removed", _clean),
-    "crop": View(f"a grey crop around the outlined lesion, {_MARGIN}", _crop, needs_mask=True),
-    "shape": View(
-        f"the outlined lesion's silhouette, {_MARGIN}",
-        lambda _, mask: _crop(mask.astype(np.uint8) * 255, mask),
-        needs_mask=True,
-    ),
+    "crop": View(f"a grey crop around the outlined lesion, {_MARGIN}", _crop),
+    "shape": View(f"the outlined lesion's silhouette, {_MARGIN}", lambda _, mask: _crop(np.uint8(255) * mask, mask)),
 }
 
 

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pandas as pd
 
 from bus_core.cache.arrays import ArrayCache
@@ -18,26 +17,33 @@ from bus_core.errors import BusError
 from bus_core.utils.progress import track
 
 
-def scan_table(cohort: Cohort, inputs: Iterable[Input] = ()) -> pd.DataFrame:
+def scan_table(cohort: Cohort, inputs: Iterable[Input] = (), checked: bool = True) -> pd.DataFrame:
     """The cohort's public table, with the digests that key the cache. It holds no value of a table or column.
 
-    A table or a column among `inputs` that gives the label away is refused here.
+    With `checked`, a table or a column among `inputs` that gives the label away is refused.
     """
-    sheets = dict.fromkeys(step for step in inputs if isinstance(step, SheetInput))
-    return _table(cohort, {step: step.read(cohort, checked=True) for step in sheets})
+    contents = [scan.content for scan in cohort.scans]
+    # One digest for all scans, because the digest of a single age could be guessed.
+    digests = {
+        step.tag: digest(contents, hashlib.sha256(step.read(cohort, checked).tobytes()).hexdigest())
+        for step in dict.fromkeys(inputs)
+        if isinstance(step, SheetInput)
+    }
+    masks, outlines = [scan.mask_content for scan in cohort.scans], [scan.has_outline for scan in cohort.scans]
+    return cohort.table().assign(content=contents, mask_content=masks, has_outline=outlines, **digests)
 
 
 def prepare_inputs(cohort: Cohort, inputs: Iterable[Input], bucket: Bucket | None = None) -> None:
     """Put these inputs of all scans into the cache. Each file is decoded once, for all that the cache lacks."""
     stores = {step: ArrayCache(step.folder, bucket) for step in inputs}
-    sheets = {step: step.read(cohort) for step in stores if isinstance(step, SheetInput)}
-    table = _table(cohort, sheets)
+    table = scan_table(cohort, stores, checked=False)
     wanted: dict[int, dict[Input, str]] = {}
     for step, store in stores.items():
         rows = {key: row for row, key in enumerate(step.keys(table)) if cohort.scans[row].masks or not step.needs_mask}
+        sheet = step.read(cohort) if isinstance(step, SheetInput) else None
         for key in store.gather(rows):
-            if isinstance(step, SheetInput):
-                store.write(key, {"input": sheets[step][rows[key]]})
+            if sheet is not None:
+                store.write(key, {"input": sheet[rows[key]]})
             else:
                 wanted.setdefault(rows[key], {})[step] = key
 
@@ -61,15 +67,3 @@ def prepared(step: Input, keys: list[str], bucket: Bucket | None = None) -> Arra
     if store.gather(keys):
         raise BusError("Prepared scans vanished from the cache during the study. Repeat the command.", public=True)
     return store
-
-
-def _table(cohort: Cohort, sheets: dict[SheetInput, np.ndarray]) -> pd.DataFrame:
-    contents = [scan.content for scan in cohort.scans]
-    # One digest for all scans, because the digest of a single age could be guessed.
-    digests = {step.tag: digest(contents, hashlib.sha256(rows.tobytes()).hexdigest()) for step, rows in sheets.items()}
-    return cohort.table().assign(
-        content=contents,
-        mask_content=[scan.mask_content for scan in cohort.scans],
-        has_outline=[scan.has_outline for scan in cohort.scans],
-        **digests,
-    )

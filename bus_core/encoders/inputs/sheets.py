@@ -49,7 +49,19 @@ class SheetInput(Input, ABC):
 class TableInput(SheetInput):
     def read(self, cohort: Cohort, checked: bool = False) -> np.ndarray:
         file = Path(self.source)
-        table, skipped = _read_table(file, cohort)
+        table = read_scan_sheet(file, cohort)
+        skipped = [name for name in table if plain(name) in NOT_EMBEDDINGS or leaks.is_label(table[name], cohort)]
+        table = table.drop(columns=skipped)
+        if len(texts := table.select_dtypes(exclude="number").columns):
+            raise BusError(f"The column `{texts[0]}` of {file.name} holds text. Keep only `file` and numbers.")
+        if table.columns.empty:
+            raise BusError(f"{file.name} has no embeddings. Give it a column of numbers for each dimension.")
+        values = table.to_numpy(np.float32)
+        if len(lacking := np.flatnonzero(~np.isfinite(values).all(1))):
+            raise BusError(
+                f"{file.name} has no row, or a gap, for {len(lacking)} of the {len(values)} scans, such as "
+                f"{cohort.scans[lacking[0]].file.name}. Give every scan a full row."
+            )
         if checked:
             leaks.check_table(file.name, table, cohort)
             used = table.columns if table.shape[1] <= 12 else [*table.columns[:6], "...", *table.columns[-5:]]
@@ -57,14 +69,28 @@ class TableInput(SheetInput):
             if skipped:
                 message += f" Skipped as labels, ids or other facts of a label sheet: {', '.join(skipped)}."
             say(message)
-        return table.to_numpy(np.float32)
+        return values
 
 
 class ColumnInput(SheetInput):
     def read(self, cohort: Cohort, checked: bool = False) -> np.ndarray:
-        rows = _read_column(self.source, cohort)
+        header, cells = self.source, cohort.column(self.source)
+        rows = _rows(cells, read_numbers(cells, header))
+        numbers, codes = (values[~np.isnan(values)] for values in rows.T)
+        if not len(numbers) + len(codes):
+            raise BusError(f"The column `{header}` is empty for all scans. Fill it, or leave it out of the encoder.")
+        if np.isinf(numbers).any():
+            raise BusError(f"The column `{header}` has an infinite number. Correct it, or leave the cell empty.")
+        texts = [cell for cell in cells if read_numbers([cell], header) is None] if len(codes) else []
+        if 0 < len(texts) < len(codes) / 10 and len(set(codes)) > 10:
+            raise BusError(f"The column `{header}` has numbers, but also {texts[0]!r}. Correct or empty that cell.")
+        if (categories := len(set(codes))) > MAX_CATEGORIES:
+            raise BusError(
+                f"The column `{header}` has {categories} different texts, and the limit is {MAX_CATEGORIES}. "
+                "Group them, or choose a column that is not an id, a date or free text."
+            )
         if checked:
-            leaks.check_column(self.source, rows[:, 0], rows[:, 1], cohort)
+            leaks.check_column(header, rows[:, 0], rows[:, 1], cohort)
         return rows
 
     def read_cell(self, cell: str, is_numeric: bool) -> np.ndarray:
@@ -73,25 +99,6 @@ class ColumnInput(SheetInput):
         if is_numeric and (numbers is None or np.isinf(numbers).any()):
             raise BusError(f"The model was trained on numbers in `{self.source}`, and got {cell!r}. Give a number.")
         return _rows([cell], numbers)[0]
-
-
-def _read_column(header: str, cohort: Cohort) -> np.ndarray:
-    cells = cohort.column(header)
-    rows = _rows(cells, read_numbers(cells, header))
-    numbers, codes = (values[~np.isnan(values)] for values in rows.T)
-    if not len(numbers) + len(codes):
-        raise BusError(f"The column `{header}` is empty for all scans. Fill it, or leave it out of the encoder.")
-    if np.isinf(numbers).any():
-        raise BusError(f"The column `{header}` has an infinite number. Correct it, or leave the cell empty.")
-    texts = [cell for cell in cells if read_numbers([cell], header) is None] if len(codes) else []
-    if 0 < len(texts) < len(codes) / 10 and len(set(codes)) > 10:
-        raise BusError(f"The column `{header}` has numbers, but also {texts[0]!r}. Correct that cell, or empty it.")
-    if (categories := len(set(codes))) > MAX_CATEGORIES:
-        raise BusError(
-            f"The column `{header}` has {categories} different texts, and the limit is {MAX_CATEGORIES} categories. "
-            "Group them, or choose a column that is not an id, a date or free text."
-        )
-    return rows
 
 
 def _rows(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
@@ -106,21 +113,3 @@ def _rows(cells: list[str], numbers: np.ndarray | None) -> np.ndarray:
         names = (spelling(tidy(cell)) for cell in cells)
         rows[:, 1] = [np.nan if is_missing(name) else zlib.crc32(name.encode()) >> 8 for name in names]
     return rows
-
-
-def _read_table(file: Path, cohort: Cohort) -> tuple[pd.DataFrame, list[str]]:
-    """The columns that are the embedding, and the headers of those that are skipped."""
-    table = read_scan_sheet(file, cohort)
-    skipped = [name for name in table.columns if plain(name) in NOT_EMBEDDINGS or leaks.is_label(table[name], cohort)]
-    table = table.drop(columns=skipped)
-    if len(texts := table.select_dtypes(exclude="number").columns):
-        raise BusError(f"The column `{texts[0]}` of {file.name} holds text. Keep only `file` and columns of numbers.")
-    if table.columns.empty:
-        raise BusError(f"{file.name} has no embeddings. Give it a column of numbers for each dimension.")
-    values = table.to_numpy(np.float32)
-    if len(lacking := np.flatnonzero(~np.isfinite(values).all(1))):
-        raise BusError(
-            f"{file.name} has no row, or a gap, for {len(lacking)} of the {len(values)} scans, such as "
-            f"{cohort.scans[lacking[0]].file.name}. Give every scan a full row."
-        )
-    return table, skipped

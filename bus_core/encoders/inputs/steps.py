@@ -14,6 +14,7 @@ from bus_core.cache.keys import code_digest
 from bus_core.encoders.inputs.pictures import SIZE, VARIANTS, VIEWS, whole
 
 LIBRARIES = ("numpy", "pillow", "scipy", "scikit-image", "opencv-python-headless")
+NEED_MASK = ("crop", "shape", "clinical", "outline")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Input:
 
     @property
     def needs_mask(self) -> bool:
-        return False
+        return self.name in NEED_MASK
 
     @property
     def folder(self) -> str:
@@ -43,18 +44,9 @@ class Picture(Input):
     variant: int = 0
     side: int = SIZE
 
-    @property
-    def needs_mask(self) -> bool:
-        return VIEWS[self.name].needs_mask
 
-
-@dataclass(frozen=True)
 class Measurement(Input):
     """One of the MEASUREMENTS."""
-
-    @property
-    def needs_mask(self) -> bool:
-        return MEASUREMENTS[self.name][1]
 
 
 def preprocess(steps: Sequence[Input], pixels: np.ndarray, mask: np.ndarray | None) -> list[Arrays]:
@@ -69,7 +61,7 @@ def preprocess(steps: Sequence[Input], pixels: np.ndarray, mask: np.ndarray | No
         if isinstance(step, Picture):
             picture, frame = VARIANTS[step.variant].draw(*view(step.name), step.side)
             return {"input": picture, "frame": frame}
-        return {"input": MEASUREMENTS[step.name][0](pixels, mask)}
+        return {"input": MEASUREMENTS[step.name](pixels, mask)}
 
     return list(map(compute, steps))
 
@@ -88,12 +80,11 @@ def _clinical(pixels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return np.array(measure(pixels, mask), dtype=np.float32)
 
 
-MEASUREMENTS: dict[str, tuple[Callable[..., np.ndarray], bool]] = {
-    "hog": (_hog, False),
-    "clinical": (_clinical, True),
-    "outline": (lambda _, mask: whole(mask.astype(np.uint8) * 255), True),
+MEASUREMENTS: dict[str, Callable[..., np.ndarray]] = {
+    "hog": _hog,
+    "clinical": _clinical,
+    "outline": lambda _, mask: whole(mask.astype(np.uint8) * 255),
 }
-"""A function of the scan and its mask, and whether that function needs the mask."""
 OUTLINE = Measurement("outline")
 """The given mask, from which a lesion finder learns."""
 

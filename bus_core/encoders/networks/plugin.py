@@ -11,7 +11,7 @@ from torch.nn.functional import interpolate
 
 from bus_core.encoders.networks.base import Features, Network, as_file
 from bus_core.errors import BusError
-from bus_core.utils.plugins import class_key, has_key, load_class
+from bus_core.utils.plugins import has_key, load_class
 
 CONTRACT = (
     "An encoder's class takes no arguments. Its instances are called with a tensor of shape (scans, 1, side, side) "
@@ -23,14 +23,14 @@ class Plugin(Network):
     def __init__(self, weights: Path | None, name: str, planned: str = "") -> None:
         """`weights` is the copy in a registered model. Without it, the instance keeps the weights that it made.
 
-        `planned` is the `key` that a study recorded. A worker may import another version of the class than the planner.
+        `planned` is the `class_key` that a study recorded. A worker, or a later promotion, may import other code.
         """
         super().__init__(weights)
         self.name, kind = name, load_class(name)
         if planned and not weights and not has_key(kind, planned):
             raise BusError(
                 f"The code of {name} is not what the study was planned with. "
-                "Install the same code on every worker, and repeat the command.",
+                "Restore it, also on every worker, or run the study again.",
                 public=True,
             )
         try:
@@ -62,29 +62,27 @@ class Plugin(Network):
         A study encodes scans in batches and a model encodes them one by one, so the model would get other embeddings.
         """
         pictures = _unlike_pictures(side)
-
-        def encode(batch: Tensor) -> Tensor:
-            return self.trunk(batch)["values"].clone()
-
-        together = encode(pictures)
-        if all(_agree(encode(pictures[[row]])[0], together, row) for row in range(len(pictures))):
-            return
-        if all(_agree(values, together, row) for row, values in enumerate(encode(pictures))):
-            fault = "gives a scan another embedding alone than among other scans"
-            cure = "Normalise and pool within each scan, never over dimension 0, which is the batch."
-        else:
-            fault = "gives the same scans other embeddings on each call"
-            cure = "Use no random numbers, dropout or running statistics in eval mode."
-        raise BusError(f"The encoder {self.name} {fault}. {cure}", public=True)
+        together = self.trunk(pictures)["values"].clone()
+        alone = torch.cat([self.trunk(picture[None])["values"].clone() for picture in pictures])
+        # Rounding is small beside what tells the pictures apart.
+        spread = together.amax(0) - together.amin(0)
+        tolerance = 0.02 * (spread + spread.mean()) + 1e-4 * together.abs().amax(0)
+        if alone.shape != together.shape or ((alone - together).abs() > tolerance).any():
+            raise BusError(
+                f"The encoder {self.name} gives a scan another embedding alone than among other scans, or on each "
+                "call. Never normalise or pool over dimension 0, which is the batch, and use no random numbers, "
+                "dropout or running statistics in eval mode.",
+                public=True,
+            )
 
     @torch.no_grad()
-    def key(self, side: int) -> str:
-        """Changes with the class's code and weights. Weights outside PyTorch show only in what it returns."""
+    def weights_key(self, side: int) -> str:
+        """Changes with the weights. Weights outside PyTorch show only in what the class returns."""
         state = self.state_dict()
         if not list(self.parameters()):
             generator = torch.Generator().manual_seed(0)
             state |= self.trunk(torch.randint(256, (2, side, side), generator=generator, dtype=torch.uint8))
-        return f"{class_key(type(self.model))}-{hashlib.sha256(as_file(state)).hexdigest()}"
+        return hashlib.sha256(as_file(state)).hexdigest()
 
     def _fault(self, what: str) -> BusError:
         return BusError(f"The encoder {self.name} {' '.join(what.split())}. {CONTRACT}", public=True)
@@ -97,10 +95,3 @@ def _unlike_pictures(side: int) -> Tensor:
     speckle = 0.7 + 0.3 * torch.rand(4, side, side, generator=generator)
     darkest, contrast = torch.tensor([[0, 20, 50, 5], [255, 60, 150, 110]])[..., None, None]
     return (darkest + contrast * layout * speckle).byte()
-
-
-def _agree(values: Tensor, batch: Tensor, row: int) -> bool:
-    """Whether `values` equals a row of `batch` but for rounding, which is small beside what tells its rows apart."""
-    spread = batch.amax(0) - batch.amin(0)
-    tolerance = 0.02 * (spread + spread.mean()) + 1e-4 * batch.abs().amax(0)
-    return values.shape == spread.shape and bool(((values - batch[row]).abs() <= tolerance).all())

@@ -1,7 +1,7 @@
 """ResNets and other timm models that are built of stages: everything before the last stage is the trunk."""
 
 import copy
-import inspect
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,8 @@ class StagedNetwork(TimmNetwork):
 
     def __init__(self, weights: Path, architecture: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         super().__init__(weights, architecture, mean, std)
-        self.channels_come_last = getattr(self.model, "output_fmt", "") == "NHWC"
-        sample = self._pixels((torch.arange(SIZE**2) % 251).view(1, SIZE, SIZE))
         try:
-            x, others = self._last_stages_inputs(sample)
+            x, others = self._last_stages_inputs((torch.arange(SIZE**2) % 251).view(1, SIZE, SIZE))
             self.register_buffer("rope", others.pop("rope", None), persistent=False)
             if others:
                 raise LookupError
@@ -33,20 +31,16 @@ class StagedNetwork(TimmNetwork):
                 "transformer or a model built of stages, such as ResNet, ConvNeXt, EfficientNet, RegNet or Swin."
             ) from None
         self.width = self.new_final_block()({"map": x}).shape[1]
-        # In a few models, such as GhostNet and those that pass tokens, no intermediate is the last stage's input.
-        early = self._intermediate(sample) if x.ndim == 4 else x[:0]
-        self.stops_early = early.shape == x.shape and torch.allclose(early, x, rtol=1e-4, atol=1e-4)
 
     def trunk(self, pictures: Tensor) -> Features:
-        pixels = self._pixels(pictures)
-        x = self._intermediate(pixels) if self.stops_early else self._last_stages_inputs(pixels)[0]
+        x = self._last_stages_inputs(pictures)[0]
         # Single tokens of DINOv3 can be too large for half precision.
         return {"map": halved(x) if self.rope is None else x.float()}
 
     def new_final_block(self) -> FinalBlock:
         stage = copy.deepcopy(self._last_stage())
         if self.rope is None:
-            return LastStage(stage, self.channels_come_last)
+            return LastStage(stage, channels_come_last=getattr(self.model, "output_fmt", "") == "NHWC")
         return RotaryBlock(stage, self.rope, self.model)
 
     def _pixels(self, pictures: Tensor) -> Tensor:
@@ -55,34 +49,24 @@ class StagedNetwork(TimmNetwork):
             x = interpolate(x, self.model.pretrained_cfg["input_size"][1:], mode="bicubic")
         return x.contiguous(memory_format=torch.channels_last)
 
-    def _intermediate(self, pixels: Tensor) -> Tensor:
-        """The output of the stage before the last, without running the last."""
-        run = self.model.forward_intermediates
-        # Without this option, EfficientNets count only the stages that shrink the map.
-        options = {"extra_blocks": True} if "extra_blocks" in inspect.signature(run).parameters else {}
-        (x,) = run(pixels, indices=[-2], stop_early=True, intermediates_only=True, **options)
-        return x.movedim(1, -1) if self.channels_come_last else x
-
-    def _last_stages_inputs(self, pixels: Tensor) -> tuple[Tensor, dict[Any, Tensor]]:
+    def _last_stages_inputs(self, pictures: Tensor) -> tuple[Tensor, dict[Any, Tensor]]:
         """What the whole model gives its last stage: the map or the tokens, and any further tensors."""
         inputs: dict[Any, Tensor] = {}
 
         def record(_: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
             given = dict(enumerate(arguments)) | options
-            inputs.update({name: value.clone() for name, value in given.items() if isinstance(value, Tensor)})
+            inputs.update({name: value for name, value in given.items() if isinstance(value, Tensor)})
+            raise StopIteration  # The last stage need not run.
 
-        with self._last_stage().register_forward_pre_hook(record, with_kwargs=True):
-            self.model.forward_features(pixels)
+        with self._last_stage().register_forward_pre_hook(record, with_kwargs=True), suppress(StopIteration):
+            self.model.forward_features(self._pixels(pictures))
         return inputs.pop(0), inputs
 
     def _last_stage(self) -> nn.Module:
         children = dict(self.model.named_children())
-        for name in ("layer4", "s4"):
+        for name in ("layer4", "s4", "stages", "layers", "blocks"):
             if name in children:
-                return children[name]
-        for name in ("stages", "layers", "blocks"):
-            if name in children:
-                return children[name][-1]
+                return children[name] if name.endswith("4") else children[name][-1]
         raise LookupError
 
 

@@ -28,7 +28,7 @@ class Vit(TimmNetwork):
         depth = len(self.model.blocks)
         self.layers = layers or (*sorted({max(depth * quarter // 4, 1) for quarter in (1, 2, 3)}), depth)
         del self.model.blocks[self.layers[-1] :]
-        self.width = self.model.embed_dim * len(self.layers)
+        self.width = self.token_width * len(self.layers)
 
     def tokens(self, pictures: Tensor, layers: Collection[int]) -> dict[int, Tensor]:
         """The output of each of these layers, of shape (scans, tokens, width). The patches come last."""
@@ -95,6 +95,9 @@ class PatchNetwork(Vit):
 
     def patch_grid(self, features: Features) -> Tensor:
         return features["patches"].mean(1)
+
+    def new_final_block(self) -> FinalBlock:
+        return FinalBlock()  # The readout pools the patches itself.
 
 
 class LayerProjection(nn.Linear):

@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bus_core.encoders.feature_cache import FeatureCache
+from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.networks.base import Features, Network
-from bus_core.encoders.readouts.base import Readout, TrainingFeatures
+from bus_core.encoders.readouts.base import Readout
 from bus_core.heads.training import Epoch
 
 
@@ -40,10 +42,10 @@ class Column(Readout):
         matches = codes == self.categories
         return torch.where(matches.any(1, keepdim=True), matches.float(), self.usual)
 
-    def fit(self, data: TrainingFeatures) -> list[Epoch]:
-        rows = data.read(torch.arange(data.scans), 0, "float32")["values"]
-        width = len(_present(rows[:, 1]).unique())
-        numbers, codes = map(_present, rows[data.train].T)
+    def fit(self, cache: FeatureCache, job: EncoderJob) -> list[Epoch]:
+        rows = cache.read(range(len(job.scans)))["values"]
+        width = len(rows[rows[:, 1].isfinite(), 1].unique())
+        numbers, codes = (values[values.isfinite()] for values in rows[job.fold.train].T)
         known, counts = codes.unique(return_counts=True)
         self.categories = torch.cat([known, known.new_full((width - len(known),), -1)])
         if width:
@@ -51,23 +53,20 @@ class Column(Readout):
         else:
             self.usual, spread = numbers.nanmedian()[None], numbers.std(correction=0)[None]
             self.spread = spread.where(spread > 0, 1)
-            self.limits = torch.stack(self({"values": rows[data.train]}).aminmax())
+            self.limits = torch.stack(self({"values": rows[job.fold.train]}).aminmax())
         return []
 
-    def is_unfamiliar(self, row: np.ndarray) -> bool:
-        """Whether one scan has a new category, or a number over one standard deviation outside the training range."""
+    def remark(self, header: str, cell: str, row: np.ndarray) -> str:
+        """A sentence on a new category, or on a number over one standard deviation outside the training range."""
         number, code = row.tolist()
-        if self.is_numeric:
-            standardised = (number - self.usual) / self.spread
-            return bool(standardised < self.limits[0] - 1 or standardised > self.limits[1] + 1)
-        return not np.isnan(code) and code not in self.categories
-
-    def remark(self, header: str, cell: str) -> str:
-        if self.is_numeric:
+        low, high = self.limits
+        if self.is_numeric and not np.isnan(number) and not low - 1 <= (number - self.usual) / self.spread <= high + 1:
             return (
                 f"The value {cell} of `{header}` is far outside the range of the training scans, so the score may be "
                 "wrong. Check the value and its unit."
             )
+        if np.isnan(code) or code in self.categories:
+            return ""
         return f"No training scan had the value {cell!r} of `{header}`, so it counts as unknown. Check its spelling."
 
     def learned(self) -> dict[str, Tensor]:
@@ -76,7 +75,3 @@ class Column(Readout):
     def restore(self, learned: dict[str, Tensor]) -> None:
         for name, value in learned.items():
             setattr(self, name, value.to(self.usual.device))
-
-
-def _present(values: Tensor) -> Tensor:
-    return values[~values.isnan()]

@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from bus_core.encoders.networks.base import Features
-from bus_core.encoders.readouts.base import Frozen, Readout
+from bus_core.encoders.readouts.base import Readout
 
 
-class LesionPooling(Frozen):
+class LesionPooling(Readout):
     """`@lesion`: the frozen embedding, joined with the mean token inside the lesion and the mean token around it."""
 
     def forward(self, features: Features) -> Tensor:
