@@ -16,7 +16,7 @@ import torch
 from bus_core import load_cohort, load_model, promote, run_study
 from bus_core.config import read_study
 from bus_core.evaluation.metrics import score
-from bus_core.model.adaptation import DEFAULT_SENSITIVITY, score_local
+from bus_core.model.adaptation.adapting import score_local
 from bus_core.model.adaptation.local_fit import fit_local
 from bus_core.model.predictor import Predictor
 from bus_core.model.scans import usable_scans
@@ -28,7 +28,7 @@ def draw(model: Predictor, scores: pd.DataFrame, embeddings: torch.Tensor, seed:
     chosen = np.random.default_rng(seed).choice(scores["group"].unique(), PATIENTS, replace=False)
     local = scores["group"].isin(chosen).to_numpy().copy()
     points = model.directions(embeddings, embeddings[:, local].mean(1, keepdim=True)).numpy()
-    fit, rest = fit_local(scores[local], points[local], DEFAULT_SENSITIVITY), scores[~local]
+    fit, rest = fit_local(scores[local], points[local], model.manifest.sensitivity), scores[~local]
     after = score(rest["label"], fit.apply(rest["probability"], points[~local]), fit.threshold.value)
     gain = after["auc"] - score(rest["label"], rest["probability"])["auc"]
     return {name: after[name] for name in ("sensitivity", "specificity")} | {

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from bus_core import cautions
 from bus_core.cautions.caution import Caution, sentence
+from bus_core.data.metadata import SourceMetadata
 from bus_core.errors import BusError
 from bus_core.formats.encoder import EncoderSchema
 from bus_core.formats.heads import upgrade_head_settings
@@ -17,18 +18,10 @@ from bus_core.utils.strict import Strict
 
 FORMAT = 3
 MANIFEST = "model.json"
-OBJECTION_TEXT, OBJECTION_CODE = "why_not_champion", "bus.objection"
+OBJECTION, ROLLED_BACK = "why_not_champion", "bus.rolled_back"
 """The tags of a challenger."""
 
 Document = dict[str, Any]
-
-
-class Source(Strict):
-    name: str
-    citation: str = ""
-    licence: str = ""
-    simulated: bool = False
-    has_patients: bool = False
 
 
 class Study(Strict):
@@ -41,7 +34,6 @@ class Study(Strict):
     seed: int
     command: str
     versions: dict[str, str]
-    notes: list[Caution] = Field([])
 
 
 class FoldModel(Strict):
@@ -60,6 +52,10 @@ class Estimate(Strict):
     value: float
     low: float | None = None
     high: float | None = None
+
+    @property
+    def lowest(self) -> float:
+        return self.value if self.low is None else self.low
 
     def __str__(self) -> str:
         return f"{self.value:.3f}" + ("" if self.low is None else f" ({self.low:.3f} to {self.high:.3f})")
@@ -81,7 +77,7 @@ class Adaptation(Strict):
 
     parent: str
     """Such as models:/lesions/3."""
-    sources: list[Source]
+    sources: list[SourceMetadata]
     """The sources of the local scans."""
     slope: float
     intercept: float
@@ -92,7 +88,7 @@ class Manifest(Strict):
     format: int = FORMAT
     classes: tuple[str, str]
     organ: str
-    sources: list[Source]
+    sources: list[SourceMetadata]
     """The sources of the study's scans."""
     study: Study
     encoder: EncoderSchema
@@ -103,16 +99,15 @@ class Manifest(Strict):
     widths: list[int]
     folds: list[FoldModel]
     threshold: float
-    sensitivity: float | None
-    """The threshold's target. Format 1 maximised Youden's index, and has none."""
+    sensitivity: float
+    """The threshold's target. Format 1 maximised Youden's index, and gets 0.9 for `bus adapt`."""
     familiar_distance: float
     """A picture further than this from every training scan is flagged."""
-    measured: CardFigures | None = None
-    """Format 1 has its figures only in the text of its card."""
+    measured: CardFigures
     adaptation: Adaptation | None = None
 
     @property
-    def all_sources(self) -> list[Source]:
+    def all_sources(self) -> list[SourceMetadata]:
         """The sources of all scans that the model has learned from."""
         return [*self.sources, *(self.adaptation.sources if self.adaptation else [])]
 
@@ -137,8 +132,7 @@ class VersionTags(BaseModel):
     """The study's run, and the fingerprint of its scans."""
     parent: str = ""
     """The model from which this one was adapted."""
-    objection: str = ""
-    """The code of the caution that keeps the version from being the champion."""
+    rolled_back: bool = False
 
 
 def upgrade(document: Document) -> Document:
@@ -154,27 +148,25 @@ def upgrade(document: Document) -> Document:
 
 
 def upgrade_tags(tags: dict[str, str]) -> dict[str, str]:
-    """A version's tags. Formats 1 and 2 stored an objection only as a sentence."""
-    if OBJECTION_CODE not in tags and tags.get(OBJECTION_TEXT, "").startswith("it was rolled back"):
-        return tags | {OBJECTION_CODE: cautions.model.rolled_back().code}
-    return tags
+    """A version's tags. Formats 1 and 2 stored a rollback only as a sentence."""
+    return tags | {ROLLED_BACK: "true"} if tags.get(OBJECTION, "").startswith("it was rolled back") else tags
 
 
 def _from_format_1(old: Document) -> Document:
     is_tuned = any(part["mode"] == "tuned" for part in old["encoder"]["parts"])
     cohort = {"classes": ["benign", "malignant"], "organ": "breast"} | old["study"]["cohort"]
+    method = "This model has its measured figures in its model card."
     return old | {
         "study": old["study"] | {"cohort": cohort},
         "fine_tuning": {"settings": "not recorded in the model"} if is_tuned else {},
-        "measured": None,
+        "measured": {"figures": [], "method": method, "threshold": "", "cautions": old["study"]["notes"]},
     }
 
 
 def _from_format_2(old: Document) -> Document:
     """Format 2 held the whole metadata of its study, each fold's training scans, and finished sentences."""
     study, measured = old["study"], old["measured"]
-    target = re.search(r"aims at a sensitivity of ([\d.]+)%", measured["threshold"]) if measured else None
-    sensitivity = round(float(target[1]) / 100, 8) if target else None
+    target = re.search(r"aims at a sensitivity of ([\d.]+)%", measured["threshold"])
     folds = [
         {"number": fold["fold"], "settings": upgrade_head_settings(old["kind"], fold["settings"])}
         | {name: fold[name] for name in ("slope", "intercept")}
@@ -182,11 +174,10 @@ def _from_format_2(old: Document) -> Document:
     ]
     return {name: value for name, value in old.items() if name != "members"} | {
         **{name: study["cohort"][name] for name in ("classes", "organ", "sources")},
-        "study": {name: study[name] for name in Study.model_fields if name in study}
-        | {"notes": [sentence(text) for text in study["notes"]]},
+        "study": {name: study[name] for name in Study.model_fields if name in study},
         "folds": folds,
-        "sensitivity": sensitivity,
-        "measured": measured and measured | {"cautions": [_caution(text) for text in measured["cautions"]]},
+        "sensitivity": round(float(target[1]) / 100, 8) if target else 0.9,
+        "measured": measured | {"cautions": [_caution(text) for text in measured["cautions"]]},
     }
 
 
@@ -195,7 +186,7 @@ def _caution(text: str) -> Caution:
     if (rest := text.removeprefix("From the study that trained it: ")) != text:
         return cautions.model.inherited(sentence(rest))
     if (rest := text.removeprefix("The threshold is unreliable: ")) != text:
-        return cautions.model.threshold_unreliable(sentence(rest.removesuffix(".")))
+        return cautions.model.threshold_unreliable(rest.removesuffix("."))
     if text.startswith("The threshold was not checked on a source left out."):
         return cautions.model.threshold_from_one_source()
     return sentence(text)

@@ -40,8 +40,8 @@ class TrainingRecord:
     def read(cls, folder: Path) -> Self:
         labels, embeddings = json.loads((folder / SCANS).read_bytes()), _tensors(folder / EMBEDDINGS)
         by_fold = [embeddings[f"fold-{number}"] for number in range(1, len(labels) + 1)]
-        adapted = _arrays(folder / ADAPTED_FINGERPRINTS) if "local" in embeddings else None
-        return cls(labels, by_fold, _arrays(folder / FINGERPRINTS), embeddings.get("local"), adapted)
+        adapted = stored_arrays.load_file(folder / ADAPTED_FINGERPRINTS) if "local" in embeddings else None
+        return cls(labels, by_fold, stored_arrays.load_file(folder / FINGERPRINTS), embeddings.get("local"), adapted)
 
     def write(self, folder: Path) -> None:
         folder.mkdir()
@@ -100,16 +100,18 @@ class ModelFiles:
 def _from_format_2(folder: Path, document: Document, folds: list[Tensors]) -> tuple[TrainingRecord, Tensors | None]:
     """Formats 1 and 2 kept the training record among the weights. This takes its embeddings out of `folds`."""
     labels = [dict(zip(fold["scans"], fold["labels"], strict=True)) for fold in document["members"]]
-    embeddings, memory = [fold.pop("head.reference") for fold in folds], _arrays(folder / "memory.safetensors")
+    embeddings, memory = (
+        [fold.pop("head.reference") for fold in folds],
+        stored_arrays.load_file(folder / "memory.safetensors"),
+    )
     if not document.get("adaptation"):
         return TrainingRecord(labels, embeddings, memory), None
-    probe, of_study = _tensors(folder / "local.safetensors"), _arrays(folder / "study-memory.safetensors")
+    probe, of_study = (
+        _tensors(folder / "local.safetensors"),
+        stored_arrays.load_file(folder / "study-memory.safetensors"),
+    )
     return TrainingRecord(labels, embeddings, of_study, probe.pop("embeddings"), memory), probe
 
 
 def _tensors(file: Path) -> Tensors:
     return load(file.read_bytes())
-
-
-def _arrays(file: Path) -> Arrays:
-    return stored_arrays.load(file.read_bytes())

@@ -36,14 +36,16 @@ class Threshold:
     def cases(self) -> int:
         return positives(self.scores)["group"].nunique()
 
-    def shortfall(self, positive: str) -> Caution | None:
-        """Why the cases do not support the sensitivity, if they do not. `positive` names their class."""
-        needed = cases_needed(miss_rate(self.sensitivity, self.sources_left_out))
-        if self.cases >= needed:
-            return None
-        return cautions.model.too_few_cases(
-            self.sensitivity, None if math.isinf(needed) else int(needed), self.cases, positive
-        )
+    def shortfall(self, positive: str) -> str:
+        """Why the cases do not support the sensitivity, or "". `positive` names their class."""
+        if math.isinf(needed := cases_needed(miss_rate(self.sensitivity, self.sources_left_out))):
+            return "no number of cases can support a sensitivity of 100%"
+        aim = f"a sensitivity of {100 * self.sensitivity:g}% needs at least {needed} {positive} cases"
+        return f"{aim} to set the threshold on, and there are {self.cases}" if self.cases < needed else ""
+
+    def objections(self, positive: str) -> Iterator[str]:
+        if shortfall := self.shortfall(positive):
+            yield f"{shortfall}. Add patients, ask for less with --sensitivity, or pass --force."
 
     def check_supported(self, positive: str) -> None:
         if shortfall := self.shortfall(positive):

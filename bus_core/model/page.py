@@ -19,12 +19,7 @@ from bus_core.utils.pages import render
 def write_explanation(
     model: Predictor, batch: Batch, results: Sequence[Result], answers: Sequence[Answer], page: Path
 ) -> None:
-    """A file that is already at `page` is kept under another name.
-
-    Args:
-        results: One for each scan of the batch.
-        answers: The rows of the table. Those of several views are shown first.
-    """
+    """`results` has one for each scan, and `answers` one for each row of the table. An earlier page is set aside."""
     show_training, files = batch.options.show_training, [entry.file for entry in batch.entries]
     cases = [
         {"file": file, "error": str(result)}

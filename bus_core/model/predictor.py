@@ -11,7 +11,6 @@ import pandas as pd
 from safetensors import SafetensorError
 
 from bus_core.errors import BusError, explaining_os_errors
-from bus_core.formats.model import CardFigures
 from bus_core.formats.model_files import ModelFiles
 from bus_core.model.inference.batch import AnyPath, Batch, score_records
 from bus_core.model.inference.ensemble import Ensemble, distances
@@ -41,6 +40,8 @@ def load_model(uri: AnyPath, device: str = "") -> "Predictor":
 class Predictor(Ensemble):
     """An ensemble that has a name and has passed its self-check. Threads may share it."""
 
+    combine = staticmethod(combine)
+
     def __init__(self, folder: Path, name: str = "model", version: str = "", device: Device | None = None) -> None:
         self.name, self.version = name, version
         """As registered. A model from a folder has the folder's name, and no version."""
@@ -61,11 +62,6 @@ class Predictor(Ensemble):
         return f"models:/{self.name}/{self.version}" if self.version else "a model from a folder"
 
     @property
-    def measured(self) -> CardFigures | None:
-        """The figures and cautions of the model card; None for a model in format 1."""
-        return self.manifest.measured
-
-    @property
     def uses_neighbours(self) -> bool:
         """Whether a score depends on the nearest training scans."""
         return self.classifiers[0].uses_neighbours
@@ -83,10 +79,6 @@ class Predictor(Ensemble):
     def predict_records(self, records: pd.DataFrame) -> pd.DataFrame:
         """The answer of the served model: a row for each record. docs/prediction.md lists a record's fields."""
         return self.table(score_records(self, records))
-
-    def combine(self, predictions: Iterable[Prediction]) -> Prediction:
-        """One answer for the views of one lesion. Scans whose DICOM files name different patients are refused."""
-        return combine(predictions)
 
     def has_seen(self, pixels: np.ndarray, near: bool = True) -> str:
         """How these grey pixels match a training scan, or "". Without a training record, the answer is always ""."""

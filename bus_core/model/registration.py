@@ -1,22 +1,24 @@
 """A model becomes a version with a card and an alias: the last step of `bus promote` and `bus adapt`."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bus_core.cautions import Caution
+from bus_core import cautions
 from bus_core.formats.model import VersionTags
 from bus_core.formats.model_files import ModelFiles
 from bus_core.heads.catalogue import head_kind
 from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.inference.self_check import make_check
+from bus_core.model.request import Registration
 from bus_core.tracking.registry import Registry
 from bus_core.utils.plugins import is_plugin
 from bus_core.utils.text import count, markdown_text, series
 
-Gates = Callable[[str], Iterator[Caution]]
-"""From the number of a version to the objections against making it the champion."""
+Gates = Callable[[str], Iterator[str]]
+"""From the number of a version to the objections against it. Each completes "It is not the champion: ..."."""
+SIMULATED = "it was trained on simulated scans. Pass --allow-demo if you mean it."
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,17 @@ class Registered:
     summary: str
     """What the command prints. Its last line is the URI."""
 
-    def __repr__(self) -> str:
-        return self.summary
-
 
 def register(
-    registry: Registry, files: ModelFiles, model: Ensemble, tags: VersionTags, gates: Gates | None, details: list[str]
+    registry: Registry,
+    request: Registration,
+    files: ModelFiles,
+    model: Ensemble,
+    tags: VersionTags,
+    gates: Gates,
+    details: Iterable[str],
 ) -> Registered:
-    """Add `files`, which `model` was made from, unless they are there already. Without `gates`, they are the champion.
-
-    `details` are lines for the summary. The URI of an adapted model names its version, and any other its alias.
-    """
+    """Add `files`, which `model` was made from, unless they are there already. `details` are lines for the summary."""
     title, name = f"{tags.encoder} with {tags.head}", registry.name
     with registry.tracker.explaining(), registry.locked():
         if version := registry.find(tags):
@@ -49,18 +51,20 @@ def register(
                 replace(files, check=make_check(model)).write(folder := Path(scratch, "model"))
                 version = registry.add(folder, model_card(model), tags, model.encoder.columns, model.outputs)
             headline = f"Registered {title} as version {version} of {name}."
-        objection = next(gates(version), None) if gates and version != registry.champion() else None
+        objection = ""
+        if not request.force and version != registry.champion():
+            objection = SIMULATED if tags.simulated and not request.allow_demo else next(gates(version), "")
         alias = registry.place(version, objection)
     uri = f"models:/{name}/{version}" if tags.parent else f"models:/{name}@{alias}"
     verdict = f"It is not the champion: {objection}" if objection else "It is the champion."
-    return Registered(uri, version, str(objection or ""), "\n".join([headline, *details, verdict, uri]))
+    printed = cautions.model.scans_counted_as_patients, cautions.model.no_training_record
+    notes = [str(note) for note in model.measured.cautions if note.is_a(*printed)]
+    return Registered(uri, version, objection, "\n".join([headline, *details, *notes, verdict, uri]))
 
 
 def model_card(model: Ensemble) -> str:
     """The card, in Markdown."""
-    manifest, encoder, study = model.manifest, model.encoder, model.manifest.study
-    measured = manifest.measured
-    assert measured
+    manifest, encoder, study, measured = model.manifest, model.encoder, model.manifest.study, model.measured
     negative, positive = manifest.classes
     inputs = ["the scan", "its mask"] if encoder.needs_mask else ["the scan"]
     task = (

@@ -13,9 +13,9 @@ from bus_core.config import DataOptions
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.discovery.listing import Data
 from bus_core.data.fingerprints import TrainingFingerprints
+from bus_core.data.metadata import SourceMetadata
 from bus_core.encoders.inputs.leaks import gives_label_away
 from bus_core.errors import BusError
-from bus_core.formats.model import Source
 from bus_core.model.figures import auc_estimate
 from bus_core.model.inference.batch import Case, score_cases
 from bus_core.model.inference.ensemble import Ensemble
@@ -40,7 +40,9 @@ def read_data(data: Data | Cohort, options: DataOptions, model: Ensemble) -> Coh
     return data if isinstance(data, Cohort) else read_cohort(data, options.model_copy(update=task))
 
 
-def usable_scans(model: Ensemble, cohort: Cohort, seen: TrainingFingerprints | None, sources: list[Source]) -> Cohort:
+def usable_scans(
+    model: Ensemble, cohort: Cohort, seen: TrainingFingerprints | None, sources: list[SourceMetadata]
+) -> Cohort:
     """The scans that have what the model needs, and that are not among the `seen` scans and patients of `sources`."""
     if seen:
         cohort = seen.leave_out_seen(cohort, [source.name for source in sources])

@@ -15,12 +15,10 @@ from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import ColSpec, Schema
 from mlflow.types.schema import AnyType
 
-from bus_core import cautions
 from bus_core.cache.files import lock
 from bus_core.cache.keys import PACKAGE
-from bus_core.cautions import Caution
 from bus_core.errors import BusError
-from bus_core.formats.model import FORMAT, OBJECTION_CODE, OBJECTION_TEXT, VersionTags, upgrade_tags
+from bus_core.formats.model import FORMAT, OBJECTION, ROLLED_BACK, VersionTags, upgrade_tags
 from bus_core.tracking.lifecycle import open_run
 from bus_core.tracking.tracker import Tracker, connect_server
 from bus_core.utils.text import series
@@ -93,11 +91,10 @@ class Registry:
         present = self.champion()
         return [*history, present] if present and history[-1:] != [present] else history
 
-    def place(self, version: str, objection: Caution | None) -> str:
+    def place(self, version: str, objection: str) -> str:
         """Make a version the champion or, given a reason against that, the challenger. Returns its alias."""
         if objection:
-            for tag, value in {OBJECTION_TEXT: str(objection), OBJECTION_CODE: objection.code}.items():
-                self.tracker.client.set_model_version_tag(self.name, version, tag, value)
+            self.tracker.client.set_model_version_tag(self.name, version, OBJECTION, objection)
             self.tracker.client.set_registered_model_alias(self.name, CHALLENGER, version)
         elif version != self.champion():
             self._set_champions([*self.champions(), version])
@@ -113,14 +110,15 @@ class Registry:
             raise BusError(f"{self.name} has had no earlier champion. Move the alias in MLflow's UI instead.")
         self._set_champions(history)
         if present:
-            self.place(present, cautions.model.rolled_back())
+            self.tracker.client.set_model_version_tag(self.name, present, ROLLED_BACK, "true")
+            self.place(present, "it was rolled back.")
         return history[-1]
 
     def _set_champions(self, history: list[str]) -> None:
         client, version = self.tracker.client, history[-1]
         client.set_registered_model_tag(self.name, "bus.champions", " ".join(history[-100:]))
         client.set_registered_model_alias(self.name, CHAMPION, version)
-        for tag in (OBJECTION_TEXT, OBJECTION_CODE):
+        for tag in (OBJECTION, ROLLED_BACK):
             client.delete_model_version_tag(self.name, version, tag)
         if str(client.get_registered_model(self.name).aliases.get(CHALLENGER)) == version:
             client.delete_registered_model_alias(self.name, CHALLENGER)

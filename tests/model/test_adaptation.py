@@ -141,3 +141,17 @@ def test_adapt_keeps_the_parents_target_and_says_what_a_threshold_costs(models, 
     costly = adapt(parent.uri, local, name=new_name(), sensitivity=0.95).summary
     assert f"Keeping the old threshold is a choice: go on using models:/{name}/1." in costly
     assert "one patient each" in costly
+
+
+def test_adapt_never_learns_from_a_patient_of_a_locked_test_set(models, tmp_path):
+    local = write_cohort(tmp_path / "local", count=48, seed=5)
+    table = pd.read_csv(local).assign(source=["Oslo"] * 40 + ["Bergen"] * 8, patient=[*range(40), *range(8)])
+    table["split"] = ["train"] * 40 + ["test"] * 8
+    table.to_csv(local, index=False)
+    with pytest.raises(BusError, match="--patient-ids shared"):
+        adapt(models.masks, local, name=new_name())
+    for answer, scans in (("shared", 32), ("per-source", 40)):
+        assert f"{scans} local scans" in adapt(models.masks, local, name=new_name(), patient_ids=answer).summary
+    table.assign(split=table["split"].replace("test", "tset")).to_csv(local, index=False)
+    with pytest.raises(BusError, match="tset"):
+        adapt(models.masks, local, name=new_name(), patient_ids="shared")

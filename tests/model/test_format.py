@@ -64,8 +64,8 @@ def test_cautions_are_stored_as_codes(models):
 
 def test_a_rollback_of_an_earlier_release_keeps_its_meaning():
     for sentence in ("it was rolled back.", "it was rolled back. Pass --force to make it the champion all the same."):
-        assert upgrade_tags({"why_not_champion": sentence})["bus.objection"] == cautions.model.rolled_back().code
-    assert "bus.objection" not in upgrade_tags({"why_not_champion": "its weights were rolled back, as version 2."})
+        assert upgrade_tags({"why_not_champion": sentence})["bus.rolled_back"] == "true"
+    assert "bus.rolled_back" not in upgrade_tags({"why_not_champion": "its weights were rolled back, as version 2."})
 
 
 def test_a_loaded_model_keeps_its_device_while_a_study_uses_another(models, sheet, monkeypatch):

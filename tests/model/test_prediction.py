@@ -74,7 +74,6 @@ def test_the_sentence_compares_the_score_with_the_threshold():
     assert "0.2001, is below the model's threshold of 0.2003, so the model calls the scan <low>. No lesion" in str(
         prediction
     )
-    assert "<low>" not in prediction._repr_html_()
     assert "No lesion" in prediction.row()["remarks"]
 
 

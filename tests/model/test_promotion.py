@@ -125,7 +125,6 @@ def test_an_entry_that_needs_masks_is_chosen_only_by_name(models):
     assert choose(models.comparison, "clinical").validation_auc > choose(models.comparison).validation_auc
     promoted = promote(name=new_name(), run=models.run)
     assert not load_model(promoted.uri).encoder.needs_mask
-    assert "pass --encoder clinical" in promoted.summary
 
 
 def test_promote_says_when_scans_are_counted_as_patients(tracker, tmp_path):
@@ -222,7 +221,7 @@ def test_the_best_of_many_on_noise_does_not_pass_the_gate(models):
     candidate = choose(noise)
     assert candidate.validation_auc > 0.7
     (objection,) = weak_evidence(candidate, Threshold.choose(candidate.scores("validation"), 0.5), 0.7)
-    assert "lower bound" in str(objection)
+    assert "lower bound" in objection
 
 
 def test_the_choice_reads_no_test_score(models):

@@ -51,12 +51,12 @@ def test_dicom_files_are_joined_by_patient(together, export, tmp_path, pairs, vi
     assert together(*files)["views"].tolist() == views
 
 
-def test_equal_dicom_ids_in_two_folders_stay_apart_and_two_exams_get_a_remark(together, export, tmp_path):
-    export("oslo", ("1", 1), ("1", 2))
-    export("bergen", ("1", 3))
-    table = together(tmp_path / "oslo", tmp_path / "bergen")
-    assert table["views"].tolist() == [2, 1]
-    assert "come from 2 exams" in table["remarks"][0]
+def test_equal_dicom_ids_in_two_folders_or_exams_stay_apart_unless_a_sheet_joins_them(together, export, tmp_path):
+    files = export("oslo", ("1", 1), ("1", 2))
+    export("bergen", ("1", 1))
+    assert together(tmp_path / "oslo", tmp_path / "bergen")["views"].tolist() == [1, 1, 1]
+    pd.DataFrame({"file": files, "patient": "one"}).to_csv(tmp_path / "sheet.csv", index=False)
+    assert "come from 2 exams" in together(tmp_path / "sheet.csv")["remarks"].item()
 
 
 @pytest.mark.parametrize(
@@ -78,12 +78,10 @@ def test_a_sheet_is_joined_by_site_patient_and_lesion(together, put, tmp_path, c
     assert together(tmp_path / "sheet.csv")["views"].tolist() == views
 
 
-def test_a_folder_without_ids_is_one_lesion_only_if_it_is_small_and_flat(together, put, tmp_path):  # noqa: F811
-    for name in ["few/a", "few/b", "few/c", "nested/one/a", "nested/two/a", *(f"many/{n}" for n in range(8))]:
-        put(f"{name}.png")
-    table = together(*(tmp_path / folder for folder in ("few", "nested", "many")))
-    assert table["views"].tolist() == [3] + [1] * 10
-    assert table["remarks"].str.contains("scored alone, because").tolist() == [False] + [True] * 10
+def test_files_without_ids_are_one_lesion_only_if_they_are_named(together, put, tmp_path):  # noqa: F811
+    files = [put(f"folder/{name}.png") for name in "abc"]
+    assert together(*files)["views"].tolist() == [3]
+    assert together(tmp_path / "folder")["remarks"].str.contains("scored alone, because").tolist() == [True] * 3
 
 
 def test_what_a_caller_calls_one_lesion_is_not_joined_across_patients(models, together, export, tmp_path):

@@ -44,6 +44,9 @@ class Ensemble:
 
     def __init__(self, files: ModelFiles, device: Device) -> None:
         self.manifest, self.record, self.device = files.manifest, files.record, device
+        self.classes, self.threshold = self.manifest.classes, self.manifest.threshold
+        self.measured = self.manifest.measured
+        """The figures and cautions of the model card."""
         self.encoder = EncoderSpec.model_validate(self.manifest.encoder.model_dump())
         self.target, self._probe = Target(self.manifest.classes), files.probe
         kind, widths = self.manifest.kind, self.manifest.widths
@@ -55,20 +58,9 @@ class Ensemble:
             self.classifiers.append(Classifier.restore(kind, fold.settings, widths, head, self.target))
 
     @property
-    def classes(self) -> tuple[str, str]:
-        """The names of the negative and the positive class."""
-        return self.manifest.classes
-
-    @property
-    def threshold(self) -> float:
-        return self.manifest.threshold
-
-    @property
     def fingerprints(self) -> TrainingFingerprints | None:
         """Recognises all scans and patients that the model has learned from. None without a training record."""
-        if not self.record:
-            return None
-        return TrainingFingerprints(self.record.adapted_fingerprints or self.record.fingerprints)
+        return self.record and TrainingFingerprints(self.record.adapted_fingerprints or self.record.fingerprints)
 
     @property
     def outputs(self) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from html import escape
 from pathlib import Path
 from typing import Self
 
@@ -94,15 +93,6 @@ class Prediction:
 
     def __str__(self) -> str:
         return " ".join([self.sentence, *self.remarks])
-
-    def _repr_html_(self) -> str:
-        cells = {"file": self.file, "threshold": self.threshold, **self.row(), "remarks": " ".join(self.remarks)}
-        rows = "".join(
-            f"<tr><th>{name}</th><td>{f'{value:.3f}' if isinstance(value, float) else escape(str(value))}</td></tr>"
-            for name, value in cells.items()
-            if value not in (None, "") and not name.startswith("fold_")
-        )
-        return f"<p>{escape(self.sentence)}</p><table>{rows}</table>"
 
 
 Result = Prediction | BusError

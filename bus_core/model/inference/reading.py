@@ -27,8 +27,6 @@ def file_of(picture: Picture) -> Path | None:
 
 
 def read_frame(scan: Picture) -> Frame:
-    if isinstance(scan, np.ndarray) and scan.dtype == np.uint8 and scan.ndim == 2 and scan.size:
-        return Frame(Image.fromarray(scan))
     return decode(_source(scan))
 
 

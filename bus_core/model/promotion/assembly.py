@@ -18,7 +18,7 @@ from bus_core.encoders.parts import EncoderSpec
 from bus_core.errors import BusError
 from bus_core.evaluation.calibration import calibrate, fit_platt
 from bus_core.evaluation.design import Design
-from bus_core.formats.model import CardFigures, FoldModel, Manifest, Source, Study
+from bus_core.formats.model import CardFigures, FoldModel, Manifest, Study
 from bus_core.formats.model_files import ModelFiles, TrainingRecord
 from bus_core.heads.classifier import Classifier
 from bus_core.heads.spec import check_promotable, stored_head
@@ -83,14 +83,11 @@ def assemble(
     threshold = model_threshold(validation, [test] if by_source else left_out, sensitivity or facts.sensitivity)
     if sensitivity:
         threshold.check_supported(target.positive)
-    measured = _card_figures(candidate, test, threshold, encoder.needs_mask)
-    if left_out and "variants" not in stored and any(len(part.inputs) > 1 for part in encoder.parts):
-        measured.cautions.append(cautions.model.threshold_without_variants())
     params = trained.runs[0].data.params
     manifest = Manifest(
         classes=facts.cohort.classes,
         organ=facts.cohort.organ,
-        sources=[Source.model_validate(source, from_attributes=True) for source in facts.cohort.sources],
+        sources=facts.cohort.sources,
         study=Study.model_validate(trained.study, from_attributes=True),
         encoder=encoder.export(backbones).model_dump(),
         fine_tuning={name.partition(".")[2]: params[name] for name in params if name.startswith("fine_tuning.")},
@@ -101,7 +98,7 @@ def assemble(
         threshold=threshold.value,
         sensitivity=threshold.sensitivity,
         familiar_distance=familiar_distance(torch.cat(nearest).numpy()),
-        measured=measured,
+        measured=_card_figures(candidate, test, threshold, encoder.needs_mask),
     )
     return ModelFiles(manifest, backbones, states, record), threshold, embeddings
 

@@ -25,8 +25,6 @@ class Candidate:
     """The study, with the predictions of this encoder and head alone."""
     trained_in: Context
     """The context whose validation scores stopped the head's training."""
-    passed_over: str
-    """An encoder that has a higher validation AUC but needs masks, or ""."""
 
     def scores(self, split: str) -> pd.DataFrame:
         """`fold`, `probability` and the columns of `ScanRow`, for the `validation` or `test` scans."""
@@ -57,7 +55,6 @@ def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candida
     if (methods := methods if head else methods.query("listed")).empty:
         raise BusError("No such head has finished every fold in the context `single`. Run or complete its study first.")
     encoder, head, auc = methods.iloc[0][["encoder", "head", "validation_score"]]
-    better = methods.query("needs_mask and validation_score > @auc")["encoder"]
     predictions = comparison.predictions.query("encoder == @encoder and head == @head and context != 'joint'")
     own = replace(
         comparison,
@@ -66,4 +63,4 @@ def choose(comparison: Comparison, encoder: str = "", head: str = "") -> Candida
         origins=comparison.origins.query("encoder == @encoder and head == @head"),
         failures=comparison.failures[:0],
     )
-    return Candidate(encoder, head, float(auc), own, predictions["context"].iloc[0], next(iter(better), ""))
+    return Candidate(encoder, head, float(auc), own, predictions["context"].iloc[0])

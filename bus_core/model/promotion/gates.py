@@ -7,8 +7,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bus_core import cautions
-from bus_core.cautions import Caution
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.formats.model import VersionTags
@@ -18,6 +16,7 @@ from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.promotion.candidate import Candidate
 from bus_core.model.scans import column_headers
 from bus_core.tracking.registry import Registry
+from bus_core.utils.text import count
 
 MIN_GROUPS = 20
 """Of each class among the test scans. With fewer, the bootstrap's lower bound cannot be trusted."""
@@ -58,42 +57,47 @@ def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Ten
     return len(differences)
 
 
-def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float) -> Iterator[Caution]:
+def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float) -> Iterator[str]:
     """Why the test scans do not show that the model works. The validation AUC chose the model, and so is biased."""
     target, test = candidate.comparison.facts.cohort.target, candidate.scores("test")
     for label, name in enumerate(target.classes):
         if (groups := test.loc[test["label"] == label, "group"].nunique()) < MIN_GROUPS:
-            yield cautions.model.too_little_evidence(groups, name, MIN_GROUPS)
+            yield (
+                f"there is too little evidence. It was tested on {count(groups, f'{name} group')} (patients, where "
+                f"they are known), and a champion needs {MIN_GROUPS} of each class. Add patients, or pass --force."
+            )
     if not (auc := candidate.test_auc):
-        yield cautions.model.no_test_auc()
-    elif (auc.value if auc.low is None else auc.low) < minimum_auc:
-        yield cautions.model.auc_below_minimum(str(auc), minimum_auc)
-    if shortfall := threshold.shortfall(target.positive):
-        yield cautions.model.threshold_unsupported(shortfall)
+        yield "no test fold has every class, so it has no test AUC. Choose other folds, or pass --force."
+    elif auc.lowest < minimum_auc:
+        yield f"the lower bound of its test AUC, {auc}, is below the minimum of {minimum_auc} (--minimum-auc)."
+    yield from threshold.objections(target.positive)
 
 
-def taken_back(registry: Registry, version: str, tags: VersionTags) -> Iterator[Caution]:
+def taken_back(registry: Registry, version: str, tags: VersionTags) -> Iterator[str]:
     """A version that lost the alias does not regain it by itself, nor do its weights under another threshold."""
     twins = {number: other for number, other in registry.versions().items() if other and _same_weights(other, tags)}
     for twin in [version] if registry.champion() in twins else twins:
-        if twins[twin].objection == cautions.model.rolled_back().code:
-            yield cautions.model.rolled_back() if twin == version else cautions.model.weights_rolled_back(twin)
+        if twins[twin].rolled_back:
+            yield f"its weights were rolled back, as version {twin}. Pass --force to make it the champion all the same."
         if twin in registry.champions():
-            yield cautions.model.replaced_before(twin)
+            yield f"it was the champion before, as version {twin}, and was replaced. Pass --force to bring it back."
 
 
-def against_champion(registry: Registry, tags: VersionTags) -> Iterator[Caution]:
+def against_champion(registry: Registry, tags: VersionTags) -> Iterator[str]:
     if not (version := registry.champion()):
         return
-    champion = registry.versions()[version]
+    champion, title = registry.versions()[version], f"the champion, version {version},"
     if champion and champion.simulated and not tags.simulated:
         return
     if not champion or champion.comparison != tags.comparison:
-        yield cautions.model.champion_not_comparable(version)
+        yield (
+            f"{title} was validated on other scans or folds. "
+            "Compare the two with `bus evaluate`, then pass --force or move the alias."
+        )
     elif tags.needs_mask and not champion.needs_mask:
-        yield cautions.model.champion_needs_no_masks(version)
+        yield f"it needs masks, and {title} does not. Pass --force if its users have them."
     elif round(tags.validation_auc - champion.validation_auc, 9) < 0:
-        yield cautions.model.champion_is_better(version, champion.validation_auc)
+        yield f"{title} has a higher validation AUC ({champion.validation_auc:.3f})."
 
 
 def _same_weights(one: VersionTags, other: VersionTags) -> bool:
