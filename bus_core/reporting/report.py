@@ -69,24 +69,22 @@ def write_report(comparison: Comparison, out: Path, local: Mapping[str, LocalSca
         sections: dict[str, list[dict[str, object]]] = {}
         only_files: list[dict[str, object]] = []
         for title, section in SECTIONS.items():
-            if context.shortlist.empty and section in NEED_A_CHOICE:
+            if context.analysis.ranked.empty and section in NEED_A_CHOICE:
                 continue
             for block in section(context):
                 item = _publish(block, context, draft)
                 on_page = not isinstance(block, Table) or block.on_page
                 (sections.setdefault(title, []) if on_page else only_files).append(item)
-        answers = answer(context)
         text = "".join(f"\n## {topic}\n\n{markdown_text(text)}\n" for topic, text in paragraphs(context).items())
         _write_markdown(draft / "methods.md", f"# Methods\n{text}", context)
-        tables = sorted(file.stem for file in draft.glob("tables/*.csv"))
-        _write_markdown(draft / "checklist.md", checklist(context, answers, tables), context)
+        _write_markdown(draft / "checklist.md", checklist(context, draft), context)
         render(
             "report.html",
             draft / "index.html",
             facts=context.facts,
             outline=outline(context),
             alerts=alerts(scores),
-            answer=answers,
+            answer=answer(context),
             limits=limits(scores),
             sections=sections,
             only_files=only_files,

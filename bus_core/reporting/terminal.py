@@ -14,7 +14,7 @@ from bus_core.reporting.findings.cautions import alerts, limits, shortcuts
 from bus_core.results.comparison import Comparison
 from bus_core.utils.text import count
 
-SHORT_WORDS = {"Sensitivity": "Sens.", "Specificity": "Spec.", "threshold": "thr.", "Homophily": "Homo- phily"}
+SHORT_WORDS = {"Sensitivity": "Sens.", "Specificity": "Spec.", "Homophily": "Homo- phily"}
 
 
 def results_table(comparison: Comparison, folder: Path | None = None) -> RenderableType:

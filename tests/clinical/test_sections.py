@@ -10,7 +10,7 @@ from scipy.stats import beta
 from bus_core.config import DataOptions
 from bus_core.data.demo import write_cohort
 from bus_core.evaluation.analysis import Analysis
-from bus_core.reporting.findings.clinical import clinical_answers
+from bus_core.reporting.findings.answer import answer
 from bus_core.reporting.findings.context import ReportContext
 from bus_core.reporting.findings.methods import paragraphs
 from bus_core.reporting.pages.audit.page import inspect
@@ -36,7 +36,7 @@ def study(protocol="given", folds=1, marked=0.0, scans=450, **more):
 
 
 def answers(comparison):
-    return clinical_answers(ReportContext(Analysis(comparison)))
+    return {question: " ".join(reply) for question, reply in answer(ReportContext(Analysis(comparison))).items()}
 
 
 def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
@@ -54,13 +54,12 @@ def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
     lowest = beta.ppf(0.025, views.sum() ** 2 / (views**2).sum() + 0.5, 0.5)
     assert tables["comparators"].loc[1, ["sensitivity_low", "sensitivity"]].tolist() == pytest.approx([lowest, 1])
     page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
-    assert "significantly worse than senior, and significantly better than &lt;old&gt;" in page
-    assert "Yes. Burnt-in text or calipers alone predict the label" in page
-    assert "scans that are similar in text or calipers, mae with linear has an AUC of 0." in page
+    assert "Worse than senior. Better than &lt;old&gt;." in page
+    assert "Yes: text or calipers." in page
     assert (tmp_path / "report" / "figures" / "decision_curve.png").exists()
 
 
-@pytest.mark.parametrize(("marked", "words"), [(0, "None was found"), (1, "tells nearly all scans apart")])
+@pytest.mark.parametrize(("marked", "words"), [(0, "None was found"), (1, "alone with an AUC of 1.000")])
 def test_the_answer_on_shortcuts(marked, words):
     assert words in answers(study("external", marked=marked))["Is there a shortcut?"]
 
@@ -86,7 +85,7 @@ def test_unusual_studies_give_whole_sentences_and_tables(comparison):
     sections = (clinical.shortcuts, clinical.units, clinical.comparators, clinical.use)
     blocks = [block for section in sections for block in section(context)]
     cells = [cell.text for block in blocks for row in getattr(block, "rows", []) for cell in row]
-    sentences = " ".join([*clinical_answers(context).values(), *paragraphs(context).values()])
+    sentences = " ".join([*answers(comparison).values(), *paragraphs(context).values()])
     assert cells
     assert "nan" not in cells
     assert not {"nan", "n/a", "()"} & set(sentences.replace(",", " ").replace(".", " ").split())

@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.reporting.findings.answer import answer
+from bus_core.reporting.findings import answer as findings
 from bus_core.reporting.findings.context import ReportContext
 from tests.evaluation.synthetic import build, head
 
@@ -13,17 +13,21 @@ def context(*arguments, **options):
     return ReportContext(Analysis(build(*arguments, **options)))
 
 
+def answer(study):
+    return {question: " ".join(reply) for question, reply in findings.answer(study).items()}
+
+
 @pytest.mark.parametrize(("loss", "verdict"), [(-1, "Yes."), (0, "There is no evidence"), (1, "No.")])
 def test_whether_the_graph_helps(loss, verdict):
     heads = [head("gcn", loss=loss, graph=True), head("linear")]
     assert answer(context({"a": 1.5}, heads, seed=1))["Does the graph help?"].startswith(verdict)
 
 
-@pytest.mark.parametrize(("other", "verdict", "word"), [(0.5, "a, by a", "is"), (2, "Undecided", "not")])
+@pytest.mark.parametrize(("other", "verdict", "word"), [(0.5, "a.", "ahead of all"), (2, "Undecided", "as good")])
 def test_whether_a_lead_is_significant(other, verdict, word):
     replies = answer(context({"a": 2, "b": other}, [head("linear")]))
     assert replies["Which encoder is best?"].startswith(verdict)
-    assert replies["Which method leads?"].endswith(f"{word} significant.")
+    assert word in replies["Is another method better?"]
 
 
 def test_a_target_sensitivity_stands_beside_the_one_reached():
@@ -31,10 +35,9 @@ def test_a_target_sensitivity_stands_beside_the_one_reached():
     rows = study.comparison.predictions.merge(study.comparison.scans).query("label == 1")
     threshold = rows.query("split == 'validation'")["probability"].min()
     reached = (rows.query("split == 'test'")["probability"] >= threshold).mean()
-    reply = answer(study)["How often is it right?"]
-    positives = (rows["split"] == "validation").sum()
-    assert f"97.5% sensitivity on validation scans ({positives} malignant)." in reply
-    assert f"On the test scans, sensitivity is {reached:.3f}" in reply
+    reply = answer(study)["How many does it find?"]
+    assert f"Sensitivity {reached:.3f}" in reply
+    assert "the target was 97.5%" in reply
 
 
 def test_a_method_that_is_given_masks_has_no_pooled_headline():
@@ -52,9 +55,8 @@ def test_a_method_that_is_given_masks_has_no_pooled_headline():
 
 def test_a_leader_that_needs_other_test_scans_is_pointed_out():
     replies = answer(context(heads=[head("gcn", ("split",), loss=-1, graph=True), head("linear")]))
-    assert "cannot score one new scan" in replies["Which method leads?"]
-    assert "come first. Then the validation scans choose mae with linear" in replies["What should one expect?"]
-    assert replies["How often is it right?"].startswith("The threshold of mae with linear")
+    assert "cannot score one new scan" in replies["Is another method better?"]
+    assert replies["Which model?"].startswith("mae with linear")
 
 
 def test_only_a_left_out_source_speaks_for_another_hospital():

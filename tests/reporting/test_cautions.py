@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from bus_core.cautions import Caution, results
+from bus_core.cautions.caution import sentence
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.findings import cautions as checks
 from tests.evaluation.synthetic import build, head, rescored
@@ -18,18 +19,18 @@ def test_a_sound_study_needs_no_caution():
 
 @pytest.mark.parametrize(("base", "called"), [(0.1, "cyst"), (0.7, "solid")])
 def test_a_method_that_predicts_one_class_comes_first(base, called):
-    comparison = build(scans=60, classes=("cyst", "solid"), notes=["A note."])
+    comparison = build(scans=60, classes=("cyst", "solid"), notes=[sentence("A note.")], name="encoder-homophily")
     first = cautions(rescored(comparison, "head == 'mlp'", lambda label: base + 0.1 * label))[0]
     assert f"at a threshold of 0.5, every test scan is called {called} by mae with mlp." in first
 
 
 def test_a_validation_threshold_that_calls_every_scan_positive_is_pointed_out():
     [caution] = cautions(rescored(build(), "head == 'knn' and split == 'validation'", lambda label: 0))
-    assert "at the validation threshold, every test scan is called malignant by mae with knn." in caution
+    assert "validation sensitivity, every test scan is called malignant by mae with knn." in caution
 
 
 def test_a_method_below_chance_comes_first():
-    comparison = build({"good": 2, "reversed": -1}, [head("linear")], notes=["A note."])
+    comparison = build({"good": 2, "reversed": -1}, [head("linear")], notes=[sentence("A note.")])
     assert cautions(comparison)[0].startswith("Below chance: the test AUC is under 0.5 for reversed with linear.")
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from bus_core.cautions.caution import sentence
 from bus_core.data.locations import LocalScan
 from bus_core.reporting.render.charts import COLOURS, Chart
 from bus_core.reporting.report import write_report
@@ -37,7 +38,9 @@ def awkward(tmp_path_factory):
     """Simulated scans, shuffled labels, awkward names, and a head that failed on a file."""
     names = {name: 2 - place / 4 for place, name in enumerate([*AWKWARD, "broken"])}
     heads = [head("gcn", ("split",), loss=0.5, graph=True), head("linear")]
-    comparison = build(names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=["<u>z</u>"])
+    comparison = build(
+        names, heads, failed=[("broken", 2)], simulated=True, name="<i>y</i>", notes=[sentence("<u>z</u>")]
+    )
     comparison.facts.shuffled = True
     comparison = replace(comparison, failures=comparison.failures.assign(head="gcn", reason=f"cannot read {SCAN}"))
     out = tmp_path_factory.mktemp("awkward")
@@ -112,7 +115,7 @@ def test_a_demo_and_a_control_are_marked_in_every_file(awkward, mark):
 
 
 def test_an_encoder_keeps_its_colour(awkward):
-    for name in ("ranking", "roc", "graph_gains", "homophily"):
+    for name in ("ranking", "roc_methods", "homophily"):
         drawing = (awkward / f"figures/{name}.svg").read_text(encoding="utf-8")
         broken = COLOURS[sorted([*AWKWARD, "broken"]).index("broken")]
         assert {colour for colour in COLOURS[:6] if colour in drawing} == set(COLOURS[:6]) - {broken}
@@ -163,10 +166,10 @@ def test_many_encoders_are_cut_on_the_page_and_whole_in_the_files(report, tmp_pa
 
 def test_external_validation_uses_the_frozen_threshold(report, tmp_path):
     note = "3 scans were seen in training."
-    text = report(heads=[head("linear")], protocol="external", folds=1, threshold=0.2, notes=[note])
+    text = report(heads=[head("linear")], protocol="external", folds=1, threshold=0.2, notes=[sentence(note)])
     rows = pd.read_csv(tmp_path / "predictions.csv").query("label == 'malignant'")
-    assert f"frozen threshold of 0.2, sensitivity is {(rows['probability'] >= 0.2).mean():.3f}" in text
-    assert text.index(note) < text.index("How well does it do?")
+    assert f"Sensitivity {(rows['probability'] >= 0.2).mean():.3f}" in text
+    assert text.index(note) < text.index("How good is it?")
 
 
 def test_rates_at_the_validation_threshold_can_be_recomputed(awkward):
@@ -242,7 +245,7 @@ def test_subgroups_dice_and_table_1_agree_with_pandas(tmp_path, report):
 def test_the_checklist_marks_what_only_the_authors_know(awkward):
     text = (awkward / "checklist.md").read_text(encoding="utf-8")
     assert re.search(r"### Reference standard\n\n- \[ \] \*\*Authors", text)
-    assert re.search(r"### Partitions\n\n- \[x\] \*\*Known:\*\* We used 3-fold", text)
+    assert re.search(r"### Partitions\n\n- \[x\] \*\*See\*\* “Partitions” in methods.md", text)
     named = re.findall(r"(?:tables|figures)/\S+\.(?:csv|pdf)", text.replace("\\", ""))
     assert named
     assert all((awkward / name).exists() for name in named)
@@ -256,8 +259,8 @@ def test_the_checklist_marks_what_only_the_authors_know(awkward):
         ({"scans": 30, "folds": 8}, "are of one class"),
         ({"protocol": "holdout"}, "not every scan was tested"),
         ({"failed": [("mae", 2)]}, "Only 2 of 3 folds finished"),
-        ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None: no method"),
-        ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None: no method"),
+        ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None. No method"),
+        ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None. No method"),
         ({"encoders": {"perfect": 40, "flawless": 40}}, "Undecided"),
     ],
 )
@@ -272,5 +275,5 @@ def test_the_page_of_mistakes_follows_the_choice_on_validation_and_not_the_test_
     comparison = rescored(comparison, "head == 'knn' and split == 'test'", lambda label: 0.1 + 0.8 * label)
     comparison = rescored(comparison, "head == 'knn' and split == 'validation'", lambda label: 0.5)
     write_report(comparison, tmp_path, {})
-    assert "mae with knn, with a test AUC of 1.000" in words_of(tmp_path)
+    assert "The AUC of mae with knn is higher by" in words_of(tmp_path)
     assert "mae with linear, the chosen method" in (tmp_path / "errors.html").read_text(encoding="utf-8")

@@ -18,7 +18,7 @@ def printed(comparison, folder=None):
 
 
 def test_it_fits_100_columns_without_cutting_a_number():
-    comparison = build({"dinov2+mae@frozen+clinical" * 2: 2, "[bold]:smile:": 1})
+    comparison = build({"dinov2+mae@frozen+clinical" * 2: 2, "[bold]:smile:": 1}, name="encoder-homophily")
     text = printed(comparison)
     assert "…" not in text
     assert "[bold]:smile:" in text
@@ -35,12 +35,12 @@ def test_it_owns_up_to_simulation_and_failure_and_shows_no_leak():
     assert "leak-" not in text
 
 
-def test_a_rare_class_gets_an_alert_first_and_rates_at_the_validation_threshold():
+def test_a_rare_class_has_its_rates_at_the_validation_threshold_and_not_at_one_half():
     comparison = rescored(build(heads=[head("linear")], scans=900, prevalence=0.05), "fold > 0", lambda y: 0.2 * y)
-    text = printed(comparison)
-    assert text.startswith("Only one class is predicted")
-    [row] = [line.split() for line in text.splitlines() if re.match("mae +linear", line)]
-    assert row[-6:] == [*["1.000"] * 2, row[-4], "0.000", "1.000", "0.000"]
+    [row] = [line.split() for line in printed(comparison).splitlines() if re.match("mae +linear", line)]
+    assert row[3:] == ["1.000", "1.000"]
+    comparison.facts.name = "clinical-features"
+    assert printed(comparison).startswith("Only one class is predicted")
 
 
 def test_a_method_that_is_given_masks_has_a_row_for_each_source_and_no_pooled_one():

@@ -1,153 +1,159 @@
-"""The report's first lines: each question with its answer, in sentences computed from the results."""
+"""The report's first screen: each question with a verdict and one figure, computed from the results."""
 
-from bus_core.reporting.findings.clinical import clinical_answers
+from collections.abc import Callable
+
+import pandas as pd
+
+from bus_core.evaluation.cases import rate_columns
+from bus_core.evaluation.clinical import birads
 from bus_core.reporting.findings.context import ReportContext
-from bus_core.reporting.render.wording import TableRow, difference, method_name, number, percent, with_interval
+from bus_core.reporting.render.wording import TableRow, difference, method_name, metric_name, percent, with_interval
 from bus_core.utils.text import count, series
 
+Reply = tuple[str, str] | None
+"""A verdict, and the figure behind it. None if the question does not apply."""
 
-def answer(context: ReportContext) -> dict[str, str]:
-    """Each question that this study can answer, and its answer."""
+
+def answer(context: ReportContext) -> dict[str, tuple[str, str]]:
+    """Each question that this study can answer, and its reply."""
     if context.analysis.ranked.empty:
-        return {"Which method leads?": "None: no method that may be ranked has a result in every fold."}
-    if len(context.analysis.ranked) == 1:
-        replies = {"How well does it do?": f"{context.chosen_name} has {_headline(context, context.chosen)}."}
-    else:
-        replies = {"Which method leads?": _leader(context), "What should one expect?": _choice(context)}
-    replies |= {
-        "How often is it right?": _rates(context),
-        **clinical_answers(context),
-        "Which encoder is best?": _encoder(context),
-        "Does the graph help?": _graph(context),
-        "Will it hold elsewhere?": _elsewhere(context),
+        return {"Which model?": ("None.", "No method that may be ranked has a result in every fold.")}
+    questions: dict[str, Callable[[ReportContext], Reply]] = {
+        "Which model?": _model,
+        "How good is it?": _score,
+        "How many does it find?": _sensitivity,
+        "How many false alarms?": _specificity,
+        "Does it add to BI-RADS?": _added_value,
+        "How does it compare?": _comparators,
+        "Is there a shortcut?": _shortcut,
+        "Will it hold elsewhere?": _elsewhere,
+        "Is another method better?": _other_methods,
+        "Which encoder is best?": _encoder,
+        "Does the graph help?": _graph,
     }
-    return {question: text for question, text in replies.items() if text}
+    return {question: reply for question, ask in questions.items() if (reply := ask(context))}
 
 
-def _score(context: ReportContext, row: TableRow) -> str:
-    """`a test AUC of 0.912 (0.881 to 0.930)`. A method that is given masks has a figure for each source."""
-    figure = with_interval(row, context.metric)
-    if row["by_source"]:
-        sources = context.by_source(row["entry"]).iterrows()
-        figure = series((f"{with_interval(own, context.metric)} on {source}" for source, own in sources), most=8)
-    return f"a test {context.metric_name} of {figure}"
+def _model(context: ReportContext) -> Reply:
+    methods = len(context.analysis.ranked)
+    return f"{context.chosen_name}.", f"Chosen among {methods:,} methods on validation scans." if methods > 1 else ""
 
 
-def _headline(context: ReportContext, row: TableRow) -> str:
-    return _score(context, row).replace(" (0", " (95% interval 0", 1)
+def _figure(context: ReportContext, row: TableRow, name: str) -> str:
+    """`0.912 (0.881 to 0.930)`. A model that is given masks has a figure for each source."""
+    if not context.chosen["by_source"]:
+        return with_interval(row, name)
+    return series((f"{with_interval(own, name)} on {source}" for source, own in context.by_source().iterrows()), most=8)
 
 
-def _leader(context: ReportContext) -> str:
-    ranked, leads = context.analysis.ranked, context.analysis.leads
-    first, second, lead = ranked.iloc[0], ranked.iloc[1], leads.iloc[0]
-    text = (
-        f"{method_name(first)}, with {_headline(context, first)}. Its lead over {method_name(second)} is "
-        f"{difference(lead)}, which is {'' if lead['significant'] else 'not '}significant."
-    )
-    if len(leads) > 1:
-        ahead = leads["significant"].sum() or "none"
-        text += f" It is significantly ahead of {ahead} of the other {len(leads):,} methods."
-    if first["context"] != "single":
-        text += " Its scores depend on the other test scans, so it cannot score one new scan."
-    return text
+def _score(context: ReportContext) -> Reply:
+    chosen = context.chosen
+    figure = f"Test {context.metric_name} {_figure(context, chosen, context.metric)}."
+    if context.metric != "auc":
+        return "Unknown: no test set has both classes.", figure
+    above = chosen["auc_low"] > 0.5 or chosen["auc"] == 1
+    return "Better than chance." if above else "Not shown to be better than chance.", figure
 
 
-def _choice(context: ReportContext) -> str:
-    ranked, chosen = context.analysis.ranked, context.chosen
-    text = f"The highest of {len(ranked):,} test scores is optimistically biased."
-    if not context.scores.has_validation:
-        return f"{text} There are no validation scans for an unbiased choice."
-    if chosen["validation_score"] < ranked["validation_score"].max():
-        text += " Methods that score one new scan without a given mask or table come first. Then the"
-    else:
-        text += " The"
-    if chosen.name == ranked.index[0]:
-        text += " validation scans choose the same method."
-    else:
-        text += f" validation scans choose {context.chosen_name}, with {_score(context, chosen)}."
-    if context.folds > 1 and not ranked["by_source"].any():
-        text += f" If each fold chooses among all methods on its validation scans, the test {context.metric_name} is "
-        text += f"{with_interval(context.analysis.expected, 'score')}."
-    return text
+def _rate(context: ReportContext, name: str) -> tuple[float, str]:
+    row = rate_columns([context.scores.pooled(context.chosen.name)], [name], "_at_threshold")
+    return row[f"{name}_at_threshold"], f"{name.capitalize()} {_figure(context, row, f'{name}_at_threshold')}"
 
 
-def _rates(context: ReportContext) -> str:
-    chosen, facts, at_threshold = context.chosen, context.facts, context.scores.has_validation_thresholds
-    rows = {"": chosen}
-    if chosen["by_source"]:
-        rows = {f"on {source}, ": row for source, row in context.by_source(chosen["entry"]).iterrows()}
-    suffix = "_at_threshold" if at_threshold else ""
-    rates = "; ".join(
-        f"{where}sensitivity is {with_interval(row, 'sensitivity' + suffix)} "
-        f"and specificity {with_interval(row, 'specificity' + suffix)}"
-        for where, row in rows.items()
-    )
-    if not at_threshold:
-        return f"At the {'' if context.design.trains else 'frozen '}threshold of {facts.threshold:.3g}, {rates}."
-    positives = [int(fold.labels.sum()) for fold in context.scores.validation if len(fold.scans)]
-    amount = " to ".join(f"{n:,}" for n in sorted({min(positives), max(positives)}))
-    text = (
-        f"The threshold of {context.chosen_name} was set for {percent(facts.sensitivity)} sensitivity on validation "
-        f"scans ({amount} {context.positive}{context.if_folds(' in each fold')})."
-    )
-    if chosen["by_source"]:
-        return f"{text} In the test {rates}."
-    return (
-        f"{text} On the test scans, {rates}. At a threshold of {facts.threshold:.3g}, they are "
-        f"{number(chosen['sensitivity'])} and {number(chosen['specificity'])}."
-    )
+def _sensitivity(context: ReportContext) -> Reply:
+    share, figure = _rate(context, "sensitivity")
+    if pd.isna(share):
+        return None
+    target = f"; the target was {percent(context.facts.sensitivity)}" if context.design.trains else ""
+    return f"It finds {share:.0%} of {context.positive} scans.", f"{figure}{target}."
 
 
-def _encoder(context: ReportContext) -> str:
-    pairs = context.analysis.encoder_pairs
-    if pairs.empty:
-        return ""
-    top = pairs.iloc[0]
-    others = pairs[pairs["first"] == top["first"]]
-    close = others.loc[~others["significant"], "second"]
-    verdict = (
-        f"{top['first']}, by a significant margin."
-        if close.empty
-        else f"Undecided: {top['first']} is not significantly better than {series(close, most=4)}."
-    )
-    lead = f"its lead in {context.metric_name} over {top['second']} is {difference(top)}"
-    return f"{verdict} With heads chosen on validation, {lead}."
+def _specificity(context: ReportContext) -> Reply:
+    share, figure = _rate(context, "specificity")
+    return None if pd.isna(share) else (f"It flags {1 - share:.0%} of {context.classes[0]} scans.", f"{figure}.")
 
 
-def _graph(context: ReportContext) -> str:
-    gains = context.analysis.graph_gains
-    if gains.empty:
-        untested = context.analysis.ranked["uses_graph"].any() and context.design.trains
-        return "Not tested: no graph head has a baseline beside it. Add --head linear." if untested else ""
-    better, worse = (int((gains["significant"] & (sign * gains["difference"] > 0)).sum()) for sign in (1, -1))
-    if better:
-        verdict = "Yes." if better == len(gains) else "In some cases."
-    else:
-        verdict = "No." if worse == len(gains) else "There is no evidence that it does."
-    best = gains.loc[gains["difference"].idxmax()]
-    return (
-        f"{verdict} In {count(len(gains), 'comparison')} with the best head without a graph on the same "
-        f"embeddings, the graph is significantly better in {better or 'none'} and significantly worse in "
-        f"{worse or 'none'}. Its best case is {best['encoder']} with {best['head']}/{best['context']}: "
-        f"{context.metric_name} {difference(best)}."
-    )
+def _verdict(row: TableRow, yes: str, no: str, undecided: str) -> str:
+    return (yes if row["difference"] > 0 else no) if row["significant"] else undecided
 
 
-def _elsewhere(context: ReportContext) -> str:
+def _added_value(context: ReportContext) -> Reply:
+    if context.chosen["by_source"] or context.clinical.added_value.empty:
+        return None
+    row = context.clinical.added_value.iloc[0]
+    verdict = _verdict(row, "Yes.", "No.", "There is no evidence that it does.")
+    return verdict, f"Adding the model changes the AUC of BI-RADS by {difference(row)}."
+
+
+def _comparators(context: ReportContext) -> Reply:
+    rows = [row for row in context.clinical.comparators.to_dict("records") if row["name"] != birads.NAME]
+    if context.chosen["by_source"] or not rows:
+        return None
+    verdicts: dict[str, list[str]] = {}
+    for row in rows:
+        verdict = _verdict(row, "Better than", "Worse than", "Not shown to differ from")
+        verdicts.setdefault(verdict, []).append(row["name"])
+    worst = min(rows, key=lambda row: row["difference"])
+    figure = f"Its {metric_name(worst['measure'])} minus that of {worst['name']}: {difference(worst)}."
+    return " ".join(f"{verdict} {series(names, most=3)}." for verdict, names in verdicts.items()), figure
+
+
+def _shortcut(context: ReportContext) -> Reply:
+    if (table := context.clinical.shortcuts).empty:
+        return None
+    first, found = table.iloc[0], table.loc[table["significant"], "name"]
+    figure = f"The label follows from {first['name']} alone with an AUC of {with_interval(first, 'auc')}."
+    if context.comparison.appearance.empty:
+        figure += " This run recorded no image size, colour or text: repeat its command to check those."
+    return "None was found." if found.empty else f"Yes: {series(found, most=3)}.", figure
+
+
+def _elsewhere(context: ReportContext) -> Reply:
+    if not context.design.trains:
+        return None
     sources, folds = context.comparison.scans.set_index("scan")["source"], context.comparison.folds
     tested = folds["split"] == "test"
     # A given split may hold out whole sources too.
     shared = tested.groupby([folds["fold"], folds["scan"].map(sources)]).nunique() > 1
-    if not context.design.trains:
-        text = ""
-    elif context.design.new_sources or (tested.any() and not shared.any()):
-        text = "Every figure here is from a source left out of training."
-    elif sources.nunique() == 1:
-        text = "Not tested: all scans come from one source. Add another, or use bus evaluate on new data."
+    if sources.nunique() == 1:
+        return "Not tested.", "All scans come from one source."
+    if shared.any() or not tested.any():
+        return "Not tested.", "Training and test scans share their sources; see --protocol leave-source-out."
+    lowest = context.by_source().sort_values(context.metric).iloc[0]
+    figure = f"The lowest {context.metric_name} is {with_interval(lowest, context.metric)}, on {lowest.name}."
+    return "Every figure is from a source left out of training.", figure
+
+
+def _other_methods(context: ReportContext) -> Reply:
+    ranked = context.analysis.ranked
+    if len(ranked) < 2:
+        return None
+    leads, metric = context.analysis.leads, context.metric_name
+    if context.chosen.name == ranked.index[0]:
+        verdict = "No, it is ahead of all." if leads["significant"].all() else "No, but some are as good within chance."
+        return verdict, f"Its {metric} minus that of {method_name(ranked.iloc[1])}: {difference(leads.iloc[0])}."
+    leader, lead = ranked.iloc[0], leads.loc[context.chosen.name]
+    verdict = "Yes, on these test scans." if lead["significant"] else "Not significantly."
+    if leader["context"] != "single":
+        verdict += " The leader cannot score one new scan."
+    return verdict, f"The {metric} of {method_name(leader)} is higher by {difference(lead)}."
+
+
+def _encoder(context: ReportContext) -> Reply:
+    if (pairs := context.analysis.encoder_pairs).empty:
+        return None
+    top = pairs.iloc[0]
+    verdict = f"{top['first']}." if pairs["significant"][pairs["first"] == top["first"]].all() else "Undecided."
+    return verdict, f"The {context.metric_name} of {top['first']} minus that of {top['second']}: {difference(top)}."
+
+
+def _graph(context: ReportContext) -> Reply:
+    if (gains := context.analysis.graph_gains).empty:
+        return None
+    better, worse = (int((gains["significant"] & (sign * gains["difference"] > 0)).sum()) for sign in (1, -1))
+    if better:
+        verdict = "Yes." if better == len(gains) else f"In {better} of {count(len(gains), 'comparison')}."
     else:
-        text = "Not tested: training and test scans share their sources (see --protocol leave-source-out)."
-    by_source = context.by_source(context.chosen["entry"]).dropna(subset=context.metric).sort_values(context.metric)
-    if len(by_source) > 1 and not context.chosen["by_source"]:
-        ends = (f"{with_interval(row, context.metric)} on {name}" for name, row in by_source.iloc[[0, -1]].iterrows())
-        text += f" For {context.chosen_name}, {context.metric_name} ranges from {' to '.join(ends)}."
-    return text.strip()
+        verdict = "No." if worse == len(gains) else "There is no evidence that it does."
+    best = gains.loc[gains["difference"].idxmax()]
+    return verdict, f"At best, the graph changes the {context.metric_name} by {difference(best)}."

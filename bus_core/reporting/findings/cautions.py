@@ -9,6 +9,7 @@ from bus_core.cautions import Caution, results, study
 from bus_core.evaluation.decision import cases_needed, miss_rate
 from bus_core.evaluation.metrics import confusion
 from bus_core.evaluation.scores import MIN_EDGES, Scores
+from bus_core.reporting.findings.results import shows_fixed_rates
 from bus_core.reporting.render.wording import method_name, setting
 from bus_core.results.comparison import Comparison
 
@@ -73,9 +74,9 @@ def _one_class(scores: Scores) -> Iterator[Caution]:
     found: dict[tuple[str, str], list[str]] = {}
     for method, row in scores.summary.query("listed").iterrows():
         test = scores.pooled(method)
-        thresholds = {f"a threshold of {scores.facts.threshold:.3g}": np.asarray(scores.facts.threshold)}
-        if scores.has_validation_thresholds:
-            thresholds["the validation threshold"] = test.thresholds
+        thresholds = {scores.design.threshold_name: test.thresholds}
+        if shows_fixed_rates(scores):
+            thresholds[f"a threshold of {scores.facts.threshold:.3g}"] = np.asarray(scores.facts.threshold)
         for where, threshold in thresholds.items():
             tp, fn, fp, tn = confusion(test.labels, test.probabilities, threshold)
             if bool(tp + fp) != bool(fn + tn):

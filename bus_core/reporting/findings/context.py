@@ -1,4 +1,4 @@
-"""What the parts of a report share: the analysis, the colours, and the methods that are shown in detail."""
+"""What the parts of a report share: the analysis, the colours, and the one model that the report follows."""
 
 from functools import cached_property
 
@@ -14,7 +14,6 @@ from bus_core.reporting.render.wording import method_name, metric_name
 Block = str | Table | Chart
 """A section is a run of paragraphs, tables and figures."""
 
-SHORTLIST = 4
 MIN_DETAILED = 20
 
 
@@ -28,21 +27,12 @@ class ReportContext:
         self.folds = len(self.facts.fold_names)
         self.encoders = list(analysis.summary["encoder"].unique())
         """In the order of the results table."""
-        self.palette = Palette(dict.fromkeys([*self.shortlist["encoder"], *self.encoders]))
-
-    @cached_property
-    def shortlist(self) -> pd.DataFrame:
-        """The few methods that the page shows in detail: the best on validation of each leading encoder, and the
-        best graph head. It is empty if no method is ranked."""
-        favourites = self.analysis.favourites
-        leading = favourites.drop_duplicates("encoder").index[: SHORTLIST - 1]
-        graph = favourites.index[favourites["uses_graph"]][:1]
-        return favourites.loc[list(dict.fromkeys([*leading, *graph, *favourites.index]))[:SHORTLIST]]
+        self.palette = Palette(dict.fromkeys([*analysis.favourites["encoder"][:1], *self.encoders]))
 
     @property
     def chosen(self) -> pd.Series:
         """The row of `Scores.winner` in `Analysis.summary`: the method that `bus promote` would choose."""
-        return self.shortlist.iloc[0]
+        return self.analysis.favourites.iloc[0]
 
     @property
     def chosen_name(self) -> str:
@@ -60,19 +50,20 @@ class ReportContext:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        """It covers the shortlist first. For the CSV files, it adds each encoder's best method on validation, the best
+        """It covers the model first. For the CSV files, it adds each encoder's best method on validation, the best
         other methods, and all methods that are shown by source."""
         favourites = self.analysis.favourites
         further = [*favourites.drop_duplicates("encoder").index, *favourites.index[:MIN_DETAILED]]
         further += self.analysis.summary.query("by_source and ranked").index.tolist()
-        return Breakdown(self.analysis, list(dict.fromkeys([*self.shortlist.index, *further])))
+        return Breakdown(self.analysis, list(dict.fromkeys(further)))
 
     @cached_property
     def subgroups(self) -> pd.DataFrame:
         return self.breakdown.subgroups()
 
-    def by_source(self, method: int) -> pd.DataFrame:
-        """Like `Scores.by_source`, with intervals."""
+    def by_source(self, method: int | None = None) -> pd.DataFrame:
+        """Like `Scores.by_source`, with intervals. By default, for the model."""
+        method = self.chosen.name if method is None else method
         rows = self.subgroups[(self.subgroups["entry"] == method) & (self.subgroups["factor"] == "source")]
         return rows.set_index("level").rename_axis("source")
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from bus_core.evaluation.bootstrap import REPLICATES
 from bus_core.evaluation.clinical import birads, shortcuts
 from bus_core.reporting.findings.context import ReportContext
+from bus_core.reporting.findings.results import shows_fixed_rates
 from bus_core.reporting.render.wording import context_meanings, settings
 from bus_core.utils.text import count, series
 
@@ -40,10 +41,6 @@ def _sentence(text: str) -> str:
     return text.strip().removesuffix(".") + "."
 
 
-def _validation_scans(context: ReportContext) -> str:
-    return context.if_folds("each fold's validation scans", "the validation scans")
-
-
 def _data(context: ReportContext) -> Iterator[str]:
     cohort, scans = context.facts.cohort, context.comparison.scans
     sources = series((f"{one.name} (simulated)" if one.simulated else one.name for one in cohort.sources), most=20)
@@ -52,8 +49,6 @@ def _data(context: ReportContext) -> Iterator[str]:
         reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
         yield f"Of {count(cohort.found, 'image')} found, we left out {sum(excluded.values()):,} ({reasons})."
     groups = count(scans["group"].nunique(), "group")
-    if cohort.duplicate_groups:
-        groups += f", and {count(cohort.duplicate_groups, 'set')} of near-duplicates"
     yield f"The scans of one patient and their near-duplicates form a group; there were {groups}."
     if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
         yield f"Patients are not identified in {series(anonymous)}, so one patient may be in several groups."
@@ -102,12 +97,9 @@ def _heads(context: ReportContext) -> Iterator[str]:
 
 
 def _thresholds(context: ReportContext) -> Iterator[str]:
-    positive, fixed = context.positive, context.facts.threshold
-    yield f"The positive class is {positive}. A scan was called {positive} from a probability of {fixed:.3g}."
-    if context.scores.has_validation_thresholds:
-        yield f"We also report the rates at a second threshold, set on {_validation_scans(context)}."
-    if context.scores.has_validation_thresholds or not context.design.trains:
-        yield context.design.threshold_rule
+    yield f"The positive class is {context.positive}. {context.design.threshold_rule}"
+    if shows_fixed_rates(context.scores):
+        yield f"We also report the rates at a fixed threshold of {context.facts.threshold:.3g}."
 
 
 def _statistics(context: ReportContext) -> Iterator[str]:
@@ -130,10 +122,10 @@ def _statistics(context: ReportContext) -> Iterator[str]:
 
 
 def _clinical(context: ReportContext) -> Iterator[str]:
-    if context.shortlist.empty:
+    if context.analysis.ranked.empty:
         return
     clinical, trains = context.clinical, context.design.trains
-    validation = _validation_scans(context)
+    validation = context.if_folds("each fold's validation scans", "the validation scans")
     if not clinical.shortcuts.empty:
         names = ", ".join(sorted(clinical.shortcuts["name"]))
         how = "on the model's training and test scans" if trains else f"by {shortcuts.FOLDS}-fold grouped validation"

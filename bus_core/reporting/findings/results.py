@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from bus_core.evaluation.metrics import AT_THRESHOLD
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.tables import Cell, Column, Table
@@ -13,6 +12,12 @@ from bus_core.results.comparison import ENTRY
 
 MAX_ROWS = 50
 """Ten encoders with the usual heads. A longer table shows half as many rows."""
+PAPERS = ("encoder-homophily", "clinical-features")
+
+
+def shows_fixed_rates(scores: Scores) -> bool:
+    """Rates at 0.5 are for the papers' presets, which printed them, and for studies that have no AUC to rank by."""
+    return scores.design.trains and (scores.facts.name in PAPERS or scores.metric == "accuracy")
 
 
 def result_rows(
@@ -37,15 +42,12 @@ def result_rows(
 def results_table(scores: Scores, rows: pd.DataFrame, name: str = "summary", title: str = "Test scores") -> Table:
     """`rows` come from `result_rows`."""
     fixed, folds = f"{scores.facts.threshold:.3g}", len(scores.test)
-    columns = [Column("Encoder", _encoder), tables.HEAD_IN_CONTEXT, tables.number("AUC", "auc")]
+    columns = [Column("Encoder", _encoder), tables.HEAD_IN_CONTEXT, *tables.metrics("_at_threshold")]
     caption = [f"On the test scans, mean ± sd over {folds} folds." if folds > 1 else "On the test scans."]
-    if scores.has_validation_thresholds:
-        for rate in ("sensitivity", "specificity"):
-            columns.append(tables.number(f"{METRIC_TITLES[rate]} at threshold", AT_THRESHOLD[rate], sd=False))
-        caption.append(f"At threshold: {scores.design.threshold_name}; test scans may reach less.")
-    for rate in ("accuracy", "sensitivity", "specificity", "f1"):
-        columns.append(tables.number(f"{METRIC_TITLES[rate]} at {fixed}", rate, sd=rate == "accuracy"))
-    caption.append(f"At {fixed}: a scan is called {scores.facts.cohort.target.positive} from that probability.")
+    caption.append(f"Sensitivity and specificity are at {scores.design.threshold_name}.")
+    if shows_fixed_rates(scores):
+        for rate in ("accuracy", "sensitivity", "specificity", "f1"):
+            columns.append(tables.number(f"{METRIC_TITLES[rate]} at {fixed}", rate, sd=rate == "accuracy"))
     if rows["homophily"].notna().any():
         columns.append(tables.number("Homophily", "homophily", sd=False))
     if rows["source"].any():

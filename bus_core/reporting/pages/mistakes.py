@@ -22,29 +22,21 @@ MAX_VIEWS = 6
 
 
 def find_mistakes(scores: Scores, method: int) -> pd.DataFrame:
-    """The test scans that a method calls wrongly at its fold's threshold or at 0.5, the most confident first.
+    """The test scans that a method calls wrongly at its threshold, the most confident first.
 
-    Beside the columns of `Comparison.scans`: `fold`, `probability`, `threshold`, `at_threshold` and `at_half`
-    (wrong there), and `by_all` (wrong at both for every ranked method, if there are several).
+    Beside the columns of `Comparison.scans`: `fold`, `probability`, `threshold`, and `by_all` (wrong for every ranked
+    method, if there are several).
     """
-
-    def wrong(number: int) -> list[np.ndarray]:
-        test = scores.pooled(number)
-        thresholds = np.nan_to_num(test.thresholds, nan=scores.facts.threshold)
-        return [(test.probabilities >= limit) != test.labels for limit in (thresholds, scores.facts.threshold)]
-
     test, ranked = scores.pooled(method), scores.methods.query("ranked").index
-    at_threshold, at_half = wrong(method)
+    wrong = {number: np.logical_or(*scores.pooled(number).cells()[1:3]) for number in ranked}
     table = scores.comparison.scans.iloc[test.scans].assign(
         fold=test.folds + 1,
         probability=test.probabilities,
-        threshold=np.nan_to_num(test.thresholds, nan=scores.facts.threshold),
-        at_threshold=at_threshold,
-        at_half=at_half,
-        by_all=np.all([wrong(other) for other in ranked], axis=(0, 1)) & (len(ranked) > 1),
+        threshold=test.thresholds,
+        by_all=np.all(list(wrong.values()), axis=0) & (len(ranked) > 1),
     )
     order = np.argsort(-np.abs(test.probabilities - test.labels), kind="stable")
-    return table.iloc[order].query("at_threshold or at_half")
+    return table.iloc[order[wrong[method][order]]]
 
 
 def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -> None:
@@ -80,6 +72,6 @@ def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -
         methods=scores.methods["ranked"].sum(),
         tested=len(tested),
         mistakes=mistakes,
-        two_thresholds=scores.has_validation_thresholds,
+        threshold=scores.design.threshold_name,
         cases=cases,
     )

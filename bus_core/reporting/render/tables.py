@@ -94,7 +94,8 @@ def whole(title: str, name: str) -> Column:
 
 def metrics(suffix: str = "") -> list[Column]:
     """AUC, sensitivity and specificity. The names of the last two end in `suffix`."""
-    return numbers({"auc": "AUC", f"sensitivity{suffix}": "Sensitivity", f"specificity{suffix}": "Specificity"})
+    rates = (number(name.capitalize(), name + suffix, sd=False) for name in ("sensitivity", "specificity"))
+    return [number("AUC", "auc"), *rates]
 
 
 def by_class(classes: Sequence[str], column: Callable[[str, str], Column] = whole) -> list[Column]:

@@ -12,7 +12,7 @@ from bus_core.evaluation.clinical.shortcuts import ALPHA
 from bus_core.evaluation.clinical.units import MAX_INTERVALS
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
-from bus_core.reporting.render.charts import GREY, INK, Chart, panels, wrapped
+from bus_core.reporting.render.charts import GREY, INK, Chart, panels
 from bus_core.reporting.render.tables import Cell, Column, Table
 from bus_core.reporting.render.wording import TableRow, count_format, heading, method_name, p_value, proper_name
 from bus_core.results.comparison import ENTRY
@@ -51,9 +51,8 @@ def units(context: ReportContext) -> Iterator[Block]:
     frame = context.clinical.units
     shown = frame[frame["entry"] == context.chosen["entry"]]
     columns = [tables.text("Unit", "unit"), *tables.by_class(context.classes), *tables.metrics()]
-    caption = f"For {context.chosen_name}{context.if_folds(', as means over folds')}, with 95% intervals. "
-    caption += f"The rates are at {context.design.threshold_name}"
-    caption += ", which is set for each unit." if context.design.trains else "."
+    caption = f"For the model{context.if_folds(', as means over folds')}, with 95% intervals. "
+    caption += f"The rates are at {context.design.threshold_name}."
     if mixed := [count(row["mixed"], row["unit"]) for row in shown.to_dict("records") if row["mixed"]]:
         caption += f" Counted as {context.positive}: {series(mixed)} with scans of both classes."
     if len(context.analysis.ranked) > MAX_INTERVALS:
@@ -79,7 +78,7 @@ def comparators(context: ReportContext) -> Iterator[Block]:
         Column("The model", model, numeric=True),
         *tables.DIFFERENCE_COLUMNS[:2],
     ]
-    caption = f"The model is {context.chosen_name}, on the test scans that each comparator scored, with 95% intervals."
+    caption = "On the test scans that each comparator scored, with 95% intervals."
     if (frame["measure"] == "sensitivity").any():
         caption += " Against a yes-or-no call, the difference is in sensitivity, at that comparator's specificity."
     if (frame["measure"] == "auc").any():
@@ -91,7 +90,7 @@ def comparators(context: ReportContext) -> Iterator[Block]:
         added = added.rename(columns={"first_score": "combined_auc", "second_score": "birads_auc"})
         aucs = tables.numbers({"birads_auc": "BI-RADS", "combined_auc": "BI-RADS and the model"})
         columns = [tables.whole("Scans", "scans"), *aucs, *tables.DIFFERENCE_COLUMNS[:2]]
-        caption = f"AUC, for {context.chosen_name}."
+        caption = "AUC, with 95% intervals."
         yield Table("added_value", "What the model adds to BI-RADS", caption, added, columns, on_page=False)
 
 
@@ -114,7 +113,7 @@ def _utility(context: ReportContext, frame: pd.DataFrame) -> Table:
         return tables.estimate(row, missed, count_format(row[missed]))
 
     caption = (
-        f"For {context.chosen_name} at {context.design.threshold_name}, with 95% intervals"
+        f"For the model at {context.design.threshold_name}, with 95% intervals"
         f"{context.if_folds(' and the folds pooled')}. PPV, NPV: positive and negative predictive value."
     )
     avoided, missed = "biopsies_avoided", "cancers_missed"
@@ -136,7 +135,7 @@ def _utility(context: ReportContext, frame: pd.DataFrame) -> Table:
 def _decision_curve(context: ReportContext, curves: pd.DataFrame) -> Chart:
     figure, [[axes]] = panels(1, 1, 2.5, width=5.2)
     risk, colour = curves["threshold"], context.palette.colour(context.chosen["encoder"])
-    axes.plot(risk, curves["model"], color=colour, label=wrapped(context.chosen_name, 24), zorder=3)
+    axes.plot(risk, curves["model"], color=colour, label="The model", zorder=3)
     if birads.NAME in curves:
         axes.plot(risk, curves[birads.NAME], color=INK, linestyle="--", linewidth=0.9, label="BI-RADS 4 and 5")
     act = "Biopsy" if context.classes == CLASSES else "Act on"

@@ -1,4 +1,7 @@
-"""Paired differences: between encoders, and between graph heads and their baselines."""
+"""Paired differences: between encoders, and between graph heads and their baselines.
+
+A single difference is in the answer already, so its table is only a file.
+"""
 
 from collections.abc import Iterator
 
@@ -6,12 +9,9 @@ import pandas as pd
 
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
-from bus_core.reporting.render.charts import INK, Chart, panels, wrapped
 from bus_core.reporting.render.tables import Column, Table
-from bus_core.reporting.render.wording import METRIC_TITLES, method_name
+from bus_core.reporting.render.wording import METRIC_TITLES
 from bus_core.utils.text import count
-
-MAX_GAINS = 12
 
 
 def _family(pairs: pd.DataFrame) -> str:
@@ -37,7 +37,8 @@ def encoders(context: ReportContext) -> Iterator[Block]:
     columns = [tables.text("Encoder", "first", aside="first_head")]
     columns += _versus(context, "first_score", tables.text("Against", "second", aside="second_head"), "second_score")
     caption = f"Each encoder is named with its best head on the validation scans{_counted(context)}. {_family(pairs)}"
-    yield Table("encoder_differences", "Encoders, each with its best head", caption, pairs, columns, most=10)
+    title = "Encoders, each with its best head"
+    yield Table("encoder_differences", title, caption, pairs, columns, 10, on_page=len(pairs) > 1)
 
     if not (pairs := context.analysis.same_head_pairs).empty:
         columns = [tables.HEAD_IN_CONTEXT, tables.text("Encoder", "first")]
@@ -57,27 +58,5 @@ def graphs(context: ReportContext) -> Iterator[Block]:
         "The baseline is the head without a graph, on the same embeddings, that is best on the validation "
         f"scans{_counted(context)}. {_family(gains)}"
     )
-    title, drawn = "Graph heads against their baselines", len(gains) > 4
-    yield Table("graph_gains", title, caption, gains, tables.METHOD_COLUMNS + columns, MAX_GAINS, on_page=not drawn)
-    if drawn:
-        yield _forest(context, gains.head(MAX_GAINS))
-
-
-def _forest(context: ReportContext, gains: pd.DataFrame) -> Chart:
-    rows = gains.to_dict("records")
-    figure, [[axes]] = panels(1, 1, 0.7 + 0.22 * len(rows), width=6)
-    axes.axvline(0, color=INK, linewidth=0.6)
-    for place, row in enumerate(rows):
-        look = context.palette.look(row["encoder"])
-        axes.plot([row["difference_low"], row["difference_high"]], [place, place], color=look["color"])
-        axes.plot(row["difference"], place, markerfacecolor=look["color"] if row["significant"] else "white", **look)
-    names = [wrapped(method_name(row | {"uses_graph": True}), 44) for row in rows]
-    axes.set_yticks(range(len(rows)), names)
-    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=f"Test {context.metric_name}, graph head minus baseline")
-    caption = (
-        "Each graph head against the best head without a graph on the same embeddings. Right of the line the graph "
-        "helps. Bars are 95% intervals; a filled marker is significant after Holm's correction."
-    )
-    if len(gains) < len(context.analysis.graph_gains):
-        caption += f" The first {len(gains)} of {len(context.analysis.graph_gains):,}; tables/graph_gains.csv has all."
-    return Chart("graph_gains", "What the graph adds", caption, figure)
+    title = "Graph heads against their baselines"
+    yield Table("graph_gains", title, caption, gains, tables.METHOD_COLUMNS + columns, on_page=len(gains) > 1)

@@ -8,20 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
 from bus_core.evaluation.metrics import AT_THRESHOLD, auc
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.findings.results import result_rows, results_table
 from bus_core.reporting.render import tables
-from bus_core.reporting.render.charts import DASHES, GREY, INK, MARKERS, SLATE, Chart, Look, key, panels, wrapped
+from bus_core.reporting.render.charts import DASHES, GREY, INK, MARKERS, Chart, Look, key, panels, wrapped
 from bus_core.reporting.render.tables import Table
 from bus_core.reporting.render.wording import METRIC_TITLES, MINUS, context_meanings, head_name, proper_name
 from bus_core.results.comparison import ENTRY
 
 MAX_HEADS = 6
-MAX_COMPARATORS = 8
+POOLED = "The test scans of all folds are pooled, so these AUCs differ from the means over folds."
 
 Heads = dict[str, pd.DataFrame]
 """Rows of `Analysis.summary`, by the name of their head and context."""
@@ -34,7 +33,10 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     if len(ranked) > 1:
         yield _ranking(context)
     if not ranked.empty and context.metric == "auc":
-        yield _roc(context)
+        if compared := not context.clinical.comparators.empty:
+            yield _roc_with_comparators(context)
+        if len(ranked) > 1 or not compared:
+            yield _roc(context, "roc_methods" if compared else "roc")
     if not failures.empty:
         columns = [tables.ENCODER, tables.HEAD, tables.whole("Fold", "fold"), tables.text("Reason", "reason")]
         caption = "A row without a head is a whole job. The same command tries them again."
@@ -93,51 +95,23 @@ def _ranking(context: ReportContext) -> Chart:
     return Chart("ranking", f"Test {context.metric_name} by head and encoder", caption, figure)
 
 
-def _roc(context: ReportContext) -> Chart:
+def _roc(context: ReportContext, stem: str) -> Chart:
+    """A plot for each head, with a curve for each encoder. The heads of an only encoder share one plot."""
     heads, encoders = _drawn(context, MAX_HEADS)
-    draw = _roc_of_encoders if len(encoders) > 1 else _roc_of_heads
-    pooled = "The test scans of all folds are pooled, so these AUCs differ from the means over folds."
-    caption = context.if_folds(pooled, "On the test scans.") + _scope(context)
-    return Chart("roc", "ROC curves", caption, draw(context, heads, encoders))
-
-
-def _roc_of_heads(context: ReportContext, heads: Heads, encoders: list[str]) -> Figure:
-    """One plot, with a curve for each head of the only encoder and for each comparator."""
-    figure, [[axes]] = panels(1, 1, 3.0, width=4.8)
-    colours = {True: SLATE, False: context.palette.colour(encoders[0])}
-    dashes = {uses_graph: cycle(DASHES) for uses_graph in colours}
-    for name, rows in heads.items():
-        uses_graph = rows["uses_graph"].iloc[0]
-        _draw_roc(axes, context, rows.index[0], name, color=colours[uses_graph], linestyle=next(dashes[uses_graph]))
-    _draw_comparators(axes, context, encoders[0])
-    axes.set_ylabel("Sensitivity")
-    return figure
-
-
-def _roc_of_encoders(context: ReportContext, heads: Heads, encoders: list[str]) -> Figure:
-    """A plot for each head. If there are comparators, a plot above the others shows them with the chosen method."""
-    compared = int(not context.clinical.comparators.empty)
-    across = 2 if len(heads) == 4 else min(3, max(len(heads), 1 + compared))
-    down = compared + -(-len(heads) // across)
-    figure, grid = panels(down, across, 2.2 * down + 0.5, width=1.2 + 2 * across, sharey=True)
-    looks = {encoder: {"color": context.palette.colour(encoder)} for encoder in encoders}
-    if compared:
-        axes, colour = grid[0, 0], context.palette.colour(context.chosen["encoder"])
-        _draw_roc(axes, context, context.chosen["entry"], context.chosen_name, color=colour)
-        _draw_comparators(axes, context, "The model and its comparators")
-        axes.get_legend().set_in_layout(False)  # The legend lies over the empty places of its row.
-    for axes, (name, rows) in zip(grid[compared:].flat, heads.items(), strict=False):
-        for method, encoder in rows["encoder"].items():
-            _draw_roc(axes, context, method, "", **looks[encoder])
-        columns = 2 if len(rows) > 5 else 1
-        _frame_roc(axes, name, loc="lower right", ncols=columns, handlelength=1, columnspacing=0.8, labelspacing=0.2)
-    for axes in grid[:, 0]:
-        axes.set_ylabel("Sensitivity")
-    for axes in grid.flat:
-        if not axes.has_data():
-            axes.remove()
-    key(figure, looks, columns=across + 1)
-    return figure
+    plots = heads if len(encoders) > 1 else {encoders[0]: pd.concat(heads.values())}
+    across = 2 if len(plots) == 4 else min(3, len(plots))
+    down = -(-len(plots) // across)
+    figure, grid = panels(down, across, 2.2 * down + 0.7, width=1.4 + 2 * across, sharey=True)
+    for axes, (title, rows) in zip(grid.flat, plots.items(), strict=False):
+        for row, dashes in zip(rows.to_dict("records"), cycle(DASHES)):
+            name, dashes = ("", "-") if len(encoders) > 1 else (head_name(row), dashes)
+            _draw_roc(axes, context, row["entry"], name, color=context.palette.colour(row["encoder"]), linestyle=dashes)
+        _frame_roc(axes, title, loc="lower right", ncols=1 + (len(rows) > MAX_HEADS), labelspacing=0.2)
+    for axes in grid.flat[len(plots) :]:
+        axes.remove()
+    if len(encoders) > 1:
+        key(figure, {encoder: {"color": context.palette.colour(encoder)} for encoder in encoders}, across + 1)
+    return Chart(stem, "ROC curves", context.if_folds(POOLED, "On the test scans.") + _scope(context), figure)
 
 
 def _draw_roc(axes: Axes, context: ReportContext, method: int, name: str, **look: Any) -> None:
@@ -146,10 +120,12 @@ def _draw_roc(axes: Axes, context: ReportContext, method: int, name: str, **look
     axes.plot(*roc_curve(test.labels, test.probabilities)[:2], linewidth=1, label=label, **look)
 
 
-def _draw_comparators(axes: Axes, context: ReportContext, title: str) -> None:
-    """Draw a yes-or-no call as a point and a score as a curve, and put the legend beside the plot."""
+def _roc_with_comparators(context: ReportContext) -> Chart:
+    """A yes-or-no call is a point, and a score is a curve."""
+    figure, [[axes]] = panels(1, 1, 3.0, width=4.8)
+    _draw_roc(axes, context, context.chosen.name, "the model", color=context.palette.colour(context.chosen["encoder"]))
     test, markers, dashes = context.scores.pooled(context.chosen["entry"]), cycle(MARKERS), cycle(DASHES[1:])
-    for row in context.clinical.comparators.head(MAX_COMPARATORS).to_dict("records"):
+    for row in context.clinical.comparators.to_dict("records"):
         comparator, name = context.clinical.by_name[row["name"]], wrapped(proper_name(row["name"]), 20)
         if comparator.is_call:
             look: Look = {"marker": next(markers), "markerfacecolor": "white", "linestyle": "", "clip_on": False}
@@ -158,11 +134,12 @@ def _draw_comparators(axes: Axes, context: ReportContext, title: str) -> None:
             scores = comparator.scores[test.scans]
             false, true, _ = roc_curve(test.labels[~np.isnan(scores)], scores[~np.isnan(scores)])
             axes.plot(false, true, color=INK, linewidth=0.9, linestyle=next(dashes), label=f"{row['auc']:.3f}  {name}")
-    _frame_roc(axes, title, loc="center left", bbox_to_anchor=(1.04, 0.5), handlelength=3)
+    _frame_roc(axes, "", loc="center left", bbox_to_anchor=(1.04, 0.5), handlelength=3)
+    return Chart("roc", "The model and its comparators", context.if_folds(POOLED, "On the test scans."), figure)
 
 
 def _frame_roc(axes: Axes, title: str, **legend: Any) -> None:
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.5)
     axes.set(title=wrapped(title, 30), xlabel=f"1 {MINUS} specificity", xlim=(-0.01, 1), ylim=(0, 1.01))
-    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    axes.set(xticks=[0, 0.5, 1], yticks=[0, 0.5, 1], ylabel="Sensitivity")
     axes.legend(title="AUC", title_fontsize=7, borderaxespad=0.2, alignment="left", **legend)

@@ -12,7 +12,7 @@ from bus_core.reporting.render import tables
 from bus_core.reporting.render.charts import INK, Chart, panels, wrapped
 from bus_core.reporting.render.tables import Cell, Column, Table
 from bus_core.reporting.render.wording import TableRow, heading, proper_name, settings
-from bus_core.utils.text import count, series
+from bus_core.utils.text import count
 
 PARTITIONS = {"train": "training", "validation": "validation", "test": "test"}
 UNITS = {"scan": "Scans", "lesion": "Lesions", "patient": "Patients", "group": "Groups"}
@@ -53,16 +53,9 @@ def _origins(context: ReportContext) -> Table:
     leaks = context.comparison.heads[["encoder", "head", "leaks"]]
     frame = context.in_encoder_order(context.comparison.origins.merge(leaks))
     frame = frame.assign(runs=frame["runs"].map(" ".join))
-    alike = frame.query("not leaks").groupby(["encoder", "code", "recipe", "needs_mask"], sort=False, as_index=False)
-    columns = [
-        tables.ENCODER,
-        Column("Heads", lambda row: Cell(series(row["head"]))),
-        tables.text("Version of bus-graph", "code"),
-        Column("Training of the encoder", lambda row: Cell(row["recipe"] or "none")),
-        Column("Given test masks", lambda row: Cell("yes" if row["needs_mask"] else "no")),
-    ]
+    columns = [tables.ENCODER, tables.HEAD, tables.text("Version", "code"), tables.text("Fine-tuning", "recipe")]
     caption = "A report joins all studies on the same scans and partitions, so these can differ."
-    return Table("origins", "How each method was made", caption, frame, columns, 20, shown=alike.agg({"head": list}))
+    return Table("origins", "How each method was made", caption, frame, columns, on_page=False)
 
 
 def _models(context: ReportContext) -> Table:

@@ -1,11 +1,9 @@
-"""Where the methods that are best on validation fail: in subgroups, in calibration, and at the threshold."""
+"""Where the model fails: in subgroups, in calibration, and at the threshold."""
 
 import re
 from collections.abc import Iterator
-from itertools import cycle
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
@@ -14,26 +12,18 @@ from bus_core.evaluation.calibration import Reliability, reliability
 from bus_core.evaluation.metrics import confusion, ratio
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
-from bus_core.reporting.render.charts import GREY, INK, Chart, Look, key, panels, wrapped
+from bus_core.reporting.render.charts import GREY, Chart, panels, wrapped
 from bus_core.reporting.render.tables import Table
-from bus_core.reporting.render.wording import head_name, heading, number, proper_name
+from bus_core.reporting.render.wording import heading, number, proper_name
 from bus_core.results.comparison import ENTRY
 
 RATES = {"accuracy": "Accuracy", "sensitivity": "Sens.", "specificity": "Spec.", "precision": "Precision"}
 RATES |= {name: name.upper() for name in ("npv", "f1", "fpr", "fdr", "fnr", "mcc")}
 FULL_BIN = 10
 MAX_LEVELS = 16
-MAX_ENCODERS = 4
-MAX_SCANS = 1500
-SOURCE_MARKERS = "sxD+vP1*"
 
 
 def blocks(context: ReportContext) -> Iterator[Block]:
-    if (ranked := len(context.analysis.ranked)) > 1:
-        covered = len(context.breakdown.methods)
-        text = f"This section follows {context.chosen_name}, which was chosen on validation scans."
-        text += context.if_folds(" It pools the test scans of all folds.")
-        yield text + (f" Its CSV files cover {covered:,} of the {ranked:,} methods." if covered < ranked else "")
     if context.design.leaves_sources_out:
         yield _left_out_sources(context)
     yield from _subgroups(context)
@@ -42,18 +32,16 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     yield _calibration(context)
     yield _confusion_table(context)
     yield _reliability_and_confusion(context)
-    yield from _embedding_maps(context)
 
 
 def _calibration(context: ReportContext) -> Table:
     titles = {"brier": "Brier score", "calibration_error": "Calibration error"}
-    columns = [*tables.METHOD_COLUMNS, *tables.numbers(titles)]
     caption = (
         f"Lower is better for both. A constant probability, the share of {context.positive} scans, would have a "
         f"Brier score of {number(context.breakdown.uninformed_brier)}. With 95% intervals."
     )
     frame = context.breakdown.calibration()
-    return Table("calibration", "Calibration", caption, frame, columns, shown=frame.head(len(context.shortlist)))
+    return Table("calibration", "Calibration", caption, frame, tables.numbers(titles), shown=frame.head(1))
 
 
 def _confusion_table(context: ReportContext) -> Table:
@@ -84,48 +72,33 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, classes: tuple[str, ...], co
         axes.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
     axes.set_xticks(range(len(classes)), [wrapped(name, 12) for name in classes])
     axes.set_yticks(range(len(classes)), [wrapped(name, 12) for name in classes])
-    axes.set(xlabel="Predicted", ylim=(len(classes) - 0.5, -0.5))
+    axes.set(xlabel="Predicted", ylabel="Label", ylim=(len(classes) - 0.5, -0.5))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
 
 
 def _reliability_and_confusion(context: ReportContext) -> Chart:
-    shown, scores = len(context.shortlist), context.scores
-    chosen, fixed = scores.has_validation_thresholds, scores.facts.threshold
-    if shown == 1:
-        figure, grid = panels(1, 2, 2.4, width=5)
-        grid = grid.T
-    else:
-        figure, grid = panels(2, shown, 3.5, width=0.4 + 1.7 * shown, height_ratios=[3, 2], sharey="row")
-    for (curve, matrix), row in zip(grid.T, context.shortlist.to_dict("records"), strict=True):
-        colour, test = context.palette.colour(row["encoder"]), scores.pooled(row["entry"])
-        tp, fn, fp, tn = confusion(test.labels, test.probabilities, test.thresholds if chosen else fixed)
-        _draw_reliability(curve, reliability(test.labels, test.probabilities), colour)
-        _draw_confusion(matrix, np.array([[tn, fp], [fn, tp]]), context.classes, colour)
-        curve.set_title(f"{wrapped(row['encoder'], 22)}\n{wrapped(head_name(row), 22)}")
-    grid[0, 0].set_ylabel(wrapped(f"Share {context.positive}"))
-    grid[1, 0].set_ylabel("Label")
+    figure, [[curve, matrix]] = panels(1, 2, 2.4, width=5)
+    colour, test = context.palette.colour(context.chosen["encoder"]), context.scores.pooled(context.chosen.name)
+    tp, fn, fp, tn = confusion(test.labels, test.probabilities, test.thresholds)
+    _draw_reliability(curve, reliability(test.labels, test.probabilities), colour)
+    _draw_confusion(matrix, np.array([[tn, fp], [fn, tp]]), context.classes, colour)
+    curve.set_ylabel(wrapped(f"Share {context.positive}"))
     caption = (
         "A calibrated model lies on the diagonal. Each marker is a tenth of the probability scale, with an area that "
-        f"grows with its scans; the line joins those with at least {FULL_BIN}. The matrices count test scans at "
-        f"{_threshold(context)}."
+        f"grows with its scans; the line joins those with at least {FULL_BIN}. The matrix counts test scans at "
+        f"{context.design.threshold_name}."
     )
-    return Chart("calibration", "Reliability curves and confusion matrices", caption, figure)
-
-
-def _threshold(context: ReportContext) -> str:
-    fixed = f"a threshold of {context.facts.threshold:.3g}"
-    return context.design.threshold_name if context.scores.has_validation_thresholds else fixed
+    return Chart("calibration", "Reliability curve and confusion matrix", caption, figure)
 
 
 def _subgroups(context: ReportContext) -> Iterator[Table]:
     """By source, device, BI-RADS and each `--subgroup`. The page shows the chosen method, and the CSV others too."""
     caption = (
-        f"For {context.chosen_name}, at {_threshold(context)}. "
+        f"For the model, at {context.design.threshold_name}{context.if_folds(', with the folds pooled')}. "
         f"With 95% intervals, except for an AUC that is perfect or comes from fewer than {MIN_SCANS} scans of a class."
     )
-    suffix = "_at_threshold" if context.scores.has_validation_thresholds else ""
-    measures = [*tables.by_class(context.classes), *tables.metrics(suffix)]
+    measures = [*tables.by_class(context.classes), *tables.metrics("_at_threshold")]
     names: set[str] = set()
     for factor, rows in context.subgroups.groupby("factor", sort=False):
         if rows["level"].nunique() == 1:
@@ -164,46 +137,3 @@ def _dice(context: ReportContext) -> Table:
     )
     frame = context.in_encoder_order(dice_by_source(context.analysis))
     return Table("dice", "How well the lesion is found", caption, frame, columns)
-
-
-def _embedding_maps(context: ReportContext) -> Iterator[Block]:
-    maps, scans = context.comparison.maps, context.comparison.scans
-    mapped = set(maps["encoder"])
-    encoders = [name for name in context.palette.leading if name in mapped][:MAX_ENCODERS]
-    if not encoders:
-        return
-    points = maps[maps["encoder"].isin(encoders)].merge(scans, on="scan")
-    names = sorted(points["source"].unique())
-    colours = colormaps["viridis"](np.linspace(0, 0.7, len(names)))  # The usual colours stand for encoders.
-    sources = {name: {"color": c, "marker": m} for name, c, m in zip(names, colours, cycle(SOURCE_MARKERS))}
-    rows = 2 if len(sources) > 1 else 1
-    if len(encoders) == 1:
-        figure, grid = panels(1, rows, 2.7, width=0.6 + 2.6 * rows)
-        grid = grid.T
-    else:
-        figure, grid = panels(rows, len(encoders), 0.7 + 1.7 * rows, width=2.4 * len(encoders))
-    dot: Look = {"linestyle": "", "markersize": 2.6, "markeredgewidth": 0.5}
-    negative = dot | {"marker": "o", "color": GREY, "markerfacecolor": "none"}
-    for column, encoder in zip(grid.T, encoders, strict=True):
-        own = points[points["encoder"] == encoder]
-        own = own.sample(min(len(own), MAX_SCANS), random_state=0)
-        positive = dot | {"marker": "^", "color": context.palette.colour(encoder)}
-        for label, look in enumerate([negative, positive]):
-            column[0].plot(*own.loc[own["label"] == label, ["x", "y"]].to_numpy().T, **look)
-        for axes in column[1:]:
-            for source, look in sources.items():
-                axes.plot(*own.loc[own["source"] == source, ["x", "y"]].to_numpy().T, **dot, **look)
-        column[0].set_title(wrapped(encoder, 24))
-    for axes, title in zip(grid[:, 0], ["By label", "By source"], strict=False):
-        axes.set_ylabel(title)
-    for axes in grid.flat:
-        axes.set(xticks=[], yticks=[])
-    filled = context.palette.colour(encoders[0]) if len(encoders) == 1 else INK
-    looks = {context.classes[0]: negative, context.positive: dot | {"marker": "^", "color": filled}}
-    looks |= {f"from {name}": dot | look for name, look in sources.items() if rows > 1}
-    key(figure, {name: look | {"markersize": 4} for name, look in looks.items()})
-    caption = "The first two principal components of the test scans" + context.if_folds(" of the first fold")
-    caption += f", at most {MAX_SCANS:,} of them." if points["scan"].nunique() > MAX_SCANS else "."
-    if rows > 1:
-        caption += " If sources separate better than labels, the embeddings describe the scanner more than the lesion."
-    yield Chart("embeddings", "Map of the embeddings", caption, figure)
