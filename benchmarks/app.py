@@ -13,10 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import requests
+import uvicorn
 
 from bus_core import load_model
 from bus_core.utils.machine import listen
-from ml_project.app.server import serve
+from ml_project.app.server import create_app
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -27,7 +28,8 @@ def seconds(work: Callable[[], object]) -> float:
 
 def main(uri: str, *scans: str) -> None:
     model, listener, session = load_model(uri), listen(0), requests.Session()
-    threading.Thread(target=serve, args=(model, listener), daemon=True).start()
+    server = uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning"))
+    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     address = f"http://127.0.0.1:{listener.getsockname()[1]}/score"
 
     def ask(scan: bytes) -> None:

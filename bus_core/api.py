@@ -36,24 +36,6 @@ def inspect(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports/
 
 
 @explaining_os_errors()
-def fetch(name: str) -> Path:
-    """Download a public dataset, unless it is in the cache already.
-
-    Args:
-        name: Such as `busi`. For a dataset without a direct download, the `BusError` says how to get it.
-
-    Returns:
-        The dataset's folder.
-
-    Example:
-        folder = fetch("breast-lesions-usg")
-    """
-    from bus_core.data.datasets.fetch import fetch as fetch_dataset
-
-    return fetch_dataset(name)
-
-
-@explaining_os_errors()
 def features(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports/features", **options: Any) -> str:
     """Measure the ten clinical features of each lesion, and test how each differs between the classes.
 
@@ -136,29 +118,3 @@ def rollback(name: str) -> str:
     tracker = connect_server()
     with tracker.explaining():
         return str(Registry(tracker, name).roll_back())
-
-
-def cache_usage() -> dict[str, int]:
-    """The bytes in each section of the cache, and in the rest of it under `other`.
-
-    Example:
-        cache_usage()["embeddings"]
-    """
-    from bus_core.cache import clearing
-
-    return clearing.usage()
-
-
-@explaining_os_errors()
-def clear_cache(*sections: str) -> None:
-    """Empty sections of the cache. Runs, models and downloaded datasets stay.
-
-    Args:
-        *sections: Keys of `cache_usage()`, or `all`.
-
-    Example:
-        clear_cache("embeddings", "searches")
-    """
-    from bus_core.cache import clearing
-
-    clearing.clear(list(sections))

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import sys
-import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
@@ -24,9 +22,9 @@ from bus_core.tracking.lifecycle import open_run
 from bus_core.tracking.tracker import connect
 from bus_core.tracking.writing import record_report
 from bus_core.utils.folders import report_folder
+from bus_core.utils.machine import repeat_dropped_signals
 from bus_core.utils.progress import listening, say
-from flows.display import for_prefect, log, show_results
-from flows.executor import in_this_flow
+from flows.executor import for_prefect, in_this_flow, log, show_results
 from flows.overrides import run_settings
 from flows.run import check_cluster
 
@@ -52,21 +50,13 @@ class ReportForm(ReportOptions):
 def _deployed() -> Iterator[None]:
     """Run a flow in the folder that it is served from. Prefect gets only the public remarks and errors."""
     if SERVED_FROM in os.environ:
-        sys.unraisablehook = _terminate_again
+        repeat_dropped_signals(TerminationSignal, signal.SIGTERM)
     try:
         with chdir(os.environ.get(SERVED_FROM, ".")), listening(log):
             yield
     except Exception as error:
         say(f"Error: {error}" if isinstance(error, BusError) else traceback.format_exc())
         raise for_prefect(error) from None
-
-
-def _terminate_again(dropped: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that is raised in a finaliser, so a flow run that is told to stop would go on."""
-    if dropped.exc_type is TerminationSignal:
-        threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()
-    else:
-        sys.__unraisablehook__(dropped)
 
 
 @flow(name="study", validate_parameters=False)

@@ -20,8 +20,6 @@ from bus_core.utils.progress import say
 from flows.server import create_database
 from flows.shutdown import stop
 
-START_SECONDS = 180
-
 
 class Children:
     """Processes that end when this one does: flows/shutdown.py, which is one of them, ends the others."""
@@ -69,8 +67,8 @@ class Children:
 def run_services(mlflow_port: int, prefect_port: int) -> None:
     """A server that MLFLOW_TRACKING_URI or PREFECT_API_URL already names is used, not started."""
     signal.signal(signal.SIGHUP if hasattr(signal, "SIGHUP") else signal.SIGTERM, signal.default_int_handler)
-    say("Starting the servers.")
     tracker = connect_server(create=True)
+    say(f"Starting the servers. Their logs are in {_log('').parent}.")
     mlflow_ui = tracker.uri if tracker.is_remote else f"http://{HOST}:{mlflow_port}"
     prefect_api = os.environ.get("PREFECT_API_URL") or f"http://{HOST}:{prefect_port}/api"
     environment = os.environ | {
@@ -93,18 +91,11 @@ def run_services(mlflow_port: int, prefect_port: int) -> None:
     with closing(Children(environment)) as children, suppress(KeyboardInterrupt):
         for name, command in commands.items():
             children.start(name, command)
-        deadline = time.monotonic() + START_SECONDS
         while not all(map(_answers, health)):
             children.watch()
-            if time.monotonic() > deadline:
-                raise BusError(
-                    f"The servers did not start in {START_SECONDS} seconds. See the logs in {_log('').parent}."
-                )
         children.start("deployments", ["ml_project", "serve"])
-        say(
-            f"MLflow:  {_runs_page(tracker, mlflow_ui)}\nPrefect: {prefect_api.removesuffix('/api')}\n"
-            f"Logs:    {_log('').parent}\nCtrl-C stops them."
-        )
+        say(f"MLflow:  {_runs_page(tracker, mlflow_ui)}\nPrefect: {prefect_api.removesuffix('/api')}")
+        say("Ctrl-C stops them.")
         while True:
             children.watch()
 

@@ -1,26 +1,38 @@
-"""Executors for the library's runner: a Prefect task for each trunk, then one for each encoder and fold."""
+"""Shows a study in Prefect: a task for each trunk and each job, the results, and no text that may name a scan."""
 
+import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import httpx
-from prefect import flow, runtime, task
-from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect import flow, get_run_logger, runtime, task
+from prefect.artifacts import (
+    create_link_artifact,
+    create_progress_artifact,
+    create_table_artifact,
+    update_progress_artifact,
+)
 from prefect.cache_policies import NO_CACHE
-from prefect.exceptions import Abort
+from prefect.exceptions import Abort, MissingContextError
 from prefect.futures import PrefectFuture, as_completed
 from prefect.states import State
 from prefect.task_runners import TaskRunner
 from prefect.utilities.annotations import quote
 
 from bus_core.errors import BusError, Halt
+from bus_core.evaluation.metrics import METRICS
+from bus_core.evaluation.scores import Scores
 from bus_core.reporting.build import Report
+from bus_core.reporting.findings.cautions import alerts
+from bus_core.reporting.findings.results import result_rows
+from bus_core.results.comparison import ENTRY
 from bus_core.study.runner import Task, Work
 from bus_core.study.study import JobsFailed
+from bus_core.tracking.tracker import Tracker
 from bus_core.utils.environment import Environment
 from bus_core.utils.progress import listening
-from flows.display import for_prefect, log, show_results
+from bus_core.utils.text import markdown_text
 from flows.server import mark_crashed, prefect_api
 
 SCANS_PER_TASK = 256
@@ -86,11 +98,9 @@ def _run_tasks(work: Work) -> None:
             update_progress_artifact(bar, 100 * done / total)
 
 
-@contextmanager
-def _open_cluster() -> Iterator[TaskRunner | None]:
+def _open_cluster() -> AbstractContextManager[TaskRunner | None]:
     if not (address := Environment().dask_address):
-        yield None
-        return
+        return nullcontext()
     try:
         from distributed import Client
         from prefect_dask import DaskTaskRunner
@@ -100,8 +110,7 @@ def _open_cluster() -> Iterator[TaskRunner | None]:
         raise Halt("BUS_DASK_ADDRESS needs the extra `cluster`: pip install '.[cluster]'.") from None
     except OSError:
         raise Halt(f"The Dask scheduler at {address} does not answer. Start it, or unset BUS_DASK_ADDRESS.") from None
-    with DaskTaskRunner(address=address) as runner:
-        yield runner
+    return DaskTaskRunner(address=address)
 
 
 def _states(kind: str, tasks: list[Task], cluster: TaskRunner | None) -> Iterator[State]:
@@ -121,3 +130,34 @@ def _states(kind: str, tasks: list[Task], cluster: TaskRunner | None) -> Iterato
 def _literal(name: str) -> str:
     """Prefect reads the name of a run as a format string."""
     return name.replace("{", "{{").replace("}", "}}")
+
+
+def show_results(report: Report, tracker: Tracker, stored_in: str) -> None:
+    """`stored_in` is the MLflow run that holds a copy of this very report, or "" if there is none."""
+    scores = Scores(report.comparison)
+    cautions = [f"**{markdown_text(str(alert))}**" for alert in alerts(scores)]
+    method = "Test scans, mean over folds. A row for one source pools the folds."
+    rows = result_rows(scores).query("ranked").replace({"source": {"": "all"}})
+    table = rows.reindex(columns=[*ENTRY, "source", *METRICS, "homophily"]).to_json(
+        orient="records", double_precision=3
+    )
+    create_table_artifact(json.loads(table), key="results", description="\n\n".join([*cautions, method]))
+    create_link_artifact(tracker.table_link(report.job_runs), "The jobs and their curves in MLflow", key="mlflow")
+    if stored_in:
+        create_link_artifact(tracker.artifact_link(stored_in, "report/index.html"), "The report", key="report")
+    log(f"Report: {report.page}")
+
+
+def log(message: str) -> None:
+    with suppress(MissingContextError):  # Another thread of the program may run a study without Prefect.
+        get_run_logger().info(message)
+
+
+def for_prefect(error: Exception) -> BusError:
+    """The error without its causes, and without its text unless that is sure to name no scan."""
+    if isinstance(error, BusError) and error.public:
+        return BusError(str(error))
+    return BusError(
+        "The reason may name a scan, so it is only in the output of the process that ran this flow; for `bus ui`, "
+        "that is .bus/logs/deployments.log in the project folder. If the data is at fault, `bus inspect` shows it too."
+    )

@@ -47,13 +47,10 @@ def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], form: type[Base
     >>> merged(saved, {"fine_tuning": {"epochs": 2}}, StudyConfig)
     {'k': 5, 'fine_tuning': {'epochs': 2, 'patience': 3}}
     """
-    values = dict(saved)
-    for name, value in changes.items():
-        default = form.model_fields[name].default if name in form.model_fields else None
-        if isinstance(default, BaseModel) and isinstance(value, Mapping):
-            values[name] = merged(saved.get(name) or {}, value, type(default))
-        else:
-            values[name] = value
+    values = {**saved, **changes}
+    for name, field in form.model_fields.items():
+        if isinstance(field.default, BaseModel) and isinstance(changes.get(name), Mapping):
+            values[name] = merged(saved.get(name) or {}, changes[name], type(field.default))
     return values
 
 

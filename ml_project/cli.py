@@ -1,6 +1,5 @@
 """The `bus` command."""
 
-import _thread
 import atexit
 import gc
 import logging
@@ -8,14 +7,12 @@ import os
 import re
 import signal
 import sys
-import threading
-from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
 from bus_core import __version__
 from bus_core.errors import BusError, explaining_os_errors
-from bus_core.utils.machine import tune_memory
+from bus_core.utils.machine import repeat_dropped_signals, tune_memory
 
 app = App(
     name="bus",
@@ -25,25 +22,25 @@ app = App(
     result_action="return_value",
 )
 COMMANDS = {
-    "studies:run": "Run a study, print its table and write its report.",
-    "studies:tune": "Run a study with an Optuna search of each graph head's settings.",
-    "studies:report": "Rebuild the report from the tracking server alone.",
-    "data:inspect": "Read and audit data without training: duplicates, conflicting labels, bad files and masks.",
-    "data:fetch": "Download a public dataset, or say how to get it.",
-    "data:features": "Measure the ten clinical features, and test how each differs between the classes.",
-    "models:promote": "Register a study's best model, and make it the champion if it passes the gates.",
-    "models:rollback": "Give the alias `champion` back to the version that had it before.",
-    "models:predict": "Score files or folders, and print a CSV.",
-    "models:evaluate": "Validate a frozen model on new data.",
-    "models:adapt": "Fit a model to your hospital from some labelled scans, and register the result.",
-    "workspace:app": "Open a web page on this machine, on which anyone can try a model on their scans.",
-    "workspace:ui": "Open the MLflow and Prefect UIs on this machine, and serve the deployments, until Ctrl-C.",
-    "workspace:serve": "Serve the deployments to the Prefect server that PREFECT_API_URL names.",
-    "data:cache": "Show what the cache holds, or clear it.",
+    "run": "Run a study, print its table and write its report.",
+    "tune": "Run a study with an Optuna search of each graph head's settings.",
+    "report": "Rebuild the report from the tracking server alone.",
+    "inspect": "Read and audit data without training: duplicates, conflicting labels, bad files and masks.",
+    "fetch": "Download a public dataset, or say how to get it.",
+    "features": "Measure the ten clinical features, and test how each differs between the classes.",
+    "promote": "Register a study's best model, and make it the champion if it passes the gates.",
+    "rollback": "Give the alias `champion` back to the version that had it before.",
+    "predict": "Score files or folders, and print a CSV.",
+    "evaluate": "Validate a frozen model on new data.",
+    "adapt": "Fit a model to your hospital from some labelled scans, and register the result.",
+    "app": "Open a web page on this machine, on which anyone can try a model on their scans.",
+    "ui": "Open the MLflow and Prefect UIs on this machine, and serve the deployments, until Ctrl-C.",
+    "serve": "Serve the deployments to the Prefect server that PREFECT_API_URL names.",
+    "cache": "Show what the cache holds, or clear it.",
 }
-"""A command's module is imported only when the command is used, so that `bus --help` is quick."""
+"""The commands are imported only when one is used, so that `bus --help` is quick."""
 for _place, (_command, _summary) in enumerate(COMMANDS.items()):
-    app.command(f"ml_project.commands.{_command}", name=_command.partition(":")[2], help=_summary, sort_key=_place)
+    app.command(f"ml_project.commands:{_command}", name=_command, help=_summary, sort_key=_place)
 
 
 def main() -> None:
@@ -55,28 +52,22 @@ def main() -> None:
         with explaining_os_errors():
             app(_as_flags(sys.argv[1:]), exit_on_error=False, print_error=False)
     except (BusError, CycloptsError) as error:
-        _leave(f"Error: {error}", 2)
+        print("Error:", *str(error).splitlines(), file=sys.stderr)
+        sys.exit(2)
     except BrokenPipeError:
         os._exit(0)
     except KeyboardInterrupt:
-        _leave("Stopped. Finished work is kept; the same command goes on from there.", 130)
+        print("Stopped. Finished work is kept; the same command goes on from there.", file=sys.stderr)
+        sys.exit(130)
 
 
 def stop_on_interrupt() -> None:
     """Make Ctrl-C stop a command without a traceback, wherever it arrives."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
         signal.signal(stop, signal.default_int_handler)
-    sys.unraisablehook = _interrupt_again
+    repeat_dropped_signals(KeyboardInterrupt, signal.SIGINT)
     # It logs a traceback if it is interrupted while it takes back a connection.
     logging.getLogger("sqlalchemy.pool").setLevel(logging.CRITICAL)
-
-
-def _interrupt_again(dropped: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that is raised in a finaliser, and the command would go on."""
-    if dropped.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(dropped)
 
 
 def _as_flags(words: list[str]) -> list[str]:
@@ -88,8 +79,3 @@ def _as_flags(words: list[str]) -> list[str]:
         else:
             joined.append(word.replace("_", "-") if re.fullmatch(r"--\w+", word) else word)
     return joined
-
-
-def _leave(message: str, code: int) -> NoReturn:
-    print(" ".join(message.splitlines()), file=sys.stderr)
-    sys.exit(code)

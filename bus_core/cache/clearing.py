@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from bus_core.cache.files import cache_dir
-from bus_core.errors import BusError
+from bus_core.errors import BusError, explaining_os_errors
 
 SECTIONS = {
     "trunks": "the frozen trunk's output for each scan",
@@ -16,21 +16,31 @@ SECTIONS = {
     "weights": "weights received through the bucket",
     "files": "what was read from your files: patient ids from DICOM, thumbnails",
 }
-FOLDERS = {
-    "files": ("locations", "workbooks", "probes", "duplicates", "thumbnails"),
-}
+FOLDERS = {"files": ("locations", "workbooks", "probes", "duplicates", "thumbnails")}
 """Every other section is one folder of its own name. Earlier releases left private data in the first two."""
 OURS = re.compile(r"(\w+-)?([0-9a-f]{24}|[0-9a-f]{64})(\.\w+)?|\.[0-9a-f]{32}\.partial")
 
 
-def usage() -> dict[str, int]:
-    """Bytes in each section, and in the rest."""
+def cache_usage() -> dict[str, int]:
+    """The bytes in each section of the cache, and in the rest of it under `other`.
+
+    Example:
+        cache_usage()["embeddings"]
+    """
     sizes = {section: sum(map(_size, _folders(section))) for section in SECTIONS}
     return sizes | {"other": _size(cache_dir()) - sum(sizes.values())}
 
 
-def clear(sections: list[str]) -> None:
-    """Only entries that have our names: BUS_CACHE_DIR may be a place that holds other things too."""
+@explaining_os_errors()
+def clear_cache(*sections: str) -> None:
+    """Empty sections of the cache. Runs, models, downloaded datasets and files that we did not write stay.
+
+    Args:
+        *sections: Keys of `cache_usage()`, or `all`.
+
+    Example:
+        clear_cache("embeddings", "searches")
+    """
     for section in sections:
         if section not in (*SECTIONS, "all"):
             raise BusError(f"The cache has no section {section!r}. Choose from: {', '.join(SECTIONS)}, all.")

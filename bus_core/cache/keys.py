@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bus_core import __version__
-from bus_core.cache.files import atomic_write, cache_dir, digest
+from bus_core.cache.files import cached_json, digest, file_signature
 from bus_core.utils.source_code import bare_tree
 
 PACKAGE = Path(__file__).parents[1]
@@ -37,12 +37,12 @@ def bare_code(file: Path) -> str:
 
 def file_digest(file: Path) -> str:
     """The SHA-256 of a large file, remembered until the file changes."""
-    status = file.stat()
-    note = cache_dir() / "digests" / digest(str(file.resolve()), status.st_size, status.st_ctime_ns)
-    if not note.exists() or note.stat().st_size != 64:
-        with file.open("rb") as stream, atomic_write(note) as scratch:
-            scratch.write_text(hashlib.file_digest(stream, "sha256").hexdigest())
-    return note.read_bytes().decode(errors="replace")
+
+    def compute() -> str:
+        with file.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+    return cached_json("digests", file_signature(file.resolve()), compute)
 
 
 @cache

@@ -3,7 +3,10 @@
 import ctypes
 import gc
 import platform
+import signal
 import socket
+import sys
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +30,18 @@ def tune_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**25)  # Keeping larger arrays too fragments the heap: `cnn` then needs 6 GB.
         mallopt(_M_TRIM_THRESHOLD, 2**28)
+
+
+def repeat_dropped_signals(exception: type[BaseException], number: signal.Signals) -> None:
+    """Python drops an exception that a signal raises within a finaliser, and the process would go on."""
+
+    def hook(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is exception:
+            threading.Timer(0.05, signal.raise_signal, [number]).start()
+        else:
+            sys.__unraisablehook__(dropped)
+
+    sys.unraisablehook = hook
 
 
 @cache

@@ -1,7 +1,7 @@
 """The app's routes. The server keeps nothing: each page holds its own files and answers, and sends them as needed."""
 
 import io
-import socket
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,12 +18,14 @@ from bus_core.errors import BusError
 from bus_core.model.inference.prediction import Prediction, Result
 from bus_core.model.predictor import Predictor
 from bus_core.reporting.pages.pictures import LARGE, picture
+from bus_core.utils.machine import HOST, listen
 from bus_core.utils.pages import fill, templates_with
 from bus_core.utils.safe_csv import write_csv
 from ml_project.app.guard import MAX_MEGABYTES, TOO_LARGE, guard, refusal
 
 FOLDER = Path(__file__).parent
 TEMPLATES = templates_with(FOLDER)
+MACROS = ("scan", "answer", "parts")
 OTHER_MODEL = "The app now runs another model than this page shows. Load the page again, and give it the scans anew."
 
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -66,7 +68,7 @@ def create_app(model: Predictor) -> FastAPI:
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(same_model)])
     app.middleware("http")(guard)
-    parts: Any = TEMPLATES.get_template("parts.html").module
+    macros: dict[str, Any] = {name: TEMPLATES.get_template(f"{name}.html").module for name in MACROS}
 
     @app.exception_handler(BusError)
     def explain(_: Request, error: BusError) -> Response:
@@ -94,8 +96,8 @@ def create_app(model: Predictor) -> FastAPI:
         return {
             "answer": Answer.model_validate(prediction, from_attributes=True),
             "region": prediction.region,
-            "picture": parts.picture(picture(pixels, LARGE, given, prediction.lesion)),
-            "text": parts.text(prediction, model.has_seen(pixels, near=False)),
+            "picture": macros["scan"].scan(picture(pixels, LARGE, given, prediction.lesion), "The scan"),
+            "text": macros["answer"].answer(prediction, model.has_seen(pixels, near=False)),
         }
 
     @app.post("/summary")
@@ -116,7 +118,7 @@ def create_app(model: Predictor) -> FastAPI:
             table[f"lesion_{column}"] = table["lesion"].map({name: getattr(p, column) for name, p in scored.items()})
         table["lesion_error"] = table["lesion"].map({name: str(lesions[name]) for name in lesions.keys() - scored})
         write_csv(table.assign(simulated=True) if model.manifest.simulated else table, stream)
-        return {"lesions": parts.lesions(lesions, rows), "csv": stream.getvalue()}
+        return {"lesions": macros["parts"].lesions(lesions, rows), "csv": stream.getvalue()}
 
     return app
 
@@ -134,6 +136,9 @@ def _combined(model: Predictor, views: list[Prediction]) -> Result:
         return error
 
 
-def serve(model: Predictor, listener: socket.socket) -> None:
-    """Answer until Ctrl-C."""
-    uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning", timeout_graceful_shutdown=2)).run([listener])
+def serve(model: Predictor, port: int) -> None:
+    """Answer on this machine until Ctrl-C."""
+    server = uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning", timeout_graceful_shutdown=2))
+    with listen(port) as listener, suppress(KeyboardInterrupt):
+        print(f"Open http://{HOST}:{listener.getsockname()[1]} in a browser. Ctrl-C stops the app.", flush=True)
+        server.run([listener])

@@ -15,7 +15,6 @@ from bus_core.model.request import AdaptOptions, EvaluateOptions, PredictOptions
 from ml_project.cli import COMMANDS, _as_flags, app
 from tests.support import ROOT
 
-NAMES = [command.partition(":")[2] for command in COMMANDS]
 SERVERS = {"app", "ui", "serve"}
 FUNCTIONS = {"run": ["run_study"], "cache": ["cache_usage", "clear_cache"]}
 
@@ -25,7 +24,7 @@ def study(monkeypatch, tmp_path):
     """The settings that `bus run` would run."""
     monkeypatch.chdir(tmp_path)
     configs = []
-    monkeypatch.setattr("ml_project.commands.studies._conduct", lambda config, _: configs.append(config))
+    monkeypatch.setattr("ml_project.commands._conduct", lambda config, _: configs.append(config))
 
     def settings(*words):
         app(_as_flags(["run", *words]), exit_on_error=False)
@@ -98,13 +97,13 @@ from ml_project.cli import app, COMMANDS
 app(["--help"])
 assert "pydantic" not in sys.modules
 for command in COMMANDS:
-    app([command.partition(":")[2], "--help"])
+    app([command, "--help"])
 assert not {"torch", "mlflow", "prefect", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
 
 
-@pytest.mark.parametrize("command", sorted(set(NAMES) - SERVERS))
+@pytest.mark.parametrize("command", sorted(set(COMMANDS) - SERVERS))
 def test_each_command_has_a_documented_function(command):
     for name in FUNCTIONS.get(command, [command]):
         function = getattr(bus_core, name)

@@ -1,4 +1,4 @@
-"""errors.html, the page of `bus predict`, and the app, around one real study and model."""
+"""The page of `bus predict` and the app, around one real study and model."""
 
 import os
 import shutil
@@ -11,8 +11,6 @@ from playwright.sync_api import expect
 from pydicom.data import get_testdata_file
 
 from bus_core import load_model
-from bus_core.evaluation.scores import Scores
-from bus_core.reporting.build import build_report
 from bus_core.tracking.tracker import connect
 from ml_project.app.guard import MAX_MEGABYTES
 from tests.support import BIN, answers, free_port, running, wait_for
@@ -25,50 +23,11 @@ def fits(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-@pytest.mark.stack
-def test_the_page_of_mistakes_shows_the_chosen_methods_most_confident_first(inside, browser):
-    report = inside.report
-    chosen = Scores(report.comparison).winner["head"]
-    rows = report.predictions[report.predictions["head"] == chosen].merge(report.results[["head", "fold", "threshold"]])
-    positive = rows["label"] == "malignant"
-    rows["error"], rows["half"] = (rows["probability"] - positive).abs(), (rows["probability"] >= 0.5) != positive
-    wrong = rows[rows["half"] | ((rows["probability"] >= rows["threshold"]) != positive)]
-    wrong = wrong.assign(name=[Path(file).name for file in wrong["file"]]).set_index("name")
-
-    page = browser.new_page(viewport=TABLET)
-    page.goto(report.page.with_name("errors.html").as_uri())
-    names = page.locator("article h2").all_inner_texts()
-    assert sorted(names) == sorted(wrong.index)
-    assert wrong["error"][names].round(9).is_monotonic_decreasing
-    assert page.locator("article > figure .outlined").count() == len(wrong)
-    assert page.locator("article > figure .found").count() > len(wrong) / 2
-    assert page.locator(".small .scan").count()
-    assert fits(page)
-
-    page.get_by_label("Label").press("ArrowDown")
-    page.get_by_label("Source").select_option("demo-a")
-    page.get_by_label("Wrong at").select_option("half")
-    expected = wrong.query("label == 'benign' and source == 'demo-a' and half").index
-    assert sorted(page.locator("article:visible h2").all_inner_texts()) == sorted(expected)
-
-
 def test_scans_and_names_stay_out_of_the_report_and_the_tracker(inside):
     assert "scan-0" not in inside.report.page.read_text()
     stored = {Path(item.path).name for item in connect().client.list_artifacts(inside.report.run_id, "report")}
     assert "index.html" in stored
     assert not stored & {"errors.html", "predictions.csv", "folds.csv"}
-
-
-def test_mistakes_are_listed_without_pictures_on_another_machine(inside, tmp_path):
-    away = (inside.folder / ".bus").rename(inside.folder / "away")
-    try:
-        text = build_report(connect(), tmp_path).page.with_name("errors.html").read_text()
-    finally:
-        shutil.rmtree(inside.folder / ".bus", ignore_errors=True)
-        away.rename(inside.folder / ".bus")
-    assert "are not on this machine" in text
-    assert "<article" in text
-    assert "<image" not in text
 
 
 def test_the_page_of_predictions_shows_training_scans_only_on_request(inside, predict, tmp_path):

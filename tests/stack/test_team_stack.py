@@ -16,7 +16,7 @@ from safetensors.numpy import load
 from bus_core.data.demo import write_cohort
 from bus_core.model.promotion import promote
 from bus_core.tracking.tracker import connect
-from ml_project.commands import models, studies
+from ml_project import commands
 from tests.stack.services import Stack, compose_services
 from tests.support import ROOT, answers, bus, config, free_port, running, wait_for
 
@@ -86,7 +86,7 @@ def test_from_a_deployment_to_a_served_model(team, tiny_vit, tmp_path, capsys):
     assert {artifact["type"] for artifact in shown.json()} == {"progress", "table", "markdown"}
     assert len(optuna.get_all_study_names(team["BUS_OPTUNA_URL"])) == 2
 
-    studies.report(out=tmp_path / "b")
+    commands.report(out=tmp_path / "b")
     assert (tmp_path / "a/results.csv").read_text() == (tmp_path / "b/results.csv").read_text()
 
     uri = promote(name="demo", head="gcn-tuned", force=True).uri
@@ -100,12 +100,12 @@ def test_from_a_deployment_to_a_served_model(team, tiny_vit, tmp_path, capsys):
         assert load(read(next(key for key in keys if key.endswith(ending))))[array].size
 
     new = write_cohort(tmp_path / "new", count=16, seed=5)
-    models.evaluate(uri, data=[str(new)], out=tmp_path / "external")
+    commands.evaluate(uri, data=[str(new)], out=tmp_path / "external")
     assert len(pd.read_csv(tmp_path / "external/predictions.csv")) == 16
 
     scan, port = new.parent / "images/scan-0001.png", free_port()
     capsys.readouterr()
-    models.predict(uri, scan)
+    commands.predict(uri, scan)
     expected = pd.read_csv(io.StringIO(capsys.readouterr().out))["probability"].item()
     bare = {
         "BUS_CACHE_DIR": str(tmp_path / "no-cache"),

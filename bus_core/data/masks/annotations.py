@@ -6,8 +6,9 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
+from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -19,8 +20,8 @@ from bus_core.data.images.frame import check_bytes, check_size
 from bus_core.data.masks.lesion import Lesion, MaskProblem, UnusableMask
 from bus_core.errors import BusError
 
-Shape = tuple[str, Any]
-"""A kind that `_draw` knows, and its data."""
+Shape = tuple[str, str, Any]
+"""A class name, a kind that `_draw` knows, and its data."""
 
 BACKGROUND_LABELS = {"_background_", "__ignore__", "background"}
 
@@ -65,16 +66,19 @@ class AnnotatedImage:
     """The picture's path as the file gives it, with forward slashes."""
     size: tuple[int, int] | None
     """Its height and width."""
-    labels: tuple[str, ...] = ()
-    """The class names of its shapes."""
-    shapes: tuple[Shape, ...] = field(default=(), repr=False)
+    shapes: list[Shape]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The class names of its shapes."""
+        return tuple(dict.fromkeys(label for label, _, _ in self.shapes if label))
 
     def lesion(self, scan_size: tuple[int, int]) -> Lesion:
         """The union of the shapes. It has the scan's height and width, unless the annotation gives its own."""
         size = self.size or scan_size
         check_size(size[1], size[0], 1)
         canvas = Image.new("1", size[::-1])
-        areas = [(kind, data) for kind, data in self.shapes if kind not in ("point", "points", "line")]
+        areas = [(kind, data) for _, kind, data in self.shapes if kind not in ("point", "points", "line")]
         if self.shapes and not areas:
             raise UnusableMask(MaskProblem.NO_AREA)
         for kind, data in areas:
@@ -106,15 +110,11 @@ def annotation_for(source: Path | bytes, scan: Path | None) -> AnnotatedImage:
     if scan is None:
         raise UnusableMask(MaskProblem.NOT_LISTED, "the file lists several pictures, and this scan has no name")
     named = by_name.get(scan.name.casefold(), [])
-    depths = [_shared_ending(image.name, scan) for image in named]
+    ending = scan.absolute().as_posix().casefold().split("/")[::-1]
+    depths = [len(commonprefix([image.name.casefold().split("/")[::-1], ending])) for image in named]  # noqa: RUF071
     if not named or depths.count(max(depths)) > 1:
         raise UnusableMask(MaskProblem.NOT_LISTED)
     return named[depths.index(max(depths))]
-
-
-def _shared_ending(name: str, scan: Path) -> int:
-    pairs = zip(reversed(PurePosixPath(name).parts), reversed(scan.absolute().parts), strict=False)
-    return [*(one.casefold() == other.casefold() for one, other in pairs), False].index(False)
 
 
 @lru_cache(maxsize=16)
@@ -128,49 +128,40 @@ def _parse(data: bytes) -> dict[str, list[AnnotatedImage]]:
     if "shapes" not in document and not ("images" in document and "annotations" in document):
         raise ValueError("it is neither a LabelMe nor a COCO file")
     by_name: dict[str, list[AnnotatedImage]] = {}
-    for name, size, labelled in _labelme(document) if "shapes" in document else _coco(document):
-        kept = [(label, shape) for label, shape in labelled if label.casefold() not in BACKGROUND_LABELS]
-        image = AnnotatedImage(
-            name=name.replace("\\", "/"),
-            size=(int(size[0]), int(size[1])) if all(size) else None,
-            labels=tuple(dict.fromkeys(label for label, _ in kept if label)),
-            shapes=tuple(shape for _, shape in kept),
-        )
+    for name, height, width, shapes in [_labelme(document)] if "shapes" in document else _coco(document):
+        kept = [shape for shape in shapes if shape[0].casefold() not in BACKGROUND_LABELS]
+        image = AnnotatedImage(name.replace("\\", "/"), (int(height), int(width)) if height and width else None, kept)
         by_name.setdefault(PurePosixPath(image.name).name.casefold(), []).append(image)
     return by_name
 
 
-def _labelme(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, Any], list[tuple[str, Shape]]]]:
+def _labelme(document: dict[str, Any]) -> tuple[str, Any, Any, list[Shape]]:
     def shape(item: dict[str, Any]) -> Shape:
-        kind, points = item.get("shape_type") or "polygon", np.array(item["points"], float).reshape(-1, 2)
+        label, kind = str(item.get("label") or ""), item.get("shape_type") or "polygon"
+        points = np.array(item["points"], float).reshape(-1, 2)
         if kind == "rectangle":
-            return "box", [*points.min(axis=0), *points.max(axis=0)]
-        if kind == "mask":
-            return "bitmap", (points.min(axis=0), item["mask"])
-        return kind, points
+            return label, "box", [*points.min(axis=0), *points.max(axis=0)]
+        return label, kind, (points.min(axis=0), item["mask"]) if kind == "mask" else points
 
-    shapes = [(str(item.get("label") or ""), shape(item)) for item in document["shapes"]]
-    yield document.get("imagePath") or "", (document.get("imageHeight"), document.get("imageWidth")), shapes
+    shapes = list(map(shape, document["shapes"]))
+    return document.get("imagePath") or "", document.get("imageHeight"), document.get("imageWidth"), shapes
 
 
-def _coco(document: dict[str, Any]) -> Iterator[tuple[str, tuple[Any, Any], list[tuple[str, Shape]]]]:
+def _coco(document: dict[str, Any]) -> Iterator[tuple[str, Any, Any, list[Shape]]]:
     classes = {category["id"]: str(category["name"]) for category in document.get("categories") or []}
-    shapes: dict[object, list[tuple[str, Shape]]] = {}
+    shapes: dict[object, list[Shape]] = {}
     for item in document["annotations"]:
-        outline = item.get("segmentation")
-        found: list[Shape] = []
-        if isinstance(outline, dict):
-            found = [("runs", outline)]
+        own, label = shapes.setdefault(item["image_id"], []), classes.get(item.get("category_id"), "")
+        if isinstance(outline := item.get("segmentation"), dict):
+            own.append((label, "runs", outline))
         elif outline and any(outline):
             rings = outline if isinstance(outline[0], list) else [outline]
-            found = [("polygon", np.array(ring, float).reshape(-1, 2)) for ring in rings]
+            own += [(label, "polygon", np.array(ring, float).reshape(-1, 2)) for ring in rings]
         elif item.get("bbox"):
             x, y, width, height = map(float, item["bbox"])
-            found = [("box", [x, y, x + width, y + height])]
-        label = classes.get(item.get("category_id"), "")
-        shapes.setdefault(item["image_id"], []).extend((label, shape) for shape in found)
+            own.append((label, "box", [x, y, x + width, y + height]))
     for image in document["images"]:
-        yield image["file_name"], (image.get("height"), image.get("width")), shapes.get(image["id"], [])
+        yield image["file_name"], image.get("height"), image.get("width"), shapes.get(image["id"], [])
 
 
 def _is_rectangle(points: np.ndarray) -> bool:
@@ -192,7 +183,7 @@ def _draw(canvas: Image.Image, kind: str, data: Any) -> None:
         draw.polygon(data.clip(-reach, reach).ravel().tolist(), 1, 1)
     elif kind == "circle":  # the centre, and a point on the rim
         draw.circle(data[0].clip(-reach, reach).tolist(), min(math.dist(*data), reach), 1, 1)
-    elif kind == "bitmap":
+    elif kind == "mask":
         patch = Image.open(io.BytesIO(base64.b64decode(data[1])), formats=["PNG"])
         check_size(*patch.size, 1)
         draw.bitmap(data[0].astype(int).tolist(), Image.fromarray(np.asarray(patch.convert("L")) > 0), 1)

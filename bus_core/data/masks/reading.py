@@ -85,7 +85,7 @@ def _box(box: Box, frame: Frame) -> Lesion:
     height, width = frame.shape
     if max(-box.x0 / width, -box.y0 / height, box.x1 / width - 1, box.y1 / height - 1) > BOX_OVERSHOOT:
         raise UnusableMask(MaskProblem.OUTSIDE, f"the box is {box}, and its scan {width} x {height} pixels")
-    return AnnotatedImage("", None, shapes=(("box", [box.x0, box.y0, box.x1, box.y1]),)).lesion(frame.shape)
+    return AnnotatedImage("", None, [("", "box", [box.x0, box.y0, box.x1, box.y1])]).lesion(frame.shape)
 
 
 def _dicom(stream: BinaryIO, frame: Frame) -> np.ndarray:

@@ -39,7 +39,7 @@ def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
     if not share and background.min() == background.max() > 0:  # all white, or all ones
         raise UnusableMask(MaskProblem.WHOLE)
     # Most of the picture may be a large lesion, or else the true background, with a margin around it.
-    if share > 0.5 and (not on_black or has_hole(lesion) or _has_labels(levels[lesion])):
+    if share > 0.5 and (not on_black or _encloses_another(levels, lesion)):
         raise UnusableMask(MaskProblem.BACKGROUND)
     if max(edge.mean() for edge in (lesion[0], lesion[-1], lesion[:, 0], lesion[:, -1])) > 0.98:
         raise UnusableMask(MaskProblem.BACKGROUND, "it has a bar along an edge")
@@ -85,9 +85,12 @@ def _is_nested(values: np.ndarray, levels: np.ndarray, lesion: np.ndarray) -> bo
     return False
 
 
-def _has_labels(levels: np.ndarray) -> bool:
-    """Whether a much higher level lies among the commonest one, as a lesion does in a coloured background."""
-    return bool((levels > np.median(levels) + NOISE).mean() > 0.005)
+def _encloses_another(levels: np.ndarray, shape: np.ndarray) -> bool:
+    """Whether a shape has a hole, or a much higher level in it, as a background has with its lesion."""
+    from scipy.ndimage import binary_fill_holes
+
+    inner = (levels > np.median(levels[shape]) + NOISE) | (binary_fill_holes(shape) & ~shape)
+    return bool(inner.sum() > 0.005 * shape.sum())
 
 
 def _histogram(levels: np.ndarray) -> np.ndarray:
@@ -104,12 +107,9 @@ def _background(values: np.ndarray) -> np.ndarray:
 
 def _distance(values: np.ndarray, background: np.ndarray) -> np.ndarray:
     """From the background, in the colour channel where it is largest."""
-    planes = cv2.split(values)
     if background.any():
-        planes = [
-            cv2.absdiff(plane, np.full_like(plane, level)) for plane, level in zip(planes, background, strict=True)
-        ]
-    return np.maximum.reduce(planes) if len(planes) > 1 else planes[0]
+        values = cv2.absdiff(values, np.full_like(values, background))
+    return np.maximum.reduce(cv2.split(values))
 
 
 def _is_flat(levels: np.ndarray) -> bool:
@@ -184,13 +184,6 @@ def fill_outlines(mask: np.ndarray) -> np.ndarray:
     if scattered or (len(contours) >= MIN_DASHES and widest <= 3):
         raise UnusableMask(MaskProblem.OPEN_OUTLINE, "it is dashes, dots or calipers")
     return filled
-
-
-def has_hole(mask: np.ndarray) -> bool:
-    """Whether a shape encloses more than a speck of background."""
-    contours, (links,) = cv2.findContours(mask.view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
-    holes = (contour for contour, (*_, parent) in zip(contours, links, strict=True) if parent >= 0)
-    return any(cv2.contourArea(hole) > 0.005 * mask.size for hole in holes)
 
 
 def _hull_area(points: np.ndarray) -> float:

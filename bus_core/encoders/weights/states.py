@@ -40,36 +40,22 @@ _DICTS = (
     "pytorch_lightning.utilities.parsing.AttributeDict",
 )
 
-_FROM_VIT = {
-    "embeddings.cls_token": "cls_token",
-    "embeddings.position_embeddings": "pos_embed",
-    "embeddings.patch_embeddings.projection": "patch_embed.proj",
-    "encoder.layer.": "blocks.",
+_FROM_TRANSFORMERS = {
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.patch_embeddings(\.projection)?": "patch_embed.proj",
+    r"embeddings\.": "",
+    r"(encoder\.|model\.)?layer\.": "blocks.",
     "layernorm_before": "norm1",
     "layernorm_after": "norm2",
     "layernorm": "norm",
-    "attention.attention": "attn",
-    "attention.output.dense": "attn.proj",
-    "intermediate.dense": "mlp.fc1",
-    "output.dense": "mlp.fc2",
-    "layer_scale1.lambda1": "ls1.gamma",
-    "layer_scale2.lambda1": "ls2.gamma",
-}
-_FROM_DINOV3 = {
-    "embeddings.patch_embeddings": "patch_embed.proj",
-    "embeddings.": "",
-    "register_tokens": "storage_tokens",
-    "model.layer.": "layer.",
-    "layer.": "blocks.",
-    "attention.q_proj": "attn.query",
-    "attention.k_proj": "attn.key",
-    "attention.v_proj": "attn.value",
-    "attention.o_proj": "attn.proj",
-    "down_proj": "fc2",
+    r"attention\.(attention\.)?([qkv])\w+": r"attn.\2",
+    r"attention\.(output\.dense|o_proj)": "attn.proj",
+    r"intermediate\.dense|mlp\.up_proj": "mlp.fc1",
+    r"output\.dense|mlp\.down_proj": "mlp.fc2",
     "gate_proj": "fc1_g",
-    "layer_scale1.lambda1": "ls1.gamma",
-    "layer_scale2.lambda1": "ls2.gamma",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
 }
+"""Patterns of its names, in the order of replacement, and timm's names."""
 
 
 class _Skipped:
@@ -103,24 +89,18 @@ def read_state(file: Path) -> State:
 
 def from_transformers(state: State) -> State:
     """A ViT of the transformers library under the names that timm reads. Any other model stays as it is."""
-    if "embeddings.position_embeddings" in state:
-        names = _FROM_VIT
-    elif "embeddings.register_tokens" in state:
-        names = _FROM_DINOV3 | {"up_proj": "fc1_x" if any("gate_proj" in name for name in state) else "fc1"}
-    else:
+    if not state.keys() & {"embeddings.position_embeddings", "embeddings.register_tokens"}:
         return state
-    renamed = {}
-    for name, value in state.items():
-        for theirs, ours in names.items():
-            name = name.replace(theirs, ours)
-        renamed[name] = value
-    for query in [name for name in renamed if name.startswith("blocks.") and ".query." in name]:
-        parts = [query.replace("query", part) for part in ("query", "key", "value")]
+    gated = {"up_proj": "fc1_x"} if any("gate_proj" in name for name in state) else {}
+    for theirs, ours in (gated | _FROM_TRANSFORMERS | {"register_tokens": "storage_tokens"}).items():
+        state = {re.sub(theirs, ours, name): value for name, value in state.items()}
+    for query in [name for name in state if name.startswith("blocks.") and ".attn.q." in name]:
+        parts = [query.replace(".q.", f".{part}.") for part in "qkv"]
         if query.endswith("bias"):  # DINOv3's keys have none.
-            renamed.setdefault(parts[1], torch.zeros_like(renamed[query]))
-        if all(part in renamed for part in parts):
-            renamed[query.replace("query", "qkv")] = torch.cat([renamed.pop(part) for part in parts])
-    return renamed
+            state.setdefault(parts[1], torch.zeros_like(state[query]))
+        if all(part in state for part in parts):
+            state[query.replace(".q.", ".qkv.")] = torch.cat([state.pop(part) for part in parts])
+    return state
 
 
 def _tensors(content: object, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
