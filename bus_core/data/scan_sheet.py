@@ -11,12 +11,10 @@ from bus_core.data.cohort import Cohort
 from bus_core.data.discovery.files import Locator, absolute, as_written, is_file
 from bus_core.data.sheets.cells import is_missing, plain, read_numbers, tidy
 from bus_core.data.sheets.spellings import HEADERS
-from bus_core.data.sheets.tables import NoHeader, read_tables
+from bus_core.data.sheets.tables import read_tables
 from bus_core.errors import BusError
 from bus_core.utils.progress import say
-from bus_core.utils.text import count
-
-ADD_FILE = "Add a column `file` with each scan's path."
+from bus_core.utils.text import count, series
 
 
 def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) -> pd.DataFrame:
@@ -34,10 +32,7 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
     cells, places, frame = _read_parquet(path) if path.suffix.lower() in (".parquet", ".pq") else _read_table(path)
     files = {row: match for row, match in enumerate(_match(cells, places, path.parent, cohort)) if match}
     if not files:
-        example = f" Its first is '{cells[0]}', and a scan is {cohort.scans[0].file}." if cells else ""
-        raise BusError(
-            f"No row of {path.name} names a scan of the data.{example} Write the paths as in the label sheet."
-        )
+        raise BusError(f"No row of {path.name} names a scan. Write the paths of scans, such as {cohort.scans[0].file}.")
     if len(files) < len(cells):
         say(f"{path.name}: {count(len(cells) - len(files), 'row')} skipped, for files that are not among the scans.")
 
@@ -59,20 +54,15 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
 
 
 def _read_table(path: Path) -> tuple[list[str], list[str], pd.DataFrame]:
-    try:
-        tables = read_tables(path, {"file": HEADERS["file"]})
-    except NoHeader as refusal:
-        raise BusError(f"{refusal} {ADD_FILE}") from None
+    tables, known = read_tables(path, HEADERS["file"]), set(map(plain, HEADERS["file"]))
+    tables = [table for table in tables if known & set(map(plain, table.headers))] or tables
     cells, frames = [], []
     for table in tables:
-        index = _file_column(table.headers, table.name)
-        cells += table.column(index)
-        columns = np.array([row.cells for row in table.rows], object).reshape(-1, len(table.headers)).T
-        # A column without a header is a data frame's row numbers.
+        cells += table.column(index := _file_column(table.headers, table.name))
         values = {
-            header: _values(column.tolist(), f"{table.name}, column '{header}'")
-            for number, (header, column) in enumerate(zip(table.headers, columns, strict=True))
-            if number != index and header and not header.startswith("Unnamed: ")
+            header: _values([row.cells[number] for row in table.rows], f"{table.name}, column '{header}'")
+            for number, header in enumerate(table.headers)
+            if number != index and header and not header.startswith("Unnamed: ")  # a data frame's row numbers
         }
         frames.append(pd.DataFrame(values, index=range(len(table.rows))))
     return cells, [row.place for table in tables for row in table.rows], pd.concat(frames, ignore_index=True)
@@ -102,7 +92,7 @@ def _file_column(headers: Sequence[str], name: str) -> int:
     for spelling in map(plain, HEADERS["file"]):
         if spelling in keys:
             return keys.index(spelling)
-    raise BusError(f"{name} has no column 'file' (its headers: {', '.join(headers)[:300]}). {ADD_FILE}")
+    raise BusError(f"{name} has no column 'file', but {series(headers)}. Add that column, with each scan's path.")
 
 
 def _match(cells: list[str], places: list[str], folder: Path, cohort: Cohort) -> list[Path | None]:
@@ -114,8 +104,7 @@ def _match(cells: list[str], places: list[str], folder: Path, cohort: Cohort) ->
     exact = {cell: next((path for path in paths if path in files), None) for cell, paths in written.items()}
     # Where paths lead straight to scans, one that leads to another file means that file. Otherwise it is of a copy.
     literal = any(exact.values())
-    found = dict(exact)
-    for cell, place in zip(cells, places, strict=True):
-        if not found[cell] and not (literal and any(map(is_file, written[cell]))):
-            found[cell] = locator.find(cell, place)
-    return [found[cell] for cell in cells]
+    return [
+        exact[cell] or (None if literal and any(map(is_file, written[cell])) else locator.find(cell, place))
+        for cell, place in zip(cells, places, strict=True)
+    ]

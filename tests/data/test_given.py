@@ -89,10 +89,10 @@ def test_the_names_of_sheets_give_the_split(rows, tmp_path):
         assert split_cohort(cohort, None, 3, 0).protocol == "cv"
 
 
-def test_an_empty_split_column_is_none_and_an_unused_one_is_named(rows, load, capsys):
-    cohort = load(rows.assign(split="", fold="", note=["train", "test", *"abcdefghijklmnopqr"]))
-    assert split_cohort(cohort, None, 3, 0).protocol == "cv"
-    assert "'note' marks training and test scans, and is not used" in capsys.readouterr().err
+def test_an_empty_split_column_is_none_and_an_unclear_one_is_asked_about(rows, load):
+    assert split_cohort(load(rows.assign(split="", fold="")), None, 3, 0).protocol == "cv"
+    with pytest.raises(BusError, match=r"unknown split '[a-r]' under 'note'"):
+        split_cohort(load(rows.assign(split="", note=["train", "test", *"abcdefghijklmnopqr"])), None, 3, 0)
 
 
 @pytest.mark.parametrize(("protocol", "day"), [(None, None), (None, DAY), ("cv", None)])
@@ -201,10 +201,10 @@ def test_what_cannot_be_used_says_why_and_stops_no_other_protocol(rows, load):
     bare = rows.drop(columns="split")
     for table, protocol, day, message in [
         (rows.replace("test", "tset"), None, None, r"row \d+: unknown split 'tset'"),
-        (rows.assign(split=[1, 2] * 10), None, None, "--column fold="),
+        (rows.assign(split=[1, 2] * 10), None, None, "unknown split '[12]'"),
         (bare.assign(set=["Oslo", "test"] * 10), None, None, "unknown split 'Oslo' under 'set'"),
-        (rows.assign(old=["train", "test"] * 10), None, None, "'split' and 'old' could each be"),
-        (rows.assign(set="train"), None, None, "'split' and 'set' could each be"),
+        (rows.assign(old=["train", "test"] * 10), None, None, "'split' .* and 'old' .* could each be"),
+        (rows.assign(set="train"), None, None, "'split' .* and 'set' .* could each be"),
         (rows.replace("test", "train"), None, None, "no usable scan is marked"),
         (rows.assign(split="test"), None, None, "no scan is left to train on"),
         (rows.assign(split=["val", *rows["split"][1:]]), None, None, "given validation set has no malignant scan"),

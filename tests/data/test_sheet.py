@@ -100,12 +100,12 @@ def test_mapping_one_number_withdraws_the_usual_meaning_of_the_others(load):
         (CLEAN.replace("images/a", "elsewhere/a"), {}, "row 2: there is no file"),
         (CLEAN.replace("images/a.png", ""), {}, "row 2: the file cell is empty"),
         (CLEAN.replace("00123", "Doe, Jane"), {}, "row 2 has more cells than the header"),
-        (CLEAN.replace("label", "Befund"), {}, r"no column 'label' \(its headers: file, Befund, patient\)"),
-        ("file,class,diagnosis\na.png,0,malignant\n", {}, "'class' and 'diagnosis' could each be the label"),
-        ("Case,Patient Name,file,label\n1,Ada,a.png,0\n2,Ada,b 2.png,0\n", {}, "'Case' and 'Patient Name' could each"),
-        ("Case,MRN (hashed),file,label\n1,H,a.png,0\n2,H,b 2.png,0\n", {}, "'Case' and 'MRN .hashed.' could each"),
+        (CLEAN.replace("label", "Befund"), {}, r"no column 'label', but .*'Befund' \(benign, malignant\)"),
+        ("file,class,diagnosis\na.png,0,malignant\n", {}, r"'class' \(0\) and 'diagnosis' .*label=diagnosis"),
+        ("Case,Patient Name,file,label\n1,Ada,a.png,0\n2,Ada,b 2.png,0\n", {}, "'Patient Name' .* and 'Case' .* could"),
+        ("Case,MRN (hashed),file,label\n1,H,a.png,0\n2,H,b 2.png,0\n", {}, '"patient=MRN .hashed."'),
         ('file,note,label\na.png,"oval,benign\nb 2.png,2" mass,malignant\n', {}, "row 2 opens a quotation mark"),
-        ("file,label,label\na.png,0,1\n", {}, "'label' and 'label' could each be.*Rename one"),
+        ("file,label,label\na.png,0,1\n", {}, "'label' .* could each be.*Rename one"),
         (CLEAN.replace("00123", '"00123'), {}, "row 2 opens a quotation mark"),
         (CLEAN.replace("00123", '"00123').replace("P2", 'P2"'), {}, "row 2 opens a quotation mark"),
         (CLEAN.replace("00123", '"00123') + "images/a.png,benign,1\n" * 9000, {}, "row 2 opens a quotation mark"),
@@ -135,7 +135,7 @@ def test_a_name_that_fits_two_files_is_not_guessed(load, put):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("a.csv", "not UTF-8"), ("a.xlsx", "Cannot read"), ("a.zip", "not a CSV")]
+    ("name", "message"), [("a.csv", "not UTF-8"), ("a.xlsx", "Cannot read"), ("a.zip", "unpack an archive")]
 )
 def test_what_is_no_table_says_how_to_save_one(tmp_path, name, message):
     (tmp_path / name).write_bytes(bytes(range(255)) * 3)

@@ -8,7 +8,7 @@ from pathlib import Path
 from bus_core.config import DataOptions
 from bus_core.data.listed import ListedFile
 from bus_core.data.sheets.spellings import label_meanings
-from bus_core.data.sheets.tables import NoHeader, SheetRow, read_tables
+from bus_core.data.sheets.tables import SheetRow, positions, read_tables
 from bus_core.errors import BusError
 
 
@@ -54,11 +54,10 @@ class Dataset:
 
 def rows_of(table: Path, *columns: str) -> list[SheetRow]:
     """The rows of a dataset's CSV or Excel table, which must have these columns."""
-    try:
-        return [row for part in read_tables(table, {column: [column] for column in columns}) for row in part.rows]
-    except NoHeader as refusal:
-        refusal.args = (f"{refusal} It is not the table as published: download the dataset again.",)
-        raise
+    parts = [part for part in read_tables(table, columns) if all(positions(part.headers, name) for name in columns)]
+    if not parts:
+        raise BusError(f"{table} lacks one of the columns {', '.join(columns)}. Download the dataset again.")
+    return [row for part in parts for row in part.rows]
 
 
 def label_in(row: SheetRow, column: str) -> str:

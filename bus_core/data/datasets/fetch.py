@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from bus_core import __version__
 from bus_core.cache.files import cache_dir, lock
 from bus_core.data.datasets.catalogue import DATASETS
-from bus_core.data.datasets.dataset import Dataset, Download
+from bus_core.data.datasets.dataset import Download
 from bus_core.errors import BusError, public_errors
 from bus_core.utils.progress import console, say
 
@@ -17,23 +17,19 @@ def fetch(name: str) -> Path:
     """The dataset's folder, downloaded unless it is there already."""
     if name not in DATASETS:
         raise BusError(f"There is no dataset '{name}'. Choose from: {', '.join(DATASETS)}.")
-    return fetch_dataset(DATASETS[name])
-
-
-def fetch_dataset(dataset: Dataset) -> Path:
-    folder = cache_dir() / "datasets" / dataset.name
-    say(f"{dataset.name}. Licence: {dataset.licence}. Please cite {dataset.citation}", public=True)
-    with lock("fetch", dataset.name):
+    dataset, folder = DATASETS[name], cache_dir() / "datasets" / name
+    say(f"{name}. Licence: {dataset.licence}. Please cite {dataset.citation}", public=True)
+    with lock("fetch", name):
         if folder.is_dir() and any(folder.iterdir()):
             return folder
         places = " or ".join(filter(None, (dataset.mirror, dataset.homepage)))
         by_hand = f"It is at {places}. Unpack it into {folder}, or give its folder as the data."
         if not dataset.downloads:
             access = dataset.access and f"{dataset.access.rstrip('.')}. "
-            raise BusError(f"{dataset.name} has no direct download. {access}{by_hand}")
+            raise BusError(f"{name} has no direct download. {access}{by_hand}")
 
         # The folder appears only when it is whole. Finished downloads outlive a failed attempt.
-        work = folder.with_name(f".{dataset.name}.partial")
+        work = folder.with_name(f".{name}.partial")
         shutil.rmtree(work / "unpacked", ignore_errors=True)
         for download in dataset.downloads:
             try:

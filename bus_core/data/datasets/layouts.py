@@ -7,7 +7,8 @@ from contextlib import suppress
 from bus_core.data.datasets.dataset import Files, label_in, rows_of
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.sheets.spellings import fold_name
-from bus_core.data.sheets.tables import NoHeader, read_tables, read_worksheets
+from bus_core.data.sheets.tables import read_tables, read_worksheets
+from bus_core.errors import BusError
 
 USG_COLUMNS = ("CaseID", "Image_filename", "Mask_tumor_filename", "Mask_other_filename", "Classification", "BIRADS")
 BUSI_SCAN = r"(benign|malignant|normal)/\1 \(\d+\)"
@@ -49,7 +50,7 @@ def bus_bra(files: Files) -> Iterator[ListedFile]:
     roots = {file.parent.parent for file, _ in files.matching(r"images/bus_\d{4}-\w\.png")}
     for root in sorted(roots):
         fold_tables, folds = files.existing(root, "5-fold-cv.csv"), {}
-        with suppress(NoHeader):  # the scans are of use without their folds
+        with suppress(BusError):  # the scans are of use without their folds
             folds = {row["ID"]: row["kFold"] for table in fold_tables for row in rows_of(table, "ID", "kFold")}
         for table in files.existing(root, "bus_data.csv"):
             for row in rows_of(table, "ID", "Case", "Pathology", "BIRADS", "Device"):
@@ -111,10 +112,10 @@ def hover_trans(files: Files) -> Iterator[ListedFile]:
     roots = {file.parent.parent for file, _ in files.matching(f"(?:img/{HOVER_TRANS_SCAN}|gdph&sysucc/img/[^/]+)")}
     for table in (table for root in sorted(roots) for table in files.existing(root, "label.csv")):
         # The table's form varies between downloads. The file names always hold the labels.
-        rows = {}
-        with suppress(NoHeader):
-            tables = read_tables(table, {"name": ["name", "ID"]})
-            rows = {(row["name"] or row["ID"]).lower().removesuffix(".png"): row for row in tables[0].rows}
+        rows = {
+            (row["name"] or row["ID"]).lower().removesuffix(".png"): row
+            for row in read_tables(table, ["name", "ID"])[0].rows
+        }
         for file in (file for file, _ in files.matching(r"img/[^/]+\.png") if file.parent.parent == table.parent):
             row, named = rows.get(file.stem.lower()), re.fullmatch(HOVER_TRANS_SCAN, file.name.lower())
             label = label_in(row, "label") if row and row["label"] else named[1] if named else ""

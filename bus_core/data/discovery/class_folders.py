@@ -1,13 +1,12 @@
 """A user's own cohort, sorted into a folder for each class."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from bus_core.config import DataOptions
 from bus_core.data.discovery.pairing import IMAGE_FOLDER, pair_files
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.sheets.spellings import UNUSED, label_meanings, split_name
+from bus_core.data.sheets.spellings import NORMAL, UNUSED, label_meanings, split_name
 
 
 def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> list[ListedFile]:
@@ -35,7 +34,10 @@ class Folders:
         # A folder called `1` or `m` is more often a patient than a class, so those need a mapping.
         meanings = label_meanings((folder.name for folder in folders), options, short=False)
         named = {folder: meanings[folder.name] for folder in folders if folder.name in meanings}
-        self.classes = named.keys() - _projects(named, options.classes)
+        # A folder such as `cancer/` that has `benign/` beneath it names a project, not a class.
+        lesions = {folder: label for folder, label in named.items() if label != NORMAL}
+        projects = {above for f, label in lesions.items() for above in f.parents if named.get(above, label) != label}
+        self.classes = named.keys() - projects
 
     def label(self, leaf: Path) -> str:
         return next((folder.name for folder in reversed(self._chains[leaf]) if folder in self.classes), "")
@@ -55,13 +57,3 @@ class Folders:
             if folder != self._top and not IMAGE_FOLDER.fullmatch(folder.name.lower()) and not split_name(folder.name):
                 return folder.name
         return ""
-
-
-def _projects(named: Mapping[Path, str], classes: Sequence[str]) -> set[Path]:
-    """A folder such as `cancer/` that has `benign/` beneath it names a project, not a class."""
-    return {
-        parent
-        for folder, label in named.items()
-        for parent in folder.parents
-        if label in classes and named.get(parent, label) != label
-    }

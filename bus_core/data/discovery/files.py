@@ -21,8 +21,6 @@ is_file, is_folder = os.path.isfile, os.path.isdir
 
 def find_files(folder: Path) -> list[Path]:
     """Every file at any depth, sorted. Links are followed, each folder once."""
-    if not folder.is_dir():
-        raise BusError(f"{folder} is not a folder. Check the path.")
     files: list[Path] = []
     visited, ours = set(), set()
     for parent, folders, names in os.walk(folder, onerror=_refuse, followlinks=True):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path, PureWindowsPath
@@ -11,22 +12,14 @@ from bus_core.data.datasets.catalogue import DATASETS, read_public
 from bus_core.data.datasets.fetch import fetch
 from bus_core.data.demo import DEMO, demo_sheet
 from bus_core.data.discovery.class_folders import read_class_folders
-from bus_core.data.discovery.files import absolute, find_files, is_file, is_folder
+from bus_core.data.discovery.files import absolute, as_written, find_files, is_file, is_folder
 from bus_core.data.discovery.label_sheet import read_sheet
 from bus_core.data.discovery.pairing import files_beside
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.sheets.cells import plain, spelling
-from bus_core.data.sheets.spellings import (
-    HEADERS,
-    NORMAL,
-    TEST,
-    TRAIN,
-    VALIDATION,
-    label_meanings,
-    split_in_title,
-    split_name,
-)
-from bus_core.data.sheets.tables import SHEET_SUFFIXES, NoHeader, UnreadableSheet, cells_under, positions
+from bus_core.data.sheets.columns import Columns, read_columns
+from bus_core.data.sheets.spellings import NORMAL, TEST, TRAIN, VALIDATION, label_meanings, split_in_title, split_name
+from bus_core.data.sheets.tables import SHEET_SUFFIXES, positions
 from bus_core.errors import BusError
 
 Data = str | PathLike[str] | Sequence[str | PathLike[str]]
@@ -92,16 +85,9 @@ class _Reader:
             self._read_folder(path, item)
         elif item.lower() in DATASETS:
             self._read_folder(fetch(item.lower()), item.lower())
-        elif not is_file(path):
-            choices = ", ".join([DEMO, *DATASETS])
-            raise BusError(
-                f"'{item}' is not a folder, a sheet or a dataset. Check the path, or choose from: {choices}.",
-                public=True,
-            )
-        elif path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
-            raise BusError(
-                f"{item} is not a CSV or Excel sheet. Give a sheet or a folder; unpack an archive first.", public=True
-            )
+        elif not is_file(path) or path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
+            cure = f"Check the path, unpack an archive first, or choose from: {', '.join([DEMO, *DATASETS])}."
+            raise BusError(f"'{item}' is not a folder, a sheet or a dataset. {cure}", public=True)
         else:
             found, lines = read_sheet(path, self.options)
             if not found:
@@ -120,7 +106,9 @@ class _Reader:
                 headers = f"its headers: {', '.join(rows[0].headers)}" if rows else "it has no table"
                 raise BusError(f"{name} has no column '{header}' to take labels from ({headers}). Check --column.")
             if has_header:
-                public = [_labelled_by(listed, header) for listed in public]
+                public = [replace(listed, label=listed.row[header] if listed.row else "") for listed in public]
+            if has_header and "birads" in plain(header):  # as the label, it is nothing to compare a model with
+                public = [replace(listed, birads="") for listed in public]
             labelled, line = read_labels(public, self.options)
             found += labelled
             if any(before.label != after.label for before, after in zip(public, labelled, strict=True)):
@@ -150,24 +138,27 @@ class _Reader:
             self.public.setdefault(listed.dataset, []).append(listed)
         taken = files_of(public)
         files = [file for file in files if file not in taken]
+        tables = [file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)]
+        listing = {sheet: own for sheet in tables if not public and (own := _lists_any(sheet, files, self.options))}
+        labelling = [sheet for sheet, own in listing.items() if any(map(_gives_labels, own))]
         # A label sheet wins over the names of folders, since it may know the patients.
-        try:
-            reading, refusals = (None, []) if public else _read_sheet_in(folder, files, self.options)
-        except BusError as fault:
-            if not self.to_score:
-                raise
-            reading, refusals = None, [fault]
-        if reading:
-            self._add(*reading, self._source(item, folder))
-            return
-        found = read_class_folders(folder, files, self.options)
-        if not self.to_score:
-            if not public and all(listed.status == Status.NOT_AN_IMAGE for listed in found):
-                cure = "Check the path; unpack an archive first."
-                raise BusError(f"{item} holds no PNG, JPEG, DICOM or other image. {cure}", public=True)
-            if refusals and (self.options.columns or not any(listed.label for listed in found)):
-                raise min(refusals, key=lambda refusal: len(getattr(refusal, "missing", ())))
-        lines = [f"Not used as a label sheet: {refusal}" for refusal in refusals if _lists_files(refusal)]
+        found = [] if labelling else read_class_folders(folder, files, self.options)
+        by_folders = any(listed.label for listed in found) and not self.options.columns
+        if sheets := labelling or ([] if by_folders else list(listing)):
+            try:
+                if len(sheets) > 1:
+                    names = ", ".join(str(sheet.relative_to(folder)) for sheet in sheets)
+                    raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean.")
+                self._add(*read_sheet(sheets[0], self.options, files), self._source(item, folder))
+                return
+            except BusError:
+                if not self.to_score:
+                    raise
+                found = read_class_folders(folder, files, self.options)
+        if not (self.to_score or public) and all(listed.status == Status.NOT_AN_IMAGE for listed in found):
+            cure = "Check the path; unpack an archive first."
+            raise BusError(f"{item} holds no PNG, JPEG, DICOM or other image. {cure}", public=True)
+        lines = [f"{table} is not used. If it is the label sheet, give it as the data." for table in tables[:3]]
         is_class = bool(label_meanings([folder.name], self.options, short=False)) and all(
             listed.label in ("", folder.name) for listed in found
         )
@@ -208,79 +199,42 @@ def read_labels(found: list[ListedFile], options: DataOptions) -> tuple[list[Lis
         detail = f"{place}: unknown label '{text}'. {cure}"
         return replace(listed, label="", status=Status.UNKNOWN_LABEL, detail=detail)
 
+    said = {text: meanings.get(text, "no label" if plain(text) in NO_LABEL else "unknown") for text in written}
     parts = [
-        f"{text} ({number:,})"
-        if meanings.get(text) == text
-        else f"'{text}' as {meanings.get(text, 'no label' if plain(text) in NO_LABEL else 'unknown')} ({number:,})"
+        f"{text} ({number:,})" if said[text] == text else f"'{text}' as {said[text]} ({number:,})"
         for text, number in sorted(written.most_common(20))
     ]
     return list(map(read, found)), ", ".join([*parts, "..."] if len(written) > 20 else parts) or "none"
 
 
-def _read_sheet_in(
-    folder: Path, files: list[Path], options: DataOptions
-) -> tuple[tuple[list[ListedFile], list[str]] | None, list[BusError]]:
-    """What the folder's label sheet holds, if there is one, and why each other table in it is none."""
-    readings, refusals = {}, list[BusError]()
-    for sheet in (file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)):
-        try:
-            found, lines = read_sheet(sheet, options, files)
-        except (NoHeader, UnreadableSheet) as refusal:
-            refusals.append(refusal)
-            continue
-        except BusError as fault:
-            if _names_any(sheet, files, options):
-                raise
-            refusals.append(fault)
-            continue
-        rows = [listed for listed in found if listed.row]
-        if any(listed.status != Status.MISSING for listed in rows):
-            readings[sheet] = found, lines
-        else:
-            refusals.append(BusError(rows[0].detail if rows else f"{sheet} has no rows. Add one for each scan."))
-    for sheet, (found, _) in list(readings.items()):
-        if _is_about_something_else(found, options) and (
-            len(readings) > 1 or any(listed.label for listed in read_class_folders(folder, files, options))
-        ):
-            del readings[sheet]
-            refusals.append(BusError(f"None of the labels in {sheet} is a class. Map them with --label."))
-    if len(readings) > 1:
-        names = ", ".join(str(sheet.relative_to(folder)) for sheet in readings)
-        raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean, not the folder.")
-    return next(iter(readings.values()), None), refusals
+def _lists_any(sheet: Path, files: list[Path], options: DataOptions) -> list[Columns]:
+    """The tables of a sheet that list some of these files. Without a `file` column, any cell may name one."""
+    names, stems = ({spelling(getattr(file, part)).lstrip("0") for file in files} for part in ("name", "stem"))
+
+    def is_listing(columns: Columns) -> bool:
+        if "file" not in columns.index:
+            return any(spelling(PureWindowsPath(c).name) in names for row in columns.table.rows for c in row.cells)
+        cells = list(filter(None, columns.cells["file"]))
+        written = {spelling(PureWindowsPath(cell).name).lstrip("0") for cell in cells}
+        return bool(written & (names | stems)) or any(is_file(as_written(sheet.parent, cell)) for cell in cells)
+
+    with suppress(BusError):  # it is no table
+        return list(filter(is_listing, read_columns(sheet, options, ["file", "label"], check=False)))
+    return []
 
 
-def _names_any(sheet: Path, files: list[Path], options: DataOptions) -> bool:
-    """Whether a table that cannot be read lists any of these files."""
-    cells = cells_under(sheet, [options.columns["file"]] if "file" in options.columns else HEADERS["file"])
-    names = {spelling(name).lstrip("0") for file in files for name in (file.name, file.stem)}
-    return any(spelling(PureWindowsPath(cell).name).lstrip("0") in names for cell in cells if cell)
-
-
-def _is_about_something_else(found: list[ListedFile], options: DataOptions) -> bool:
-    """Whether a sheet rates something else, such as image quality. Skipping patients or a split could leak."""
-    rows = [listed for listed in found if listed.row]
-    needed = any(listed.patient or listed.lesion or listed.split_in_sheet for listed in rows)
-    return not (needed or options.columns or label_meanings((listed.label for listed in rows), options))
+def _gives_labels(columns: Columns) -> bool:
+    """False for a table that rates something else, such as image quality. To skip patients or a split could leak."""
+    is_needed = columns.index.keys() & {"patient", "lesion", "split", "fold"}
+    return "label" in columns.index and bool(is_needed or label_meanings(columns.cells["label"], columns.options))
 
 
 def _titled_part(listed: ListedFile) -> str:
     """The part of the split that a row's worksheet, file or folder is named after."""
     if not (listed.row and listed.sheet):
         return ""
-    folder = listed.sheet.parent.name
-    titles = (listed.row.worksheet, listed.sheet.stem, folder if split_name(folder) else "")
-    return next(filter(None, map(split_in_title, titles)), "")
-
-
-def _labelled_by(listed: ListedFile, header: str) -> ListedFile:
-    """BI-RADS that has become the label is no longer something to compare a model with."""
-    label = listed.row[header] if listed.row else ""
-    return replace(listed, label=label, birads="" if "birads" in plain(header) else listed.birads)
-
-
-def _lists_files(refusal: BusError) -> bool:
-    return not isinstance(refusal, NoHeader) or "file" not in refusal.missing
+    worksheet, folder = listed.row.place.partition(", sheet '")[2].rpartition("'")[0], listed.sheet.parent.name
+    return next(filter(None, map(split_in_title, (worksheet, listed.sheet.stem, split_name(folder)))), "")
 
 
 def _one_spelling_per_source(found: list[ListedFile]) -> list[ListedFile]:
@@ -291,7 +245,5 @@ def _one_spelling_per_source(found: list[ListedFile]) -> list[ListedFile]:
 
 def _is_result(sheet: Path) -> bool:
     """Whether a table is one of our results. Results have `file` and `label` too, but are no label sheets."""
-    if not (header := RESULTS.get(sheet.name.partition(".")[0])):
-        return False
-    with sheet.open("rb") as stream:
-        return header in stream.readline()
+    header = RESULTS.get(sheet.name.partition(".")[0])
+    return header is not None and header in sheet.read_bytes().partition(b"\n")[0]

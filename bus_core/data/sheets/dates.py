@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
-from functools import lru_cache
 
 from dateutil import parser
 
@@ -43,7 +42,11 @@ def _date(text: str, order: str) -> date | None:
         if re.fullmatch(r"[2-6]\d{4}([.,]\d+)?", text):  # a date cell that has lost its format
             return EXCEL_DAY_ZERO + timedelta(int(text[:5]))
         if match := NUMERIC.fullmatch(text):
-            return _from_numbers(match[1], match[3], match[4], match[2], order)
+            parts = dict(zip("ymd" if len(match[1]) == 4 else order, match.group(1, 3, 4), strict=True))
+            if match[2] == "." and len(match[1]) < 4 and int(match[3]) <= 12 and order != "dmy":
+                return None  # with full stops, the day comes first
+            year = "%Y" if len(parts["y"]) == 4 else "%y"
+            return datetime.strptime("{y}-{m}-{d}".format_map(parts), f"{year}-%m-%d").date()
         if re.fullmatch(rf"\d{{8}}(\d{{6}})?{TIME}", text):
             return date.fromisoformat(text[:8])
         if not re.search("[a-z]{3}", text):
@@ -53,14 +56,3 @@ def _date(text: str, order: str) -> date | None:
         return one if one == other else None
     except (ValueError, OverflowError):
         return None
-
-
-@lru_cache(2**15)
-def _from_numbers(first: str, second: str, third: str, separator: str, order: str) -> date | None:
-    if len(first) == 4:
-        order = "ymd"
-    elif separator == "." and int(second) <= 12 and order != "dmy":  # with full stops, the day comes first
-        return None
-    parts = dict(zip(order, (first, second, third), strict=True))
-    year = "%Y" if len(parts["y"]) == 4 else "%y"
-    return datetime.strptime("{y}-{m}-{d}".format_map(parts), f"{year}-%m-%d").date()

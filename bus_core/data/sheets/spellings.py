@@ -24,8 +24,8 @@ def _joined(*words: str) -> list[str]:
 
 
 HEADERS = {
-    "file": ["file", "file name", "file path", "path", "image", "image name", "image file",
-             "image filename", "image path", "img", "scan"],
+    "file": ["file", "file path", "image path", "path", "file name", "image filename", "image file", "image name",
+             "image", "img", "scan"],
     "label": ["label", "class", "classification", "diagnosis", "pathology", "target", "ground truth"],
     "patient": [*_joined("|anon|anonymized|anonymised", "patient|subject|participant",
                          "|id|no|nr|num|number|code|key|uid|identifier|name|mrn"),
@@ -57,20 +57,18 @@ CASE_HEADERS = ("case", "caseid")
 """Headers that may name the patient, or may only number the rows."""
 
 SPLITS = {
-    TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation",
+    TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation|cv\d*|crossval(idation)?|fold\d+",
     VALIDATION: r"(internal)?val(id|idate|idation)?|dev|tune|tuning",
     TEST: r"(internal|external|locked|heldout|holdout)?test(ing)?|te|ts|holdout|heldout|external(validation)?",
     UNUSED: r"unused|exclude|excluded|ignore|none",
 }
 
 BODY_SITE = re.compile(
-    r"((l|r|lt|rt|left|right|links|rechts|both|bilateral|breast|side|lobe|axilla|isthmus|upper|lower|inner|outer"
-    r"|central|quadrant|(retro|sub|peri)areolar|[lr]?[ul][io]q|\d\d? ?o.?clock|\d\d?:\d\d)[\W_]*)+"
+    r"(?<![a-z])(left|right|[lr][tb]|breasts?|mamma|axilla|lobe|isthmus|quadrant|[lr]?[ul][io]q|o.?clock|links|rechts"
+    r"|gauche|droite?|sein|izquierd[ao]|derech[ao]|sinistr[ao]|destr[ao]|esquerd[ao]|direit[ao]|[sd]x)(?![a-z])"
+    r"|^[左右]|^[lr]$|\d:\d\d"
 )
-SIDE = re.compile(
-    r"(?<![a-z])(left|right|[lr][tb]|breasts?|mamma|links|rechts|gauche|droite?|sein|izquierd[ao]|derech[ao]"
-    r"|sinistr[ao]|destr[ao]|esquerd[ao]|direit[ao]|[sd]x)(?![a-z])|^[左右]"
-)
+"""Tells a `site` in the body from a hospital."""
 
 
 @lru_cache(2**12)
@@ -85,16 +83,14 @@ def split_name(cell: str) -> str:
 
 
 def split_names(cells: Sequence[str]) -> list[str]:
-    """As `split_name`, for a whole column. Beside a test set, folds are for training, and so is a lone `dev`.
+    """As `split_name`, for a whole column. Beside a test set, a lone `dev` is for training.
 
     >>> split_names(["fold0", "cv", "test"]), split_names(["dev", "test"])
     (['train', 'train', 'test'], ['train', 'test'])
     """
     names = {cell: split_name(cell) for cell in set(cells)}
-    if TEST in names.values():
-        names |= {cell: TRAIN for cell in names if re.fullmatch(r"cv|crossval(idation)?|(cv|fold)\d+", plain(cell))}
-        if TRAIN not in names.values() and not any(map(is_missing, names)):
-            names |= {cell: TRAIN for cell in names if plain(cell) in ("dev", "devset")}
+    if TEST in names.values() and TRAIN not in names.values() and not any(map(is_missing, names)):
+        names |= {cell: TRAIN for cell in names if plain(cell) in ("dev", "devset")}
     return [names[cell] for cell in cells]
 
 
@@ -142,8 +138,6 @@ def label_meanings(written: Iterable[str], options: DataOptions, short: bool = T
 
 def _own_spellings(options: DataOptions) -> dict[str, str]:
     names = {spelling(name): name for name in options.classes}
-    if len(names.keys() - {""}) < 2:
-        raise BusError(f"The classes need two different names, not {options.classes}. Use --classes NEGATIVE,POSITIVE.")
     targets = _usual_names(options.classes, in_use=set()) | names
     for ours in options.labels.values():
         if spelling(ours) not in targets:

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -16,6 +16,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, MergedCellsNotSuppo
 
 from bus_core.data.sheets.cells import plain, tidy
 from bus_core.errors import BusError
+from bus_core.utils.text import series
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 SHEET_SUFFIXES = {".csv", ".tsv", *WORKBOOK_SUFFIXES}
@@ -28,17 +29,6 @@ SAVE_AGAIN = "Save it again as 'CSV UTF-8' or as .xlsx."
 Grid = list[list[str]]
 
 
-class UnreadableSheet(BusError):
-    """The file is damaged, or no table at all."""
-
-
-class NoHeader(BusError):
-    """The file is a table, but it lacks the `missing` columns. `headers` is the row that is most like a header."""
-
-    headers: Sequence[str] = ()
-    missing: Sequence[str] = ()
-
-
 @dataclass(frozen=True)
 class SheetRow:
     place: str
@@ -46,11 +36,6 @@ class SheetRow:
     headers: tuple[str, ...]
     cells: list[str]
     """As written, one for each header."""
-
-    @property
-    def worksheet(self) -> str:
-        """Its worksheet's name; "" in a text file."""
-        return self.place.partition(", sheet '")[2].rpartition("'")[0]
 
     def __getitem__(self, header: str) -> str:
         """The cell under a header, in any letter case and punctuation; "" if there is no such header."""
@@ -69,49 +54,40 @@ class Table:
     def column(self, index: int) -> list[str]:
         return [tidy(row.cells[index]) for row in self.rows]
 
+    def samples(self, indices: Iterable[int] = ()) -> str:
+        """These columns, or all, with their first values: `'Befund' (gut, schlecht) and 'Age' (51, 64, 38)`."""
+        indices = indices or [index for index, header in enumerate(self.headers[:30]) if header]
+        values = {i: [cell[:40] for cell in dict.fromkeys(self.column(i)) if cell][:3] for i in indices}
+        return series((f"'{self.headers[i]}' ({', '.join(values[i])})" for i in values), most=30) or "none"
+
 
 @lru_cache(1024)
 def positions(headers: tuple[str, ...], header: str) -> list[int]:
     """Where a header stands: as it is written, or else in another letter case or punctuation."""
-    exact = [index for index, other in enumerate(headers) if other == header]
+    exact = [index for index, other in enumerate(headers) if other == header != ""]
     return exact or [index for index, other in enumerate(headers) if plain(other) == plain(header) != ""]
 
 
-def read_tables(path: Path, required: Mapping[str, Sequence[str]]) -> list[Table]:
-    """A text file's table, or that of each visible worksheet, if it has the required columns in any spelling."""
-    wanted = {column: set(map(plain, spellings)) for column, spellings in required.items()}
-    tables, nearest = [], list[str]()
+def read_tables(path: Path, expected: Iterable[str], check: bool = True) -> list[Table]:
+    """A text file's table, or that of each visible worksheet. The header is the row with the most `expected` headers.
 
-    def missing(cells: list[str]) -> list[str]:
-        present = {plain(tidy(cell)) for cell in set(cells) if len(cell) < 1000}
-        return [column for column, spellings in wanted.items() if not spellings & present]
+    Without `check`, a row with a stray separator or quotation mark is no error.
+    """
+    wanted = set(map(plain, expected))
 
-    for name, separator, read in _readings(path):
-        top = list(islice(read(), HEADER_DEPTH))
-        header = next((number for number, cells in enumerate(top) if not missing(cells)), None)
-        if header is None:
-            nearest = min([nearest, *top], key=lambda cells: (len(missing(cells)), -sum(map(bool, cells))))
-            continue
-        tables.append(_table(name, list(read()), header, separator))
-        if separator:
-            break
-    if not tables:
-        headers = [tidy(cell) for cell in nearest if cell.strip()]
-        absent = " and ".join(f"no column '{required[column][0]}'" for column in missing(nearest))
-        refusal = NoHeader(f"{path} has {absent} (its headers: {', '.join(headers)[:300] or 'none'}).")
-        refusal.headers, refusal.missing = headers, missing(nearest)
-        raise refusal
-    return tables
+    def fit(cells: list[str]) -> tuple[int, int]:
+        known = len(wanted & {plain(tidy(cell)) for cell in set(cells) if len(cell) < 1000})
+        return known, 0 if known else sum(map(bool, cells))
 
+    def header(rows: Iterable[list[str]]) -> list[str]:
+        return max(islice(rows, HEADER_DEPTH), key=fit, default=[])
 
-def cells_under(path: Path, spellings: Sequence[str]) -> Iterator[str]:
-    """The cells under these headers, also of a table whose rows are faulty."""
-    wanted = set(map(plain, spellings))
-    for _, _, read in _readings(path):
-        indices: list[int] = []
-        for cells in read():
-            yield from (tidy(cells[index]) for index in indices if index < len(cells))
-            indices = indices or [index for index, cell in enumerate(cells) if plain(cell) in wanted]
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        return [_table(name, grid, grid.index(header(grid))) for name, grid in read_worksheets(path)]
+    text = _text(path)
+    separator = max(",;\t|", key=lambda separator: fit(header(_split(text, separator))))
+    grid = list(_split(text, separator))
+    return [_table(path.name, grid, grid.index(header(grid)), separator if check and fit(header(grid))[0] else "")]
 
 
 def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
@@ -123,26 +99,21 @@ def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
         read = partial(book.get_sheet_by_name, load_merged_cells=path.suffix.lower() != ".ods")
         return [(f"{path.name}, sheet '{name}'", _grid(read(name))) for name in visible]
     except Exception as error:  # a damaged workbook raises every kind
-        raise UnreadableSheet(f"Cannot read {path}: {str(error).rstrip('.')}. {SAVE_AGAIN}") from error
+        raise BusError(f"Cannot read {path}: {str(error).rstrip('.')}. {SAVE_AGAIN}") from error
 
 
-def _readings(path: Path) -> Iterator[tuple[str, str, Callable[[], Iterator[list[str]]]]]:
-    """The name, separator and rows of each worksheet, or of a text file as split by each usual separator."""
-    if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        yield from ((name, "", grid.__iter__) for name, grid in read_worksheets(path))
-        return
+def _text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise UnreadableSheet(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        raise BusError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     if 0 in data[:2]:  # UTF-16 without its mark
         data = (codecs.BOM_UTF16_LE if data[0] else codecs.BOM_UTF16_BE) + data
     fits = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
     text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default="")).rstrip("\0")
     if not fits or "\0" in text:
-        raise UnreadableSheet(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
-    for separator in ",;\t|":
-        yield path.name, separator, partial(_split, text, separator)
+        raise BusError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
+    return text
 
 
 def _split(text: str, separator: str) -> Iterator[list[str]]:
@@ -154,14 +125,15 @@ def _split(text: str, separator: str) -> Iterator[list[str]]:
         yield [empty_row]
 
 
-def _table(name: str, grid: Grid, header: int, separator: str) -> Table:
+def _table(name: str, grid: Grid, header: int, separator: str = "") -> Table:
+    """With a `separator`, the rows are checked for what breaks a text file."""
     headers = tuple(map(tidy, grid[header]))
     rows = []
     for number, cells in enumerate(grid[header + 1 :], start=header + 2):
         place, joined = f"{name}, row {number}", "".join(cells)
         if separator and "\n" in joined and _hides_rows(cells, separator, max(len(headers) - 1, 1)):
             raise BusError(f"{place} opens a quotation mark that hides later rows. Close the mark, or delete it.")
-        if "".join(cells[len(headers) :]).strip():
+        if separator and "".join(cells[len(headers) :]).strip():
             raise BusError(f"{place} has more cells than the header. Put quotes around a value with a separator in it.")
         repeats_header = all(tidy(cell) == text for cell, text in zip(cells, headers, strict=False))
         if joined.strip() and not repeats_header:
@@ -184,7 +156,7 @@ def _grid(sheet: CalamineSheet) -> Grid:
     def text(value: object) -> str:
         return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
-    grid = [[text(value) for value in row] for row in sheet.to_python(skip_empty_area=False)]
+    grid = [[text(value) for value in row] for row in sheet.to_python(skip_empty_area=False) or [[]]]
     with suppress(MergedCellsNotSupported):  # in .ods and .xlsb
         for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
             for row in grid[top + 1 : bottom + 1]:

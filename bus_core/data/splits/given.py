@@ -25,7 +25,6 @@ NOT_TESTED = "not in the test set"
 NO_DATE = "no date"
 SHARES_TEST = "same patient or picture as a test scan"
 SHARES_VALIDATION = "same patient or picture as a validation scan"
-NO_TEST_SCAN = "None of the test scans can be used. Run `bus inspect` to see why."
 ORDER = (TEST, VALIDATION, TRAIN, UNUSED)
 
 
@@ -56,7 +55,6 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
         return cohort, tests, [*notes, cautions.data.tested_by_date()] if in_sheet else notes
     if in_sheet:  # a user's sheet overrules what others have published
         everyone = [scan if scan.listed.split_in_sheet else scan.relisted(split="", fold="") for scan in everyone]
-    _refuse_faults(everyone, "split")
     everyone, renamed = _with_test_set(everyone)
     if any(scan.split == TEST for scan in everyone):
         cohort, tests, notes = _single(cohort, [s.relisted(split=s.split or TRAIN) for s in everyone], NO_SPLIT)
@@ -82,18 +80,15 @@ def tested_part(cohort: Cohort, test_from: datetime.date | None) -> Cohort:
     if test_from:
         everyone = _dated(cohort, test_from)
     elif any(scan.listed.split_in_sheet and (scan.split or "split" in scan.listed.faults) for scan in everyone):
-        _refuse_faults(everyone, "split")
         everyone = [s if s.listed.split_in_sheet else s.relisted(split=TEST) for s in _with_test_set(everyone)[0]]
     else:
         return cohort
-    cohort = _judged_again(cohort, everyone, lambda scan: scan.split != TEST, lambda scan: NOT_TESTED)
-    if not cohort.scans:
-        raise BusError("No usable scan is marked `test` in the sheet. To use all, add `--column split=`.", public=True)
-    return cohort
+    return _judged_again(cohort, everyone, lambda scan: scan.split != TEST, lambda scan: NOT_TESTED)
 
 
 def _with_test_set(everyone: list[Scan]) -> tuple[list[Scan], list[Caution]]:
     """Without a test set or folds, test the validation scans: clinical papers call the test set by that name."""
+    _refuse_faults(everyone, "split")
     if any(scan.split == TEST or scan.listed.fold for scan in everyone):
         return everyone, []
     renamed = [scan.relisted(split=TEST) if scan.split == VALIDATION else scan for scan in everyone]
@@ -131,8 +126,6 @@ def _single(cohort: Cohort, everyone: list[Scan], why_unused: str) -> Given:
 
     cohort = _judged_again(cohort, everyone, lambda scan: ORDER.index(scan.split), reason)
     splits = np.array([scan.split for scan in cohort.scans])
-    if TEST not in splits:
-        raise BusError(NO_TEST_SCAN, public=True)
     test = TestSet("the given split", splits == TEST, splits != TEST, splits == VALIDATION if validated else None)
     return cohort, [test], list(_single_notes(cohort, why_unused))
 
@@ -158,8 +151,6 @@ def _by_fold(cohort: Cohort, everyone: list[Scan]) -> Given:
     require_patient_ids(everyone, lambda scan: scan.listed.fold, cohort.patient_ids)
     cohort = _judged_again(cohort, everyone, lambda scan: not scan.listed.fold, reason)
     names = sorted({scan.listed.fold for scan in cohort.scans} - {""}, key=lambda name: (len(name), name))
-    if not names:
-        raise BusError(NO_TEST_SCAN, public=True)
     tests = []
     for number, name in enumerate(names, start=1):
         groups = {scan.group for scan in everyone if scan.listed.fold == name}
@@ -178,7 +169,7 @@ def _judged_again(
 ) -> Cohort:
     """The cohort without the scans that have a `reason` to be left out. Of exact copies, the first by `rank` stays.
 
-    A test scan needs no reason: it is left out only if the test set holds the same pixels again.
+    Test scans have the rank 0. They need no reason: one is left out only if the test set holds its pixels again.
     """
     copies: dict[str, list[Scan]] = defaultdict(list)
     judged: list[Scan] = []
@@ -189,6 +180,9 @@ def _judged_again(
         for scan in same:
             why = conflict if scan.split == TEST else reason(scan)
             judged.append(replace(scan, left_out=why or ("" if scan is same[0] else Status.COPY.value)))
+    if all(scan.left_out or rank(scan) for scan in judged):
+        cure = "`bus inspect` shows why. If the data has no test set, add `--column split=`."
+        raise BusError(f"No usable scan is marked `test`. {cure}", public=True)
     return cohort.rebuilt(judged)
 
 
