@@ -49,7 +49,10 @@ def test_patient_ids_reach_the_tracker_only_with_a_model(enter, tmp_path):
     report = run_study(config(str(sheet), heads=["linear"], folds=5))
     tracker = connect()
     assert len(load(tracker.download(tracker.client.get_run(report.run_id), "memory.safetensors"))["patients"]) == 0
-    assert len(load_model(promote(name="here").uri).memory["patients"]) == pd.read_csv(sheet)["patient"].nunique()
+    assert (
+        len(load_model(promote(name="here").uri).fingerprints.arrays["patients"])
+        == pd.read_csv(sheet)["patient"].nunique()
+    )
 
     shutil.rmtree(local_folder())
     without_ids = promote(name="elsewhere")
