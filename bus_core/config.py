@@ -27,6 +27,7 @@ from bus_core.utils.plugins import name_of
 from bus_core.utils.strict import Strict, explained
 
 CLASSES = ("benign", "malignant")
+MAX_CLASSES = 50
 ORGAN = "breast"
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 """The studies that ship."""
@@ -153,7 +154,11 @@ class DataOptions(Strict):
     labels: dict[str, str] = Field({})
     """Your spelling of a label and what it means (a class, or normal), such as 2=malignant."""
     classes: tuple[str, ...] = CLASSES
-    """The names of the negative and the positive class."""
+    """The names of two classes or more. Of two, the second is the positive one."""
+    positive: str = ""
+    """With more than two classes: the class that the clinical results are about. It is malignant if not given."""
+    frames: int = Field(8, ge=1, le=64)
+    """How many evenly spaced frames of a clip are used."""
     organ: str = ORGAN
     """What the scans show, for the text of reports and model cards."""
     patient_folders: bool = False
@@ -163,14 +168,27 @@ class DataOptions(Strict):
 
     @property
     def target(self) -> Target:
-        return Target(self.classes)
+        return Target(self.classes, self.positive)
 
     @field_validator("classes")
     @classmethod
-    def _two_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
-        if len({name.strip().casefold() for name in names} - {""}) != len(names) or len(names) != 2:
-            raise ValueError("give two names that differ, as in benign,malignant")
-        return tuple(name.strip() for name in names)
+    def _different_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(name.strip() for name in names)
+        if not 2 <= len(names) <= MAX_CLASSES:
+            raise ValueError(f"give 2 to {MAX_CLASSES} names, as in benign,malignant")
+        if not all(names) or len({name.casefold() for name in names}) < len(names):
+            raise ValueError("the classes need different names")
+        return names
+
+    @field_validator("positive")
+    @classmethod
+    def _among_the_classes(cls, name: str, info: ValidationInfo) -> str:
+        classes = info.data.get("classes", ())
+        if name and name not in classes:
+            raise ValueError(f"choose one of the classes: {', '.join(classes)}")
+        if name and len(classes) == 2 and name != classes[1]:
+            raise ValueError(f"of two classes the second is positive, so write --classes {classes[1]},{name}")
+        return name
 
 
 class ClinicalOptions(Strict):

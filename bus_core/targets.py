@@ -22,10 +22,15 @@ class Target:
     """
 
     classes: tuple[str, ...]
-    """The last class is the positive one: sensitivity and the other clinical statistics are about it."""
+    named_positive: str = ""
+    """The class that the user chose with `--positive`."""
 
     def __len__(self) -> int:
         return len(self.classes)
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self) == 2
 
     @property
     def labels(self) -> range:
@@ -33,7 +38,14 @@ class Target:
 
     @property
     def positive(self) -> str:
-        return self.classes[-1]
+        """The class that sensitivity and the other clinical statistics are about, or "" if there is none.
+
+        >>> Target(("malignant", "benign", "normal")).positive, Target(("brain", "femur", "thorax")).positive
+        ('malignant', '')
+        """
+        if self.is_binary:
+            return self.classes[1]
+        return self.named_positive or next((name for name in self.classes if name.casefold() == "malignant"), "")
 
     def label_of(self, name: str) -> int:
         """The label of a class. An empty name gives `UNLABELLED`."""
@@ -54,14 +66,14 @@ class Target:
         return len(self) * sources + labels
 
     def binary_view(self) -> "BinaryView":
-        """The positive class against all others, for statistics that need two classes.
+        """The positive class against all others, for statistics that need two classes. There must be a positive class.
 
         >>> view = Target(("normal", "benign", "malignant")).binary_view()
         >>> view.classes, [view.labels(label) for label in (0, 1, 2)]
         (('not malignant', 'malignant'), [0, 0, 1])
         """
-        negative = self.classes[0] if len(self) == 2 else f"not {self.positive}"
-        return BinaryView(negative, self.positive, len(self) - 1)
+        negative = self.classes[0] if self.is_binary else f"not {self.positive}"
+        return BinaryView(negative, self.positive, self.classes.index(self.positive))
 
 
 @dataclass(frozen=True)

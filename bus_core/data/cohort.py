@@ -65,7 +65,9 @@ class Cohort:
             )
             for scan in self.scans
         ]
-        return pd.DataFrame(rows, columns=["scan", "source", "group", "label", "birads", "device", "patient", "lesion"])
+        return pd.DataFrame(
+            rows, columns=["scan", "source", "group", "label", "birads", "device", "patient", "lesion"]
+        ).assign(clip="", frame=0)
 
     @property
     def headers(self) -> list[str]:

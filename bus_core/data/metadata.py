@@ -24,15 +24,17 @@ class CohortMetadata(BaseModel):
     left_out: dict[str, int] = {}
     """Images that were found and not used, counted by reason."""
     duplicate_groups: int
-    classes: tuple[str, str] = CLASSES
-    """The names of label 0 and label 1."""
+    classes: tuple[str, ...] = CLASSES
+    """The name of each label, from 0."""
+    positive: str = ""
+    """The class that the user chose with `--positive`."""
     organ: str = ORGAN
     notes: list[Caution] = []
     """Cautions about the data. They are published, so they name no file and no patient."""
 
     @property
     def target(self) -> Target:
-        return Target(self.classes)
+        return Target(self.classes, self.positive)
 
     @property
     def simulated(self) -> bool:

@@ -18,6 +18,10 @@ class ScanRow(NamedTuple):
     """Equal for the scans of one patient, and "" if unknown. Made from scan ids, never from the patient's id."""
     lesion: str = ""
     """Likewise for the views of one lesion."""
+    clip: str = ""
+    """Equal for the frames of one clip, and "" for a still."""
+    frame: int = 0
+    """The frame's number in its clip, from 0."""
 
 
 class FoldRow(NamedTuple):
@@ -92,6 +96,9 @@ class PredictionRow(NamedTuple):
     """`validation` or `test`."""
     scan: str
     probability: float
+    """The probability of the positive class. It is NaN if there are several classes and none is the positive one."""
+    probabilities: tuple[float, ...] = ()
+    """With more than two classes: one for each."""
 
 
 class GraphRow(NamedTuple):
