@@ -10,16 +10,16 @@ import pandas as pd
 from bus_core import cautions
 from bus_core.cache.files import digest
 from bus_core.cautions import Caution
-from bus_core.config import DataOptions, PatientIds
+from bus_core.config import MAX_CLASSES, DataOptions, PatientIds
 from bus_core.data.datasets.catalogue import DATASETS
 from bus_core.data.demo import DEMO
 from bus_core.data.discovery.listing import Data, list_data
 from bus_core.data.identity.groups import colliding_ids, sets_of
 from bus_core.data.images.frame import Remark
-from bus_core.data.inspection import inspect_files
+from bus_core.data.inspection import WITHOUT_CLASS, inspect_files
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
-from bus_core.data.scan import Scan
+from bus_core.data.scan import Scan, one_per_file
 from bus_core.data.sheets.cells import is_missing
 from bus_core.data.sheets.tables import positions
 from bus_core.errors import BusError
@@ -38,18 +38,28 @@ class Cohort:
     dropped: list[Scan] = field(default_factory=list)
     """Scans that could be read and are left out. A given split still keeps their patients out of training."""
     others: list[ListedFile] = field(default_factory=list)
-    """The images that are no scan of a class, such as normal, unlabelled and unreadable ones."""
+    """The images that are no scan, such as unreadable ones."""
     patient_ids: PatientIds | None = None
     """The user's answer to whether equal ids in two sources are one patient. The groups follow it."""
+    unlabelled: list[Scan] = field(default_factory=list)
+    """The scans without a label, in the order of their ids. They change no group or fold of the labelled scans."""
+    normal: list[Scan] = field(default_factory=list)
+    """Likewise the scans that are known to show no lesion, if `normal` is not a class."""
+    copies: list[Scan] = field(default_factory=list)
+    """Unlabelled and normal scans that are left out, as exact copies or as duplicates of a scan with another label."""
 
     def __repr__(self) -> str:
-        labels = Counter(scan.label for scan in self.scans)
-        classes = " and ".join(f"{labels[label]:,} {name}" for label, name in enumerate(self.facts.classes))
+        labels = Counter(scan.label for scan in one_per_file(self.scans))
+        classes = series((f"{labels[label]:,} {name}" for label, name in enumerate(self.facts.classes)), MAX_CLASSES)
         return f"<Cohort of {classes} scans from {series(source.name for source in self.facts.sources)}>"
 
     @property
     def everyone(self) -> list[Scan]:
         return self.scans + self.dropped
+
+    @property
+    def classless(self) -> list[Scan]:
+        return self.normal + self.unlabelled
 
     def table(self) -> pd.DataFrame:
         """A row for each scan, with all that may be published. `patient` and `lesion` are made from scan ids."""
@@ -62,12 +72,12 @@ class Cohort:
             (
                 *(scan.id, scan.source, scan.group, scan.label, scan.birads, scan.listed.device),
                 *(opaque("p", scan.identity.patient, scan), opaque("l", scan.identity.lesion, scan)),
+                *(scan.clip, scan.facts.frame),
             )
             for scan in self.scans
         ]
-        return pd.DataFrame(
-            rows, columns=["scan", "source", "group", "label", "birads", "device", "patient", "lesion"]
-        ).assign(clip="", frame=0)
+        columns = ["scan", "source", "group", "label", "birads", "device", "patient", "lesion", "clip", "frame"]
+        return pd.DataFrame(rows, columns=columns)
 
     @property
     def headers(self) -> list[str]:
@@ -93,7 +103,9 @@ class Cohort:
         """The cohort with these scans. Each scan with a `left_out` reason goes to `dropped`."""
         scans = sorted((scan for scan in everyone if not scan.left_out), key=lambda scan: scan.id)
         dropped = [scan for scan in everyone if scan.left_out]
-        reasons = [scan.left_out for scan in dropped] + [listed.status.value for listed in self.others]
+        reasons = [scan.left_out for scan in one_per_file(everyone) if scan.left_out]
+        reasons += [scan.listed.status.value for scan in one_per_file(self.classless + self.copies)]
+        reasons += [listed.status.value for listed in self.others]
         changes = {
             "fingerprint": digest([(scan.id, scan.label, scan.group, scan.source) for scan in scans]),
             "sources": [_source_metadata(name, scans) for name in sorted({scan.source for scan in scans})],
@@ -126,41 +138,51 @@ def load_cohort(data: Data, columns: Mapping[str, str] = {}, labels: Mapping[Any
     return read_cohort(data, DataOptions.checked({"columns": columns, "labels": labels, **options}, "load_cohort"))
 
 
-def read_cohort(data: Data, options: DataOptions) -> Cohort:
-    """As `load_cohort`, with the options in one object."""
+def read_cohort(data: Data, options: DataOptions, need_labels: bool = True) -> Cohort:
+    """As `load_cohort`, with the options in one object. Without `need_labels`, all scans may be in `unlabelled`."""
     listing = list_data(data, options)
     for line in listing.lines:
         say(line)
     _refuse_faulty_rows(listing.images)
     cohort = assemble(listing.images, options)
-    left_out = _tally(cohort.facts.left_out)
-    if not cohort.scans:
+    used = one_per_file(cohort.scans if need_labels else cohort.scans + cohort.classless)
+    left_out = {key: n for key, n in cohort.facts.left_out.items() if need_labels or key not in WITHOUT_CLASS}
+    if not used:
+        folders = series(f"{name}/" for name in options.classes)
+        cure = (
+            f"Label them in a sheet with the columns file and label, or in folders {folders}; " if need_labels else ""
+        )
         raise BusError(
-            f"None of the images can be used ({left_out}). Label them in a sheet with the columns file and label, "
-            f"or in folders {'/ and '.join(options.classes)}/; `bus inspect` lists each one.",
-            public=True,
+            f"None of the images can be used ({_tally(left_out)}). {cure}`bus inspect` lists each one.", True
         )
     if left_out:
-        say(f"Using {len(cohort.scans)} of {cohort.facts.found} images ({left_out}); see `bus inspect`.", public=True)
-    if unknown := sum(not scan.patient and not scan.listed.dataset for scan in cohort.scans):
+        say(f"Using {len(used)} of {cohort.facts.found} images ({_tally(left_out)}); see `bus inspect`.", public=True)
+    if clips := sum(bool(scan.clip) for scan in used):
+        say(f"Using up to {count(options.frames, 'frame')} of each of {count(clips, 'clip')}.", public=True)
+    if need_labels and (unknown := sum(not scan.patient and not scan.listed.dataset for scan in used)):
         risk = f"No patient id for {count(unknown, 'scan')}, so a patient can be in training and test."
         say(f"{risk} {PATIENT_CURE}", public=True)
-    if problems := Counter(scan.mask_problem for scan in cohort.scans if scan.mask_problem):
+    if problems := Counter(scan.mask_problem for scan in used if scan.mask_problem):
         say(f"Used without a mask ({_tally(problems)}); see `bus inspect`.", public=True)
     return cohort
 
 
 def assemble(images: list[ListedFile], options: DataOptions) -> Cohort:
     """Open and group the listed images. Unlike `read_cohort`, this accepts faulty rows, and may give no scan."""
-    everyone, others = inspect_files(images, options)
+    everyone, classless, others = inspect_files(images, options)
     facts = CohortMetadata(
         found=len(images),
         duplicate_groups=len(sets_of(everyone, "duplicate_set")),
         classes=options.classes,
+        positive=options.positive,
+        frames=options.frames,
         organ=options.organ,
-        notes=list(_cautions([scan for scan in everyone if not scan.left_out], options.patient_ids)),
+        notes=list(_cautions(one_per_file(scan for scan in everyone if not scan.left_out), options.patient_ids)),
     )
-    return Cohort([], facts, [], others, options.patient_ids).rebuilt(everyone)
+    unlabelled = [scan for scan in classless if scan.listed.status == Status.NO_LABEL]
+    normal = [scan for scan in classless if scan.listed.status == Status.NORMAL]
+    copies = [scan for scan in classless if scan.left_out]
+    return Cohort([], facts, [], others, options.patient_ids, unlabelled, normal, copies).rebuilt(everyone)
 
 
 def with_masks(cohort: Cohort, purpose: str) -> Cohort:
@@ -170,6 +192,12 @@ def with_masks(cohort: Cohort, purpose: str) -> Cohort:
         boxes = " A box gives no shape." if any(scan.masks for scan in bare) else ""
         raise BusError(
             f"No scan has a usable mask, and {purpose} needs them.{boxes} Add a `mask` column to the sheet.",
+            public=True,
+        )
+    if lost := {scan.listed.label for scan in bare} - {scan.listed.label for scan in cohort.scans if scan.has_outline}:
+        raise BusError(
+            f"No {' or '.join(sorted(lost))} scan has an outline, and {purpose} needs one for every scan. Add the "
+            "masks. For a class without lesions, choose an encoder that needs no mask.",
             public=True,
         )
     if bare:

@@ -28,7 +28,7 @@ from bus_core.data.identity.duplicates import copies_of
 from bus_core.data.identity.groups import is_private, patient_ids_question, require_patient_ids
 from bus_core.data.images.landmarks import LANDMARK
 from bus_core.data.images.reading import pixel_digest
-from bus_core.data.scan import Scan, scan_id
+from bus_core.data.scan import Scan, by_file, decoded, scan_id
 from bus_core.data.sheets.cells import spelling
 from bus_core.errors import BusError
 
@@ -114,11 +114,12 @@ class TrainingFingerprints:
         another or an unnamed source `cohort.patient_ids` decides, and a BusError asks for it if the answer matters.
         """
         exact = set(self.scan_ids)
-        near = copies_of(self._signatures(), (scan.pixels() for scan in cohort.scans))
+        scans = [scan for frames in by_file(cohort.scans) for scan in frames]
+        near = copies_of(self._signatures(), (frame.pixels() for _, frame in decoded(scans)))
         known, trained_on = self._known_keys(cohort), {spelling(s) for s in sources if not s.startswith(OWN_DATA)}
         seen: dict[str, str] = {}
         doubtful: list[Scan] = []
-        for index, scan in enumerate(cohort.scans):
+        for index, scan in enumerate(scans):
             keys = known.intersection(scan.identities)
             is_certain = cohort.patient_ids == "shared" or spelling(scan.source) in trained_on
             if scan.id in exact or index in near:

@@ -3,67 +3,92 @@
 import datetime
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
+from bus_core.cache.files import digest
 from bus_core.config import DataOptions
-from bus_core.data.identity.groups import identify
+from bus_core.data.identity.groups import identify, identify_beside
 from bus_core.data.images.reading import UnreadableImage
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.quality.facts import examine
+from bus_core.data.quality.facts import ScanFacts, examine_frames
 from bus_core.data.scan import Scan
 from bus_core.data.sheets.cells import is_id, is_rounded
-from bus_core.targets import Target
+from bus_core.targets import UNLABELLED
 from bus_core.utils.progress import track
 
+WITHOUT_CLASS = (Status.NORMAL, Status.NO_LABEL)
 
-def inspect_files(files: list[ListedFile], options: DataOptions) -> tuple[list[Scan], list[ListedFile]]:
-    """The scans, with their groups and with copies marked as left out; and the files that are no scan of a class."""
+
+def inspect_files(files: list[ListedFile], options: DataOptions) -> tuple[list[Scan], list[Scan], list[ListedFile]]:
+    """The scans of a class, the scans without a class, and the files that are no scan.
+
+    Every scan has its group. Copies are marked as left out.
+    """
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))  # decoders release the interpreter's lock
     try:
-        opened = pool.map(lambda listed: _open(listed, options.target), files)
-        results = list(track(opened, "Reading scans", len(files)))
+        results = list(track(pool.map(lambda listed: _open(listed, options), files), "Reading scans", len(files)))
     finally:
         pool.shutdown(cancel_futures=True)
-    scans = sorted((result for result in results if isinstance(result, Scan)), key=_precedence)
-    others = [result for result in results if isinstance(result, ListedFile)]
-    return list(_mark_copies(identify(scans, options.patient_ids))), others
+    scans = sorted((scan for result in results if isinstance(result, list) for scan in result), key=_precedence)
+    labelled = _mark_copies(identify([scan for scan in scans if scan.label != UNLABELLED], options.patient_ids))
+    classless = [scan for scan in scans if scan.label == UNLABELLED]
+    classless, labelled = identify_beside(classless, labelled, options.patient_ids)
+    return labelled, _mark_copies(classless, labelled), [result for result in results if isinstance(result, ListedFile)]
 
 
-def _open(listed: ListedFile, target: Target) -> Scan | ListedFile:
-    """A scan, or the file with the reason that it is no scan. A DICOM header fills the gaps of a sheet."""
-    if listed.status != Status.OK:
+def _open(listed: ListedFile, options: DataOptions) -> list[Scan] | ListedFile:
+    """A scan for each frame that is used, or the file with the reason that it is no scan."""
+    if listed.status not in (Status.OK, *WITHOUT_CLASS):
         return listed
     try:
-        facts = examine(listed.file, listed.masks)
+        found = examine_frames(listed.file, listed.masks, options.frames)
     except UnreadableImage as error:
         return replace(listed, status=Status.UNREADABLE, detail=error.reason)
-    if facts.blank or facts.looks_like_mask:  # a mask under any other name would teach the model its answer
-        return replace(listed, status=Status.BLANK if facts.blank else Status.LIKE_A_MASK)
+    # A mask under any other name would teach the model its answer.
+    if not (frames := [facts for facts in found if not (facts.blank or facts.looks_like_mask)]):
+        return replace(listed, status=Status.BLANK if found[0].blank else Status.LIKE_A_MASK)
+    label = options.target.label_of(listed.label) if listed.status == Status.OK else UNLABELLED
+    clip = "c" + digest([facts.content for facts in frames])[:16] if frames[0].frames > 1 else ""
+    listed = _completed(listed, frames[0])
+    return [Scan(listed, facts, label, clip=clip) for facts in frames]
+
+
+def _completed(listed: ListedFile, facts: ScanFacts) -> ListedFile:
+    """A DICOM header fills the gaps of a sheet."""
     if listed.patient and is_rounded(listed.patient):
         listed = replace(listed, patient="", rounded_id=listed.patient)
     with suppress(ValueError):
         listed = replace(listed, date=listed.date or datetime.date.fromisoformat(facts.date))
     patient = listed.patient or (facts.patient if is_id(facts.patient) else "")
-    listed = replace(listed, patient=patient, device=listed.device or facts.device)
-    return Scan(listed, facts, target.label_of(listed.label))
+    return replace(listed, patient=patient, device=listed.device or facts.device)
 
 
 def _precedence(scan: Scan) -> tuple[object, ...]:
     """Of exact copies the first is kept. That is a copy with a mask, if any has one, whatever the order of files."""
+    if scan.clip:  # Its frames must all rank alike, or two copies of a clip would each keep some frames.
+        rank = (True, not scan.listed.masks, not scan.patient, scan.source)
+        return (scan.content, not scan.listed.label, rank, scan.file)
     masked = (not scan.masks, not scan.has_outline)
-    return (scan.content, masked, not scan.patient, scan.source, scan.mask_content, scan.file)
+    return (
+        scan.content,
+        not scan.listed.label,
+        (False, masked, not scan.patient, scan.source, scan.mask_content),
+        scan.file,
+    )
 
 
-def _mark_copies(scans: list[Scan]) -> Iterator[Scan]:
-    """Leave out each exact copy of an earlier scan, and each set of duplicates that has several labels."""
-    labels = Counter(number for number, _ in {(scan.identity.duplicate_set, scan.label) for scan in scans} if number)
-    previous = ""
+def _mark_copies(scans: list[Scan], earlier: Sequence[Scan] = ()) -> list[Scan]:
+    """Leave out each exact copy of an earlier scan, and each labelled scan whose duplicates have other labels."""
+    pairs = {(scan.identity.duplicate_set, scan.listed.label) for scan in (*earlier, *scans)}
+    labels = Counter(number for number, label in pairs if number and label)
+    seen, marked = {scan.content for scan in earlier}, []
     for scan in scans:
-        status = Status.COPY if scan.content == previous else Status.OK
-        if labels[scan.identity.duplicate_set] > 1:
+        status = Status.COPY if scan.content in seen else None
+        if scan.listed.label and labels[scan.identity.duplicate_set] > 1:
             status = Status.CONFLICT
-        yield scan if status == Status.OK else replace(scan.relisted(status=status), left_out=status.value)
-        previous = scan.content
+        marked.append(replace(scan.relisted(status=status), left_out=status.value) if status else scan)
+        seen.add(scan.content)
+    return marked

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from bus_core.cache.files import atomic_write
 from bus_core.data.cohort import Cohort
 from bus_core.data.masks.annotations import Box
-from bus_core.data.quality.facts import examine
+from bus_core.data.quality.facts import examine_frames
+from bus_core.data.scan import scan_id
 from bus_core.errors import BusError
 from bus_core.utils.folders import local_folder, project_folder
 
@@ -23,6 +24,8 @@ class LocalScan(NamedTuple):
     masks: tuple[Path | Box, ...] = ()
     patient: str = ""
     lesion: str = ""
+    frame: int | None = None
+    """The scan's frame in its file, for `decode`."""
 
 
 def record_scans(cohort: Cohort, run_id: str) -> None:
@@ -30,7 +33,7 @@ def record_scans(cohort: Cohort, run_id: str) -> None:
     scans = {
         scan.id: {
             "file": str(scan.file),
-            "masks": [astuple(mask) if isinstance(mask, Box) else str(mask) for mask in scan.masks],
+            "masks": [astuple(mask) if isinstance(mask, Box) else str(mask) for mask in scan.listed.masks],
             "patient": scan.patient,
             "lesion": scan.listed.lesion,
             "identities": scan.identities,
@@ -38,7 +41,8 @@ def record_scans(cohort: Cohort, run_id: str) -> None:
         for scan in cohort.scans
     }
     with atomic_write(local_folder(create=True) / "scans" / f"{run_id}.json") as scratch:
-        scratch.write_text(json.dumps({"format": FORMAT, "project": str(project_folder()), "scans": scans}))
+        record = {"format": FORMAT, "project": str(project_folder()), "frames": cohort.facts.frames, "scans": scans}
+        scratch.write_text(json.dumps(record))
 
 
 def known_scans(ids: Iterable[str], run_id: str) -> dict[str, LocalScan]:
@@ -57,8 +61,13 @@ def known_scans(ids: Iterable[str], run_id: str) -> dict[str, LocalScan]:
         for place in (moved, Path):
             with suppress(BusError, ValueError):  # Windows has no relative path to another drive.
                 masks = tuple(place(mask) if isinstance(mask, str) else Box(*mask) for mask in stored["masks"])
-                if examine(place(stored["file"]), masks).content.startswith(scan.removeprefix("s")):
-                    found[scan] = LocalScan(place(stored["file"]), masks, stored["patient"], stored["lesion"])
+                file = place(stored["file"])
+                frames = {
+                    scan_id(facts.content): facts for facts in examine_frames(file, masks, record.get("frames", 1))
+                }
+                if facts := frames.get(scan):
+                    usable = masks if facts.mask_content else ()
+                    found[scan] = LocalScan(file, usable, stored["patient"], stored["lesion"], facts.frame)
                     break
     return dict(sorted(found.items()))
 

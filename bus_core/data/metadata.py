@@ -22,12 +22,14 @@ class CohortMetadata(BaseModel):
     sources: list[SourceMetadata] = []
     found: int
     left_out: dict[str, int] = {}
-    """Images that were found and not used, counted by reason."""
+    """Images that were found and not used, counted by reason. Here and in `found`, a clip is one image."""
     duplicate_groups: int
     classes: tuple[str, ...] = CLASSES
     """The name of each label, from 0."""
     positive: str = ""
     """The class that the user chose with `--positive`."""
+    frames: int = 1
+    """The largest number of frames that are used of one clip."""
     organ: str = ORGAN
     notes: list[Caution] = []
     """Cautions about the data. They are published, so they name no file and no patient."""

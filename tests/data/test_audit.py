@@ -7,9 +7,11 @@ from PIL import Image
 
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
+from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
 from bus_core.reporting.pages.audit import gallery
 from bus_core.reporting.pages.audit.page import inspect
+from tests.clinical.planted import with_text
 
 
 def scans_csv(folder):
@@ -48,11 +50,11 @@ def test_every_image_has_a_row_that_says_what_became_of_it(tmp_path, put, dicom,
         "10 images found, 4 usable",
         "no usable malignant",
         "No patient id for 4",
-        "Cine loop: 1 scan",
+        "j.dcm (4 frames)",
         "banner",
     ):
         assert remark in summary
-    assert (tmp_path / "out/audit.html").read_text().count("data:image/jpeg") == 6
+    assert (tmp_path / "out/audit.html").read_text().count("data:image/jpeg") == 7
 
 
 def test_faulty_rows_and_shared_patient_ids_are_listed(tmp_path, put):
@@ -121,7 +123,7 @@ def test_counts_that_differ_from_the_published_ones_are_shown(tmp_path, put):
     assert "busi has 1 / 0 / 0 benign / malignant / normal scans here; 437 / 210 / 133 were published" in summary
 
 
-def test_videos_and_other_files_are_named(tmp_path, put):
+def test_other_files_are_named(tmp_path, put):
     put("x/benign/a.webp"), put("x/benign/b.gif"), put("x/malignant/c.jpg").rename(tmp_path / "x/malignant/c.jfif")
     for name in ("malignant/clip.MP4", "benign/photo.heic", "benign/report.pdf"):
         (tmp_path / "x" / name).write_text("something")
@@ -129,7 +131,7 @@ def test_videos_and_other_files_are_named(tmp_path, put):
     assert "5 images found, 3 usable" in summary
     assert all(name in summary for name in ("clip.MP4", "photo.heic", "report.pdf"))
     statuses = scans_csv(tmp_path / "out")["status"]
-    assert statuses[["clip.MP4", "photo.heic", "report.pdf"]].tolist() == ["video", "unreadable", "not an image"]
+    assert statuses[["clip.MP4", "photo.heic", "report.pdf"]].tolist() == ["unreadable", "unreadable", "not an image"]
     assert load_cohort(tmp_path / "out/scans.csv").table().equals(load_cohort(tmp_path / "x").table())
 
 
@@ -179,6 +181,30 @@ def test_the_audit_speaks_of_the_named_classes(tmp_path, put):
     summary = inspect(tmp_path / "x", tmp_path / "out", DataOptions(classes=("cyst", "solid")))
     assert "there is no usable solid scan" in summary
     assert "malignant" not in summary + (tmp_path / "out/audit.html").read_text()
+
+
+def test_scans_without_labels_are_audited_like_all_others(tmp_path, put):
+    shutil.copy(put("x/a.png"), tmp_path / "x/b.png")
+    Image.open(put("x/c.png")).save(tmp_path / "x/d.jpg")
+    with_text(Image.open(put("x/e.png")), np.random.default_rng(0)).save(tmp_path / "x/e.png")
+    (tmp_path / "x/f.png").write_text("no image")
+    summary = inspect(tmp_path / "x", tmp_path / "out")
+    table = scans_csv(tmp_path / "out")
+    assert table["status"].tolist() == ["no label", "exact copy", *["no label"] * 3, "unreadable"]
+    assert table["duplicate_set"].factorize()[0].tolist() == [0, 0, 1, 1, 2, 2]
+    assert "6 images found, 4 usable, in 3 groups" in summary
+    assert f"may have burnt-in text or calipers.\n    {tmp_path}/x/e.png" in summary
+
+
+def test_each_of_three_classes_is_counted_and_searched_for_shortcuts(tmp_path):
+    classes = ("normal", "benign", "malignant")
+    sheet = write_cohort(tmp_path / "x", 75, classes=classes)
+    table = pd.read_csv(sheet)
+    table.assign(device=np.where(table["label"] == "normal", "A", "B")).to_csv(sheet, index=False)
+    summary = inspect(sheet, tmp_path / "out", DataOptions(classes=classes))
+    assert "source  normal  benign  malignant  left out" in summary
+    assert "Shortcut: device alone can predict the label normal, with AUC 1.00" in summary
+    assert "Empty mask" not in summary
 
 
 def test_a_file_name_that_is_not_utf_8_is_listed(tmp_path, put):

@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
 
@@ -11,8 +10,9 @@ from PIL import Image, ImageOps
 
 from bus_core.cache import keys
 from bus_core.cache.files import cache_dir
-from bus_core.data.cohort import load_cohort
-from bus_core.data.demo import simulate, write_cohort
+from bus_core.config import DataOptions
+from bus_core.data.cohort import load_cohort, read_cohort, with_masks
+from bus_core.data.demo import write_cohort
 from bus_core.data.images.frame import Frame
 from bus_core.data.images.reading import pixel_digest
 from bus_core.data.masks.lesion import MaskState
@@ -172,12 +172,53 @@ def test_a_mask_is_outlined_known_to_be_empty_or_unknown(tmp_path, put):
     ]
 
 
-def test_a_scan_is_a_frame_of_its_file_and_its_mask_follows_the_frame(tmp_path, dicom):
-    frames, masks = zip(*(simulate(np.random.default_rng(n), 0.5, (96, 112)) for n in range(4)), strict=True)
-    dicom("x/benign/a.dcm", np.stack(frames))
-    first, *others = map(Image.fromarray, masks)
-    first.save(tmp_path / "x/benign/a_mask.tif", save_all=True, append_images=others)
-    (middle,) = load_cohort(tmp_path / "x").scans
-    for index, scan in ((1, middle), (3, replace(middle, facts=replace(middle.facts, frame=3)))):
-        np.testing.assert_array_equal(scan.pixels(), frames[index])
-        np.testing.assert_array_equal(scan.mask(), masks[index])
+def test_scans_without_a_class_have_groups_and_change_nothing_for_the_others(tmp_path, put):
+    rows = [f"{put(f'{name}.png').name},{n % 2},p{n}" for n, name in enumerate("abcd")]
+    (tmp_path / "few.csv").write_text("\n".join(["file,label,patient", *rows]))
+    ImageOps.mirror(Image.open(tmp_path / "b.png")).save(tmp_path / "bridge.png")
+    ImageOps.mirror(Image.open(tmp_path / "c.png")).save(tmp_path / "opposed.png")
+    shutil.copy(tmp_path / "d.png", tmp_path / "copy.png")
+    put("new.png"), put("healthy.png"), put("sibling.png")
+    rows += [
+        "bridge.png,,p0",
+        "opposed.png,normal,",
+        "copy.png,,",
+        "new.png,,q",
+        "sibling.png,,q",
+        "healthy.png,normal,p3",
+    ]
+    (tmp_path / "all.csv").write_text("\n".join(["file,label,patient", *rows]))
+
+    few, cohort = load_cohort(tmp_path / "few.csv"), load_cohort(tmp_path / "all.csv")
+    assert (cohort.table().equals(few.table()), cohort.facts.fingerprint) == (True, few.facts.fingerprint)
+    scans = {scan.file.stem: scan for scan in cohort.scans + cohort.unlabelled + cohort.normal}
+    assert sorted(scan.file.stem for scan in cohort.unlabelled) == ["bridge", "new", "sibling"]
+    assert (cohort.normal, scans["healthy"].group) == ([scans["healthy"]], scans["d"].group)
+    assert set(scans["bridge"].identity.linked) == {scans["a"].group, scans["b"].group}
+    assert (scans["new"].group, scans["new"].identity.linked) == (scans["sibling"].group, ())
+    assert cohort.facts.left_out == {
+        "no label": 3,
+        "normal scan": 1,
+        "exact copy": 1,
+        "duplicate with opposite labels": 1,
+    }
+
+
+def test_data_without_any_label_is_read_on_request(tmp_path, put):
+    put("x/a.png"), put("x/b.png")
+    with pytest.raises(BusError, match="no label: 2"):
+        load_cohort(tmp_path / "x")
+    assert len(read_cohort(tmp_path / "x", DataOptions(), need_labels=False).unlabelled) == 2
+
+
+def test_normal_can_be_a_third_class_but_has_no_outline(tmp_path):
+    classes = ("normal", "benign", "malignant")
+    cohort = load_cohort(write_cohort(tmp_path, 16, classes=classes), classes=classes)
+    assert repr(cohort).startswith("<Cohort of 6 normal, 6 benign and 4 malignant scans")
+    assert {(scan.label, scan.has_outline, scan.mask_problem) for scan in cohort.scans} == {
+        (0, False, ""),
+        (1, True, ""),
+        (2, True, ""),
+    }
+    with pytest.raises(BusError, match="No normal scan has an outline, and clinical needs"):
+        with_masks(cohort, "clinical")

@@ -181,6 +181,29 @@ def test_pixels_are_made_square_and_the_mask_with_them(scan, dicom, tags):
     np.testing.assert_array_equal(read_mask([encoded(mask, "PNG")], file), mask.repeat(2, axis=0))
 
 
+def scaled(across, down, right=191, units=3):
+    scale = {"PhysicalDeltaX": across, "PhysicalDeltaY": down}
+    return region(0, 0, right, 159, PhysicalUnitsXDirection=units, PhysicalUnitsYDirection=units, **scale)
+
+
+@pytest.mark.parametrize(
+    ("regions", "tags", "size"),
+    [
+        ([scaled(0.01, 0.02)], {}, 0.1),
+        ([scaled(0.03, 0.02)], {}, 0.2),
+        ([], {"PixelSpacing": [0.3, 0.3]}, 0.3),
+        ([], {}, None),
+        ([], {"PixelSpacing": [0, 0]}, None),
+        ([scaled(1, 1, units=0)], {}, None),
+        ([scaled(0.01, 0.01, right=400)], {}, None),  # the picture was resized
+        ([scaled(0.01, 0.01), scaled(0.02, 0.02, right=90)], {}, None),
+    ],
+)
+def test_the_pixel_size_is_known_only_if_the_file_states_one(scan, dicom, regions, tags, size):
+    frame = decode(dicom("scan.dcm", scan, SequenceOfUltrasoundRegions=regions, Modality="US", **tags))
+    assert (frame.pixel_size_mm, frame.modality) == (pytest.approx(size), "US")
+
+
 @pytest.mark.parametrize("syntax", [ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
 def test_the_preamble_and_the_file_meta_group_are_optional(scan, dicom, syntax):
     data = dicom("scan.dcm", scan, syntax=syntax).read_bytes()

@@ -15,7 +15,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from bus_core.cache.files import cached_json
 from bus_core.cache.keys import code_digest
 from bus_core.data.images.landmarks import MIRROR, UPSIDE_DOWN, Landmarks
-from bus_core.data.quality.facts import ScanFacts, decoding_key
+from bus_core.data.quality.facts import decoding_key
+from bus_core.data.scan import Scan
 
 ANGLES = np.radians(np.arange(0, 180, 10))
 BATCH = 2_000
@@ -40,13 +41,13 @@ MIN_CELLS = 11
 MIN_SPREAD = 10
 
 
-def near_duplicates(scans: Iterable[ScanFacts]) -> list[tuple[str, str]]:
-    """Pairs of contents, just enough to connect each set of near-duplicates."""
-    facts = {scan.content: scan for scan in scans}
-    contents = list(facts)
-    signatures = ([scan.signature(aligned) for scan in facts.values()] for aligned in (False, True))
-    key = decoding_key(), code_digest("data/identity"), contents
-    pairs = cached_json("duplicates", key, lambda: duplicate_pairs(*signatures))
+def near_duplicates(scans: Sequence[Scan]) -> list[tuple[str, str]]:
+    """Pairs of contents, just enough to connect each set of near-duplicates. A clip is connected already."""
+    unique = list({scan.content: scan for scan in scans}.values())
+    contents, clips = [scan.content for scan in unique], [scan.clip for scan in unique]
+    signatures = ([scan.facts.signature(aligned) for scan in unique] for aligned in (False, True))
+    key = decoding_key(), code_digest("data/identity"), contents, clips
+    pairs = cached_json("duplicates", key, lambda: duplicate_pairs(*signatures, clips=clips))
     return [(contents[one], contents[other]) for one, other in pairs]
 
 
@@ -81,13 +82,18 @@ def copies_of(stored: Sequence[np.ndarray], scans: Iterable[np.ndarray]) -> set[
     return copies
 
 
-def duplicate_pairs(upright: Sequence[np.ndarray], aligned: Sequence[np.ndarray] = ()) -> list[tuple[int, int]]:
+def duplicate_pairs(
+    upright: Sequence[np.ndarray], aligned: Sequence[np.ndarray] = (), *, clips: Sequence[str] = ()
+) -> list[tuple[int, int]]:
     """Pairs of indices, just enough to connect each set of duplicates.
 
     Upright signatures find copies that are shifted, zoomed, stretched or mirrored. The aligned signatures of the same
-    scans find those that are turned as well.
+    scans find those that are turned as well. Scans with the same name in `clips` are not compared.
     """
-    sets = DisjointSet(range(len(upright)))
+    sets, firsts = DisjointSet(range(len(upright))), dict[str, int]()
+    for index, clip in enumerate(clips):
+        if clip:
+            sets.merge(firsts.setdefault(clip, index), index)
     return [*confirmed_pairs(upright, sets, turned=False), *confirmed_pairs(aligned, sets, turned=True)]
 
 

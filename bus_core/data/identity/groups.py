@@ -11,10 +11,11 @@ from bus_core.cache.files import digest
 from bus_core.config import PatientIds
 from bus_core.data.discovery.pairing import IMAGE_FOLDER, ROBOFLOW
 from bus_core.data.identity.duplicates import clusters, near_duplicates
-from bus_core.data.scan import Identity, Scan
+from bus_core.data.scan import Identity, Scan, one_per_file
 from bus_core.data.sheets.cells import is_id, patient_key, spelling
 from bus_core.data.sheets.spellings import split_name
 from bus_core.errors import BusError
+from bus_core.targets import UNLABELLED
 from bus_core.utils.text import count, series
 
 AUGMENTATION = (
@@ -35,9 +36,13 @@ def identify(scans: Sequence[Scan], patient_ids: PatientIds | None) -> list[Scan
     Without `patient_ids`, equal ids in two sources are one group but two patients. That choice is safe both ways:
     no split parts one person, and no result by patient averages two people.
     """
-    twins, copies = near_duplicates(scan.facts for scan in scans), Counter(scan.content for scan in scans)
-    sets = [members for members in clusters(copies, twins) if len(members) > 1 or copies[members[0]] > 1]
-    numbers = {content: number for number, members in enumerate(sets, start=1) for content in members}
+    twins = near_duplicates(scans) + [(scan.content, scan.clip) for scan in scans if scan.clip]
+    # An earlier search among fewer scans may have found a borderline pair that this search misses.
+    twins += [(scan.content, f"set {scan.identity.duplicate_set}") for scan in scans if scan.identity.duplicate_set]
+    pictures = _names(scans, twins)
+    files = Counter(pictures[scan.content] for scan in one_per_file(scans))
+    copied = dict.fromkeys(name for name in pictures.values() if files[name] > 1)
+    numbers = {name: number for number, name in enumerate(copied, start=1)}
     originals, placeholders = _names(scans, [*twins, *_named_versions(scans)]), placeholder_keys(scans)
     per_source, vague = patient_ids != "shared", _sources_with_vague_lesions(scans)
 
@@ -47,7 +52,7 @@ def identify(scans: Sequence[Scan], patient_ids: PatientIds | None) -> list[Scan
         if listed.lesion and (patient or listed.source not in vague):
             lesion = f"{patient or listed.source}, lesion {patient_key(listed.lesion)}"
         keys = tuple(key for key in _dicom_keys(scan) if key not in placeholders)
-        identity = Identity("", patient, lesion, originals[scan.content], numbers.get(scan.content, 0), keys)
+        identity = Identity("", patient, lesion, originals[scan.content], numbers.get(pictures[scan.content], 0), keys)
         return replace(scan, identity=identity)
 
     scans = list(map(without_group, scans))
@@ -55,10 +60,36 @@ def identify(scans: Sequence[Scan], patient_ids: PatientIds | None) -> list[Scan
     return [replace(scan, identity=replace(scan.identity, group=groups[scan.content])) for scan in scans]
 
 
+def identify_beside(
+    classless: Sequence[Scan], labelled: Sequence[Scan], patient_ids: PatientIds | None
+) -> tuple[list[Scan], list[Scan]]:
+    """Give scans without a class their `identity`, and return them and the labelled scans, which have theirs already.
+
+    The labelled scans keep their groups. Only their sets of duplicates are numbered again, to include the others.
+    """
+    if not classless:
+        return [], list(labelled)
+    scans = sorted([*labelled, *classless], key=lambda scan: scan.content)
+    together = [scan.identity for scan in identify(scans, patient_ids)]
+    groups = defaultdict(set)
+    for scan, identity in zip(scans, together, strict=True):
+        if scan.label != UNLABELLED:
+            groups[identity.group].add(scan.group)
+
+    def placed(scan: Scan, identity: Identity) -> Scan:
+        if scan.label != UNLABELLED:
+            return replace(scan, identity=replace(scan.identity, duplicate_set=identity.duplicate_set))
+        linked = tuple(sorted(groups[identity.group]))
+        return replace(scan, identity=replace(identity, group=linked[0] if linked else identity.group, linked=linked))
+
+    scans = list(map(placed, scans, together))
+    return [scan for scan in scans if scan.label == UNLABELLED], [scan for scan in scans if scan.label != UNLABELLED]
+
+
 def sets_of(scans: Iterable[Scan], key: Literal["duplicate_set", "original"]) -> list[list[Scan]]:
-    """The sets of two scans or more that share this part of their identity."""
+    """The sets of two files or more that share this part of their identity. One frame stands for each clip."""
     sets = defaultdict(list)
-    for scan in sorted(scans, key=lambda scan: scan.content):
+    for scan in sorted(one_per_file(scans), key=lambda scan: scan.content):
         sets[getattr(scan.identity, key)].append(scan)
     return [members for name, members in sets.items() if name and len(members) > 1]
 
@@ -151,6 +182,7 @@ def _dicom_keys(scan: Scan) -> list[str]:
 
 def _sources_with_vague_lesions(scans: Sequence[Scan]) -> set[str]:
     """Without patient ids, a lesion's id must be unique in its source. A `1` on most scans is not unique."""
+    scans = one_per_file(scans)
     sizes = Counter(scan.source for scan in scans)
     views = Counter((scan.source, scan.listed.lesion) for scan in scans if scan.listed.lesion and not scan.patient)
     return {source for (source, _), number in views.items() if number > max(10, PLACEHOLDER_SHARE * sizes[source])}

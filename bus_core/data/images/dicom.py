@@ -35,6 +35,7 @@ from bus_core.data.images.gdcm_process import decode_with_gdcm
 
 TWO_DIMENSIONAL = TISSUE = 1
 COLOUR_FLOW = 2
+CENTIMETRES = 3
 MAX_OVERSHOOT = 4
 """In pixels. Some scanners give a region's end as the first pixel beyond it."""
 MIN_PANE = 0.25
@@ -154,11 +155,12 @@ def decode_dicom(file: DicomFile, index: int) -> Frame:
     if flagged or _regions(header, COLOUR_FLOW):
         remarks.append(Remark.COLOUR_FLOW)
     aspect = _aspect(header, panes)
-    check_size(round(header.Columns / min(aspect, 1)), round(header.Rows * max(aspect, 1)), file.frames)
     return Frame(
         picture=picture,
         region=region,
         aspect=aspect,
+        pixel_size_mm=None if Remark.REGION_IGNORED in region_remarks else _pixel_size(header, panes, aspect),
+        modality=_text(header, "Modality"),
         patient=_text(header, "PatientID"),
         study=_text(header, "StudyInstanceUID"),
         date=_text(header, "StudyDate"),
@@ -256,3 +258,17 @@ def _aspect(header: Dataset, regions: list[Dataset]) -> float:
             if abs(aspect - 1) > SQUARE_ENOUGH:
                 return aspect
     return 1
+
+
+def _pixel_size(header: Dataset, regions: list[Dataset], aspect: float) -> float | None:
+    """The side of a pixel in millimetres, once it is made square. None unless all that the file states agrees."""
+    stated = [
+        [10 * abs(region.get(f"PhysicalDelta{axis}") or 0) for axis in "YX"]
+        for region in regions
+        if region.get("PhysicalUnitsXDirection") == region.get("PhysicalUnitsYDirection") == CENTIMETRES
+    ] or [header.get("PixelSpacing")]
+    if np.shape(stated)[1:] != (2,):
+        return None
+    sides = np.array(stated, float) * (1 / max(aspect, 1), min(aspect, 1))
+    agree = 0 < sides.min() <= sides.max() <= sides.min() * (1 + 2 * SQUARE_ENOUGH) < np.inf
+    return float(sides[0, 1]) if agree else None

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 MAX_PIXELS = 25_000_000
-MAX_FRAMES = 2_000
+MAX_FRAMES = 10_000
 MAX_BYTES = 200_000_000
 """The limit for a file that must be unpacked whole: a deflated DICOM file, or a volume."""
 COLOUR_SAMPLES = 200
@@ -46,7 +46,7 @@ class Remark(Advice):
         "The declared region overshoots the frame, so the whole frame is read, with any banner.",
     )
     NO_REGION = "no ultrasound region", "The DICOM file declares none, so the whole frame is read, with any banner."
-    CINE_LOOP = "cine loop", "Only the middle frame is read. To use another, export it as a single picture."
+    CINE_LOOP = "cine loop", "Only the middle frame is read. A study with more `--frames` uses the whole clip."
     STRETCHED = "pixels not square", "The picture is stretched to its true proportions."
     FEWER_BITS = "fewer bits than declared", "By its BitsStored the picture would be black, so a lower depth is used."
     RECTANGLE = "rectangular mask", "Its shape is taken for the lesion's. If it is only a box, give it as a box."
@@ -64,6 +64,10 @@ class Frame:
     """The number of this frame in its file, from 0."""
     frames: int = 1
     """The number of frames in the file."""
+    pixel_size_mm: float | None = None
+    """The side of one pixel of `pixels()`, if the file states it."""
+    modality: str = ""
+    """As in a DICOM header, such as `US` or `MG`. This field and the next ones are empty for other files."""
     patient: str = ""
     study: str = ""
     date: str = ""
@@ -72,7 +76,10 @@ class Frame:
     device: str = ""
     is_segmentation: bool = False
     declared: tuple[Remark, ...] = ()
-    """The remarks that follow from a DICOM header."""
+    """The remarks that follow from a DICOM header, or from the choice of this frame."""
+
+    def __post_init__(self) -> None:
+        check_size(round(self.picture.width / min(self.aspect, 1)), round(self.picture.height * max(self.aspect, 1)), 1)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -103,8 +110,6 @@ class Frame:
     @cached_property
     def remarks(self) -> tuple[Remark, ...]:
         found = set(self.declared)
-        if self.frames > 1:
-            found.add(Remark.CINE_LOOP)
         if self.aspect != 1:
             found.add(Remark.STRETCHED)
         if Remark.COLOUR_FLOW not in found and self.colour:

@@ -1,6 +1,7 @@
 """Every fact that needs a scan's pixels, found in one decoding and kept in the cache."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.metadata import version
@@ -11,16 +12,17 @@ import numpy as np
 
 from bus_core.cache.files import cached_json, digest, file_signature
 from bus_core.cache.keys import code_digest
-from bus_core.data.images.frame import Remark
+from bus_core.data.images.frame import Frame, Remark
 from bus_core.data.images.landmarks import LANDMARK, Landmarks
-from bus_core.data.images.reading import decode, pixel_digest
+from bus_core.data.images.reading import middle_of, pixel_digest, read_frames
+from bus_core.data.listed import Masks
 from bus_core.data.masks.annotations import Box
-from bus_core.data.masks.lesion import MaskState, UnusableMask
+from bus_core.data.masks.lesion import MaskProblem, MaskState, UnusableMask
 from bus_core.data.masks.reading import read_lesion
 from bus_core.data.masks.silhouettes import looks_like_mask
 from bus_core.data.quality.appearance import measure
 
-DECODERS = ("pillow", "pydicom", "python-gdcm", "nibabel", "pynrrd", "numpy")
+DECODERS = ("pillow", "pydicom", "python-gdcm", "nibabel", "pynrrd", "numpy", "av")
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ class ScanFacts:
     frames: int = 1
     blank: bool = False
     looks_like_mask: bool = False
+    pixel_size_mm: float | None = None
+    """This field and the next five come from a DICOM header."""
+    modality: str = ""
     patient: str = ""
-    """This field and the next three come from a DICOM header."""
     study: str = ""
     date: str = ""
     """The StudyDate as it is written, such as 20240131."""
@@ -61,16 +65,39 @@ def decoding_key() -> str:
     return digest(code, [version(name) for name in DECODERS], cv2.__version__)
 
 
-def examine(file: Path, masks: tuple[Path | Box, ...] = ()) -> ScanFacts:
-    """The facts about a scan and its masks. Raises UnreadableImage for the scan, but never for a mask."""
+def examine(file: Path, masks: Masks = ()) -> ScanFacts:
+    """The facts about a still, or about the middle frame of a clip."""
+    return examine_frames(file, masks, 1)[0]
+
+
+def examine_frames(file: Path, masks: Masks, count: int) -> list[ScanFacts]:
+    """The facts about up to `count` frames of a file. Raises UnreadableImage for the file, but never for a mask."""
     key = [decoding_key(), *(str(item) if isinstance(item, Box) else file_signature(item) for item in (file, *masks))]
-    stored = cached_json("probes", key, lambda: vars(_examine(file, masks)))
-    stored["remarks"], stored["signatures"] = tuple(map(Remark, stored["remarks"])), tuple(stored["signatures"])
-    return ScanFacts(**stored | {"mask_state": MaskState(stored["mask_state"])})
+    found = []
+    for stored in cached_json("probes", [*key, count], lambda: list(map(vars, _examine_frames(file, masks, count)))):
+        stored["remarks"], stored["signatures"] = tuple(map(Remark, stored["remarks"])), tuple(stored["signatures"])
+        found.append(ScanFacts(**stored | {"mask_state": MaskState(stored["mask_state"])}))
+    return found
 
 
-def _examine(file: Path, masks: tuple[Path | Box, ...]) -> ScanFacts:
-    frame = decode(file)
+def _examine_frames(file: Path, masks: Masks, count: int) -> Iterator[ScanFacts]:
+    frames = read_frames(file, count, with_middle=bool(masks))
+    # A lesion moves, so an outline that names no frame cannot be used for all of them.
+    middle_only = frames[0].frames > 1 and bool(masks) and _fit_a_still(masks, file, frames[0])
+    for frame in frames:
+        yield _examine(file, () if middle_only and frame.index != middle_of(frame.frames) else masks, frame)
+
+
+def _fit_a_still(masks: Masks, file: Path, frame: Frame) -> bool:
+    """Whether the masks are of one picture, and not a stack with a mask for each frame."""
+    try:
+        read_lesion(masks, file, replace(frame, index=0, frames=1))
+    except UnusableMask as error:
+        return error.problem != MaskProblem.OTHER_FRAME
+    return True
+
+
+def _examine(file: Path, masks: Masks, frame: Frame) -> ScanFacts:
     pixels = frame.pixels()
     landmarks = Landmarks(pixels)
     signatures = landmarks.signature(), landmarks.aligned_signature()
@@ -80,6 +107,8 @@ def _examine(file: Path, masks: tuple[Path | Box, ...]) -> ScanFacts:
         frames=frame.frames,
         blank=bool(pixels.min() == pixels.max()) and not frame.is_segmentation,
         looks_like_mask=frame.is_segmentation or looks_like_mask(pixels),
+        pixel_size_mm=frame.pixel_size_mm,
+        modality=frame.modality,
         patient=frame.patient,
         study=frame.study,
         date=frame.date,

@@ -1,8 +1,8 @@
 """What a user should know about their data before training on it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -15,11 +15,13 @@ from bus_core.data.identity.groups import PLACEHOLDER_SHARE, placeholder_keys, s
 from bus_core.data.images.frame import Remark
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.masks.lesion import MaskProblem
+from bus_core.data.scan import Scan, one_per_file
 from bus_core.data.sheets.spellings import NORMAL
 from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.shortcuts import MARKS, Shortcuts, grouped_folds
 from bus_core.reporting.render.wording import heading
+from bus_core.targets import Target
 from bus_core.utils.text import count, series
 
 
@@ -30,13 +32,23 @@ class Finding:
     """The files, rows or patients concerned."""
 
 
+def all_scans(cohort: Cohort) -> list[Scan]:
+    """A scan for each file that could be read, with or without a class, and in use or not."""
+    return one_per_file(cohort.everyone + cohort.classless + cohort.copies)
+
+
+def usable_scans(cohort: Cohort) -> list[Scan]:
+    return one_per_file(cohort.scans + cohort.classless)
+
+
 def all_images(cohort: Cohort) -> list[ListedFile]:
-    return [scan.listed for scan in cohort.everyone] + cohort.others
+    return [scan.listed for scan in all_scans(cohort)] + cohort.others
 
 
 def findings(cohort: Cohort) -> list[Finding]:
     """The most serious first."""
-    checks = (_obstacles, _duplicates, _left_out, _flaws, _patients, _notes, _split, _datasets, _remarks, _shortcuts)
+    checks = [_obstacles, _duplicates, _left_out, _flaws, _patients, _notes]
+    checks += [_split, _datasets, _remarks, _shortcuts, _marks]
     return [finding for check in checks for finding in check(cohort)]
 
 
@@ -44,16 +56,23 @@ def _obstacles(cohort: Cohort) -> Iterator[Finding]:
     for status in (Status.MISSING, Status.UNKNOWN_LABEL):
         if rows := [listed.detail for listed in cohort.others if listed.status == status]:
             yield Finding(f"A study will not start: {status} in {count(len(rows), 'row')}.", rows)
-    if absent := [name for name in cohort.facts.classes if all(s.listed.label != name for s in cohort.scans)]:
+    if cohort.unlabelled and not cohort.scans:
+        yield Finding("A study will not start: no scan has a label. `bus suggest` chooses the scans to label first.")
+    elif absent := [name for name in cohort.facts.classes if all(s.listed.label != name for s in cohort.scans)]:
         yield Finding(f"A study will not start: there is no usable {' or '.join(absent)} scan.")
 
 
+def is_opposed(duplicates: list[Scan]) -> bool:
+    return len({scan.listed.label for scan in duplicates} - {""}) > 1
+
+
 def _duplicates(cohort: Cohort) -> Iterator[Finding]:
-    sets = sets_of(cohort.everyone, "duplicate_set")
-    if conflicts := [members for members in sets if members[0].listed.status == Status.CONFLICT]:
+    sets = sets_of(all_scans(cohort), "duplicate_set")
+    if conflicts := [members for members in sets if is_opposed(members)]:
+        left = sum(scan.listed.status == Status.CONFLICT for members in conflicts for scan in members)
         yield Finding(
             f"Opposite labels in {count(len(conflicts), 'set')} of duplicates: "
-            f"their {sum(map(len, conflicts))} scans are left out, except from a given test set.",
+            f"{left} of their scans are left out, except from a given test set.",
             [", ".join(f"{s.file.name} [{s.listed.label}]" for s in members) for members in conflicts],
         )
     if sets:
@@ -67,7 +86,9 @@ def _duplicates(cohort: Cohort) -> Iterator[Finding]:
 
 
 def _left_out(cohort: Cohort) -> Iterator[Finding]:
-    told = (Status.OK, Status.MISSING, Status.UNKNOWN_LABEL, Status.CONFLICT)
+    told = {Status.OK, Status.MISSING, Status.UNKNOWN_LABEL, Status.CONFLICT}
+    if not cohort.scans:
+        told.add(Status.NO_LABEL)
     for status in Status:
         if status not in told and (left := [listed for listed in all_images(cohort) if listed.status == status]):
             cases = [f"{listed.file} ({listed.detail})" if listed.detail else str(listed.file) for listed in left]
@@ -75,18 +96,20 @@ def _left_out(cohort: Cohort) -> Iterator[Finding]:
 
 
 def _flaws(cohort: Cohort) -> Iterator[Finding]:
+    scans = usable_scans(cohort)
     for problem in MaskProblem:
-        if files := [str(s.file) for s in cohort.scans if s.mask_problem == problem]:
+        if files := [str(s.file) for s in scans if s.mask_problem == problem]:
             headline = f"{heading(problem)}: {count(len(files), 'scan')}, usable without a mask. {problem.advice}"
             yield Finding(headline, files)
-    if boxed := [str(s.file) for s in cohort.scans if s.masks and not s.has_outline]:
+    if boxed := [str(s.file) for s in scans if s.masks and not s.has_outline]:
         yield Finding(f"Only a box: {count(len(boxed), 'scan')}. It shows where the lesion is, but no shape.", boxed)
-    if remarks := sorted(s.listed.detail for s in cohort.scans if s.listed.detail):
+    if remarks := sorted(s.listed.detail for s in scans if s.listed.detail and s.listed.status == Status.OK):
         yield Finding(f"A cell was not understood in {count(len(remarks), 'row')}, and is ignored.", remarks)
 
 
 def _patients(cohort: Cohort) -> Iterator[Finding]:
-    unknown = Counter((scan.source, scan.listed.dataset) for scan in cohort.scans if not scan.patient)
+    scans = one_per_file(cohort.scans or cohort.unlabelled)
+    unknown = Counter((scan.source, scan.listed.dataset) for scan in scans if not scan.patient)
     for (source, public), number in sorted(unknown.items()):
         yield Finding(
             f"No patient id for {count(number, 'scan')} of {source}: different views of one patient can fall on "
@@ -94,11 +117,11 @@ def _patients(cohort: Cohort) -> Iterator[Finding]:
         )
     if placeholders := sorted(key.partition("/")[2] for key in placeholder_keys(cohort.everyone)):
         yield Finding("These DICOM ids are ignored, because many of the sheet's patients share them.", placeholders)
-    for _, size in Counter(scan.group for scan in cohort.scans).most_common(1):
-        if size > max(PLACEHOLDER_SHARE * len(cohort.scans), 10):
-            yield Finding(f"One group holds {size:,} of {len(cohort.scans):,} scans. Is a patient id a placeholder?")
+    for _, size in Counter(scan.group for scan in scans).most_common(1):
+        if size > max(PLACEHOLDER_SHARE * len(scans), 10):
+            yield Finding(f"One group holds {size:,} of {len(scans):,} scans. Is a patient id a placeholder?")
     groups = defaultdict(set)
-    for scan in (scan for scan in cohort.scans if scan.patient):
+    for scan in (scan for scan in scans if scan.patient):
         groups[scan.group].add(scan.patient)
     if joined := sorted(series(sorted(patients)) for patients in groups.values() if len(patients) > 1):
         yield Finding(
@@ -136,7 +159,7 @@ def _datasets(cohort: Cohort) -> Iterator[Finding]:
     datasets = {dataset for dataset, _ in scans}
     for name in sorted(datasets & DATASETS.keys()):
         here, published = tuple(scans[name, label] for label in (*CLASSES, NORMAL)), DATASETS[name].published
-        if here != published and cohort.facts.classes == CLASSES:
+        if here != published and set(CLASSES) <= set(cohort.facts.classes):
             ours, theirs = (" / ".join(map(str, numbers)) for numbers in (here, published))
             yield Finding(f"{name} has {ours} benign / malignant / normal scans here; {theirs} were published.")
     if DEMO in datasets:
@@ -144,25 +167,41 @@ def _datasets(cohort: Cohort) -> Iterator[Finding]:
 
 
 def _remarks(cohort: Cohort) -> Iterator[Finding]:
+    scans = usable_scans(cohort)
+    if clips := [f"{scan.file} ({count(scan.facts.frames, 'frame')})" for scan in scans if scan.clip]:
+        used = f"Each gives up to {count(cohort.facts.frames, 'frame')} (`--frames`), and counts as one scan."
+        yield Finding(f"{count(len(clips), 'clip')}. {used}", clips)
     for remark in Remark:
-        if files := [str(scan.file) for scan in cohort.scans if remark in scan.facts.remarks]:
+        if files := _files(scan for scan in cohort.scans + cohort.classless if remark in scan.facts.remarks):
             yield Finding(f"{heading(remark)}: {count(len(files), 'scan')}. {remark.advice}", files)
 
 
-def _shortcuts(cohort: Cohort) -> Iterator[Finding]:
-    """Whether something that is not tissue predicts the label, and which scans have burnt-in marks."""
-    usable, (negative, positive) = cohort.scans, cohort.facts.target.binary_view().classes
-    if not usable:
-        return
-    scans, appearance = cohort.table(), pd.DataFrame([scan.facts.appearance for scan in usable], dtype=float)
-    table = Shortcuts(scans, appearance, grouped_folds(scans)).table()
-    for row in table[table["significant"]].to_dict("records"):
-        detail = f" ({negative}: {row['negative']}; {positive}: {row['positive']})" if row["negative"] else ""
-        yield Finding(
-            f"Shortcut: {row['name']} alone can predict the label, with AUC {row['auc']:.2f}{detail}. "
-            "A model may learn this in place of the lesion."
-        )
-    if others := [f"{row['name']} ({row['auc']:.2f})" for row in table[~table["significant"]].to_dict("records")]:
-        yield Finding(f"Not significant as predictors of the label (AUC; 0.50 is chance): {series(others)}.")
-    if marked := sorted(str(scan.file) for scan, area in zip(usable, appearance["marks"], strict=True) if area):
+def _marks(cohort: Cohort) -> Iterator[Finding]:
+    if marked := _files(scan for scan in cohort.scans + cohort.classless if scan.facts.appearance["marks"]):
         yield Finding(f"{count(len(marked), 'scan')} may have burnt-in {MARKS}.", marked)
+
+
+def _files(scans: Iterable[Scan]) -> list[str]:
+    return sorted({str(scan.file) for scan in scans})
+
+
+def _shortcuts(cohort: Cohort) -> Iterator[Finding]:
+    """Whether something that is not tissue predicts the label. Of several classes, each is tried against the rest."""
+    target, scans = cohort.facts.target, one_per_file(cohort.scans)
+    if not scans:
+        return
+    rows = replace(cohort, scans=scans).table()
+    appearance = pd.DataFrame([scan.facts.appearance for scan in scans], dtype=float)
+    for name in [target.positive] if target.is_binary else target.classes:
+        view = Target(target.classes, name).binary_view()
+        binary = rows.assign(label=view.labels(rows["label"]))
+        table = Shortcuts(binary, appearance, grouped_folds(binary)).table()
+        what = "the label" if target.is_binary else f"the label {name}"
+        for row in table[table["significant"]].to_dict("records"):
+            detail = f" ({view.negative}: {row['negative']}; {name}: {row['positive']})" if row["negative"] else ""
+            yield Finding(
+                f"Shortcut: {row['name']} alone can predict {what}, with AUC {row['auc']:.2f}{detail}. "
+                "A model may learn this in place of the tissue."
+            )
+        if others := [f"{row['name']} ({row['auc']:.2f})" for row in table[~table["significant"]].to_dict("records")]:
+            yield Finding(f"Not significant as predictors of {what} (AUC; 0.50 is chance): {series(others)}.")

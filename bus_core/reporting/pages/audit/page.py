@@ -3,6 +3,7 @@
 All three name files and patients, so they stay on this machine.
 """
 
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -13,9 +14,9 @@ from bus_core.data.datasets.catalogue import DATASETS
 from bus_core.data.discovery.listing import Data, list_data
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.masks.annotations import Box
-from bus_core.data.scan import Scan
+from bus_core.data.scan import Scan, one_per_file
 from bus_core.errors import BusError
-from bus_core.reporting.pages.audit.findings import Finding, all_images, findings
+from bus_core.reporting.pages.audit.findings import Finding, all_images, all_scans, findings, usable_scans
 from bus_core.reporting.pages.audit.gallery import make_gallery
 from bus_core.utils.outputs import replacing
 from bus_core.utils.pages import render
@@ -38,10 +39,9 @@ def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
     sources, remarks = _source_table(cohort), findings(cohort)
     if others := [str(listed.file) for listed in listing.other_files]:
         remarks.append(Finding(f"Skipped, neither a scan, a mask nor a sheet: {count(len(others), 'file')}.", others))
-    headline = (
-        f"{count(cohort.facts.found, 'image')} found, {len(cohort.scans):,} usable, "
-        f"in {count(len({scan.group for scan in cohort.scans}), 'group')}."
-    )
+    usable = one_per_file(cohort.scans or cohort.unlabelled)
+    groups = count(len({scan.group for scan in usable}), "group")
+    headline = f"{count(cohort.facts.found, 'image')} found, {len(usable):,} usable, in {groups}."
     with replacing(out, "audit") as draft:
         write_csv(_scan_table(cohort, listing.other_files), draft / "scans.csv")
         render(
@@ -73,7 +73,9 @@ def _printable(text: str) -> str:
 
 def _scan_table(cohort: Cohort, other_files: list[ListedFile]) -> pd.DataFrame:
     def row(listed: ListedFile, scan: Scan | None = None) -> dict[str, str]:
-        remarks = (scan.mask_problem, *scan.facts.remarks) if scan else ()
+        remarks = [scan.mask_problem, *scan.facts.remarks] if scan else []
+        if scan and scan.clip:
+            remarks.append(f"clip of {scan.facts.frames} frames")
         return {
             "file": str(listed.file),
             "source": listed.source,
@@ -94,23 +96,22 @@ def _scan_table(cohort: Cohort, other_files: list[ListedFile]) -> pd.DataFrame:
             "date": str(listed.date or ""),
         }
 
-    rows = [row(scan.listed, scan) for scan in cohort.everyone] + list(map(row, cohort.others + other_files))
+    rows = [row(scan.listed, scan) for scan in all_scans(cohort)] + list(map(row, cohort.others + other_files))
     rows = [{column: _printable(cell) for column, cell in cells.items()} for cells in rows]
     table = pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])))
     return table.drop(columns=[column for column in OPTIONAL_COLUMNS if not table[column].any()])
 
 
 def _source_table(cohort: Cohort) -> pd.DataFrame:
-    def row(source: str) -> list[object]:
-        scans = [scan for scan in cohort.scans if scan.source == source]
-        return [
-            source,
-            *(sum(scan.label == label for scan in scans) for label in range(len(cohort.facts.classes))),
-            sum(listed.source == source for listed in all_images(cohort)) - len(scans),
-            len({scan.identity.patient for scan in scans} - {""}) or "unknown",
-            len({scan.group for scan in scans}),
-            sum(scan.has_outline for scan in scans),
-        ]
+    usable, found = usable_scans(cohort), Counter(listed.source for listed in all_images(cohort))
+    kinds = dict.fromkeys([*cohort.facts.classes, *sorted({scan.listed.label for scan in cohort.classless})])
 
-    columns = ["source", *cohort.facts.classes, "left out", "patients", "groups", "with mask"]
-    return pd.DataFrame(map(row, sorted({listed.source for listed in all_images(cohort)})), columns=columns)
+    def row(source: str) -> list[object]:
+        scans = [scan for scan in usable if scan.source == source]
+        labels = Counter(scan.listed.label for scan in scans)
+        patients, groups = {scan.identity.patient for scan in scans} - {""}, {scan.group for scan in scans}
+        counts = [*(labels[kind] for kind in kinds), found[source] - len(scans)]
+        return [source, *counts, len(patients) or "unknown", len(groups), sum(scan.has_outline for scan in scans)]
+
+    columns = ["source", *(kind or "no label" for kind in kinds), "left out", "patients", "groups", "with mask"]
+    return pd.DataFrame(map(row, sorted(found)), columns=columns)
