@@ -1,30 +1,59 @@
 """What a comparison shows: each method with its intervals, and the paired differences between methods."""
 
+import copy
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bus_core.evaluation.bootstrap import Estimate, GroupBootstrap, differences
-from bus_core.evaluation.cases import Cases, rate_columns
-from bus_core.evaluation.metrics import MEASURES
+from bus_core.evaluation.cases import Cases, binary_view, rate_columns
 from bus_core.evaluation.scores import Scores
 from bus_core.results.comparison import ENTRY, Comparison
 
-DRAWN = ["auc", "f1"]
-"""The MEASURES whose intervals come from the bootstrap. The others are rates, which `decision.rate` bounds."""
+DRAWN = ["auc", "f1", "balanced_accuracy"]
+"""The measures whose intervals come from the bootstrap. The others are rates, which `decision.rate` bounds."""
 
 
 class Analysis:
     """Tables are indexed by, or refer to, the method numbers of `Scores`."""
 
     def __init__(self, comparison: Comparison) -> None:
-        self.comparison, self.facts = comparison, comparison.facts
-        self.scores = Scores(comparison)
-        self.design, self.tested = self.scores.design, self.scores.tested
-        self.bootstrap = GroupBootstrap(self.scores.groups, self.tested, self.facts.seed)
+        self.scores = scores = Scores(comparison)
+        self.comparison, self.facts, self.design, self.tested = (
+            scores.comparison,
+            scores.facts,
+            scores.design,
+            scores.tested,
+        )
+        self.bootstrap = GroupBootstrap(scores.groups, self.tested, self.facts.seed)
+        self.drawn_measures = [name for name in DRAWN if name in scores.measures]
+
+    @cached_property
+    def _binary(self) -> "Analysis":
+        return Analysis(binary_view(self.comparison))
+
+    @property
+    def binary(self) -> "Analysis":
+        """The analysis of the positive class against the rest, with the same method numbers."""
+        return self if self.scores.target.is_binary else self._binary
+
+    def with_threshold(self, method: int, value: float) -> "Analysis":
+        """A copy for the analyses of one method, which is called positive from the calibrated probability `value`.
+
+        `summary` and the paired tests stay as they are.
+        """
+        changed = copy.copy(self)
+        changed.summary, changed._drawn = self.summary, self._drawn
+        if self.scores.target.is_binary:
+            changed.scores = self.scores.with_threshold(method, value)
+        else:
+            changed._binary = self._binary.with_threshold(method, value)
+        return changed
 
     def draw(self, methods: Sequence[Sequence[Cases]], names: Sequence[str]) -> dict[str, Estimate]:
         """Each named metric at `facts.threshold`, by method and fold. `methods` has the cases of each one's folds."""
@@ -35,16 +64,19 @@ class Analysis:
         return {name: estimate[number] for number, name in enumerate(names)}
 
     def measures(self, methods: Sequence[Sequence[Cases]], drawn: dict[str, Estimate]) -> pd.DataFrame:
-        """A row for each method: the mean over folds of each of the MEASURES, with `_low` and `_high`."""
-        fixed = (rate_columns([fold.at(self.facts.threshold) for fold in folds]) for folds in methods)
-        chosen = (rate_columns(folds, suffix="_at_threshold") for folds in methods)
-        parts = [fixed, chosen, *(drawn[name].mean(axis=1).columns(name) for name in DRAWN)]
+        """A row for each method: the mean over folds of each of `Scores.measures`, with `_low` and `_high`."""
+        parts: list[Any] = [drawn[name].mean(axis=1).columns(name) for name in self.drawn_measures]
+        if self.scores.target.is_binary:
+            parts.append(rate_columns([fold.at(self.facts.threshold) for fold in folds]) for folds in methods)
+            parts.append(rate_columns(folds, suffix="_at_threshold") for folds in methods)
+        else:
+            parts.append(rate_columns(folds, ["accuracy"]) for folds in methods)
         table = pd.concat(map(pd.DataFrame, parts), axis=1)
-        return table[[name + end for name in MEASURES for end in ("", "_low", "_high")]]
+        return table[[name + end for name in self.scores.measures for end in ("", "_low", "_high")]]
 
     @cached_property
     def _drawn(self) -> dict[str, Estimate]:
-        return self.draw(self.scores.cases, sorted({*DRAWN, self.scores.metric}))
+        return self.draw(self.scores.cases, sorted({*self.drawn_measures, self.scores.metric}))
 
     @property
     def by_fold(self) -> Estimate:
@@ -82,6 +114,13 @@ class Analysis:
         picks = np.array([self._picks(candidates) for candidates in choices])
         return self.by_fold[picks, np.arange(picks.shape[1])].mean(axis=1)
 
+    def _differences(self, choices: Sequence[Sequence[int]], first: ArrayLike, second: ArrayLike) -> pd.DataFrame:
+        """`bootstrap.differences` between `_chosen` sets, and whether the two have `identical` scores."""
+        twins = self.scores.identical
+        picks = np.array([[twins.get(method, method) for method in self._picks(own)] for own in choices])
+        identical = (picks[np.asarray(first, dtype=int)] == picks[np.asarray(second, dtype=int)]).all(axis=1)
+        return differences(self._chosen(choices), first, second, self.bootstrap.groups).assign(identical=identical)
+
     def _picks_in_words(self, candidates: Sequence[int]) -> str:
         """`linear`, or `linear in 2, gcn/split in 1` where the folds disagree."""
         picked = self.scores.methods.loc[self._picks(candidates)[[len(fold.scans) > 0 for fold in self.scores.test]]]
@@ -98,20 +137,19 @@ class Analysis:
     def leads(self) -> pd.DataFrame:
         """The test leader minus each other method. Test scores picked the leader, so Holm corrects for all pairs."""
         first, second = np.triu_indices(len(self.ranked), 1)
-        pairs = differences(self.by_fold[self.ranked.index].mean(axis=1), first, second, self.bootstrap.groups)
+        pairs = self._differences([[method] for method in self.ranked.index], first, second)
         return pairs[first == 0].set_index(self.ranked.index[1:])
 
     @cached_property
     def encoder_pairs(self) -> pd.DataFrame:
         """Every pair of encoders, each with the head that validation picks in each fold; the best first."""
         choices = self.ranked.groupby("encoder").groups
-        estimate = self._chosen(list(choices.values()))
-        order = np.argsort(-estimate.value, kind="stable")
+        order = np.argsort(-self._chosen(list(choices.values())).value, kind="stable")
         first, second = (order[side] for side in np.triu_indices(len(order), 1))
         sides = np.array([(encoder, self._picks_in_words(methods)) for encoder, methods in choices.items()])
         columns = ["first", "first_head", "second", "second_head"]
         table = pd.DataFrame(np.c_[sides[first], sides[second]], columns=columns)
-        return table.join(differences(estimate, first, second, self.bootstrap.groups))
+        return table.join(self._differences(list(choices.values()), first, second))
 
     @cached_property
     def same_head_pairs(self) -> pd.DataFrame:
@@ -119,9 +157,8 @@ class Analysis:
         methods = self.ranked.assign(place=range(len(self.ranked)))[[*ENTRY, "uses_graph", "place"]]
         heads = methods.sort_index().sort_values("uses_graph", ascending=False, kind="stable")[ENTRY[1:]]
         pairs = heads.drop_duplicates().merge(methods).merge(methods, on=ENTRY[1:]).query("place_x < place_y")
-        estimate = self.by_fold[self.ranked.index].mean(axis=1)
         table = pairs[[*ENTRY[1:], "encoder_x", "encoder_y"]].set_axis([*ENTRY[1:], "first", "second"], axis=1)
-        tests = differences(estimate, pairs["place_x"], pairs["place_y"], self.bootstrap.groups)
+        tests = self._differences([[method] for method in methods.index], pairs["place_x"], pairs["place_y"])
         return table.reset_index(drop=True).join(tests)
 
     @cached_property
@@ -131,9 +168,9 @@ class Analysis:
         graphs = self.ranked[self.ranked["uses_graph"] & self.ranked["encoder"].isin(list(baselines))]
         if graphs.empty:
             return pd.DataFrame()
-        estimate = self._chosen([*([method] for method in graphs.index), *baselines.values()])
+        choices = [*([method] for method in graphs.index), *baselines.values()]
         baseline = len(graphs) + pd.Index(list(baselines)).get_indexer(graphs["encoder"])
-        gains = differences(estimate, np.arange(len(graphs)), baseline, self.bootstrap.groups)
+        gains = self._differences(choices, np.arange(len(graphs)), baseline)
         words = {encoder: self._picks_in_words(methods) for encoder, methods in baselines.items()}
         table = graphs[ENTRY].assign(baseline=graphs["encoder"].map(words)).join(gains.set_index(graphs.index))
         return table.rename(columns={"first_score": "graph_score", "second_score": "baseline_score"})

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.analysis import DRAWN, Analysis
-from bus_core.evaluation.calibration import reliability
+from bus_core.evaluation.analysis import Analysis
+from bus_core.evaluation.calibration import calibration_line, reliability
 from bus_core.evaluation.cases import rate_columns
 from bus_core.evaluation.metrics import confusion, ratio
 from bus_core.results.comparison import ENTRY, Comparison
@@ -25,37 +25,60 @@ class Breakdown:
     def __init__(self, analysis: Analysis, methods: Sequence[int]) -> None:
         self.analysis, self.methods = analysis, list(methods)
         self.tests = [analysis.scores.pooled(method) for method in self.methods]
-        self.uninformed_brier = float(self.tests[0].labels.var())
-        """The Brier score of giving every scan the share of positive ones."""
-        self._names = analysis.scores.methods.loc[self.methods, ENTRY].reset_index(names="entry")
+        self._target, self._names = (
+            analysis.scores.target,
+            analysis.scores.methods.loc[self.methods, ENTRY].reset_index(names="entry"),
+        )
+        labels = self.tests[0].labels
+        self._truth = labels[:, None] if self._target.is_binary else labels[:, None] == self._target.labels
+        self.uninformed_brier = float(self._truth.var(axis=0).sum())
+        """The Brier score of giving every scan the shares of the classes."""
 
     def subgroups(self) -> pd.DataFrame:
-        """`factor`, `level`, its numbers of `negative` and `positive` scans, and the MEASURES with their intervals."""
-        scans, labels = self.tests[0].scans, self.tests[0].labels
+        """`factor`, `level`, its numbers of scans, and `Scores.measures` with their intervals.
+
+        Two classes are counted as `negative` and `positive`, and more as `scans` and `scans_CLASS`.
+        """
+        scans, labels, classes = self.tests[0].scans, self.tests[0].labels, self._target.classes
         levels = {key: inside[scans] for key, inside in subgroups(self.analysis.comparison).items()}
         levels = {key: inside for key, inside in levels.items() if inside.any()}
-        counts = [(*key, *np.bincount(labels[inside], minlength=2)) for key, inside in levels.items()]
-        table = self._names.merge(pd.DataFrame(counts, columns=["factor", "level", "negative", "positive"]), "cross")
-        parts = [[test.where(inside)] for test in self.tests for inside in levels.values()]
-        table = table.join(self.analysis.measures(parts, self.analysis.draw(parts, DRAWN)))
-        few = table[["negative", "positive"]].min(axis=1) < MIN_SCANS
-        table.loc[few, [name + end for name in DRAWN for end in ("_low", "_high")]] = np.nan
+        names = ["negative", "positive"] if self._target.is_binary else [f"scans_{name}" for name in classes]
+        counts = [(*key, *np.bincount(labels[inside], minlength=len(classes))) for key, inside in levels.items()]
+        table = self._names.merge(pd.DataFrame(counts, columns=["factor", "level", *names]), "cross")
+        if not self._target.is_binary:
+            table["scans"] = table[names].sum(axis=1)
+        parts, drawn = (
+            [[test.where(inside)] for test in self.tests for inside in levels.values()],
+            self.analysis.drawn_measures,
+        )
+        table = table.join(self.analysis.measures(parts, self.analysis.draw(parts, drawn)))
+        few = table[names].isin(range(1, MIN_SCANS)).any(axis=1) | (table[names].gt(0).sum(axis=1) < 2)
+        table.loc[few, [name + end for name in drawn for end in ("_low", "_high")]] = np.nan
         return table
 
-    def calibration(self) -> pd.DataFrame:
-        """`calibration_error`, `brier`, and the test `sensitivity` and `specificity` at `Scores.thresholds`."""
+    def calibration(self, calibrated: bool = False) -> pd.DataFrame:
+        """`calibration_error` and `brier`, of the heads' own probabilities or of those of `Scores.shipped`.
+
+        Two classes also have the `calibration_line`, and `sensitivity` and `specificity` at `Scores.thresholds`.
+        With more classes, the Brier score is the sum over them.
+        """
+        tests = list(map(self.analysis.scores.shipped, self.methods)) if calibrated else self.tests
+        squares = np.array([np.sum((np.c_[test.probabilities] - self._truth) ** 2, axis=1) for test in tests])
 
         def brier(weights: np.ndarray) -> np.ndarray:
-            drawn = weights[self.tests[0].scans]
-            errors = np.array([(test.probabilities - test.labels) ** 2 for test in self.tests], dtype=drawn.dtype)
-            return ratio(errors @ drawn, drawn.sum(axis=0))
+            drawn = weights[tests[0].scans]
+            return ratio(squares.astype(drawn.dtype) @ drawn, drawn.sum(axis=0))
 
-        errors = [reliability(test.labels, test.probabilities).error for test in self.tests]
+        errors = [reliability(test.labels, test.probabilities).error for test in tests]
         table = self._names.assign(calibration_error=errors, **self.analysis.bootstrap.estimate(brier).columns("brier"))
-        return table.join(pd.DataFrame(rate_columns([test], ["sensitivity", "specificity"]) for test in self.tests))
+        if not self._target.is_binary:
+            return table
+        rates = pd.DataFrame(rate_columns([test], ["sensitivity", "specificity"]) for test in self.tests)
+        lines = pd.DataFrame(calibration_line(test.labels, test.probabilities, test.groups) for test in tests)
+        return table.join([rates, lines])
 
     def confusions(self) -> pd.DataFrame:
-        """The four cells at `facts.threshold`, and every rate that follows from them."""
+        """The four cells at `facts.threshold`, and every rate that follows from them. Two classes only."""
         matrices = (confusion(test.labels, test.probabilities, self.analysis.facts.threshold) for test in self.tests)
         return self._names.join(pd.DataFrame(matrix._asdict() | matrix.all_rates() for matrix in matrices))
 

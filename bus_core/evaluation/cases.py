@@ -1,12 +1,17 @@
-"""Labels and probabilities as arrays: of all methods in one fold (`Split`), and of one method (`Cases`)."""
+"""The cases that statistics count: scans, clips or patients, with their labels and probabilities as arrays."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from bus_core.evaluation.calibration import pool_views
 from bus_core.evaluation.decision import Rate, rate
-from bus_core.evaluation.metrics import AT_THRESHOLD, Confusion, cells, weighted_auc
+from bus_core.evaluation.metrics import AT_THRESHOLD, Confusion, against_rest, cells, defined_mean, weighted_auc
+from bus_core.results.comparison import Comparison
+from bus_core.targets import Target
 
 
 class Cases(NamedTuple):
@@ -16,7 +21,9 @@ class Cases(NamedTuple):
     """Row numbers in `Comparison.scans`, and so in the weights of a bootstrap draw."""
     labels: np.ndarray
     probabilities: np.ndarray
+    """Of shape (scans,) for two classes, and (scans, classes) for more."""
     thresholds: np.ndarray
+    """They play no part with more than two classes."""
     folds: np.ndarray
     """Counted from 0."""
     groups: np.ndarray
@@ -26,27 +33,62 @@ class Cases(NamedTuple):
 
     def scored(self) -> "Cases":
         """Without the scans whose probability is NaN."""
-        missing = np.isnan(self.probabilities)
-        return self.where(~missing) if missing.any() else self
+        scored = is_scored(self.probabilities)
+        return self if scored.all() else self.where(scored)
 
     def at(self, threshold: float) -> "Cases":
         return self._replace(thresholds=np.broadcast_to(threshold, len(self.scans)))
 
+    @property
+    def decisions(self) -> np.ndarray:
+        """The label that each scan is given: by its threshold, or the most probable of more than two classes."""
+        if self.probabilities.ndim == 2:
+            return np.asarray(self.probabilities.argmax(axis=1))
+        return (self.probabilities >= self.thresholds).astype(int)
+
+    def by_class(self) -> list["Cases"]:
+        """Each of more than two classes against the rest, as binary cases that keep the `decisions`."""
+        return [
+            Cases(self.scans, *one, self.folds, self.groups) for one in against_rest(self.labels, self.probabilities)
+        ]
+
     def cells(self) -> Confusion:
         return cells(self.labels, self.probabilities, self.thresholds)
 
+    def confusion(self, weights: np.ndarray) -> Confusion:
+        return Confusion(*(weights[self.scans[cell]].sum(axis=0) for cell in self.cells()))
+
+    def right_and_wrong(self, rate: str) -> tuple[np.ndarray, np.ndarray]:
+        """Marks the scans in the two parts of a rate. With more than two classes, the only rate is accuracy."""
+        if self.probabilities.ndim == 2:
+            return self.decisions == self.labels, self.decisions != self.labels
+        return self.cells().right_and_wrong(rate)
+
     def metric(self, name: str, weights: np.ndarray) -> np.ndarray:
-        """One of METRICS, for each draw in `weights` (all scans by draws)."""
+        """One of METRICS or MACRO_METRICS, for each draw in `weights` (all scans by draws)."""
+        if self.probabilities.ndim == 2:
+            if name == "auc":
+                return defined_mean(np.array([one.metric(name, weights) for one in self.by_class()]), axis=0)
+            return Confusion(*np.stack([one.confusion(weights) for one in self.by_class()], axis=1)).macro(name)
         if name == "auc":
             return weighted_auc(self.labels, self.probabilities, weights, self.scans)
-        return Confusion(*(weights[self.scans[cell]].sum(axis=0) for cell in self.cells())).metric(name)
+        return self.confusion(weights).metric(name)
+
+
+def joined(folds: Iterable[Cases]) -> Cases:
+    return Cases(*map(np.concatenate, zip(*folds, strict=True)))
+
+
+def is_scored(probabilities: np.ndarray) -> np.ndarray:
+    """For each scan, whether it has a probability."""
+    return ~np.isnan(probabilities if probabilities.ndim == 1 else probabilities.sum(axis=1))
 
 
 def mean_rate(folds: Sequence[Cases], name: str) -> Rate:
     """The mean over folds of `accuracy`, `sensitivity`, `specificity`, `ppv` or `npv`."""
     parts = []
     for fold in folds:
-        right, wrong = fold.cells().right_and_wrong(name)
+        right, wrong = fold.right_and_wrong(name)
         counted = right | wrong
         parts.append((right[counted], fold.groups[counted], np.ones(counted.sum()) / counted.sum()))
     return rate(*map(np.concatenate, zip(*parts, strict=True)))
@@ -54,11 +96,7 @@ def mean_rate(folds: Sequence[Cases], name: str) -> Rate:
 
 def rate_columns(folds: Sequence[Cases], names: Iterable[str] = AT_THRESHOLD, suffix: str = "") -> dict[str, float]:
     """Each `mean_rate` as the columns NAME, NAME_low and NAME_high, where NAME ends in `suffix`."""
-    columns: dict[str, float] = {}
-    for name in names:
-        own, column = mean_rate(folds, name), name + suffix
-        columns |= {column: own.value, f"{column}_low": own.low, f"{column}_high": own.high}
-    return columns
+    return {key: one for name in names for key, one in mean_rate(folds, name).columns(name + suffix).items()}
 
 
 class Split(NamedTuple):
@@ -68,10 +106,108 @@ class Split(NamedTuple):
     """Row numbers in `Comparison.scans`."""
     labels: np.ndarray
     probabilities: np.ndarray
-    """Methods by scans; NaN where a method has no prediction."""
+    """Methods by scans, and by classes if there are more than two; NaN where a method has no prediction."""
     groups: np.ndarray
 
     def of(self, method: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The labels, probabilities and groups of the scans that a method scored."""
-        scored = ~np.isnan(self.probabilities[method])
+        scored = is_scored(self.probabilities[method])
         return self.labels[scored], self.probabilities[method, scored], self.groups[scored]
+
+
+def probabilities_of(predictions: pd.DataFrame) -> np.ndarray:
+    """From rows of `Comparison.predictions`. The shape is (rows,) for two classes, and (rows, classes) for more."""
+    if len(predictions) and "probabilities" in predictions and np.size(predictions["probabilities"].iloc[0]) > 1:
+        return np.array(predictions["probabilities"].tolist(), dtype=float)
+    return predictions["probability"].to_numpy(dtype=float)
+
+
+def binary_view(comparison: Comparison) -> Comparison:
+    """The same methods on two classes: the target's positive class, and all others. There must be a positive class."""
+    facts, target = comparison.facts, comparison.facts.cohort.target
+    if target.is_binary:
+        return comparison
+    view = target.binary_view()
+    cohort = facts.cohort.model_copy(update={"classes": view.classes, "positive": ""})
+    return replace(
+        comparison,
+        facts=facts.model_copy(update={"cohort": cohort}),
+        scans=comparison.scans.assign(label=view.labels(comparison.scans["label"])),
+        predictions=comparison.predictions.drop(columns="probabilities"),
+    )
+
+
+def pool_clips(comparison: Comparison) -> Comparison:
+    """The comparison with one row for each clip, under the id of its middle frame. Stills stay as they are.
+
+    Example:
+        len(pool_clips(report.comparison).scans)  # The number of stills and clips.
+    """
+    return pool(comparison, "clip") if "clip" in comparison.scans else comparison
+
+
+def unit_numbers(ids: pd.Series) -> np.ndarray:
+    """A number for each scan that is equal for equal ids. A scan without an id is a unit of its own."""
+    ids = ids.fillna("")
+    return np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
+
+
+def pool(comparison: Comparison, unit: str) -> Comparison:
+    """The comparison with one row for each `clip`, `lesion` or `patient`. Its middle scan stands for a unit.
+
+    Probabilities are pooled by `pool_views`. A unit has the highest label, BI-RADS category and reader's score of its
+    scans, so only a comparison of two classes can be pooled by patient.
+    """
+    scans, numbers = comparison.scans, unit_numbers(comparison.scans[unit])
+    units = scans.groupby(numbers)
+    if units.ngroups == len(scans):
+        return comparison
+    middle = units.cumcount() == units["scan"].transform("size") // 2
+    stands_for = pd.Series(scans["scan"].where(middle).groupby(numbers).transform("first").to_numpy(), scans["scan"])
+    scans = scans.assign(label=units["label"].transform("max"), birads=units["birads"].transform("max"))[middle]
+
+    def pooled(rows: pd.DataFrame, by: list[str], **values: str) -> pd.DataFrame:
+        same = rows.assign(scan=rows["scan"].map(stands_for)).groupby([*by, "scan"], sort=False, observed=True)
+        return same.agg(dict.fromkeys(rows.columns.drop([*by, "scan"]), "first") | values).reset_index()[rows.columns]
+
+    return replace(
+        comparison,
+        scans=scans.reset_index(drop=True),
+        predictions=_pool_predictions(comparison.predictions, stands_for, comparison.facts.cohort.target),
+        repeats=_pool_predictions(comparison.repeats, stands_for, comparison.facts.cohort.target),
+        comparators=pooled(_pool_outside_models(comparison.comparators, stands_for), ["name"], score="max"),
+        folds=pooled(comparison.folds, ["fold", "split"]),
+        subgroups=pooled(comparison.subgroups, ["name"]),
+        appearance=pooled(comparison.appearance, ["name"], value="mean"),
+        dice=pooled(comparison.dice, ["encoder", "fold"], dice="mean"),
+        edges=_between_units(comparison.edges, stands_for),
+    )
+
+
+def _pool_predictions(rows: pd.DataFrame, stands_for: pd.Series, target: Target) -> pd.DataFrame:
+    if rows.empty:
+        return rows
+    rows = rows.assign(scan=rows["scan"].map(stands_for))
+    keys = list(rows.columns.difference(["probability", "probabilities"]))
+    case = rows.groupby(keys, sort=False, observed=True, dropna=False).ngroup()
+    pooled = pool_views(probabilities_of(rows), case, classes=not target.is_binary)
+    rows = rows[~case.duplicated().to_numpy()].reset_index(drop=True)
+    if target.is_binary:
+        return rows.assign(probability=pooled)
+    positive = pooled[:, target.label_of(target.positive)] if target.positive else np.nan
+    return rows.assign(probability=positive, probabilities=list(map(tuple, pooled.tolist())))
+
+
+def _pool_outside_models(comparators: pd.DataFrame, stands_for: pd.Series) -> pd.DataFrame:
+    """Gives each scan its unit's probability, so that an outside model is pooled as our own are."""
+    comparators = comparators.copy()
+    for _, own in comparators[comparators["kind"] == "model"].groupby("name"):
+        if own["score"].between(0, 1).all() and not own["score"].isin([0, 1]).all():
+            unit = pd.factorize(own["scan"].map(stands_for))[0]
+            comparators.loc[own.index, "score"] = pool_views(own["score"], unit)[unit]
+    return comparators
+
+
+def _between_units(edges: pd.DataFrame, stands_for: pd.Series) -> pd.DataFrame:
+    edges = edges.assign(source=edges["source"].map(stands_for), target=edges["target"].map(stands_for))
+    return edges[edges["source"] != edges["target"]].drop_duplicates()

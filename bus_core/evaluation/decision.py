@@ -64,8 +64,8 @@ def threshold_for(
 def by_preference(methods: pd.DataFrame) -> pd.DataFrame:
     """The rows of `Scores.methods`, with a `validation_score`, in the order of choice. No test score takes part.
 
-    A method that can score one new scan by itself comes before any that cannot. Ties go to the method that was listed
-    first. Methods that read test labels are left out.
+    A method that can score one new scan by itself comes before any that cannot. A tie goes to a head without a graph,
+    and then to the method that was listed first. Methods that read test labels are left out.
     """
     drawbacks = {
         "side experiment": ~methods["listed"],
@@ -74,6 +74,7 @@ def by_preference(methods: pd.DataFrame) -> pd.DataFrame:
         "needs a table of embeddings": methods["encoder"].str.contains(r"(?:^|\+)table:"),
         "needs a mask": methods["needs_mask"],
         "lower score": -methods["validation_score"],
+        "uses a graph": methods["uses_graph"],
         "listed later": methods.index,
     }
     return methods.loc[pd.DataFrame(drawbacks)[~methods["leaks"]].sort_values(list(drawbacks)).index]
@@ -97,6 +98,9 @@ class Rate:
     @property
     def high(self) -> float:
         return float(np.maximum(self.quantile(0.975), self.value))
+
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_low": self.low, f"{name}_high": self.high}
 
 
 def rate(hits: ArrayLike, groups: ArrayLike, weights: ArrayLike | None = None) -> Rate:

@@ -1,6 +1,11 @@
-"""How well probabilities match labels. Label 1 is the positive class. An undefined metric is NaN."""
+"""How well probabilities match labels. An undefined metric is NaN.
+
+With two classes, probabilities have the shape (scans,) and label 1 is the positive class. With more, they have the
+shape (scans, classes), and a metric is the mean of the binary metric of each class against the rest.
+"""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +15,8 @@ METRICS = ["accuracy", "auc", "sensitivity", "specificity", "f1"]
 AT_THRESHOLD = {name: f"{name}_at_threshold" for name in ("accuracy", "sensitivity", "specificity")}
 """The names of these rates at a threshold that was chosen on validation scans."""
 MEASURES = [*METRICS, *AT_THRESHOLD.values()]
+MACRO_METRICS = ["accuracy", "auc", "f1", "balanced_accuracy"]
+"""With more than two classes, these take the place of METRICS and MEASURES."""
 WIDE = 300
 """From this many columns of weights, adding whole rows beats `cumsum`, which walks down one column at a time."""
 
@@ -44,6 +51,12 @@ class Confusion(NamedTuple):
         right, wrong = (2 * self.tp, self.fp + self.fn) if name == "f1" else self.right_and_wrong(name)
         return ratio(right, right + wrong)
 
+    def macro(self, name: str) -> np.ndarray:
+        """`accuracy`, `f1` or `balanced_accuracy`, from counts whose first axis is each class against the rest."""
+        if name == "accuracy":
+            return ratio(self.tp.sum(axis=0), (self.tp + self.fn).sum(axis=0))
+        return defined_mean(self.metric("sensitivity" if name == "balanced_accuracy" else name), axis=0)
+
     def all_rates(self) -> dict[str, np.ndarray]:
         """With MCC = (TP TN - FP FN) / sqrt((TP + FP)(TP + FN)(TN + FP)(TN + FN))."""
         tp, fn, fp, tn = (np.asarray(cell, dtype=float) for cell in self)
@@ -67,6 +80,13 @@ def cells(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.
 def confusion(labels: ArrayLike, probabilities: ArrayLike, threshold: ArrayLike = 0.5) -> Confusion:
     """Counts the scans of each of the `cells`."""
     return Confusion(*(cell.sum() for cell in cells(labels, probabilities, threshold)))
+
+
+def against_rest(labels: np.ndarray, probabilities: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """For each class: binary labels, its probabilities, and thresholds that call it where it is the most probable."""
+    decisions = probabilities.argmax(axis=1)
+    for label, own in enumerate(probabilities.T):
+        yield (labels == label).astype(int), own, np.where(decisions == label, -np.inf, np.inf)
 
 
 def weighted_auc(
@@ -94,23 +114,32 @@ def weighted_auc(
 def auc(labels: ArrayLike, probabilities: ArrayLike) -> float:
     """The chance that a positive scan scores above a negative one, a tie counting half. NaN with one class.
 
-    `probabilities` has a score for each scan. With a column for each class, the result is the macro mean of each class
-    against the rest. Pairs are counted in whole numbers, so two equal AUCs tie exactly.
+    With a column of `probabilities` for each class, the result is the mean over the classes that have scans. Pairs are
+    counted in whole numbers, so two equal AUCs tie exactly.
 
     >>> auc([0, 0, 1, 1], [0.1, 0.4, 0.4, 0.8])
     0.875
     """
     classes, scores = np.asarray(labels), np.asarray(probabilities, dtype=float)
+    if not np.isfinite(scores).all():
+        return math.nan
     if scores.ndim == 2:
-        return float(np.mean([auc(classes == label, column) for label, column in enumerate(scores.T)]))
-    return weighted_auc(classes, scores, np.ones((len(scores), 1))).item() if np.isfinite(scores).all() else math.nan
+        return float(defined_mean(np.array([auc(*one[:2]) for one in against_rest(classes, scores)]), axis=0))
+    return weighted_auc(classes, scores, np.ones((len(scores), 1))).item()
 
 
 def score(labels: ArrayLike, probabilities: ArrayLike, threshold: float = 0.5) -> dict[str, float]:
-    """The five METRICS, from a label and a probability for each scan.
+    """The METRICS of two classes at `threshold`, or the MACRO_METRICS of more, where the most probable class is called.
 
     >>> score([0, 0, 1, 1], [0.1, 0.6, 0.7, 0.8])
     {'accuracy': 0.75, 'auc': 1.0, 'sensitivity': 1.0, 'specificity': 0.5, 'f1': 0.8}
+    >>> score([0, 1, 2, 2], [[0.6, 0.2, 0.2], [0.1, 0.8, 0.1], [0.2, 0.2, 0.6], [0.5, 0.1, 0.4]])["accuracy"]
+    0.75
     """
-    matrix = confusion(labels, probabilities, threshold)
-    return {name: auc(labels, probabilities) if name == "auc" else float(matrix.metric(name)) for name in METRICS}
+    classes, scores = np.asarray(labels), np.asarray(probabilities, dtype=float)
+    if scores.ndim == 2:
+        counts = np.array([confusion(*one) for one in against_rest(classes, scores)])
+        names, metric = MACRO_METRICS, Confusion(*counts.T).macro
+    else:
+        names, metric = METRICS, confusion(classes, scores, threshold).metric
+    return {name: auc(classes, scores) if name == "auc" else float(metric(name)) for name in names}

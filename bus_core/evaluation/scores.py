@@ -1,39 +1,51 @@
 """What each method of a comparison scored, and which one wins. A method is an encoder with a head, in one context."""
 
+import copy
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.calibration import calibrate, fit_platt
-from bus_core.evaluation.cases import Cases, Split
+from bus_core.evaluation.calibration import calibrate, fit_platt, fit_temperature, temper, uncalibrate
+from bus_core.evaluation.cases import Cases, Split, is_scored, joined, pool_clips, probabilities_of
 from bus_core.evaluation.decision import by_preference
 from bus_core.evaluation.design import Design
-from bus_core.evaluation.metrics import AT_THRESHOLD, MEASURES, confusion, defined_mean, score
+from bus_core.evaluation.metrics import AT_THRESHOLD, MACRO_METRICS, MEASURES, confusion, defined_mean, score
 from bus_core.results.comparison import ENTRY, Comparison
 
+SAME = 1e-6
+"""Two probabilities that are this close differ only by rounding."""
 MIN_EDGES = 30
 """The homophily of fewer edges is noise, or that of a few duplicates."""
 
 
 class Scores:
-    """Methods are numbered in the order of their first prediction. A table's column `entry` holds that number."""
+    """Methods are numbered in the order of their first prediction. A table's column `entry` holds that number.
+
+    A clip counts as one scan: `comparison` is the given one after `pool_clips`.
+    """
 
     def __init__(self, comparison: Comparison) -> None:
-        self.comparison, self.facts, self.design = comparison, comparison.facts, Design.of(comparison.facts)
+        self.comparison = comparison = pool_clips(comparison)
+        self.facts, self.design, self.target = (
+            comparison.facts,
+            Design.of(comparison.facts),
+            comparison.facts.cohort.target,
+        )
+        self.measures = MEASURES if self.target.is_binary else MACRO_METRICS
+        """The names of the test figures in `results` and `summary`."""
         rows = comparison.predictions
         method = rows.groupby(ENTRY, sort=False, observed=True).ngroup().to_numpy()
         self._names = rows[ENTRY].iloc[np.unique(method, return_index=True)[1]].astype(str)
         scan = pd.Index(comparison.scans["scan"]).get_indexer(rows["scan"])
-        self.labels = self.facts.cohort.target.binary_view().labels(comparison.scans["label"].to_numpy(dtype=int))
-        """For each row of `comparison.scans`, 1 for the target's positive class and 0 for the rest."""
+        self.labels = comparison.scans["label"].to_numpy(dtype=int)
         self.groups = pd.factorize(comparison.scans["group"])[0]
-        probability, fold = rows["probability"].to_numpy(dtype=float), rows["fold"].to_numpy(dtype=int)
+        probability, fold = probabilities_of(rows), rows["fold"].to_numpy(dtype=int)
 
         def split(chosen: np.ndarray) -> Split:
             scans, column = np.unique(scan[chosen], return_inverse=True)
-            matrix = np.full((len(self._names), len(scans)), np.nan)
+            matrix = np.full((len(self._names), len(scans), *probability.shape[1:]), np.nan)
             matrix[method[chosen], column] = probability[chosen]
             return Split(scans, self.labels[scans], matrix, self.groups[scans])
 
@@ -45,13 +57,24 @@ class Scores:
         self.validation_cases = [len(set(own.groups[own.labels == 1])) for own in self.validation if len(own.scans)]
         """The number of positive groups in each fold that has validation scans."""
         self.has_validation = bool(self.validation_cases)
-        self.has_validation_thresholds = self.design.trains and any(self.validation_cases)
+        self.has_validation_thresholds = self.design.trains and self.target.is_binary and any(self.validation_cases)
 
     @cached_property
     def thresholds(self) -> np.ndarray:
-        """Methods by folds. NaN where a fold has no positive validation scan."""
+        """Methods by folds. NaN where a fold has no positive validation scan, and with more than two classes."""
+        if not self.target.is_binary:
+            return np.full((len(self._names), len(self.test)), np.nan)
         methods = range(len(self._names))
         return np.array([[self.design.threshold(*fold.of(method)) for fold in self.validation] for method in methods])
+
+    def with_threshold(self, method: int, value: float) -> "Scores":
+        """A copy whose `cases` call a method positive from the calibrated probability `value`. Two classes only."""
+        changed = copy.copy(self)
+        changed.summary, changed.results, changed.thresholds = self.summary, self.results, self.thresholds.copy()
+        changed.thresholds[method] = [uncalibrate(value, *fit_platt(*fold.of(method)[:2])) for fold in self.validation]
+        changed.cases = [*self.cases]
+        changed.cases[method] = [fold.scored() for fold in changed._cases(method)]
+        return changed
 
     def _cases(self, method: int) -> Iterator[Cases]:
         for fold, (scans, labels, probabilities, groups) in enumerate(self.test):
@@ -65,11 +88,21 @@ class Scores:
 
     def pooled(self, method: int) -> Cases:
         """The test scans of all folds, in the same order for every method. What a method did not score is NaN."""
-        return Cases(*map(np.concatenate, zip(*self._cases(method), strict=True)))
+        return joined(self._cases(method))
 
-    def calibrated(self, method: int, fold: int, split: Split) -> np.ndarray:
-        """By Platt's method on the fold's validation scans. Without any, the probabilities stay as they are."""
-        return calibrate(split.probabilities[method], *fit_platt(*self.validation[fold].of(method)[:2]))
+    def calibrated(self, method: int, fold: int, probabilities: np.ndarray) -> np.ndarray:
+        """As a promoted model calibrates them, on the fold's validation scans. Without any, they stay as they are."""
+        known = self.validation[fold].of(method)[:2]
+        if not len(known[0]):
+            return probabilities
+        if self.target.is_binary:
+            return calibrate(probabilities, *fit_platt(*known))
+        return temper(probabilities, fit_temperature(*known))
+
+    def shipped(self, method: int) -> Cases:
+        """`pooled` with the `calibrated` probabilities that a promoted model would give, and without thresholds."""
+        folds = [self.calibrated(method, number, fold.probabilities[method]) for number, fold in enumerate(self.test)]
+        return self.pooled(method)._replace(probabilities=np.concatenate(folds)).at(np.nan)
 
     @cached_property
     def methods(self) -> pd.DataFrame:
@@ -86,7 +119,7 @@ class Scores:
         texts, flags = ["experiment", "code", "recipe"], ["leaks", "uses_graph", "needs_mask"]
         table[texts], table[flags] = table[texts].fillna("").astype(str), table[flags].eq(True)
         table["by_source"] = table["needs_mask"] & (self.comparison.scans["source"].iloc[self.tested].nunique() > 1)
-        whole = [~np.isnan(fold.probabilities).any(axis=1) for fold in self.test if len(fold.scans)]
+        whole = [[is_scored(own).all() for own in fold.probabilities] for fold in self.test if len(fold.scans)]
         table["folds"] = np.sum(whole, axis=0, dtype=int)
         table["complete"] = table["folds"] == len(self.test)
         table["listed"] = ~table["leaks"] & (table["experiment"] == "")
@@ -95,27 +128,29 @@ class Scores:
         return table
 
     def _measures(self, test: Cases) -> list[float]:
-        chosen = confusion(test.labels, test.probabilities, test.thresholds)
-        fixed = score(test.labels, test.probabilities, self.facts.threshold)
-        return [*fixed.values(), *(float(chosen.metric(name)) for name in AT_THRESHOLD)]
+        values = list(score(test.labels, test.probabilities, self.facts.threshold).values())
+        if self.target.is_binary:
+            chosen = confusion(test.labels, test.probabilities, test.thresholds)
+            values += [float(chosen.metric(name)) for name in AT_THRESHOLD]
+        return values
 
     def by_source(self, method: int) -> pd.DataFrame:
-        """The MEASURES on the test scans of all folds, indexed by source."""
+        """The `measures` on the test scans of all folds, indexed by source."""
         test = self.pooled(method).scored()
         sources = self.comparison.scans["source"].to_numpy()[test.scans]
         rows = {source: self._measures(test.where(sources == source)) for source in sorted(set(sources))}
-        return pd.DataFrame.from_dict(rows, orient="index", columns=MEASURES)
+        return pd.DataFrame.from_dict(rows, orient="index", columns=self.measures)
 
     @cached_property
     def results(self) -> pd.DataFrame:
-        """`entry`, ENTRY, `fold`, its `threshold`, the test MEASURES, and those of the graph where there is one."""
+        """`entry`, ENTRY, `fold`, its `threshold`, the test `measures`, and those of the graph where there is one."""
         rows = [
             (method, fold, test.thresholds[0], *self._measures(test))
             for method, folds in enumerate(self.cases)
             for fold, test in enumerate(folds, start=1)
             if len(test.scans)
         ]
-        types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *MEASURES], float)
+        types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *self.measures], float)
         table = pd.DataFrame(rows, columns=list(types)).astype(types).join(self.methods[ENTRY], on="entry")
         graphs = self.comparison.graphs
         graph_types = dict.fromkeys(graphs.columns, float) | dict.fromkeys(ENTRY, str) | {"fold": int}
@@ -132,7 +167,7 @@ class Scores:
 
     @cached_property
     def metric(self) -> str:
-        """What methods are ranked by: AUC, unless no test fold has both classes."""
+        """What methods are ranked by: AUC, unless no test fold has two classes."""
         return "auc" if self.results["auc"].notna().any() else "accuracy"
 
     @cached_property
@@ -141,7 +176,7 @@ class Scores:
 
         The ranked methods come first, with the highest test score at the top.
         """
-        folds = self.results.groupby("entry")[[*MEASURES, "homophily"]]
+        folds = self.results.groupby("entry")[[*self.measures, "homophily"]]
         table = self.methods.join(folds.mean()).join(folds.std().add_suffix("_sd"))
         table["validation_score"] = defined_mean(self.validation_scores, axis=1)
         # The others are not sorted by score, since that would look like a rank.
@@ -159,3 +194,21 @@ class Scores:
         """The row of the method that the report follows and `bus promote` registers. Its `name` is its number."""
         ranked = self.preferred[self.preferred["ranked"]]
         return None if ranked.empty else ranked.iloc[0]
+
+    @cached_property
+    def identical(self) -> dict[int, int]:
+        """For each method that gives every scan the scores of a preferred method, the most preferred such method.
+
+        A gated graph head whose gate stays shut is its linear probe, for example.
+        """
+        parts = [fold.probabilities for fold in (*self.test, *self.validation) if len(fold.scans)]
+        if not parts:
+            return {}
+        sample = np.nan_to_num(np.concatenate([part[:, :10] for part in parts], axis=1).reshape(len(self._names), -1))
+        order, twins = self.preferred.index.to_numpy(), dict[int, int]()
+        for place, method in enumerate(order.tolist()):
+            for other in order[:place][np.abs(sample[order[:place]] - sample[method]).max(axis=1) <= SAME].tolist():
+                if all(np.allclose(part[method], part[other], 0, SAME, equal_nan=True) for part in parts):
+                    twins[method] = twins.get(other, other)
+                    break
+        return twins

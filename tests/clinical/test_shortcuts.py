@@ -86,7 +86,7 @@ def test_the_auc_within_levels_counts_only_pairs_of_one_level():
 
 
 @pytest.mark.parametrize(("protocol", "folds"), [("cv", 3), ("given", 1), ("holdout", 3), ("external", 1)])
-def test_a_leader_that_only_reads_the_width_is_near_chance_among_scans_of_like_width(protocol, folds):
+def test_a_model_that_only_reads_the_width_is_near_chance_among_scans_of_like_width(protocol, folds):
     comparison = build({"mae": 1}, [head("linear")], 900, folds, protocol)
     scans, rng = comparison.scans, np.random.default_rng(0)
     width = pd.Series(500 + 40 * scans["label"].to_numpy() + rng.normal(0, 30, 900), scans["scan"])
@@ -99,4 +99,4 @@ def test_a_leader_that_only_reads_the_width_is_near_chance_among_scans_of_like_w
     row = ClinicalAnalysis(Analysis(comparison), 0).shortcuts.set_index("name").loc[SIZE]
     assert row["significant"]
     assert row["auc"] > 0.75
-    assert 0.4 < row["leader_auc"] < 0.65
+    assert 0.4 < row["model_auc"] < 0.65

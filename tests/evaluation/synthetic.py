@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from bus_core.config import CLASSES, ORGAN
 from bus_core.data.metadata import CohortMetadata, SourceMetadata
@@ -79,6 +79,8 @@ def make_scans(count, rng, prevalence):
             "device": "",
             "patient": [f"p{number:06x}" for number in group],
             "lesion": "",
+            "clip": "",
+            "frame": 0,
         }
     )
 
@@ -126,10 +128,7 @@ def build(
             if (encoder, fold) in failed:
                 rows["failures"].append((encoder, fold, "out of memory", ""))
                 continue
-            tested, used = splits[fold] == "test", np.flatnonzero(splits[fold] != "train")
-            if fold == 1 and protocol != "external":
-                points = np.c_[separation * label + noise, rng.normal(size=scans)]
-                rows["maps"] += [(encoder, fold, ids[i], *points[i]) for i in np.flatnonzero(tested)]
+            used = np.flatnonzero(splits[fold] != "train")
             for one in heads:
                 gap = separation - one["loss"]
                 for context in one["contexts"]:
@@ -150,6 +149,7 @@ def build(
     long = long.loc[long.index.repeat([len(split) for split in splits])].reset_index(drop=True)
     for name, parts in {"split": splits, "scan": scored, "probability": probabilities}.items():
         long[name] = np.concatenate(parts) if parts else []
+    long["probabilities"] = [()] * len(long)
     cohort = CohortMetadata(
         fingerprint="f00dfeed",
         sources=[
@@ -186,6 +186,31 @@ def with_everything(comparison):
         subgroups=pd.DataFrame(ages, columns=COLUMNS["subgroups"]),
         dice=tested.assign(dice=rng.beta(5, 2, len(tested))),
     )
+
+
+def with_classes(comparison, classes=("normal", "benign", "malignant"), positive="", separation=2.0, seed=0):
+    """The same methods and folds on several classes. `separation` is a number, or has one for each encoder."""
+    rng, scans, rows = np.random.default_rng(seed), comparison.scans, comparison.predictions
+    group = pd.factorize(scans["group"])[0]
+    labels, hardness = rng.integers(len(classes), size=len(scans))[group], rng.normal(size=(len(scans), len(classes)))
+    scan = pd.Index(scans["scan"]).get_indexer(rows["scan"])
+    gap = rows["encoder"].map(separation).to_numpy()[:, None] if isinstance(separation, dict) else separation
+    noise = 0.8 * hardness[group[scan]] + 0.6 * rng.normal(size=(len(rows), len(classes)))
+    probabilities = softmax(1.5 * (gap * np.eye(len(classes))[labels[scan]] + noise), axis=1)
+    cohort = comparison.facts.cohort.model_copy(update={"classes": tuple(classes), "positive": positive})
+    of_positive = probabilities[:, classes.index(cohort.target.positive)] if cohort.target.positive else np.nan
+    return replace(
+        comparison,
+        facts=comparison.facts.model_copy(update={"cohort": cohort}),
+        scans=scans.assign(label=labels),
+        predictions=rows.assign(probability=of_positive, probabilities=list(map(tuple, probabilities))),
+    )
+
+
+def as_clips(comparison):
+    """The scans of each group become the frames of one clip."""
+    scans = comparison.scans
+    return replace(comparison, scans=scans.assign(clip=scans["group"], frame=scans.groupby("group").cumcount()))
 
 
 def rescored(comparison, where, probability):

@@ -123,3 +123,31 @@ def test_the_threshold_for_a_sensitivity_is_set_on_validation_scans():
     assert Breakdown(Analysis(comparison), [0]).uninformed_brier == pytest.approx(
         brier_score_loss(rows["label"], np.full(len(rows), rows["label"].mean()))
     )
+
+
+def test_a_graph_head_with_the_scores_of_the_probe_is_identical_and_loses_the_tie():
+    comparison = build(heads=[head("gated-gnn", graph=True), head("linear"), head("knn", loss=1.5)])
+    rows = comparison.predictions.copy()
+    rows.loc[rows["head"] == "gated-gnn", "probability"] = rows.query("head == 'linear'")["probability"].values + 1e-8
+    analysis = Analysis(replace(comparison, predictions=rows))
+    assert (analysis.scores.identical, analysis.scores.winner["head"]) == ({0: 1}, "linear")
+    assert analysis.graph_gains["identical"].tolist() == [True]
+    assert analysis.leads["identical"].tolist() == [True, False]
+
+
+def test_two_perfect_methods_with_other_scores_are_not_identical():
+    analysis = Analysis(build({"a": 12}, [head("linear"), head("mlp", loss=5)]))
+    assert analysis.leads[["difference", "identical"]].to_numpy().tolist() == [[0, False]]
+
+
+@pytest.mark.parametrize("digits", [0, 9])
+def test_a_shipped_threshold_makes_the_calls_of_the_calibrated_probabilities(digits):
+    comparison = build({"a": 1}, [head("linear"), head("mlp")])
+    rounded = comparison.predictions.assign(probability=comparison.predictions["probability"].round(digits))
+    analysis = Analysis(replace(comparison, predictions=rounded))
+    calibrated, before = analysis.scores.shipped(1).probabilities, analysis.scores.thresholds.copy()
+    for value in np.quantile(calibrated, [0, 0.4, 1], method="lower") * (1 - 1e-9):
+        changed = analysis.with_threshold(1, value)
+        assert (changed.scores.pooled(1).decisions == (calibrated >= value)).all()
+    assert (analysis.scores.thresholds == before).all()
+    assert (changed.scores.thresholds[0] == before[0]).all()

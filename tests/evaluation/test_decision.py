@@ -11,7 +11,6 @@ from statsmodels.stats.proportion import proportion_confint
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.breakdown import Breakdown
-from bus_core.evaluation.cases import Folds, Split
 from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
 from bus_core.evaluation.decision import cases_needed, miss_rate, rate, threshold_for
 from bus_core.evaluation.design import Design
@@ -32,8 +31,8 @@ def test_the_reports_threshold_reaches_its_sensitivity_on_new_cancers(patients, 
     """The threshold that finds 90% of ten validation cancers would find 82% of new ones."""
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(patients), views)
     logits = 0.9**0.5 * rng.normal(size=(3000, patients))[:, groups] + 0.1**0.5 * rng.normal(size=(3000, len(groups)))
-    split = Split(np.arange(len(groups)), np.ones(len(groups)), expit(logits), groups)
-    thresholds = Folds([split], [split], Design.of(build(scans=20).facts)).thresholds
+    design = Design.of(build(scans=20).facts)
+    thresholds = np.array([design.threshold(np.ones(len(groups)), own, groups) for own in expit(logits)])
     reached = norm.sf(np.log(thresholds / (1 - thresholds))).mean()
     assert 0.895 < reached < 0.95
 

@@ -1,27 +1,52 @@
 """The clinical questions about a comparison, each computed once."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.analysis import Analysis
+from bus_core.evaluation.cases import pool, unit_numbers
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import comparators_of, compare
-from bus_core.evaluation.clinical.shortcuts import Shortcuts, grouped_folds
+from bus_core.evaluation.clinical.shortcuts import find_shortcuts, grouped_folds
 from bus_core.evaluation.clinical.units import by_unit
 from bus_core.evaluation.clinical.utility import decision_curve, utility
+from bus_core.results.comparison import ENTRY
 
 
 class ClinicalAnalysis:
-    """`method` is the number of the ranked method that is compared with readers and put to clinical use."""
+    """`method` is the number of the ranked method that is compared with readers and put to clinical use.
+
+    All but `shortcuts` is about the target's positive class against the rest, and needs such a class.
+    """
 
     def __init__(self, analysis: Analysis, method: int) -> None:
-        self.analysis, self.method = analysis, method
+        self._all_classes, self.method = analysis, method
         self.by_name = comparators_of(analysis.comparison)
         """Each `Comparator`, by its name."""
         unrated = np.full(len(analysis.comparison.scans), np.nan)
         self.ratings = self.by_name[birads.NAME].scores if birads.NAME in self.by_name else unrated
+
+    @property
+    def analysis(self) -> Analysis:
+        return self._all_classes.binary
+
+    @cached_property
+    def larger(self) -> dict[str, "ClinicalAnalysis"]:
+        """The same analyses by `lesion` and by `patient`, for each of these that pools some smaller tested units."""
+        scores, comparison = self.analysis.scores, self.analysis.comparison
+        rows = comparison.predictions
+        own = replace(comparison, predictions=rows[(rows[ENTRY] == scores.methods.loc[self.method, ENTRY]).all(axis=1)])
+        sizes, analyses = {len(scores.tested)}, {}
+        for unit in ("lesion", "patient"):
+            if (size := len(set(unit_numbers(comparison.scans[unit])[scores.tested]))) not in sizes:
+                sizes.add(size)
+                pooled = Analysis(pool(own, unit))
+                pooled.scores.thresholds = scores.thresholds[[self.method]]
+                analyses[unit] = ClinicalAnalysis(pooled, 0)
+        return analyses
 
     @cached_property
     def units(self) -> pd.DataFrame:
@@ -45,9 +70,9 @@ class ClinicalAnalysis:
 
     @cached_property
     def shortcuts(self) -> pd.DataFrame:
-        """`Shortcuts.table`. A significant row has the test leader's `auc_within`, as `leader_auc` and so on."""
-        comparison, scores = self.analysis.comparison, self.analysis.scores
-        scans, leader = comparison.scans.assign(label=scores.labels), scores.pooled(self.analysis.ranked.index[0])
+        """`find_shortcuts`, with the method's AUC among scans that a significant shortcut does not tell apart."""
+        comparison, scores = self._all_classes.comparison, self._all_classes.scores
+        scans, model = comparison.scans, scores.pooled(self.method)
         if scores.design.trains:
             used = (comparison.folds.query(f"fold == {number + 1}")["scan"] for number in range(len(scores.test)))
             rows = zip((np.flatnonzero(scans["scan"].isin(own)) for own in used), scores.test, strict=True)
@@ -55,10 +80,9 @@ class ClinicalAnalysis:
         else:
             folds = grouped_folds(scans, comparison.facts.seed)
         appearance = comparison.appearance.pivot_table("value", "scan", "name").reindex(scans["scan"])
-        shortcuts = Shortcuts(scans, appearance, folds, comparison.facts.seed)
         # A study may test a scan in several folds. An evaluation's probabilities serve every fold of the shortcuts.
-        by_fold = np.full((len(folds), len(scans)), np.nan)
-        by_fold[leader.folds if scores.design.trains else slice(None), leader.scans] = leader.probabilities
-        table = shortcuts.table()
-        within = {row: shortcuts.auc_within(name, by_fold) for row, name in table["name"][table["significant"]].items()}
-        return table.join(pd.DataFrame.from_dict(within, orient="index").add_prefix("leader_"))
+        by_fold = np.full((len(folds), len(scans), *model.probabilities.shape[1:]), np.nan)
+        by_fold[model.folds if scores.design.trains else slice(None), model.scans] = model.probabilities
+        table = find_shortcuts(scans, appearance, folds, scores.target, comparison.facts.seed, by_fold)
+        # TEMPORARY: the report still reads `leader_auc`.
+        return table.join(table.filter(like="model_").rename(columns=lambda name: name.replace("model", "leader")))

@@ -29,7 +29,8 @@ def added_value(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.Data
     parts = []
     for fold, (validation, test) in enumerate(zip(scores.validation, scores.test, strict=True)):
         known, new = (
-            np.c_[odds[split.scans], logits(scores.calibrated(method, fold, split))] for split in (validation, test)
+            np.c_[odds[split.scans], logits(scores.calibrated(method, fold, split.probabilities[method]))]
+            for split in (validation, test)
         )
         usable, rated = (~np.isnan(inputs).any(axis=1) for inputs in (known, new))
         if rated.any():

@@ -4,7 +4,7 @@ They go to the tracking server, so the numbers and dates of a subgroup become a 
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,7 @@ from bus_core.config import ClinicalOptions
 from bus_core.data.cohort import Cohort
 from bus_core.data.sheets.cells import is_missing, read_numbers, spelling
 from bus_core.data.sheets.dates import read_dates
+from bus_core.data.splits.folds import Fold
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.scores_sheet import read_comparators
 from bus_core.results.rows import COLUMNS
@@ -29,7 +30,7 @@ AGE_MARKS = re.compile(r"^[<>\u2264\u2265]=? ?|(?<=\d) ?(\+|y|yrs?|years?)$")
 """As in `>89` and DICOM's `045Y`."""
 
 
-def study_tables(cohort: Cohort, options: ClinicalOptions) -> dict[str, pd.DataFrame]:
+def study_tables(cohort: Cohort, options: ClinicalOptions, folds: Sequence[Fold] = ()) -> dict[str, pd.DataFrame]:
     """`comparators`, `subgroups` and `appearance`, with the columns of `results.rows`.
 
     Call it before training: a faulty sheet of scores or an unknown subgroup is a `BusError`.

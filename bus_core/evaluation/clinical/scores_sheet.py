@@ -38,8 +38,12 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[Comparato
         raise BusError("--readers and --models name columns of a sheet. Give that sheet with --scores.", public=True)
     if not options.scores:
         return []
+    if not (positive := cohort.facts.target.positive):
+        raise BusError("--scores rate one class against the rest. Name that class with --positive.", public=True)
     file = expanded(options.scores)
     sheet = read_scan_sheet(file, cohort, by=(*ENTRY, "fold"))
+    if {*ENTRY, f"probability_{positive}"} <= set(sheet.columns):
+        sheet["probability"] = sheet[f"probability_{positive}"]
     if is_other_run := {*ENTRY, "probability"} <= set(sheet.columns):
         sheet = _column_for_each_method(sheet, file, cohort)
         if options.models in ([], ["probability"]) and not options.readers:
@@ -104,6 +108,7 @@ class _Cells:
 
     def __init__(self, cells: pd.Series, file: Path, cohort: Cohort) -> None:
         self.cells, self.place = cells, f"{file.name}, column '{cells.name}'"
+        self.classes = cohort.facts.classes
         self.view, self.scans = cohort.facts.target.binary_view(), {scan.id: scan for scan in cohort.scans}
         if cells.empty:
             raise BusError(f"{self.place} is empty for all of these scans. Fill it, or do not name it.", public=True)
@@ -140,6 +145,7 @@ class _Cells:
 
     def _calls(self) -> dict[str, int]:
         calls = {word: call for call, name in enumerate(self.view.classes) for word in [*CALLS[call], spelling(name)]}
+        calls |= {spelling(name): int(name == self.view.positive) for name in self.classes}
         return {word: calls[name] for word, name in WORDS.items() if name in calls} | calls
 
     def refuse(self, faulty: pd.Series, fault: str) -> None:

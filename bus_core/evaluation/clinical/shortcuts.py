@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.evaluation.bootstrap import GroupBootstrap, holm
 from bus_core.evaluation.metrics import ratio, weighted_auc
+from bus_core.targets import Target
 
 SIZE, ASPECT, COLOUR, MARKS = "image size", "aspect ratio", "colour", "text or calipers"
 MEASURED = {
@@ -35,8 +36,44 @@ def grouped_folds(scans: pd.DataFrame, seed: int = 0) -> list[Fold]:
     return GroupSplitter(scans["label"], scans["group"], seed=seed).folds(FOLDS)
 
 
+def find_shortcuts(
+    scans: pd.DataFrame,
+    appearance: pd.DataFrame,
+    folds: Sequence[Fold],
+    target: Target,
+    seed: int = 0,
+    probabilities: np.ndarray | None = None,
+) -> pd.DataFrame:
+    """`Shortcuts.table` for any number of classes. With more than two, each class is tested against the rest, and a
+    shortcut's row is that of the `class` that it predicts most surely.
+
+    Given a model's `probabilities` (folds by scans, and by classes if there are more than two), a significant row
+    also has the model's `auc_within`, as `model_auc` and so on.
+    """
+    labels = [1] if target.is_binary else target.labels
+    searches = {n: Shortcuts(scans.assign(label=scans["label"] == n), appearance, folds, seed) for n in labels}
+    table = _corrected(pd.concat([one.table().assign(label=n) for n, one in searches.items()], ignore_index=True))
+    table = table.loc[table.index.isin(table.sort_values("p").drop_duplicates("name").index)].reset_index(drop=True)
+    if probabilities is not None:
+        within = {
+            row: searches[n].auc_within(name, probabilities if target.is_binary else probabilities[..., n])
+            for row, name, n in table.loc[table["significant"], ["name", "label"]].itertuples()
+        }
+        table = table.join(pd.DataFrame.from_dict(within, orient="index").add_prefix("model_"))
+    classes = table.pop("label").map(target.name_of)
+    return table if target.is_binary else table.assign(**{"class": classes})
+
+
+def _corrected(table: pd.DataFrame) -> pd.DataFrame:
+    """With Holm's correction of every `p`; the significant shortcuts first, and then the highest AUC."""
+    varied = table["p"].dropna()
+    table = table.assign(p_holm=pd.Series(holm(varied), varied.index, dtype=float))
+    table["significant"] = table["p_holm"] < ALPHA
+    return table.sort_values(["significant", "auc"], ascending=False, kind="stable", ignore_index=True)
+
+
 class Shortcuts:
-    """`scans` has `label`, `group`, `device` and `source`. `appearance` has the columns of
+    """`scans` has a binary `label`, `group`, `device` and `source`. `appearance` has the columns of
     `data.appearance.measure` for the same rows, or no columns.
     """
 
@@ -69,16 +106,13 @@ class Shortcuts:
         `negative` and `positive` describe the shortcut in each class, in words.
         """
         if not self.held_out:
-            return pd.DataFrame({"name": [], "auc": [], "significant": np.zeros(0, dtype=bool)})
+            return _corrected(pd.DataFrame({"name": [], "auc": [], "p": []}))
         by_fold = self._bootstrap.estimate(lambda weights: [_aucs(own, weights) for own in self.held_out.values()])
         table = pd.DataFrame({"name": list(self.held_out), **by_fold.mean(axis=1).columns("auc")})
         for label, column in enumerate(["negative", "positive"]):
             table[column] = [self._described(name, label) for name in self.held_out]
         table["p"] = [_rank_test(pd.concat(folds, ignore_index=True)) for folds in self.held_out.values()]
-        varied = table["p"].dropna()
-        table["p_holm"] = pd.Series(holm(varied), varied.index, dtype=float)
-        table["significant"] = table["p_holm"] < ALPHA
-        return table.sort_values(["significant", "auc"], ascending=False, kind="stable", ignore_index=True)
+        return _corrected(table)
 
     def auc_within(self, name: str, probabilities: np.ndarray) -> dict[str, float]:
         """A model's `auc` over only those pairs of a negative and a positive scan that a shortcut does not tell apart.

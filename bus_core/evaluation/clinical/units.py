@@ -5,7 +5,7 @@ import pandas as pd
 
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.calibration import pool_views
-from bus_core.evaluation.cases import Cases, rate_columns
+from bus_core.evaluation.cases import Cases, joined, rate_columns, unit_numbers
 from bus_core.evaluation.metrics import auc, defined_mean
 from bus_core.results.comparison import ENTRY
 
@@ -26,22 +26,22 @@ def pool(cases: Cases, units: np.ndarray) -> Cases:
 def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
     """A row for each ranked method and unit, `chosen` first. A scan without an id is a unit of its own.
 
-    `negative` and `positive` count the tested units, and `mixed` those with scans of both classes. `auc`, `sensitivity`
-    and `specificity` are means over folds. A model has one threshold, so units are called at that of scans.
+    `negative` and `positive` count the tested units, and `mixed` those with scans of both classes. `auc` is the mean
+    over folds, and `sensitivity` and `specificity` pool them. A model has one threshold, for scans and units alike.
     """
     scores, tables = analysis.scores, []
     methods = analysis.favourites.index.drop(chosen).insert(0, chosen)
     for unit in ("scan", "lesion", "patient"):
-        if (ids := analysis.comparison.scans[unit].fillna("")).eq("").all():
+        if (ids := analysis.comparison.scans[unit]).fillna("").eq("").all():
             continue
-        units = np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
+        units = unit_numbers(ids)
         labels = pd.Series(scores.labels[scores.tested]).groupby(units[scores.tested])
         positive, mixed = labels.max() == 1, labels.max() > labels.min()
         counts = {"negative": (~positive).sum(), "positive": positive.sum(), "mixed": mixed.sum()}
         cases = [[pool(fold, units) for fold in scores.cases[method]] for method in methods]
         aucs = np.array([[auc(fold.labels, fold.probabilities) for fold in folds] for folds in cases])
         leading = analysis.draw(cases[:MAX_INTERVALS], ["auc"])["auc"].mean(axis=1).columns("auc")
-        rates = pd.DataFrame(rate_columns(folds, ["sensitivity", "specificity"]) for folds in cases)
+        rates = pd.DataFrame(rate_columns([joined(folds)], ["sensitivity", "specificity"]) for folds in cases)
         table = scores.methods.loc[methods, ENTRY].reset_index(names="entry").assign(**counts)
         tables.append(table.join([pd.DataFrame(leading), rates]).assign(auc=defined_mean(aucs, axis=1)))
         tables[-1].insert(0, "unit", unit)

@@ -78,9 +78,8 @@ def decision_curve(analysis: Analysis, method: int, ratings: np.ndarray) -> pd.D
 
     `birads` is there if nine in ten test scans have a rating; an unrated scan is then acted on.
     """
-    scores, test = analysis.scores, analysis.scores.pooled(method)
-    calibrated = [scores.calibrated(method, fold, own) for fold, own in enumerate(scores.test)]
-    risks = {"model": np.concatenate(calibrated), "all": np.ones(len(test.scans))}
+    test = analysis.scores.shipped(method)
+    risks = {"model": test.probabilities, "all": np.ones(len(test.scans))}
     if np.mean(~np.isnan(ratings[test.scans])) >= 0.9:
         risks[birads.NAME] = ~(ratings[test.scans] < birads.BIOPSY)
     curves = {name: net_benefit(test.labels, own, RISK_THRESHOLDS) for name, own in risks.items()}

@@ -1,0 +1,44 @@
+"""The step before diagnosis: is there a lesion at all? A scan whose lesion score is below the cut is cleared.
+
+Each function takes a table with a row for each scan: its `score`, `group` and `source`, whether it is `normal`, and
+whether it is of the `positive` class, such as a cancer.
+"""
+
+import numpy as np
+import pandas as pd
+
+from bus_core.evaluation.bootstrap import GroupBootstrap
+from bus_core.evaluation.decision import rate, threshold_for
+from bus_core.evaluation.metrics import weighted_auc
+
+KEPT = 0.98
+"""The share of new cancers that the cut aims to keep. A cleared cancer gets no diagnosis at all."""
+
+
+def cut_for(scans: pd.DataFrame, kept: float = KEPT, left_out: bool = False) -> float:
+    """The cut by `decision.threshold_for`, on the positive scans; if there is none, on all scans with a lesion.
+
+    `left_out` says that each scan was scored without training on its source, and that the cut is for a new source.
+
+    >>> cancers = pd.DataFrame({"score": [0.4, 0.7], "group": [1, 2], "normal": False, "positive": True})
+    >>> round(cut_for(cancers), 3)
+    0.4
+    """
+    cases = scans["positive"] if scans["positive"].any() else ~scans["normal"]
+    return threshold_for(cases, scans["score"], scans["group"], kept, scans["source"] if left_out else None)
+
+
+def measure(scans: pd.DataFrame, cut: float | pd.Series, seed: int = 0) -> dict[str, float]:
+    """The numbers of `normal` scans, `lesions` and `positive` scans, and four figures, each with `_low` and `_high`.
+
+    `auc` is that of lesion against normal. `cleared` is the share of normal scans below the cut, `lost` that of
+    positive scans, and `lesions_lost` that of all scans with a lesion. `cut` may have a value for each scan.
+    """
+    normal, positive = scans["normal"].to_numpy(dtype=bool), scans["positive"].to_numpy(dtype=bool)
+    scores, groups = scans["score"].to_numpy(dtype=float), scans["group"].to_numpy()
+    figures = {"normal": normal.sum(), "lesions": (~normal).sum(), "positive": positive.sum()}
+    figures |= GroupBootstrap(groups, seed=seed).estimate(lambda w: weighted_auc(~normal, scores, w)).figure("auc")
+    below = scores < np.asarray(cut)
+    for name, own in {"cleared": normal, "lost": positive, "lesions_lost": ~normal}.items():
+        figures |= rate(below[own], groups[own]).columns(name)
+    return figures
