@@ -174,7 +174,6 @@ def pool(comparison: Comparison, unit: str) -> Comparison:
         comparison,
         scans=scans.reset_index(drop=True),
         predictions=_pool_predictions(comparison.predictions, stands_for, comparison.facts.cohort.target),
-        repeats=_pool_predictions(comparison.repeats, stands_for, comparison.facts.cohort.target),
         comparators=pooled(_pool_outside_models(comparison.comparators, stands_for), ["name"], score="max"),
         folds=pooled(comparison.folds, ["fold", "split"]),
         subgroups=pooled(comparison.subgroups, ["name"]),
