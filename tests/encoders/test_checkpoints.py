@@ -107,11 +107,43 @@ def test_dinov3_from_transformers_gives_the_same_tokens(small, tmp_path, archite
     for value in theirs.parameters():
         value += 0.1 * torch.randn_like(value)
     theirs.save_pretrained(tmp_path)
-    ours = pretrained_model(f"{architecture}_patch16_dinov3_qkvb", tmp_path / "model.safetensors")
+    torch.save(theirs.state_dict(), tmp_path / "state.pt")
     x = torch.randn(1, 3, 64, 64)
-    torch.testing.assert_close(ours.forward_features(x), theirs(x).last_hidden_state, rtol=1e-3, atol=1e-3)
+    for file in ("model.safetensors", "state.pt"):
+        ours = pretrained_model(f"{architecture}_patch16_dinov3_qkvb", tmp_path / file)
+        torch.testing.assert_close(ours.forward_features(x), theirs(x).last_hidden_state, rtol=1e-3, atol=1e-3)
     with pytest.raises(BusError, match=r"qkv\.bias"):  # timm's filter would drop these biases without a word.
         pretrained_model(f"{architecture}_patch16_dinov3", tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("kind", "task", "architecture", "settings"),
+    [
+        ("ViT", "ForImageClassification", "vit_base_patch16_224", {}),
+        ("ViTMAE", "ForPreTraining", "vit_base_patch16_224", {"mask_ratio": 0.0, "decoder_num_hidden_layers": 1}),
+        ("IJepa", "Model", "vit_huge_patch14_gap_224", {"patch_size": 14}),
+        ("Dinov2", "Model", "vit_small_patch14_dinov2", {"patch_size": 14}),
+        ("Dinov2WithRegisters", "Model", "vit_small_patch14_reg4_dinov2", {"patch_size": 14}),
+        ("Dinov2WithRegisters", "ForImageClassification", "vit_small_patch14_reg4_dinov2", {"patch_size": 14}),
+    ],
+)
+def test_both_ways_of_saving_in_transformers_give_its_tokens(small, tmp_path, kind, task, architecture, settings):
+    import transformers
+
+    small(depth=2, embed_dim=32, num_heads=2)
+    sizes = {"hidden_size": 32, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = getattr(transformers, f"{kind}Config")(**sizes, **settings, layer_norm_eps=1e-6)
+    theirs = getattr(transformers, kind + task)(config).eval().requires_grad_(False)
+    for value in theirs.parameters():
+        value += 0.1 * torch.randn_like(value)
+    theirs.save_pretrained(tmp_path)
+    torch.save(theirs.state_dict(), tmp_path / "state.pt")
+    x = torch.randn(1, 3, 224, 224)
+    in_order = {"noise": torch.arange(196.0)[None]} if kind == "ViTMAE" else {}
+    expected = theirs.base_model(x, **in_order).last_hidden_state
+    for file in ("model.safetensors", "state.pt"):
+        ours = pretrained_model(architecture, tmp_path / file).forward_features(x)
+        torch.testing.assert_close(ours, expected, rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.parametrize(

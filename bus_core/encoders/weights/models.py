@@ -21,7 +21,7 @@ from bus_core.errors import BusError
 _PREFERRED = ("target_encoder", "encoder", "teacher", "model", "state_dict", "model_state_dict")
 """Where a file holds several copies of an architecture, the first of these in a name decides."""
 _PRETRAINING_ONLY = re.compile(
-    r"(embeddings\.)?mask_token|decoder[._]|pooler\.|classifier\.|head\.(mlp|last_layer)|(criterion|loss\w*)\."
+    r"mask_token|decoder[._]|pooler\.|classifier\.|head\.(mlp|last_layer)|(criterion|loss\w*)\."
 )
 
 

@@ -44,7 +44,7 @@ _FROM_TRANSFORMERS = {
     r"embeddings\.position_embeddings": "pos_embed",
     r"embeddings\.patch_embeddings(\.projection)?": "patch_embed.proj",
     r"embeddings\.": "",
-    r"(encoder\.|model\.)?layer\.": "blocks.",
+    r"^(encoder\.|model\.)?layers?\.": "blocks.",
     "layernorm_before": "norm1",
     "layernorm_after": "norm2",
     "layernorm": "norm",
@@ -92,8 +92,13 @@ def from_transformers(state: State) -> State:
     if not state.keys() & {"embeddings.position_embeddings", "embeddings.register_tokens"}:
         return state
     gated = {"up_proj": "fc1_x"} if any("gate_proj" in name for name in state) else {}
-    for theirs, ours in (gated | _FROM_TRANSFORMERS | {"register_tokens": "storage_tokens"}).items():
+    for theirs, ours in (gated | _FROM_TRANSFORMERS).items():
         state = {re.sub(theirs, ours, name): value for name, value in state.items()}
+    if state.keys() >= {"register_tokens", "pos_embed", "cls_token"}:  # timm's DINOv2 gives this token no position.
+        state["reg_token"], positions = state.pop("register_tokens"), state["pos_embed"]
+        state |= {"cls_token": state["cls_token"] + positions[:, :1], "pos_embed": positions[:, 1:]}
+    elif "register_tokens" in state:  # DINOv3, under the name that timm's filter converts.
+        state["storage_tokens"] = state.pop("register_tokens")
     for query in [name for name in state if name.startswith("blocks.") and ".attn.q." in name]:
         parts = [query.replace(".q.", f".{part}.") for part in "qkv"]
         if query.endswith("bias"):  # DINOv3's keys have none.
