@@ -1,5 +1,6 @@
 import hashlib
 import os
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,18 @@ def test_code_counts_and_comments_do_not(tmp_path, monkeypatch):
 def test_a_files_digest_follows_its_content(tmp_path):
     for content in (b"one", b"other"):
         (tmp_path / "weights").write_bytes(content)
+        assert file_digest(tmp_path / "weights") == hashlib.sha256(content).hexdigest()
+
+
+def test_a_files_digest_follows_its_content_where_ctime_is_the_time_of_creation(tmp_path, monkeypatch):
+    def as_on_windows(path, stat=Path.stat, **options):
+        status = stat(path, **options)
+        return os.stat_result(status, {"st_mtime_ns": status.st_mtime_ns, "st_ctime_ns": 0})
+
+    monkeypatch.setattr(Path, "stat", as_on_windows)
+    for second, content in enumerate((b"one", b"two")):
+        (tmp_path / "weights").write_bytes(content)
+        os.utime(tmp_path / "weights", (second, second))
         assert file_digest(tmp_path / "weights") == hashlib.sha256(content).hexdigest()
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import os
 import shutil
 import subprocess
 import time
@@ -57,7 +58,8 @@ def software_key() -> str:
 
 def changed_since_import() -> bool:
     """Whether the code on disk, from which keys are made, may differ from the code that runs."""
-    return any(file.stat().st_ctime > _IMPORTED for file in PACKAGE.glob("**/*.py"))
+    statuses = (file.stat() for file in PACKAGE.glob("**/*.py"))
+    return any((status.st_mtime if os.name == "nt" else status.st_ctime) > _IMPORTED for status in statuses)
 
 
 @cache
