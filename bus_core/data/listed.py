@@ -26,7 +26,6 @@ class Status(StrEnum):
     NOT_B_MODE = "not B-mode"
     OUTLINED = "outline drawn in"
     LONE_MASK = "mask without a scan"
-    VIDEO = "video"
     UNREADABLE = "unreadable"
     BLANK = "blank image"
     LIKE_A_MASK = "looks like a mask"
@@ -64,6 +63,7 @@ class ListedFile:
     split_in_sheet: bool = False
     """The user's own sheet gives a split or folds, which is used without being asked for."""
     date: datetime.date | None = None
+    pixel_size_mm: float | None = None
     faults: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Why `split`, `fold`, `date` or `box` could not be read. A fault stops only work that needs the column."""
     status: Status = Status.OK

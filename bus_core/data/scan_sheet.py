@@ -1,6 +1,7 @@
 """A sheet of values for a cohort's scans, such as readers' scores or embeddings made elsewhere."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,7 +39,9 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
 
     keys = [column for column in by if column in frame.columns]
     levels = list(frame[keys].astype(object).fillna("").itertuples(index=False)) if keys else [()] * len(frame)
-    ids = {scan.file: scan.id for scan in cohort.dropped + cohort.scans}
+    ids = defaultdict(list)  # A clip's row is that of each of its frames.
+    for scan in cohort.everyone:
+        ids[scan.file].append(scan.id)
     used = {scan.file for scan in cohort.scans}
     firsts: dict[object, int] = {}
     chosen: dict[tuple[str, object], int] = {}
@@ -47,7 +50,8 @@ def read_scan_sheet(file: Path | str, cohort: Cohort, by: Sequence[str] = ()) ->
         first = firsts.setdefault((files[row], levels[row]), row)
         if first != row and not frame.iloc[first].equals(frame.iloc[row]):
             raise BusError(f"{places[row]} names '{cells[row]}' again, with other values. Keep one row for each scan.")
-        chosen.setdefault((ids[files[row]], levels[row]), row)
+        for name in ids[files[row]]:
+            chosen.setdefault((name, levels[row]), row)
     table = frame.iloc[list(chosen.values())].set_axis(pd.Index([scan for scan, _ in chosen], name="scan"))
     order = pd.Index([scan.id for scan in cohort.scans], name="scan")
     return table.loc[order[order.isin(table.index)]] if keys else table.reindex(order)

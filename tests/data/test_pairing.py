@@ -39,7 +39,7 @@ def outcome(entries, top):
         {"JPEGImages/a.jpg": [], "AnnotationsVisualization/a.jpg": "outline drawn in"},
         {"scans_with_masks/benign/a.png": ["scans_with_masks/benign/a_mask.png"], "b.png": []},
         {"Breast Segmentation/images/a.png": ["Breast Segmentation/masks/a.png"]},
-        {"a.png": [], "a.json": "not an image", "a.avi": "video"},
+        {"a.png": [], "a.json": "not an image", "b.avi": []},
     ],
 )
 def test_names_tell_scans_from_their_masks(tmp_path, expected):

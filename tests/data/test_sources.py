@@ -56,10 +56,12 @@ def test_breast_lesions_usg(root, add):
         "Mask_other_filename",
         "Classification",
         "BIRADS",
+        "Pixel_size",
     ]
-    rows = [[1, "case001.png", "case001_tumor.png", "case001_other1.png", "malignant", "4b"]]
+    rows = [[1, "case001.png", "case001_tumor.png", "case001_other1.png", "malignant", "4b", 0.0078125]]
     pd.DataFrame(rows, columns=columns).to_excel(root / "BrEaST-Lesions-USG-clinical-data-Dec-15-2023.xlsx")
     assert read(root, "breast-lesions-usg") == ([("case001.png", 1, "1", 1)], {})
+    assert load_cohort(root).scans[0].listed.pixel_size_mm == 0.078125
 
 
 def test_bus_uclm(root, add):

@@ -8,13 +8,24 @@ from bus_core import __version__
 from bus_core.cache.files import cache_dir, lock
 from bus_core.data.datasets.catalogue import DATASETS
 from bus_core.data.datasets.dataset import Download
-from bus_core.errors import BusError, public_errors
+from bus_core.errors import BusError, explaining_os_errors, public_errors
 from bus_core.utils.progress import console, say
 
 
 @public_errors()
+@explaining_os_errors()
 def fetch(name: str) -> Path:
-    """The dataset's folder, downloaded unless it is there already."""
+    """Download a public dataset, unless it is in the cache already.
+
+    Args:
+        name: Such as `busi`. For a dataset without a direct download, the `BusError` says how to get it.
+
+    Returns:
+        The dataset's folder.
+
+    Example:
+        folder = fetch("breast-lesions-usg")
+    """
     if name not in DATASETS:
         raise BusError(f"There is no dataset '{name}'. Choose from: {', '.join(DATASETS)}.")
     dataset, folder = DATASETS[name], cache_dir() / "datasets" / name

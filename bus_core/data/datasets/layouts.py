@@ -42,6 +42,7 @@ def breast_lesions_usg(files: Files) -> Iterator[ListedFile]:
                     # The label is that of the main lesion, so the others stay out of the mask.
                     companions=files.existing(file.parent, *row["Mask_other_filename"].split("&")),
                     birads=row["BIRADS"],
+                    pixel_size_mm=10 * float(row["Pixel_size"]) if row["Pixel_size"] else None,  # from centimetres
                 )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from bus_core.config import DataOptions
 from bus_core.data.discovery.pairing import IMAGE_FOLDER, pair_files
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.sheets.spellings import NORMAL, UNUSED, label_meanings, split_name
+from bus_core.data.sheets.spellings import UNUSED, label_meanings, split_name
 
 
 def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> list[ListedFile]:
@@ -35,8 +35,8 @@ class Folders:
         meanings = label_meanings((folder.name for folder in folders), options, short=False)
         named = {folder: meanings[folder.name] for folder in folders if folder.name in meanings}
         # A folder such as `cancer/` that has `benign/` beneath it names a project, not a class.
-        lesions = {folder: label for folder, label in named.items() if label != NORMAL}
-        projects = {above for f, label in lesions.items() for above in f.parents if named.get(above, label) != label}
+        of_task = {folder: label for folder, label in named.items() if label in options.classes}
+        projects = {above for f, label in of_task.items() for above in f.parents if named.get(above, label) != label}
         self.classes = named.keys() - projects
 
     def label(self, leaf: Path) -> str:

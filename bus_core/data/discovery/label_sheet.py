@@ -8,29 +8,31 @@ from pathlib import Path
 from bus_core.config import DataOptions
 from bus_core.data.discovery.class_folders import Folders
 from bus_core.data.discovery.files import Locator, as_written, find_files, is_file, is_image
-from bus_core.data.discovery.pairing import files_near, is_named_as_scan, pair_nearby, status_by_suffix
+from bus_core.data.discovery.pairing import files_near, is_named_as_scan, pair_nearby
 from bus_core.data.images.reading import IMAGE_SUFFIXES
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.masks.volumes import is_volume
-from bus_core.data.sheets.cells import is_id, is_missing, plain
+from bus_core.data.sheets.cells import is_id, is_missing, plain, read_numbers
 from bus_core.data.sheets.columns import Columns, column_options, read_boxes, read_columns
 from bus_core.data.sheets.dates import read_dates
 from bus_core.data.sheets.spellings import TRAIN, UNUSED, birads_category, fold_name, split_names
 from bus_core.errors import BusError
 
+MAX_PIXEL_MM = 5
+
 
 def read_sheet(
-    sheet: Path, options: DataOptions, files: list[Path] | None = None, labelled: bool = True
+    sheet: Path, options: DataOptions, files: list[Path] | None = None, need_labels: bool = True, to_score: bool = False
 ) -> tuple[list[ListedFile], list[str]]:
     """A listed file for each row and for each file that no row lists, and lines that say how the columns were read.
 
     `files` are all the files to account for. By default they are the files beside the listed scans.
-    Without `labelled`, the sheet needs only a `file` column.
+    Without `need_labels`, the sheet needs only a `file` column. Scans `to_score` need no patients either.
     """
-    reader, required = _Reader(sheet), ["file", "label"] if labelled else ["file"]
-    tables = read_columns(sheet, options, required)
+    reader, required = _Reader(sheet), ["file", "label"] if need_labels else ["file"]
+    tables = read_columns(sheet, options)
     for columns in tables:
-        columns.check(required, labelled and not options.patient_folders and "patient" not in options.columns)
+        columns.check(required, patients=not (to_score or options.patient_folders or "patient" in options.columns))
     found = [listed for columns in tables for listed in reader.read(columns)]
     has_masks = any("mask" in columns.index for columns in tables)
     scans = {listed.file for listed in found if listed.status != Status.MISSING}
@@ -77,6 +79,7 @@ class _Reader:
             dates = read_dates(cells["date"], table.name)
         except BusError as error:
             dates, faults = [None] * len(table.rows), {"date": str(error)} | faults
+        sizes = _pixel_sizes(cells["pixel_size_mm"], table.name)
         # Where a sheet marks its training scans, an empty cell is not one of them.
         unmarked = UNUSED if TRAIN in splits else ""
         marks = [cell for cell, split in zip(cells["split"], splits, strict=True) if split != UNUSED]
@@ -114,6 +117,7 @@ class _Reader:
                 fold=fold or "",
                 split_in_sheet=has_split,
                 date=dates[number],
+                pixel_size_mm=sizes[number],
                 faults=faults | unread,
             )
             if not is_file(listed.file) and _is_footer(cell, labelled="label" in index):
@@ -123,8 +127,6 @@ class _Reader:
                 cause = f"there is no file '{cell['file']}'" if cell["file"] else "the file cell is empty"
                 detail = f"{row.place}: {cause}. Correct or delete the row."
                 listed = replace(listed, status=Status.MISSING, detail=detail)
-            elif status := status_by_suffix(listed.file):
-                listed = replace(listed, status=status)
             elif split == UNUSED:
                 listed = replace(listed, status=Status.EXCLUDED)
             elif given["birads"] and not listed.birads:
@@ -152,6 +154,13 @@ def _description(columns: Columns, box_indices: list[int], box_form: str) -> str
     if unused := [headers[index] for index in columns.unused if index not in box_indices]:
         line += f" Other headers: {', '.join(unused[:20])}{', ...' if unused[20:] else '.'}"
     return f"{line} Did you mean {column_options(likely)}?" if (likely := columns.likely()) else line
+
+
+def _pixel_sizes(cells: list[str], name: str) -> list[float | None]:
+    sizes = read_numbers(cells, f"{name}, pixel_size_mm")
+    if sizes is None or any(size < 0 or size > MAX_PIXEL_MM for size in sizes):
+        raise BusError(f"{name}: pixel_size_mm must be a number of millimetres, such as 0.08. Correct or empty it.")
+    return [float(size) if size > 0 else None for size in sizes]
 
 
 def _is_footer(cell: dict[str, str], labelled: bool) -> bool:

@@ -18,12 +18,21 @@ from bus_core.data.discovery.pairing import files_beside
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.sheets.cells import plain, spelling
 from bus_core.data.sheets.columns import Columns, read_columns
-from bus_core.data.sheets.spellings import NORMAL, TEST, TRAIN, VALIDATION, label_meanings, split_in_title, split_name
+from bus_core.data.sheets.spellings import (
+    NO_CLASS,
+    NORMAL,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    label_meanings,
+    split_in_title,
+    split_name,
+)
 from bus_core.data.sheets.tables import SHEET_SUFFIXES, positions
 from bus_core.errors import BusError
+from bus_core.utils.text import series
 
 Data = str | PathLike[str] | Sequence[str | PathLike[str]]
-NO_LABEL = ("", "na", "nan", "null")
 OWN_DATA = "own data"
 RESULTS = {"predictions": b"probability", "features": b"glcm_entropy"}
 UNDESCRIBED = (Status.NOT_LISTED, Status.NOT_AN_IMAGE, Status.LONE_MASK)
@@ -37,13 +46,15 @@ class Listing:
     """Files that hold no picture, and that no sheet or scan refers to."""
     lines: list[str]
     """How columns and labels were read. For this machine only."""
+    advice: list[str]
+    """The lines that say how files without a label or a scan can be put to use."""
 
 
-def list_data(data: Data, options: DataOptions, to_score: bool = False) -> Listing:
+def list_data(data: Data, options: DataOptions, need_labels: bool = True, to_score: bool = False) -> Listing:
     """List the files of `demo`, a dataset's name, a folder or a label sheet, or of a list of those.
 
-    Scans that are listed `to_score` need no label. Their folder may be empty, may hold a faulty sheet, or may be
-    only the `images/` of a dataset.
+    Without `need_labels`, a sheet needs no label column. A folder that is listed `to_score` may be empty, may hold
+    a faulty sheet, or may be only the `images/` of a dataset.
 
     >>> len(list_data("demo", DataOptions()).images)
     120
@@ -53,7 +64,7 @@ def list_data(data: Data, options: DataOptions, to_score: bool = False) -> Listi
         raise BusError(f"The data must be a name, a path or a list of them, not a {type(data).__name__}.")
     if not items:
         raise BusError("No data was given. Name a dataset, a folder or a sheet, or use demo.", public=True)
-    reader = _Reader(options, to_score)
+    reader = _Reader(options, need_labels, to_score)
     for item in items:
         reader.read(item)
     found = _one_spelling_per_source(list(dict.fromkeys(reader.finish())))
@@ -65,12 +76,14 @@ def list_data(data: Data, options: DataOptions, to_score: bool = False) -> Listi
         [listed for listed in found if listed.status != Status.NOT_AN_IMAGE],
         [listed for listed in found if listed.status == Status.NOT_AN_IMAGE],
         reader.lines,
+        [],
     )
 
 
 @dataclass
 class _Reader:
     options: DataOptions
+    need_labels: bool
     to_score: bool
     own: list[ListedFile] = field(default_factory=list)
     public: dict[str, list[ListedFile]] = field(default_factory=dict)
@@ -89,7 +102,7 @@ class _Reader:
             cure = f"Check the path, unpack an archive first, or choose from: {', '.join([DEMO, *DATASETS])}."
             raise BusError(f"'{item}' is not a folder, a sheet or a dataset. {cure}", public=True)
         else:
-            found, lines = read_sheet(path, self.options)
+            found, lines = read_sheet(path, self.options, None, self.need_labels)
             if not found:
                 raise BusError(f"{item} has no rows under its header. Add a row for each scan.", public=True)
             self._add(found, lines, self._source(item, path.parent))
@@ -149,7 +162,8 @@ class _Reader:
                 if len(sheets) > 1:
                     names = ", ".join(str(sheet.relative_to(folder)) for sheet in sheets)
                     raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean.")
-                self._add(*read_sheet(sheets[0], self.options, files), self._source(item, folder))
+                reading = read_sheet(sheets[0], self.options, files, self.need_labels, self.to_score)
+                self._add(*reading, self._source(item, folder))
                 return
             except BusError:
                 if not self.to_score:
@@ -182,29 +196,37 @@ def read_labels(found: list[ListedFile], options: DataOptions) -> tuple[list[Lis
     """One source's files with the labels of the task, and a line that says how each label was read."""
     written = Counter(listed.label for listed in found if listed.label and listed.status == Status.OK)
     meanings = label_meanings((listed.label for listed in found), options)
-    first, *others = options.classes
+    said = {text: meanings.get(text, "unknown") for text in written}
+    unknown = sorted(text for text in said if text not in meanings)
 
     def read(listed: ListedFile) -> ListedFile:
         text, label = listed.label, meanings.get(listed.label, "")
+        label = "" if label == NO_CLASS and label not in options.classes else label
         if listed.status != Status.OK or label in options.classes:
             return listed if label == text else replace(listed, label=label)
-        if label:
-            return replace(listed, label=label, status=Status.NORMAL)
-        place = listed.row.place if listed.row else listed.dataset
-        if plain(text) in NO_LABEL:
-            detail = f"{place}: the label cell is empty" if listed.row else listed.detail
-            return replace(listed, label="", status=Status.NO_LABEL, detail=detail)
-        choices = f"or {', '.join(others)}, or {NORMAL} to leave it out"
-        cure = f"Correct it, or map it with --label '{text}={first}' ({choices})."
-        detail = f"{place}: unknown label '{text}'. {cure}"
+        if text in meanings or not text:
+            return replace(listed, label=label, status=Status.NORMAL if label else Status.NO_LABEL)
+        detail = f"{listed.row.place if listed.row else listed.dataset}: unknown label '{text}'. {cure}"
         return replace(listed, label="", status=Status.UNKNOWN_LABEL, detail=detail)
 
-    said = {text: meanings.get(text, "no label" if plain(text) in NO_LABEL else "unknown") for text in written}
+    cure = label_cure(unknown, options)
     parts = [
         f"{text} ({number:,})" if said[text] == text else f"'{text}' as {said[text]} ({number:,})"
         for text, number in sorted(written.most_common(20))
     ]
     return list(map(read, found)), ", ".join([*parts, "..."] if len(written) > 20 else parts) or "none"
+
+
+def label_cure(names: Sequence[str], options: DataOptions) -> str:
+    """The options that give labels a meaning. It fills in no class, since a pasted guess could invert the labels."""
+    pairs = " ".join(f'--label "{name}=CLASS"' for name in names[:8])
+    cure = (
+        f"Say what each name means: {pairs}, where CLASS is {' or '.join(dict.fromkeys([*options.classes, NORMAL]))}."
+    )
+    if not 1 < len(names) <= 20 or any(name.isdecimal() for name in names):
+        return cure
+    order = "the negative one first" if len(names) == 2 else "in any order"
+    return f"{cure} If your classes are {series(names, 20)}, name them with --classes and commas, {order}."
 
 
 def _lists_any(sheet: Path, files: list[Path], options: DataOptions) -> list[Columns]:
@@ -219,7 +241,7 @@ def _lists_any(sheet: Path, files: list[Path], options: DataOptions) -> list[Col
         return bool(written & (names | stems)) or any(is_file(as_written(sheet.parent, cell)) for cell in cells)
 
     with suppress(BusError):  # it is no table
-        return list(filter(is_listing, read_columns(sheet, options, ["file", "label"], check=False)))
+        return list(filter(is_listing, read_columns(sheet, options, check=False)))
     return []
 
 

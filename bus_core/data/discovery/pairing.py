@@ -9,7 +9,6 @@ from enum import Enum, auto
 from pathlib import Path
 
 from bus_core.data.discovery.files import Locator, as_written, files_in, folders_in, is_image
-from bus_core.data.images.reading import VIDEO_SUFFIXES
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.masks.annotations import annotated_images
 from bus_core.data.masks.volumes import is_volume, mask_stem
@@ -97,7 +96,8 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
             masks[scan].append(file)
             labels[scan].update(classes)
         if not annotated:
-            paired.append(ListedFile(file, status=status_by_suffix(file) or Status.NOT_AN_IMAGE))
+            is_picture = file.suffix.lower() in OTHER_IMAGE_SUFFIXES
+            paired.append(ListedFile(file, status=Status.UNREADABLE if is_picture else Status.NOT_AN_IMAGE))
     for file in scans:
         label = min(labels[file]) if len(labels[file]) == 1 else ""
         paired.append(ListedFile(file, label, masks=tuple(dict.fromkeys(masks[file]))))
@@ -145,12 +145,6 @@ def files_beside(folder: Path) -> list[Path]:
 
 def is_named_as_scan(file: Path, top: Path) -> bool:
     return _identify(file, top, set(), False)[1] == Role.SCAN
-
-
-def status_by_suffix(file: Path) -> Status | None:
-    """Why a file that holds pictures cannot be a scan, if its name tells."""
-    suffix = file.suffix.lower()
-    return Status.VIDEO if suffix in VIDEO_SUFFIXES else Status.UNREADABLE if suffix in OTHER_IMAGE_SUFFIXES else None
 
 
 def _identify(file: Path, top: Path, scan_folders: set[Path], is_scan: bool) -> tuple[Key, Role]:

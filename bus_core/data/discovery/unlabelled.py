@@ -36,7 +36,7 @@ def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Listed
     for path in given:
         whole = absolute(path)
         if path in sheets:
-            rows = [listed for listed in read_sheet(whole, options, labelled=False)[0] if listed.row]
+            rows = [listed for listed in read_sheet(whole, options, need_labels=False, to_score=True)[0] if listed.row]
             found = read_labels(rows, options)[0]
         elif is_folder(path):
             found = [replace(e, file=path / e.file.relative_to(whole)) for e in _in_folder(whole, options)]
@@ -54,7 +54,7 @@ def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Listed
 
 def _in_folder(folder: Path, options: DataOptions) -> list[ListedFile]:
     """The files of a folder, as a study lists them. Masks may also lie beside the folder."""
-    listing, outside = list_data(folder, options, to_score=True), files_beside(folder)
+    listing, outside = list_data(folder, options, need_labels=False, to_score=True), files_beside(folder)
     found = [listed for listed in listing.images + listing.other_files if listed.file.is_relative_to(folder)]
     bare = {listed.file for listed in found if listed.status in SCANS and not listed.masks and not listed.dataset}
     masks = {listed.file: listed.masks for listed in pair_nearby(bare, outside) if listed.masks} if outside else {}

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from bus_core.config import DataOptions
 from bus_core.data.masks.annotations import Box
-from bus_core.data.sheets.cells import is_id, patient_key, plain, read_numbers, spelling
+from bus_core.data.sheets.cells import is_id, is_missing, patient_key, plain, read_numbers, spelling
 from bus_core.data.sheets.spellings import (
     BODY_SITE,
     CASE_HEADERS,
@@ -63,13 +63,16 @@ class Columns:
                     likely.setdefault(column, header)
         return likely
 
+    def asking_for(self, missing: Sequence[str]) -> str:
+        absent = " and ".join(f"no column '{self.options.columns.get(column) or column}'" for column in missing)
+        options = column_options(dict.fromkeys(missing, "HEADER") | self.likely())
+        return f"It has {absent}, but {self.table.samples()}. Add what is missing, or name your headers: {options}"
+
     def check(self, required: Sequence[str], patients: bool) -> None:
         """Stop once, with all that the user must decide. `patients` says whether unused ids can do harm."""
         questions = [fault for column, fault in self.faults.items() if column not in WHEN_NEEDED]
         if missing := self.missing(required):
-            absent = " and ".join(f"no column '{self.options.columns.get(column, column)}'" for column in missing)
-            options = column_options(dict.fromkeys(missing, "HEADER") | self.likely())
-            questions.append(f"It has {absent}, but {self.table.samples()}. Name your headers: {options}")
+            questions.append(self.asking_for(missing))
         elif patients and (ids := self._unused_ids()):
             questions.append(
                 f"The patient may be in {self.table.samples(ids)}, which some rows share. If so, pass "
@@ -88,7 +91,7 @@ class Columns:
         if column == "source":
             named = [i for i in named if self._keys[i] != "site" or not self._is_body_site(i)]
         if column not in ALWAYS_COMPARED:
-            return [index for index in named if self._keys[index] == column] or named
+            return [index for index in named if self._keys[index] == plain(column)] or named
         return named
 
     def _choose(self, column: str, candidates: list[int]) -> int:
@@ -108,7 +111,8 @@ class Columns:
     def _meanings(self, column: str, cells: list[str]) -> Sequence[object]:
         """What each cell would mean in this column. A cell without a meaning gives a false value."""
         if column == "label":
-            return list(map(label_meanings(cells, self.options).get, cells))
+            meanings = label_meanings(cells, self.options)
+            return [not is_missing(cell) and meanings.get(cell) for cell in cells]
         if column == "split":
             return split_names(cells)
         if column in ("file", "mask"):
@@ -133,14 +137,15 @@ class Columns:
         return [i for i in self.unused if re.match(LIKELY_HEADERS["patient"], self._keys[i]) and joins(i)]
 
 
-def read_columns(sheet: Path, options: DataOptions, required: Sequence[str], check: bool = True) -> list[Columns]:
-    """Each table of a sheet that has the required and the mapped columns. If none has, the table that lacks fewest."""
+def read_columns(sheet: Path, options: DataOptions, check: bool = True) -> list[Columns]:
+    """The tables of a sheet that list files with labels; else those that list files; else the most likely table."""
     for column in options.columns.keys() - HEADERS.keys():
         raise BusError(f"There is no column '{column}' to map. Choose from: {', '.join(HEADERS)}.")
     expected = [*options.columns.values(), *(header for spellings in HEADERS.values() for header in spellings)]
     tables = [Columns(table, options) for table in read_tables(sheet, expected, check)]
-    nearest = sorted(tables, key=lambda columns: len(columns.missing(required)))[:1]
-    return [columns for columns in tables if not columns.missing(required)] or nearest
+    complete = [columns for columns in tables if not columns.missing(["file", "label"])]
+    listing = [columns for columns in tables if not columns.missing(["file"])]
+    return complete or listing or sorted(tables, key=lambda columns: -len(columns.index))[:1]
 
 
 def column_options(headers: Mapping[str, str]) -> str:

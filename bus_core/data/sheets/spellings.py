@@ -11,10 +11,11 @@ from bus_core.errors import BusError
 
 TRAIN, VALIDATION, TEST, UNUSED = "train", "validation", "test", "unused"
 
-NORMAL = "normal"
+NORMAL, NO_CLASS = "normal", "unlabelled"
 WORDS = {
     **dict.fromkeys(["benign", "benigne", "benigno", "benigna", "b"], CLASSES[0]),
     **dict.fromkeys(["malignant", "malign", "maligne", "maligno", "maligna", "cancer", "m"], CLASSES[1]),
+    **dict.fromkeys(["unlabelled", "unlabeled", "na", "n/a", "#n/a", "nan", "null", "-", "?"], NO_CLASS),
     NORMAL: NORMAL,
 }
 
@@ -40,6 +41,7 @@ HEADERS = {
     "birads": ["birads", "birads category", "birads score"],
     "device": ["device", "scanner", "machine"],
     "date": ["date", *_joined("study|scan|exam|examination|acquisition", "date"), "date of exam", "date of scan"],
+    "pixel_size_mm": ["pixel_size_mm", "pixel spacing mm", "mm per pixel"],
 }  # fmt: skip
 
 LIKELY_HEADERS = {
@@ -121,19 +123,20 @@ def birads_category(cell: str) -> str:
 
 
 def label_meanings(written: Iterable[str], options: DataOptions, short: bool = True) -> dict[str, str]:
-    """The class, or `normal`, of each of one source's labels that has a meaning.
+    """The class, `normal` or `unlabelled`, for each of one source's labels that has a meaning.
 
-    Without `short`, `0`, `1`, `B` and `M` have one only if the user has mapped them.
+    Without `short`, `0`, `1`, `B`, `M` and `NA` have one only if the user has mapped them. With more than two classes,
+    numbers always need a mapping: people number three classes in every order.
     """
     own = _own_spellings(options)
     meanings = {text: _look_up(text, own) for text in set(written)}
     usual = _usual_names(options.classes, in_use=set(meanings.values()))
-    known = {word: usual[label] for word, label in WORDS.items() if label in usual and (short or len(word) > 1)}
-    numbers = dict(zip("01", options.classes, strict=True))
+    known = {word: usual[label] for word, label in WORDS.items() if label in usual and (short or len(word) > 4)}
+    numbers = dict(zip("01", options.classes, strict=True)) if options.target.is_binary else {}
     # A user who maps 2 or 4a has another numbering, in which 1 may be negative. Then no number is assumed.
     if short and all(own[key] == numbers.get(key) for key in own if key[:1].isdecimal()):
         known |= numbers
-    return {text: label for text in meanings if (label := meanings[text] or known.get(spelling(text)))}
+    return {text: label for text in meanings if text and (label := meanings[text] or known.get(spelling(text)))}
 
 
 def _own_spellings(options: DataOptions) -> dict[str, str]:
@@ -141,7 +144,7 @@ def _own_spellings(options: DataOptions) -> dict[str, str]:
     targets = _usual_names(options.classes, in_use=set()) | names
     for ours in options.labels.values():
         if spelling(ours) not in targets:
-            choices = ", ".join(dict.fromkeys([*options.classes, NORMAL]))
+            choices = ", ".join(dict.fromkeys([*options.classes, NORMAL, NO_CLASS]))
             raise BusError(f"A label cannot be mapped to '{ours}'. Choose from: {choices}.")
     return names | {spelling(theirs): targets[spelling(ours)] for theirs, ours in options.labels.items()}
 
@@ -152,14 +155,13 @@ def _look_up(text: str, own: dict[str, str]) -> str:
     return next((own[key] for key in (spelling(text), category, category[:1]) if key and key in own), "")
 
 
-def _usual_names(classes: tuple[str, str], in_use: set[str]) -> dict[str, str]:
+def _usual_names(classes: Sequence[str], in_use: set[str]) -> dict[str, str]:
     """What `benign`, `malignant` and `normal` mean in this task.
 
-    With classes of other names they mean the negative and the positive one, unless the source has that class
+    With two classes of other names they mean the negative and the positive one, unless the source has that class
     under its own name: beside `cyst` and `fibroadenoma`, `malignant` is a third kind.
     """
     meant = {name: WORDS.get(spelling(name), "") if len(name) > 1 else "" for name in classes}
-    renamed = {
-        usual: name for usual, name in zip(CLASSES, classes, strict=True) if not meant[name] and name not in in_use
-    }
-    return {NORMAL: NORMAL} | renamed | {usual: name for name, usual in meant.items() if usual}
+    pairs = zip(CLASSES, classes, strict=True) if len(classes) == 2 else ()
+    renamed = {usual: name for usual, name in pairs if not meant[name] and name not in in_use}
+    return {NORMAL: NORMAL, NO_CLASS: NO_CLASS} | renamed | {usual: name for name, usual in meant.items() if usual}

@@ -1,7 +1,9 @@
 """Splits that never part a group: drawn at random, by source, or as the user gives them."""
 
 import datetime
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from bus_core.config import Protocol
 from bus_core.data.cohort import Cohort
 from bus_core.data.identity.groups import require_patient_ids
 from bus_core.data.scan import Scan
-from bus_core.data.splits.given import TestSet, given_split
+from bus_core.data.sheets.spellings import TEST, TRAIN, UNUSED, VALIDATION
+from bus_core.data.splits.given import Rule, TestSet, given_split
 from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.errors import BusError, public_errors
 
@@ -27,6 +30,10 @@ class Fold:
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
+    rule: Rule = field(default_factory=Rule)
+    validation_share: float = 0
+    """The share of the untested scans that is drawn for validation; 0 if the user has marked them."""
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,8 @@ def split_cohort(
         )
     for label, name in enumerate(cohort.facts.classes):
         if not any(scan.label == label for scan in cohort.scans):
-            raise BusError(
-                f"The data has one class only: no scan is {name}. Add {name} scans, or check the labels.", public=True
-            )
+            cause = "The data has one class only" if cohort.facts.target.is_binary else "The data lacks a class"
+            raise BusError(f"{cause}: no scan is {name}. Add some, or check the labels and --classes.", public=True)
 
     if chosen == "given":
         cohort, tests, notes = given_split(cohort, test_from)
@@ -81,6 +87,54 @@ def split_cohort(
     share = 1 / (HOLDOUT_PARTS - 1) if chosen == "holdout" else 1 / 6
     folds = [_fold(cohort, number, test, share, seed) for number, test in enumerate(tests, start=1)]
     return Splits(cohort, chosen, folds, notes)
+
+
+def sides(scans: Sequence[Scan], cohort: Cohort, fold: Fold) -> list[str]:
+    """The side of a fold that each scan of `cohort.normal` or `cohort.unlabelled` is on.
+
+    A scan follows the labelled scans of its patient or picture. Any other group follows its source or given split.
+    Where those leave it open, a group with a normal scan is drawn like labelled groups, and the others are for
+    training. A scan is unused if these rules disagree.
+
+    Args:
+        scans: Scans without a class.
+        cohort: The cohort that the fold indexes.
+        fold: One of its folds.
+
+    Returns:
+        `train`, `validation`, `test` or `unused` for each scan.
+    """
+    parts = {TRAIN: fold.train, VALIDATION: fold.validation, TEST: fold.test}
+    labelled = {cohort.scans[row].group: side for side, rows in parts.items() for row in rows}
+    marks = defaultdict(set)
+    for scan in cohort.classless + cohort.copies:
+        marks[scan.group].add(fold.rule.mark(scan))
+    drawn = _drawn([scan for scan in cohort.normal if not scan.identity.linked], fold)
+
+    def side(scan: Scan) -> str:
+        mark = fold.rule.mark(scan)
+        if scan.identity.linked:
+            side, *others = {labelled.get(group, UNUSED) for group in scan.identity.linked}
+        else:
+            held_out = [side for side in (TEST, VALIDATION) if side in marks[scan.group]]
+            side, others = held_out[0] if held_out else drawn.get(scan.group, TRAIN), []
+        disagrees = fold.rule.by != "chance" and (side == TEST) != (mark == TEST)
+        return UNUSED if others or disagrees or mark == UNUSED else side
+
+    return list(map(side, scans))
+
+
+def _drawn(scans: list[Scan], fold: Fold) -> dict[str, str]:
+    """The groups of these scans that chance takes for a fold's test or validation set."""
+    drawn: dict[str, str] = {}
+    if scans and fold.rule.by == "chance":
+        part = _splitter(scans, fold.seed).assign(np.full(fold.rule.parts, 1 / fold.rule.parts), salt=0)
+        drawn = {s.group: TEST for s, own in zip(scans, part, strict=True) if own == fold.rule.parts - fold.number}
+    rest = [scan for scan in scans if scan.group not in drawn and fold.rule.mark(scan) in ("", TRAIN)]
+    if rest and fold.validation_share:
+        aside = _splitter(rest, fold.seed).set_aside(fold.validation_share, fold.number)
+        drawn |= {scan.group: VALIDATION for scan, is_aside in zip(rest, aside, strict=True) if is_aside}
+    return drawn
 
 
 @public_errors()
@@ -104,7 +158,8 @@ def _fold(cohort: Cohort, number: int, test: TestSet, share: float, seed: int) -
                     else f"The given {side} set has no {kind} scan, once the patients and pictures of the other sets "
                     "are taken out of it. Add some, or mark no scan as validation, and it is drawn from training."
                 )
-    return Fold(number, test.name, rest[~aside], rest[aside], np.flatnonzero(test.test))
+    parts = rest[~aside], rest[aside], np.flatnonzero(test.test)
+    return Fold(number, test.name, *parts, test.rule, share if drawn else 0, seed)
 
 
 @public_errors()
@@ -118,7 +173,10 @@ def _by_source(cohort: Cohort) -> list[TestSet]:
         )
     require_patient_ids(cohort.everyone, lambda s: None if s.left_out else s.source, cohort.patient_ids)
     # A group may span sources. Its scans outside the tested source are then not used in that fold.
-    return [TestSet(name, sources == name, ~np.isin(groups, groups[sources == name])) for name in names]
+    return [
+        TestSet(name, Rule("source", name), sources == name, ~np.isin(groups, groups[sources == name]))
+        for name in names
+    ]
 
 
 @public_errors()
@@ -137,7 +195,8 @@ def _at_random(cohort: Cohort, protocol: Protocol, count: int, seed: int) -> lis
             f"Too few groups for {count} folds: the scans form {len(splitter.names)} (a patient's scans and "
             "duplicates are one group). Add patients, check their ids with `bus inspect`, or ask for fewer folds."
         )
-    return [TestSet(f"fold {n}", part == index, part != index) for n, index in enumerate(filled[:count], start=1)]
+    rule = Rule(parts=parts)
+    return [TestSet(f"fold {n}", rule, part == i, part != i) for n, i in enumerate(filled[:count], start=1)]
 
 
 def _splitter(scans: list[Scan], seed: int) -> GroupSplitter:

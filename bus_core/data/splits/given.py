@@ -8,6 +8,7 @@ import datetime
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -29,10 +30,31 @@ ORDER = (TEST, VALIDATION, TRAIN, UNUSED)
 
 
 @dataclass(frozen=True)
+class Rule:
+    """How a test set is chosen. Scans without a class follow the same rule."""
+
+    by: Literal["chance", "source", "split", "fold", "date"] = "chance"
+    tested: str = ""
+    """The source, part or fold that is tested, or the first day of testing."""
+    parts: int = 1
+    """The number of parts into which chance divides the groups."""
+
+    def mark(self, scan: Scan) -> str:
+        """The side that the scan's own source, split, fold or date asks for; "" if it is left to chance."""
+        listed = scan.listed
+        if self.by == "date":
+            return UNUSED if not listed.date else TEST if str(listed.date) >= self.tested else TRAIN
+        if self.by != "chance" and getattr(listed, self.by) == self.tested:
+            return TEST
+        return listed.split if self.by == "split" else ""
+
+
+@dataclass(frozen=True)
 class TestSet:
     """Each array tells, for each scan of the cohort, whether it belongs."""
 
     name: str
+    rule: Rule
     test: np.ndarray
     rest: np.ndarray
     """The scans for training and validation."""
@@ -51,13 +73,14 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
         everyone = _dated(cohort, test_from)
         if not any(scan.split == TRAIN for scan in everyone):
             raise BusError("No scan is dated before the day of --test-from. Choose a later day.", public=True)
-        cohort, tests, notes = _single(cohort, everyone, NO_DATE)
+        cohort, tests, notes = _single(cohort, everyone, Rule("date", str(test_from)))
         return cohort, tests, [*notes, cautions.data.tested_by_date()] if in_sheet else notes
     if in_sheet:  # a user's sheet overrules what others have published
         everyone = [scan if scan.listed.split_in_sheet else scan.relisted(split="", fold="") for scan in everyone]
     everyone, renamed = _with_test_set(everyone)
     if any(scan.split == TEST for scan in everyone):
-        cohort, tests, notes = _single(cohort, [s.relisted(split=s.split or TRAIN) for s in everyone], NO_SPLIT)
+        rule = Rule("split", VALIDATION if renamed else TEST)
+        cohort, tests, notes = _single(cohort, [s.relisted(split=s.split or TRAIN) for s in everyone], rule)
         if any(scan.listed.fold for scan in everyone):
             notes.append(cautions.data.fold_column_unused())
         return cohort, tests, renamed + notes
@@ -103,14 +126,11 @@ def _dated(cohort: Cohort, first_day: datetime.date) -> list[Scan]:
         raise BusError(f"--test-from needs the dates of the scans. {cure}", public=True)
     if max(days) < first_day:
         raise BusError("No scan is dated on or after the day of --test-from. Choose an earlier day.", public=True)
-
-    def part(day: datetime.date | None) -> str:
-        return UNUSED if not day else TEST if day >= first_day else TRAIN
-
-    return [scan.relisted(split=part(scan.listed.date)) for scan in cohort.everyone]
+    return [scan.relisted(split=Rule("date", str(first_day)).mark(scan)) for scan in cohort.everyone]
 
 
-def _single(cohort: Cohort, everyone: list[Scan], why_unused: str) -> Given:
+def _single(cohort: Cohort, everyone: list[Scan], rule: Rule) -> Given:
+    why_unused = NO_DATE if rule.by == "date" else NO_SPLIT
     require_patient_ids(everyone, lambda scan: None if scan.split == UNUSED else scan.split, cohort.patient_ids)
     tested = {scan.group for scan in everyone if scan.split == TEST}
     validated = {scan.group for scan in everyone if scan.split == VALIDATION}
@@ -126,7 +146,7 @@ def _single(cohort: Cohort, everyone: list[Scan], why_unused: str) -> Given:
 
     cohort = _judged_again(cohort, everyone, lambda scan: ORDER.index(scan.split), reason)
     splits = np.array([scan.split for scan in cohort.scans])
-    test = TestSet("the given split", splits == TEST, splits != TEST, splits == VALIDATION if validated else None)
+    test = TestSet("the given split", rule, splits == TEST, splits != TEST, splits == VALIDATION if validated else None)
     return cohort, [test], list(_single_notes(cohort, why_unused))
 
 
@@ -155,7 +175,8 @@ def _by_fold(cohort: Cohort, everyone: list[Scan]) -> Given:
     for number, name in enumerate(names, start=1):
         groups = {scan.group for scan in everyone if scan.listed.fold == name}
         test = np.array([scan.listed.fold == name for scan in cohort.scans])
-        tests.append(TestSet(f"fold {number}", test, np.array([scan.group not in groups for scan in cohort.scans])))
+        rest = np.array([scan.group not in groups for scan in cohort.scans])
+        tests.append(TestSet(f"fold {number}", Rule("fold", name), test, rest))
     notes = []
     if names != [str(number) for number in range(1, len(names) + 1)]:
         notes.append(cautions.data.folds_renumbered(names=names))
