@@ -197,7 +197,8 @@ class ClinicalOptions(Strict):
     scores: Named = ""
     """A sheet with `file` and a column for each reader or outside model, to compare with."""
     readers: Names = Field([])
-    """The columns of `scores` that hold people's calls or ratings, such as anna,ben. No other column is used."""
+    """The columns of `scores` that hold people's calls or ratings, such as anna,ben. No other column is used.
+    anna:anna_with_AI pairs a reader's unaided and aided calls."""
     models: Names = Field([])
     """The columns of `scores` that hold the scores of outside models."""
     subgroups: Names = Field([])
@@ -206,6 +207,8 @@ class ClinicalOptions(Strict):
     """The sensitivity for which thresholds are chosen on validation scans."""
     prevalence: float | None = Field(None, gt=0, lt=1)
     """Also give predictive values at this share of positive cases, such as 0.05."""
+    margin: float | None = Field(None, gt=0, lt=1)
+    """Test whether the model is at most this much worse than the average reader, such as 0.05."""
 
 
 class StudyConfig(ClinicalOptions, DataOptions):

@@ -47,6 +47,10 @@ class Target:
             return self.classes[1]
         return self.named_positive or next((name for name in self.classes if name.casefold() == "malignant"), "")
 
+    @property
+    def positive_label(self) -> int | None:
+        return self.classes.index(self.positive) if self.positive else None
+
     def label_of(self, name: str) -> int:
         """The label of a class. An empty name gives `UNLABELLED`."""
         if name and name not in self.classes:

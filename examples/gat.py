@@ -23,7 +23,7 @@ class Gat(Head):
         super().__init__(settings, widths)
         self.attention = GATConv(sum(widths), settings.width, settings.attention_heads, residual=True)
         hidden = settings.width * settings.attention_heads
-        self.output = nn.Sequential(nn.ELU(), nn.Dropout(settings.dropout), nn.Linear(hidden, 2))
+        self.output = nn.Sequential(nn.ELU(), nn.Dropout(settings.dropout), nn.Linear(hidden, self.class_count))
 
     def forward(self, batch: GraphBatch) -> Tensor:
         return self.output(self.attention(batch.x, batch.edge_index)[batch.rows])

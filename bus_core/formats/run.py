@@ -38,7 +38,7 @@ class StudyRecord(BaseModel):
     facts: StudyMetadata
     encoders: dict[str, EncoderRecord]
     given: list[str] = []
-    """Which of `sensitivity` and `prevalence` the user set."""
+    """Which of `sensitivity`, `prevalence` and `margin` the user set."""
     tables: list[str] = []
     """The names of the `STUDY_TABLES` that have rows."""
     inputs: list[str] = []

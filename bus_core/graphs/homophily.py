@@ -20,9 +20,9 @@ def edge_homophily(edges: np.ndarray, labels: np.ndarray) -> float:
 
 
 def describe(
-    edges: np.ndarray, labels: np.ndarray, groups: np.ndarray, sources: np.ndarray, positive: int = 1
+    edges: np.ndarray, labels: np.ndarray, groups: np.ndarray, sources: np.ndarray, positive: int | None = 1
 ) -> dict[str, float]:
-    """Edge homophily h, and the figures that help to read it. `positive` is the label of the positive class.
+    """Edge homophily h, and the figures that help to read it. `positive` is the positive class's label, if any.
 
     chance          c = the sum of p^2 over the classes, where p is a class's share of the edges' ends
     adjusted        (h - c) / (1 - c): 0 for random wiring at any prevalence
@@ -40,11 +40,21 @@ def describe(
         "homophily": homophily,
         "chance": chance,
         "adjusted": (homophily - chance) / (1 - chance) if chance < 1 else math.nan,
-        "benign": _share(same[ends != positive]),
+        "benign": math.nan if positive is None else _share(same[ends != positive]),
         "malignant": _share(same[ends == positive]),
         "between_groups": edge_homophily(edges[:, groups[edges[0]] != groups[edges[1]]], labels),
         "within_source": edge_homophily(edges, sources),
     }
+
+
+def between_units(edges: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """One edge for each pair of linked units, such as clips. `units` has, for each scan, the scan that stands for it.
+
+    >>> between_units(np.array([[0, 0, 1], [1, 2, 2]]), np.array([0, 0, 2])).tolist()
+    [[0], [2]]
+    """
+    ends = np.sort(units[edges], axis=0)
+    return np.unique(ends[:, ends[0] != ends[1]], axis=1) if (units != np.arange(len(units))).any() else edges
 
 
 def _labelled(edges: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -67,7 +67,7 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: GraphBatch) -> Tensor:
-        """Shape (len(batch.rows), class_count): a logit for each class. The positive class is the last."""
+        """Shape (len(batch.rows), class_count): a logit for each class, in the order of the study's classes."""
 
     def fit(self, data: TrainingData) -> list[Epoch] | None:
         """Minimise cross-entropy, and keep the best epoch on the validation scans. Returns the learning curve."""
@@ -102,14 +102,14 @@ def logits_of(head: Head, batch: GraphBatch) -> Tensor:
     if logits.shape != (shape := (len(batch.rows), head.class_count)):
         raise BusError(
             f"{type(head).__name__}.forward gave the shape {tuple(logits.shape)}. Return a logit for each of "
-            f"`batch.rows` and each class, here the shape {shape}."
+            f"`batch.rows` and each of the `self.class_count` classes, here the shape {shape}."
         )
     return logits
 
 
-def as_logits(log_odds: Tensor) -> Tensor:
-    """The two logits of a head that gives the positive class's log odds."""
-    return torch.stack([torch.zeros_like(log_odds), log_odds], 1)
+def as_logits(scores: Tensor) -> Tensor:
+    """A logit for each class. Scores of the shape (scans,) are the log odds of the second of two classes."""
+    return torch.stack([torch.zeros_like(scores), scores], 1) if scores.ndim == 1 else scores
 
 
 class Dropout(nn.Dropout):

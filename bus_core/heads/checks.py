@@ -14,7 +14,7 @@ from bus_core.evaluation.metrics import auc
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import resolve_heads
 from bus_core.heads.trainer import Trainer
-from bus_core.targets import UNLABELLED
+from bus_core.targets import UNLABELLED, Target
 from bus_core.utils.estimators import estimator_settings
 from bus_core.utils.plugins import name_of
 
@@ -23,22 +23,27 @@ _agree = partial(np.allclose, rtol=0, atol=1e-4)
 MIN_AUC = 0.75
 
 
-def check_head(head: Any, **settings: Any) -> None:
+def check_head(head: Any, class_count: int = 2, **settings: Any) -> None:
     """Train a head on made-up embeddings, and raise a `BusError` that names the first rule that it breaks.
 
     `head` is a class, its name, or a scikit-learn classifier. It must learn an easy task, repeat its scores with the
     same seed, give a `single` score that does not depend on the other scans, and give it again from its stored state.
+    The task has `class_count` classes, and the other keywords are the head's settings.
 
-    >>> check_head("knn", k=3)
+    >>> check_head("knn", class_count=3, k=3)
     """
     if not isinstance(head, str | type):
         head, settings = type(head), estimator_settings(head) | settings
     asked = {"kind": head if isinstance(head, str) else name_of(head), "settings": settings}
     (spec,) = resolve_heads(StudyConfig.model_validate({"heads": [asked]}), "")
-    labels = torch.arange(160) % 2
-    x = torch.randn(160, 16, generator=torch.Generator().manual_seed(0)) + labels[:, None] * torch.linspace(-2, 2, 16)
-    train, validation, test = torch.arange(160).split([100, 30, 30])
-    fold = Embedded(x, [16], train, validation, labels.where(torch.arange(160) < 130, UNLABELLED))
+    rows, generator = torch.arange(80 * class_count), torch.Generator().manual_seed(0)
+    labels, x = rows % class_count, torch.randn(len(rows), 16, generator=generator)
+    x += torch.stack([torch.linspace(-2, 2, 16).roll(5 * label) * min(label, 1) for label in range(class_count)])[
+        labels
+    ]
+    train, validation, test = rows.split([50 * class_count, 15 * class_count, 15 * class_count])
+    target = Target(tuple(f"class {label}" for label in range(class_count)))
+    fold = Embedded(x, [16], train, validation, labels.where(rows < test[0], UNLABELLED), target=target)
 
     for context in dict.fromkeys(["single", *spec.contexts]):
         classifier, again = (Trainer(fold, seed=0).train(spec, context)[0] for _ in range(2))
@@ -54,7 +59,7 @@ def check_head(head: Any, **settings: Any) -> None:
         if (reached := auc(labels[test], scores)) < MIN_AUC:
             raise BusError(
                 f"{spec.name} reached an AUC of {reached:.2f} on an easy task, in the context {context}. "
-                "Check that the second logit is the positive class's, and that the head trains for long enough."
+                "Check that the logits are in the order of the labels, and that the head trains for long enough."
             )
 
 
@@ -73,7 +78,8 @@ def _check_restored(name: str, classifier: Classifier, embeddings: Tensor) -> No
     cure = "Keep all that it learns in parameters or buffers, and create those in `__init__`."
     try:
         settings = classifier.settings.model_dump(mode="json")
-        scores = Classifier.restore(classifier.kind, settings, classifier.widths, state).predict(embeddings)
+        restored = Classifier.restore(classifier.kind, settings, classifier.widths, state, classifier.target)
+        scores = restored.predict(embeddings)
     except BusError as error:
         raise BusError(f"{name} cannot be restored from its state_dict(). {cure}") from error
     if not _agree(scores, classifier.predict(embeddings)):

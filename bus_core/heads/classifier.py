@@ -41,6 +41,7 @@ class Embedded:
 @dataclass(frozen=True)
 class HeadScores:
     probabilities: np.ndarray
+    """As from `Classifier.predict`."""
     edges: np.ndarray
     """The edges that touch a scored scan, as rows of the fold's embeddings."""
 
@@ -58,7 +59,7 @@ class Classifier(nn.Module):
     ) -> None:
         """`reference` has the shape (scans, width): the training scans' embeddings, to which the scaler is fitted."""
         super().__init__()
-        self.kind, self.settings, self.widths = kind, settings, widths
+        self.kind, self.settings, self.widths, self.target = kind, settings, widths, target
         self.graph = settings.graph_settings()
         self.register_buffer("mean", torch.zeros(sum(widths)))
         self.register_buffer("scale", torch.ones(sum(widths)))
@@ -154,7 +155,10 @@ class Classifier(nn.Module):
         return HeadScores(self._probabilities(batch), nodes[touching].numpy())
 
     def predict(self, embeddings: Tensor) -> np.ndarray:
-        """The positive class's probability for new scans of shape (scans, width), each linked to training scans."""
+        """Score new scans of the shape (scans, width), each linked to training scans.
+
+        Returns the positive class's probability, of the shape (scans,), or with more classes (scans, classes).
+        """
         return self._probabilities(self._attached(embeddings))
 
     def training_edge_count(self) -> int:
@@ -166,10 +170,10 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def _probabilities(self, batch: GraphBatch) -> np.ndarray:
         with self._naming_faults():
-            probabilities = logits_of(self.network, batch).double().softmax(1)[:, -1]
+            probabilities = logits_of(self.network, batch).double().softmax(1)
         if probabilities.isnan().any():
             raise BusError(f"The head {shown_name(self.kind)} gave scores that are not numbers. Check its settings.")
-        return probabilities.numpy()
+        return (probabilities[:, 1] if self.target.is_binary else probabilities).numpy()
 
     def _batch(self, fold: Embedded, rows: Tensor, context: Context) -> tuple[GraphBatch, Tensor]:
         """The batch in which `rows` are scored, and the fold's row for each of its nodes."""
@@ -206,7 +210,8 @@ class Classifier(nn.Module):
         return construction.cosine_points(x) if graph.graph == "cosine" else construction.spearman_points(x)
 
     def _naming_faults(self) -> AbstractContextManager[None]:
-        return nullcontext() if self.kind in HEADS else naming_faults(self.kind)
+        advice = "" if self.target.is_binary else f" Mind that `self.class_count` is {len(self.target)} in this study."
+        return nullcontext() if self.kind in HEADS else naming_faults(self.kind, advice)
 
 
 def _pairs(graph: GraphSettings, points: Tensor, among: Tensor | None = None) -> Tensor:

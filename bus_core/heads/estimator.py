@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bus_core.errors import BusError
 from bus_core.heads.base import GraphBatch, Head, TrainingData, as_logits
 from bus_core.heads.settings import EstimatorSettings
 from bus_core.utils.estimators import build_estimator
@@ -45,5 +46,8 @@ class Estimator(Head):
         x = batch.x[batch.rows].double().numpy()
         if hasattr(self.estimator, "predict_proba"):
             return torch.tensor(self.estimator.predict_proba(x)).double().log()
+        arguments = self.estimator.get_params() if hasattr(self.estimator, "get_params") else {}
+        if self.class_count > 2 and any(n.endswith("function_shape") and v == "ovo" for n, v in arguments.items()):
+            raise BusError("`decision_function_shape: ovo` scores pairs of classes, not classes. Use `ovr`.")
         # asinh keeps the order and the sign, and keeps large margins from all rounding to a probability of 1.
         return as_logits(torch.tensor(self.estimator.decision_function(x)).asinh())

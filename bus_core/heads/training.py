@@ -65,7 +65,7 @@ def train(
             logits, labels = validate()
         loss, accuracy = _measure([(logits, labels)])
         train_loss, train_accuracy = _measure(seen)
-        area = auc(labels.cpu().numpy(), logits.float().diff()[:, 0].cpu().numpy())
+        area = logit_auc(logits, labels)
         curve.append(Epoch(epoch + 1, train_loss, loss, train_accuracy, accuracy, area))
         if watch:
             watch(curve[-1])
@@ -79,6 +79,13 @@ def train(
     network.load_state_dict(best_state)
     network.zero_grad()
     return curve
+
+
+def logit_auc(logits: Tensor, labels: Tensor) -> float:
+    """The AUC, or with more than two classes the macro AUC. Log odds keep the order where probabilities round to 1."""
+    logits = logits.float().cpu()
+    scores = logits.diff()[:, 0] if logits.shape[1] == 2 else logits.double().log_softmax(1).clamp(min=-1e9)
+    return auc(labels.cpu().numpy(), scores.numpy())
 
 
 def shuffled_batches(count: int, size: int) -> tuple[Tensor, ...]:

@@ -35,6 +35,8 @@ class StudyMetadata(BaseModel):
     """The target for thresholds that are chosen on validation scans."""
     prevalence: float | None = None
     """The share of positive cases at which predictive values are also given."""
+    margin: float | None = None
+    """By how much the model may be worse than the average reader, in a test of non-inferiority."""
     test_from: str = ""
     """The first day of the test period, as the user typed it, if the split is by date."""
     shuffled: bool = False
@@ -63,6 +65,7 @@ class Comparison:
     heads: pd.DataFrame = field(default_factory=_empty("heads"))
     origins: pd.DataFrame = field(default_factory=_empty("origins"))
     predictions: pd.DataFrame = field(default_factory=_empty("predictions"))
+    repeats: pd.DataFrame = field(default_factory=_empty("repeats"))
     graphs: pd.DataFrame = field(default_factory=_empty("graphs"))
     curves: pd.DataFrame = field(default_factory=_empty("curves"))
     trials: pd.DataFrame = field(default_factory=_empty("trials"))

@@ -1,6 +1,6 @@
 """The rows that runs store. The writer, the reader and the report all take their columns from here.
 
-A field with a default may be missing from an older run. Folds count from 1. Label 0 is the negative class.
+A field with a default may be missing from an older run. Folds count from 1. A label is a class's position, from 0.
 """
 
 import math
@@ -40,7 +40,9 @@ class ComparatorRow(NamedTuple):
     scan: str
     score: float
     kind: str = ""
-    """`reader` or `model`. Runs of formats 1 and 2 did not record it."""
+    """`reader`, `aided` or `model`. Runs of formats 1 and 2 did not record it."""
+    unaided: str = ""
+    """For the kind `aided`: the name of the same reader's column without the aid."""
 
 
 class SubgroupRow(NamedTuple):
@@ -49,6 +51,8 @@ class SubgroupRow(NamedTuple):
     name: str
     scan: str
     level: str
+    quartiles: tuple[float, ...] = ()
+    """Of a numeric column, over the patients of the scan's column of Table 1. No scan's own value is stored."""
 
 
 class AppearanceRow(NamedTuple):
@@ -99,6 +103,13 @@ class PredictionRow(NamedTuple):
     """The probability of the positive class. It is NaN if there are several classes and none is the positive one."""
     probabilities: tuple[float, ...] = ()
     """With more than two classes: one for each."""
+
+
+def probability_fields(probabilities: Any, positive: int | None) -> tuple[float, tuple[float, ...]]:
+    """The last two fields of a `PredictionRow`, from one probability, or a list with one for each class."""
+    if isinstance(probabilities, float):
+        return probabilities, ()
+    return math.nan if positive is None else probabilities[positive], tuple(probabilities)
 
 
 class GraphRow(NamedTuple):
@@ -201,7 +212,8 @@ COLUMNS: dict[str, list[str]] = {
     **{name: list(row._fields) for name, row in STUDY_TABLES.items()},
     **{name: ["encoder", "fold", *row._fields] for name, row in JOB_TABLES.items()},
     "maps": ["encoder", "fold", "scan", "x", "y"],  # TEMPORARY
+    "repeats": ["seed", "sweep", "value", "encoder", "fold", *PredictionRow._fields],
     "origins": list(OriginRow._fields),
     "failures": list(FailureRow._fields),
 }
-"""The columns of each table of a `Comparison`."""
+"""The columns of each table of a `Comparison`. `repeats` has the predictions of further seeds and of sweeps."""

@@ -9,14 +9,15 @@ from bus_core.cache.files import digest
 from bus_core.config import Context
 from bus_core.encoders.embedding import Embedding, embed
 from bus_core.errors import Halt
-from bus_core.evaluation.metrics import auc, score
+from bus_core.evaluation.calibration import pool_views
+from bus_core.evaluation.metrics import score
 from bus_core.graphs import homophily
 from bus_core.heads.checks import check_scores_alone
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
 from bus_core.results.outcome import Outcome, slug
-from bus_core.results.rows import CurveRow, DiceRow, EdgeRow, GraphRow, HeadRow, PredictionRow
+from bus_core.results.rows import CurveRow, DiceRow, EdgeRow, GraphRow, HeadRow, PredictionRow, probability_fields
 from bus_core.study.plan import Job
 from bus_core.study.tuning import Tuner
 from bus_core.targets import UNLABELLED
@@ -113,16 +114,19 @@ def _add_scores(
     scores = {split: classifier.score(fold, torch.tensor(rows), context) for split, rows in splits.items()}
     for split, rows in splits.items():
         outcome.rows += [
-            PredictionRow(head.name, context, split, scan, probability)
-            for scan, probability in zip(ids[rows], scores[split].probabilities.tolist(), strict=True)
+            PredictionRow(head.name, context, split, scan, *probability_fields(own, job.target.positive_label))
+            for scan, own in zip(ids[rows], scores[split].probabilities.tolist(), strict=True)
         ]
 
-    metrics = score(labels[job.fold.test], scores["test"].probabilities)
-    metrics["validation_auc"] = auc(labels[job.fold.validation], scores["validation"].probabilities)
+    clips = _clips(job)
+    metrics = _metrics(labels, clips[job.fold.test], scores["test"].probabilities)
+    metrics["validation_auc"] = _metrics(labels, clips[job.fold.validation], scores["validation"].probabilities)["auc"]
     if head.graph:
         edges = scores["test"].edges
         groups, sources = job.scans["group"].to_numpy(), job.scans["source"].to_numpy()
-        facts = homophily.describe(edges, labels, groups, sources, job.target.binary_view().positive_label)
+        facts = homophily.describe(
+            homophily.between_units(edges, clips), labels, groups, sources, job.target.positive_label
+        )
         outcome.rows.append(GraphRow(head.name, context, **facts))
         metrics["homophily"] = facts["homophily"]
         graphs: Arrays = {split: scores[split].edges.astype(np.int32) for split in splits}
@@ -133,6 +137,21 @@ def _add_scores(
             outcome.rows += [EdgeRow(head.name, source, target) for source, target in ids[_part_of(edges)].T]
     prefix = f"{'LEAKING_' if head.leaks else ''}{slug(head.name.lower() if head.plugin_key else head.name)}_{context}"
     outcome.metrics |= {f"{prefix}_{metric}": value for metric, value in metrics.items()}
+
+
+def _clips(job: Job) -> np.ndarray:
+    """For each scan, the first row of its clip. A still stands for itself."""
+    names = job.scans["clip"].where(job.scans["clip"] != "", job.scans["scan"])
+    _, first, clip = np.unique(names.to_numpy(str), return_index=True, return_inverse=True)
+    return first[clip]
+
+
+def _metrics(labels: np.ndarray, clips: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """A clip counts once."""
+    rows, units = np.unique(clips, return_inverse=True)
+    if len(rows) == len(clips):
+        return score(labels[clips], probabilities)
+    return score(labels[rows], pool_views(probabilities, units, classes=probabilities.ndim > 1))
 
 
 def _part_of(edges: np.ndarray) -> np.ndarray:

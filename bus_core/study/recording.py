@@ -34,6 +34,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         shuffled=config.shuffle_labels,
         sensitivity=config.sensitivity,
         prevalence=config.prevalence,
+        margin=config.margin,
         test_from=str(config.test_from or ""),
     )
     params = {
@@ -53,7 +54,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         encoders={
             name: _encoder([job for job in plan.jobs if job.encoder.name == name], plan.cohort) for name in encoders
         },
-        given=sorted(config.model_fields_set & {"sensitivity", "prevalence"}),
+        given=sorted(config.model_fields_set & {"sensitivity", "prevalence", "margin"}),
         inputs=_inputs(plan.cohort, True, plan.cohort.headers),
     )
     record_parent(tracker, run_id, plan.comparison, record, plan.cohort, {"folds": _folds(plan), **plan.tables})

@@ -72,7 +72,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
                 stored[name] = table if name != "comparators" or "kind" in table else {}
             elif holders and not holder:
                 joined.notes.append(cautions.study.option_outdated(option))
-    for option in ("sensitivity", "prevalence"):
+    for option in ("sensitivity", "prevalence", "margin"):
         setter = next((study for study in studies if option in study.given), studies[0])
         setattr(studies[0].facts, option, getattr(setter.facts, option))
 

@@ -81,13 +81,12 @@ def record_report(tracker: Tracker, run_id: str, out: Path) -> None:
 
 
 def record_outcome(
-    tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.DataFrame, classes: tuple[str, str] = CLASSES
+    tracker: Tracker, run_id: str, outcome: Outcome, scans: pd.DataFrame, classes: tuple[str, ...] = CLASSES
 ) -> None:
     tables = {name: pd.DataFrame(rows) for name, kind in JOB_TABLES.items() if (rows := outcome.of(kind))}
     with tracker.uploading(run_id) as folder:
         write_document(folder / RESULTS, {"tables": {name: t.to_dict("list") for name, t in tables.items()}})
-        labels = scans.set_index("scan")["label"].map(classes.__getitem__)
-        write_csv(tables["predictions"].join(labels, on="scan"), folder / "predictions.csv")
+        write_csv(_readable(tables["predictions"], scans, classes), folder / "predictions.csv")
         if "trials" in tables:
             write_csv(tables["trials"], folder / "trials.csv")
         for name, arrays in outcome.arrays.items():
@@ -106,6 +105,17 @@ def found_lesions(run_id: str) -> Arrays:
     """The lesions that a job found in its test scans, if it ran in this project's folder."""
     store = ArrayCache(local_folder() / "outlines")
     return {} if store.gather([run_id]) else store.read(run_id)
+
+
+def _readable(predictions: pd.DataFrame, scans: pd.DataFrame, classes: tuple[str, ...]) -> pd.DataFrame:
+    """With each scan's class by its name and, for more than two classes, a probability for each and the decision."""
+    table = predictions.drop(columns="probabilities")
+    if len(classes) > 2:
+        each = pd.DataFrame(list(predictions["probabilities"]), columns=list(classes))
+        table = (
+            table.drop(columns="probability").join(each.add_prefix("probability_")).assign(decision=each.idxmax(axis=1))
+        )
+    return table.join(scans.set_index("scan")["label"].map(dict(enumerate(classes))), on="scan")
 
 
 def _series(outcome: Outcome) -> dict[str, Any]:

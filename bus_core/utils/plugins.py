@@ -116,7 +116,7 @@ def load_class(text: str) -> type:
 
 
 @contextmanager
-def naming_faults(text: str) -> Iterator[None]:
+def naming_faults(text: str, advice: str = "") -> Iterator[None]:
     """Turn an exception in the code of the class `text` into a `BusError` that says where it happened."""
     try:
         yield
@@ -131,7 +131,7 @@ def naming_faults(text: str) -> Iterator[None]:
         fault = " ".join(str(error).split()).rstrip(".")
         raise BusError(
             f"{short_name(text)} failed{''.join(places[-1:])} with {type(error).__name__}: {fault}. "
-            "Check its code and its settings."
+            f"Check its code and its settings.{advice}"
         ) from error
 
 

@@ -34,15 +34,16 @@ def fitted(kind, fold=FOLD, context="single", **changes):
     torch.manual_seed(0)
     declared, values = HEADS[kind].settings, {"epochs": 25, "stop_on": "accuracy", **changes}
     settings = declared(**{name: value for name, value in values.items() if name in declared.model_fields})
-    classifier = Classifier(kind, settings, fold.widths, fold.embeddings[fold.train])
+    classifier = Classifier(kind, settings, fold.widths, fold.embeddings[fold.train], fold.target)
     classifier.fit(fold, context)
     return classifier
 
 
+@pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("kind", HEADS)
-def test_built_in_heads_keep_the_contract_of_plug_ins(kind):
+def test_built_in_heads_keep_the_contract_of_plug_ins(kind, classes):
     quick = {"epochs": 15, "threshold": 0.6, "balance": "sources"}
-    check_head(kind, **{name: value for name, value in quick.items() if name in HEADS[kind].settings.model_fields})
+    check_head(kind, classes, **{name: quick[name] for name in quick.keys() & HEADS[kind].settings.model_fields})
     assert type(fitted(kind, epochs=1).network).Settings is HEADS[kind].settings
 
 
@@ -78,9 +79,18 @@ def test_only_a_head_with_neighbours_needs_the_training_embeddings(kind):
             restore()
 
 
-def test_a_head_learns_the_number_of_classes_from_the_target():
-    classifier = Classifier("mlp", HEADS["mlp"].settings(), [10], X, Target(("a", "b", "c")))
-    assert classifier.network.output[-1].out_features == 3
+def test_with_three_classes_linear_and_knn_are_scikit_learns():
+    labels = torch.arange(120) % 3
+    x = X + torch.eye(10)[labels]
+    fold = Embedded(x, [10], TRAIN, VALIDATION, labels, target=Target(("a", "b", "c")))
+    linear, knn = fitted("linear", fold, inverse_penalty=0.1), fitted("knn", fold)
+    z = linear.standardise(x)
+    regression, votes = (
+        theirs.fit(z[TRAIN], labels[TRAIN]).predict_proba(z[TEST])
+        for theirs in (LogisticRegression(C=0.1), KNeighborsClassifier(7, metric="cosine"))
+    )
+    np.testing.assert_allclose(linear.predict(x[TEST]), regression, atol=5e-3)
+    np.testing.assert_allclose(knn.predict(x[TEST]), (7 * votes + 0.5) / 8.5, atol=1e-6)
 
 
 def test_balance_and_variants_are_a_weighted_regression_on_all_copies():

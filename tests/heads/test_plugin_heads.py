@@ -165,6 +165,18 @@ def test_faulty_heads_are_told_why(head, message):
         check_head(head)
 
 
+def test_scikit_learns_classifiers_take_three_classes_and_a_head_with_two_logits_is_told_why_not():
+    for head in ("sklearn.svm:SVC", RandomForestClassifier(10)):
+        check_head(head, class_count=3)
+    for head, message in (
+        (Small, "class_count"),
+        (Centroids, "class_count"),
+        (SVC(decision_function_shape="ovo"), "ovr"),
+    ):
+        with pytest.raises(BusError, match=message):
+            check_head(head, class_count=3)
+
+
 def test_a_job_refuses_single_scores_that_depend_on_other_scans(sheet):
     from bus_core.results.rows import PredictionRow
     from bus_core.study.job import _train_head

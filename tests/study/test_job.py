@@ -5,12 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
 
 from bus_core.cache.clearing import clear
 from bus_core.encoders.inputs.prepared import prepare_inputs
 from bus_core.results.rows import PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
+from bus_core.targets import Target
 from tests.support import config
 
 FEW = {"epochs": 4}
@@ -81,3 +84,19 @@ def test_a_job_depends_on_its_settings(sheet, tiny_vit, change, same_embeddings)
 def test_a_job_does_not_depend_on_the_other_encoders(sheet):
     alone, accompanied = (make_plan(config(sheet, encoders=names)) for names in (["hog"], ["hog", "clinical"]))
     assert alone.jobs[0].key == accompanied.jobs[0].key
+
+
+def test_a_job_with_three_classes_counts_each_clip_once(sheet):
+    job = first_job(config(sheet, heads=HEADS[:-1]))
+    scans = job.scans.assign(label=np.arange(48) % 3)
+    frames = job.fold.test[:4]
+    scans.loc[frames, ["clip", "label"]] = "clip", 0
+    outcome = compute(replace(job, scans=scans, target=Target(("a", "malignant", "c"))))
+    assert outcome.failures == {}
+
+    rows = pd.DataFrame(outcome.of(PredictionRow)).query("head == 'linear' and split == 'test'")
+    each = np.array(list(rows["probabilities"]))
+    np.testing.assert_array_equal(rows["probability"], each[:, 1])
+    pooled = np.vstack([softmax(np.log(each[:4]).mean(0)), each[4:]])
+    expected = roc_auc_score(scans["label"][job.fold.test[3:]], pooled, multi_class="ovr")
+    assert outcome.metrics["linear_single_auc"] == pytest.approx(expected)

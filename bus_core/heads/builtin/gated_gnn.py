@@ -2,24 +2,23 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
 
 from bus_core.graphs.construction import cosine_points, top_k
-from bus_core.heads.base import GraphBatch, TrainingData, as_logits
-from bus_core.heads.builtin.linear import Linear
+from bus_core.heads.base import GraphBatch, TrainingData
+from bus_core.heads.builtin.linear import Linear, weighted_loss
 from bus_core.heads.catalogue import GatedGnnSettings
 
 GATES = torch.linspace(0, 0.5, 11)
 SMOOTHING = 0.5
-"""Similarity that votes for neither class, so that far neighbours say little."""
+"""Similarity that votes for each class, so that far neighbours say little."""
 GATE_PENALTY = 8.0
 """The penalty on the gate g, as GATE_PENALTY * g^2 in the validation scans' summed loss."""
 
 
 class GatedGnn(Linear):
-    """logit = (1 - g) * own + g * vote, where `own` is the linear head's logit and
+    """A class's logit is (1 - g) * own + g * vote, where `own` is the linear head's logit and
 
-        vote = log((SMOOTHING + sum of s_j over positive neighbours) / (SMOOTHING + sum of s_j over negative ones))
+        vote = log(SMOOTHING + the sum of s_j over the neighbours of that class)
 
     with s_j the cosine similarity, times the scan's weight. The gate is learned on validation scans, because a
     fine-tuned encoder fits its training scans too well to show what neighbours add. At g = 0 this is the linear head.
@@ -40,15 +39,12 @@ class GatedGnn(Linear):
         super().fit(data)
         self.labels = data.train_labels
         self.vote_weights, weights = self.scan_weights(data)
-        own, vote = super().forward(data.validation)[:, 1], self._vote(data.validation, self._gate_links(data))
-        labels = data.validation_labels.float()
-        losses = [
-            binary_cross_entropy_with_logits(own.lerp(vote, gate), labels, weights, reduction="sum") for gate in GATES
-        ]
+        own, vote = super().forward(data.validation), self._vote(data.validation, self._gate_links(data))
+        losses = [weighted_loss(own.lerp(vote, gate), data.validation_labels, weights) for gate in GATES]
         self.gate = GATES[(torch.stack(losses) + GATE_PENALTY * GATES**2).argmin()].clone()
 
     def forward(self, batch: GraphBatch) -> Tensor:
-        return as_logits(super().forward(batch)[:, 1].lerp(self._vote(batch, batch.graph.links), self.gate))
+        return super().forward(batch).lerp(self._vote(batch, batch.graph.links), self.gate)
 
     def _gate_links(self, data: TrainingData) -> Tensor:
         """With `balance: sources`, link each validation scan only to other sources, as a new hospital's scan is."""
@@ -67,4 +63,4 @@ class GatedGnn(Linear):
         classes = torch.eye(self.class_count)[self.labels] * self.vote_weights[:, None]
         votes = classes[links[0]] * similarity.clamp(min=0)[:, None]
         support = torch.zeros(batch.graph.size, self.class_count).index_add(0, links[1], votes)
-        return (support[batch.rows] + SMOOTHING).log().diff()[:, 0]
+        return (support[batch.rows] + SMOOTHING).log()

@@ -2,9 +2,10 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from bus_core.graphs.construction import cosine_points, top_k
-from bus_core.heads.base import GraphBatch, Head, TrainingData, as_logits
+from bus_core.heads.base import GraphBatch, Head, TrainingData
 from bus_core.heads.settings import NeighbourSettings
 
 
@@ -24,6 +25,6 @@ class Knn(Head):
 
     def forward(self, batch: GraphBatch) -> Tensor:
         neighbours = top_k(cosine_points(batch.x[batch.rows]), self.settings.k, among=self.points)[0]
-        votes = self.labels[neighbours].view(len(batch.rows), -1)
+        votes = one_hot(self.labels[neighbours].long().view(len(batch.rows), -1), self.class_count).sum(1)
         # Half a vote for each class keeps a unanimous neighbourhood short of certainty.
-        return as_logits(((votes.sum(1) + 0.5) / (votes.shape[1] + 1)).logit())
+        return (votes.double() + 0.5).log()

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import cross_entropy
 
 from bus_core.heads.base import GraphBatch, Head, TrainingData, as_logits
 from bus_core.heads.catalogue import LinearSettings
@@ -24,6 +24,7 @@ class Linear(Head):
 
     Settings: ClassVar[type] = LinearSettings
     weight: Tensor
+    """Shape (width,) for two classes, and else (width, classes)."""
     bias: Tensor
 
     def __init__(self, settings: LinearSettings, widths: list[int]) -> None:
@@ -41,7 +42,7 @@ class Linear(Head):
             for x, held_out in zip(train, validation, strict=True)
         ]
         self.weight = torch.cat([weight for weight, _ in fits]) / len(fits)
-        self.bias = torch.stack([bias for _, bias in fits]).mean()
+        self.bias = torch.stack([bias for _, bias in fits]).mean(0)
 
     def forward(self, batch: GraphBatch) -> Tensor:
         return as_logits(batch.x[batch.rows] @ self.weight + self.bias)
@@ -54,6 +55,11 @@ class Linear(Head):
             return torch.ones(len(train)), torch.ones(len(validation))
         weights = 1 / train.bincount(minlength=int(validation.max()) + 1).clamp(min=MIN_CLASS_SIZE)
         return weights[train] / weights[train].mean(), weights[validation] / weights[validation].mean()
+
+
+def weighted_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    """The sum of each scan's cross-entropy times its weight."""
+    return cross_entropy(logits, labels, reduction="none") @ weights
 
 
 def _best_regression(
@@ -73,13 +79,15 @@ def _best_regression(
     rows = variants.flatten(0, 1).contiguous().numpy(), data.train_labels.repeat(count).numpy()
     shares = (weights.repeat(count) / count).numpy()
     regression = LogisticRegression(max_iter=1000, warm_start=True)
-    fits, losses, labels = [], [], data.validation_labels.float()
+    fits, losses = [], []
     for inverse_penalty in choices:
         # Scaling the loss equals setting `C`, whose name differs between versions of scikit-learn.
         regression.fit(*rows, sample_weight=shares * inverse_penalty)
-        weight, bias = torch.tensor(regression.coef_[0]).float(), torch.tensor(regression.intercept_[0]).float()
+        weight, bias = (torch.tensor(fit.T).float().squeeze(-1) for fit in (regression.coef_, regression.intercept_))
         fits.append((weight, bias))
-        losses.append(binary_cross_entropy_with_logits(held_out @ weight + bias, labels, held_out_weights).item())
+        losses.append(
+            weighted_loss(as_logits(held_out @ weight + bias), data.validation_labels, held_out_weights).item()
+        )
         # Weak penalties take most of the time, and cannot win once the loss is rising steeply.
         if count > 1 and losses[-1] > OVERFITTED * min(losses):
             break
