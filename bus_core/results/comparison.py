@@ -73,4 +73,5 @@ class Comparison:
     edges: pd.DataFrame = field(default_factory=_empty("edges"))
     maps: pd.DataFrame = field(default_factory=_empty("maps"))
     dice: pd.DataFrame = field(default_factory=_empty("dice"))
+    lesion_scores: pd.DataFrame = field(default_factory=_empty("lesion_scores"))
     failures: pd.DataFrame = field(default_factory=_empty("failures"))

@@ -179,6 +179,21 @@ class DiceRow(NamedTuple):
     dice: float
 
 
+class LesionScoreRow(NamedTuple):
+    """The probability that a scan shows a lesion. Normal scans have no `ScanRow`, so their facts are here."""
+
+    split: str
+    """`validation` or `test`."""
+    scan: str
+    source: str
+    group: str
+    clip: str
+    normal: bool
+    score: float
+    left_out_score: float
+    """From a probe that was fitted without the scan's source. NaN if the other sources have too few normal scans."""
+
+
 class FailureRow(NamedTuple):
     encoder: str
     fold: int
@@ -205,6 +220,7 @@ JOB_TABLES: dict[str, Any] = {
     "importances": ImportanceRow,
     "edges": EdgeRow,
     "dice": DiceRow,
+    "lesion_scores": LesionScoreRow,
 }
 """Stored for each job. The reader adds the columns `encoder` and `fold`."""
 

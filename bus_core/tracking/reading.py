@@ -176,7 +176,8 @@ def _job_tables(attempts: list[Attempt], results: dict[str, dict[str, Columns]])
                 parts.append(table[table["head"].isin(heads)] if "head" in table else table)
         tables[name] = pd.concat(parts or [pd.DataFrame()], ignore_index=True).reindex(columns=COLUMNS[name])
     # Every fold repeats its heads, and every job of an encoder and fold repeats what is known of the encoder.
-    for name, keys in {"heads": "head", "curves": "head context fold epoch", "dice": "scan"}.items():
+    distinct = {"heads": "head", "curves": "head context fold epoch", "dice": "scan", "lesion_scores": "fold scan"}
+    for name, keys in distinct.items():
         tables[name] = tables[name].drop_duplicates(["encoder", *keys.split()], ignore_index=True)
     return tables
 
