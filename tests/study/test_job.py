@@ -8,7 +8,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
-from bus_core.cache.clearing import clear
+from bus_core import clear_cache
 from bus_core.encoders.inputs.prepared import prepare_inputs
 from bus_core.results.rows import PredictionRow
 from bus_core.study.job import compute
@@ -34,7 +34,7 @@ def first_job(study):
 
 
 def predictions(job):
-    clear(["embeddings", "searches"])
+    clear_cache("embeddings", "searches")
     return pd.DataFrame(compute(job).of(PredictionRow))
 
 
