@@ -15,7 +15,6 @@ from bus_core.encoders.networks.base import Features
 from bus_core.encoders.parts import Blueprint, EncoderSpec
 from bus_core.encoders.pipeline import Pipeline, with_prefix
 from bus_core.encoders.readouts.column import Column
-from bus_core.encoders.weights.files import stored_weights
 from bus_core.errors import BusError
 from bus_core.runtime import Device
 from bus_core.segmentation.maps import Box, ellipse, resized, to_scan
@@ -35,12 +34,10 @@ class Encoded:
 
 class StoredEncoder:
     def __init__(self, spec: EncoderSpec, folder: Path, states: list[dict[str, Tensor]], device: Device) -> None:
-        """`folder` has the pretrained weights, and `states` each fold's learned ones: `encoder-N.*` for part N."""
+        """`folder` is the model's, and `states` has each fold's learned weights: `encoder-N.*` for part N."""
         self.spec, self.device, self.fold_count = spec, device, len(states)
-        networks = {
-            blueprint: blueprint.build(stored_weights(folder, blueprint.weights)).to(device.name)
-            for blueprint in dict.fromkeys(part.blueprint for part in spec.parts)
-        }
+        files = {part.blueprint: part.weights_in(folder) for part in spec.parts}
+        networks = {blueprint: blueprint.build(file).to(device.name) for blueprint, file in files.items()}
         self.pipelines: list[list[Pipeline]] = []
         """For each part, one for each fold, or one for all folds if the part learns nothing."""
         for number, part in enumerate(spec.parts):

@@ -170,7 +170,7 @@ def _backbone(text: str, checkpoints: dict[str, Checkpoint]) -> tuple[str, Backb
         return text.lower(), BACKBONES[text.lower()]
     if expanded(text).is_file():
         return Path(text).stem, _own_backbone(Checkpoint(file=text))
-    if "=" in text and not re.fullmatch(r"\w+@.*", text):
+    if "=" in text and not re.fullmatch(r"[\w-]+@.*", text):
         base, file = text.split("=", 1)
         return f"{base}={Path(file).stem}", _own_backbone(Checkpoint(base=base, file=file))
     if text.startswith("timm:"):
@@ -189,8 +189,9 @@ def _own_backbone(own: Checkpoint) -> Backbone:
         raise BusError(f"The encoder {own.base} takes no checkpoint. Name the architecture, as in `mae=FILE`.")
     base = _backbone(own.base, {})[1] if own.base else _recognise(file)
     description = f"{base.architecture} with the weights of {file.name}"
-    source = {"description": description, "hub": "", "file": str(file), "licence": own.licence, "saw": tuple(own.saw)}
-    return base.model_copy(update=source | {"mean": own.mean or base.mean, "std": own.std or base.std})
+    source = {"description": description, "hub": "", "revision": "", "file": str(file), "licence": own.licence}
+    training = {"saw": tuple(own.saw), "mean": own.mean or base.mean, "std": own.std or base.std}
+    return base.model_copy(update=source | training)
 
 
 def _recognise(file: Path) -> Backbone:

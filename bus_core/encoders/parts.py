@@ -84,6 +84,10 @@ class Part(ABC):
         """The pretrained weights that the study recorded."""
         return None
 
+    def weights_in(self, folder: Path) -> Path | None:
+        """The pretrained weights of the model in this folder."""
+        return stored_weights(folder, self.blueprint.weights)
+
     def share_weights(self, bucket: Bucket) -> None:
         if file := self.weights_file():
             share_weights(file, self.blueprint.weights, bucket)
@@ -132,6 +136,11 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
 
     def weights_file(self, bucket: Bucket | None = None) -> Path | None:
         return exact_weights(self.backbone, self.weights, bucket) if self.weights else None
+
+    def weights_in(self, folder: Path) -> Path | None:
+        """A model that lacks the file takes it from the hub, if the backbone is pinned to a revision there."""
+        file = super().weights_in(folder)
+        return self.weights_file() if file and not file.exists() and self.backbone.revision else file
 
     def export(self, folder: Path) -> Self:
         if (file := stored_weights(folder, self.weights)) and not file.exists():

@@ -19,6 +19,8 @@ class Backbone(Strict):
     description: str
     hub: str = ""
     """The Hugging Face repository that holds `model.safetensors`."""
+    revision: str = ""
+    """The commit of that repository. With one, a model may name its weights and need not hold them."""
     file: str = ""
     """A checkpoint on this machine, used instead of the hub."""
     licence: str = ""

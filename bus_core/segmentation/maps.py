@@ -49,6 +49,22 @@ def dice(first: Masks, second: Masks, smoothing: float = 0) -> Masks:
     return (2 * (first * second).sum(axes) + smoothing) / (first.sum(axes) + second.sum(axes) + smoothing)
 
 
+def longest_diameter(mask: np.ndarray) -> float:
+    """The longest line across the largest piece of a boolean mask, in pixels. An empty mask gives 0.
+
+    >>> longest_diameter(ellipse((10, 10, 90, 40), (50, 100)))  # doctest: +ELLIPSIS
+    80...
+    """
+    import cv2
+
+    outlines, _ = cv2.findContours(mask.astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    if not outlines:
+        return 0.0
+    corners = cv2.convexHull(max(outlines, key=cv2.contourArea))
+    # The outline runs through the centres of the outermost pixels.
+    return float(np.linalg.norm(corners - corners[:, 0], axis=-1).max() + 1)
+
+
 def _resample(maps: Tensor, scale: Tensor, shift: Tensor, side: int) -> Tensor:
     matrices = torch.cat([torch.diag_embed(scale), shift[..., None]], 2)
     grid = affine_grid(matrices, [len(maps), 1, side, side], align_corners=False)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bus_core.encoders.inputs.leaks import gives_label_away
 from bus_core.errors import BusError
 from bus_core.study.plan import make_plan
 from tests.support import config
@@ -74,6 +75,13 @@ def test_what_nearly_gives_the_label_is_refused(plan, kind, make, message):
 )
 def test_a_strong_input_stays_usable(plan, kind, make):
     assert len(plan(kind, make).jobs) == 2
+
+
+@pytest.mark.parametrize("label", range(3))
+def test_among_three_classes_a_column_may_give_none_away(label):
+    labels = np.arange(48) % 3
+    assert gives_label_away((labels == label) + noise() / 20, labels, categorical=False)
+    assert not gives_label_away((labels == label) + noise(), labels, categorical=False)
 
 
 @pytest.mark.real_scans

@@ -4,6 +4,7 @@ import torch
 
 from bus_core.encoders.networks.staged import StagedNetwork
 from bus_core.errors import BusError
+from bus_core.runtime import CPU
 from tests.support import write_checkpoint
 
 PIXELS = torch.randint(256, (2, 224, 224), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -50,6 +51,24 @@ def test_dinov3_gives_its_class_token_and_mean_patch_token(built):
     body, features = encoder.new_final_block(), encoder.trunk(PIXELS)
     torch.testing.assert_close(body(features), torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
     assert body.focus(features).shape == (2, 16, 16)
+
+
+def test_dinov3_keeps_its_large_tokens_in_mixed_precision(built):
+    encoder = built("vit_small_patch16_dinov3", depth=2, embed_dim=48)
+    encoder.model.blocks[0].mlp.fc2.bias[0], encoder.model.blocks[0].gamma_2[0] = 1.5e5, 1
+    expected = encoder.new_final_block()(encoder.trunk(PIXELS))
+    with torch.autocast("cpu", torch.float16):
+        torch.testing.assert_close(encoder.new_final_block()(encoder.trunk(PIXELS)), expected)
+
+
+@pytest.mark.parametrize(("architecture", "sizes"), [("test_resnet", {}), ("vit_small_patch16_dinov3", {"depth": 2})])
+def test_activations_that_are_not_finite_are_refused(built, architecture, sizes):
+    encoder = built(architecture, **sizes)
+    for name, weight in encoder.named_parameters():
+        if "bias" in name:
+            weight.fill_(torch.inf)
+    with pytest.raises(BusError, match="not finite"):
+        encoder.extract({"input": PIXELS.numpy()}, CPU)
 
 
 def test_a_last_stage_with_further_inputs_is_refused(built):

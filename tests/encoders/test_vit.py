@@ -6,10 +6,13 @@ from torch.nn.functional import layer_norm
 
 from bus_core.config import StudyConfig
 from bus_core.encoders.catalogue import BACKBONES
+from bus_core.encoders.inference import StoredEncoder
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.networks.vit import ClassTokenBlock, LastBlock, Vit
 from bus_core.encoders.weights.files import locate
 from bus_core.encoders.weights.models import positions_for
+from bus_core.errors import BusError
+from bus_core.runtime import CPU
 from tests.encoders.fitting import network_of
 from tests.support import write_checkpoint
 
@@ -119,3 +122,15 @@ def test_pretrained_encoders_match_transformers(name, side, options):
     expected = AutoModel.from_pretrained(backbone.hub, **options).eval()(encoder.normalise(pixels)).last_hidden_state
     ours = encoder.new_final_block().pooled(as_cached(encoder.trunk(pixels)))
     torch.testing.assert_close(ours, expected[:, 0], atol=1e-2, rtol=0)
+
+
+@pytest.mark.hub
+def test_a_model_may_name_its_pinned_weights_and_need_not_hold_them(tmp_path):
+    encoder, pixels = resolve_encoder("dinov2@frozen@layers=2", StudyConfig()), PIXELS[0].numpy()
+    named = StoredEncoder(encoder, tmp_path, [{}], CPU).encode(pixels)
+    held = StoredEncoder(encoder.export(tmp_path), tmp_path, [{}], CPU).encode(pixels)
+    torch.testing.assert_close(named.embeddings, held.embeddings)
+
+    other = encoder.model_copy(update={"parts": (encoder.parts[0].model_copy(update={"weights": "0" * 64}),)})
+    with pytest.raises(BusError, match="has changed"):
+        StoredEncoder(other, tmp_path, [{}], CPU)

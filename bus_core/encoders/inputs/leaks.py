@@ -1,4 +1,7 @@
-"""Refuses a column of a sheet or a table that gives the label away, before a study reports a perfect AUC for it."""
+"""Refuses a column of a sheet or a table that gives the label away, before a study reports a perfect AUC for it.
+
+With more than two classes, a column gives the label away if it tells any one class from the rest.
+"""
 
 from collections.abc import Callable
 
@@ -17,7 +20,7 @@ MAX_CODES = 10
 SHUFFLES = 20
 
 Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From values of shape (scans, columns) and `_weights` of the scans to each column's best balanced accuracy."""
+"""From values of shape (scans, columns) and one of the `_weights` to each column's best balanced accuracy."""
 
 
 def is_label(cells: pd.Series, cohort: Cohort) -> bool:
@@ -35,7 +38,7 @@ def gives_label_away(values: np.ndarray, labels: np.ndarray, categorical: bool) 
     """
     present = ~np.isnan(values)
     rule = _by_category if categorical or len(np.unique(values[present])) <= MAX_CODES else _by_threshold
-    return bool(_leaking(rule, values[present, None], labels[present]).any())
+    return any(_leaking(rule, values[present, None], weights).any() for weights in _weights(labels[present]))
 
 
 def check_column(header: str, numbers: np.ndarray, codes: np.ndarray, cohort: Cohort) -> None:
@@ -44,7 +47,7 @@ def check_column(header: str, numbers: np.ndarray, codes: np.ndarray, cohort: Co
     values = codes if categorical else numbers
     rows, labels = _independent_scans(cohort)
     if is_label(pd.Series(values), cohort) or gives_label_away(values[rows], labels, categorical):
-        how = "its values give the class of (nearly) every scan"
+        how = "its values give away (nearly) every scan of a class"
     elif gives_label_away(np.isnan(values[rows]), labels, categorical=True):
         how = "it is filled in for (nearly) all scans of one class, and empty for the others"
     else:
@@ -66,15 +69,16 @@ def check_table(name: str, table: pd.DataFrame, cohort: Cohort) -> None:
         )
     rows, labels = _independent_scans(cohort)
     values, is_code = values[rows], different <= MAX_CODES
-    leaking = _leaking(_by_threshold, values, labels)
-    if leaking.any() and (_by_threshold(values, _weights(labels)) >= STRONG).sum() >= STRONG_COLUMNS:
-        leaking[:] = False
-    leaking[is_code] = _leaking(_by_category, values[:, is_code], labels)
-    if leaking.any():
-        raise BusError(
-            f"The column `{table.columns[leaking][0]}` of {name} gives the label away: alone, it gives the class of "
-            "nearly every scan. Delete the column. If it is another model's score, compare it with --scores instead."
-        )
+    for weights in _weights(labels):
+        leaking = _leaking(_by_threshold, values, weights)
+        if leaking.any() and (_by_threshold(values, weights) >= STRONG).sum() >= STRONG_COLUMNS:
+            leaking[:] = False
+        leaking[is_code] = _leaking(_by_category, values[:, is_code], weights)
+        if leaking.any():
+            raise BusError(
+                f"The column `{table.columns[leaking][0]}` of {name} gives the label away: alone, it picks out nearly "
+                "every scan of a class. Delete the column. If it is another model's score, compare it with --scores."
+            )
 
 
 def _independent_scans(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
@@ -83,22 +87,20 @@ def _independent_scans(cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
     return scans.index.to_numpy(), scans["label"].to_numpy()
 
 
-def _leaking(rule: Rule, values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def _leaking(rule: Rule, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """For each column, whether it nearly gives the labels. Among few scans and many columns, one does by chance."""
-    if len(set(labels)) < 2:
-        return np.zeros(values.shape[1], bool)
-    weights, generator = _weights(labels), np.random.default_rng(0)
-    accuracy = rule(values, weights)
+    accuracy, generator = rule(values, weights), np.random.default_rng(0)
     if not (leaking := accuracy >= LEAK).any():
         return leaking
     chance = max(rule(values, generator.permutation(weights)).max() for _ in range(SHUFFLES))
     return leaking & (accuracy > chance + 1e-9)
 
 
-def _weights(labels: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1 over the positive scans and to -1 over the others."""
-    positive = labels == labels.max()
-    return np.where(positive, 1 / positive.sum(), -1 / (~positive).sum())
+def _weights(labels: np.ndarray) -> list[np.ndarray]:
+    """For each class, weights that sum to 1 over its scans and to -1 over the others. Two classes are one contrast."""
+    classes = np.unique(labels)
+    members = [labels == label for label in (classes if len(classes) > 2 else classes[1:])]
+    return [np.where(inside, 1 / inside.sum(), -1 / (~inside).sum()) for inside in members]
 
 
 def _by_threshold(values: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort
 from bus_core.data.images.reading import pixel_digest
+from bus_core.data.scan import Scan, by_file, decoded
 from bus_core.encoders.inputs.sheets import SheetInput
 from bus_core.encoders.inputs.steps import Input, preprocess
 from bus_core.errors import BusError
@@ -37,7 +39,7 @@ def prepare_inputs(cohort: Cohort, inputs: Iterable[Input], bucket: Bucket | Non
     """Put these inputs of all scans into the cache. Each file is decoded once, for all that the cache lacks."""
     stores = {step: ArrayCache(step.folder, bucket) for step in inputs}
     table = scan_table(cohort, stores, checked=False)
-    wanted: dict[int, dict[Input, str]] = {}
+    wanted: dict[tuple[Path, str], dict[Input, str]] = {}
     for step, store in stores.items():
         rows = {key: row for row, key in enumerate(step.keys(table)) if cohort.scans[row].masks or not step.needs_mask}
         sheet = step.read(cohort) if isinstance(step, SheetInput) else None
@@ -45,20 +47,21 @@ def prepare_inputs(cohort: Cohort, inputs: Iterable[Input], bucket: Bucket | Non
             if sheet is not None:
                 store.write(key, {"input": sheet[rows[key]]})
             else:
-                wanted.setdefault(rows[key], {})[step] = key
+                scan = cohort.scans[rows[key]]
+                wanted.setdefault((scan.file, scan.id), {})[step] = key
 
-    def prepare(row: int) -> None:
-        scan, keys = cohort.scans[row], wanted[row]
-        pixels = scan.pixels()
-        if pixel_digest(pixels) != scan.content:
-            raise BusError(f"{scan.file} changed while it was being read. Repeat the command.")
-        mask = scan.mask() if any(step.needs_mask for step in keys) else None
-        for (step, key), arrays in zip(keys.items(), preprocess(list(keys), pixels, mask), strict=True):
-            stores[step].write(key, arrays)
+    def prepare(frames: list[Scan]) -> None:
+        for scan, frame in decoded(frames):
+            keys, pixels = wanted[scan.file, scan.id], frame.pixels()
+            if pixel_digest(pixels) != scan.content:
+                raise BusError(f"{scan.file} changed while it was being read. Repeat the command.")
+            mask = scan.mask(frame) if any(step.needs_mask for step in keys) else None
+            for (step, key), arrays in zip(keys.items(), preprocess(list(keys), pixels, mask), strict=True):
+                stores[step].write(key, arrays)
 
+    files = by_file([scan for scan in cohort.scans if (scan.file, scan.id) in wanted])
     with ThreadPoolExecutor(4) as pool:
-        for _ in track(pool.map(prepare, wanted), "Preparing scans", total=len(wanted)):
-            pass
+        list(track(pool.map(prepare, files), "Preparing scans", total=len(files)))
 
 
 def prepared(step: Input, keys: list[str], bucket: Bucket | None = None) -> ArrayCache:

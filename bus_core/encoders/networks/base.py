@@ -50,7 +50,10 @@ class Network(nn.Module):
             return self.trunk(tensors.pop("input")) | tensors
 
     def trunk(self, inputs: Tensor, /) -> Features:
-        """Pictures come as grey bytes of shape (scans, side, side). To train more blocks, end the trunk earlier."""
+        """Pictures come as grey bytes of shape (scans, side, side). To train more blocks, end the trunk earlier.
+
+        Large outputs go to half precision here, so a registered model rounds as the cache does.
+        """
         return {"values": inputs}
 
     def new_final_block(self) -> FinalBlock:
@@ -75,6 +78,16 @@ class TimmNetwork(Network):
         super().__init__(weights)
         self.model, self.statistics = pretrained_model(architecture, weights), (mean, std)
 
+    def extract(self, batch: Arrays, device: Device) -> Features:
+        features = super().extract(batch, device)
+        if not all(values.isfinite().all() for values in features.values()):
+            raise BusError(
+                "The encoder's activations are not finite in half precision. Check its weights; on a GPU, "
+                "try --device cpu.",
+                public=True,
+            )
+        return features
+
     def normalise(self, pictures: Tensor) -> Tensor:
         """Grey bytes become the three channels that the weights were trained on."""
         mean, std = torch.tensor(self.statistics).to(pictures.device)[..., None, None]
@@ -88,11 +101,3 @@ def as_file(state: dict[str, Tensor]) -> bytes:
 def as_grid(patches: Tensor) -> Tensor:
     """From (scans, patches, ...) to (scans, rows, columns, ...)."""
     return patches.unflatten(1, (math.isqrt(patches.shape[1]), -1))
-
-
-def halved(values: Tensor) -> Tensor:
-    """Half precision, as the cache holds it. A registered model rounds alike, so it repeats the study's scores."""
-    half = values.half()
-    if not half.isfinite().all():
-        raise BusError("The encoder's activations are not finite in half precision. Check its weights.", public=True)
-    return half

@@ -15,7 +15,8 @@ from bus_core.utils.plugins import has_key, load_class
 
 CONTRACT = (
     "An encoder's class takes no arguments. Its instances are called with a tensor of shape (scans, 1, side, side) "
-    "and values from 0 to 1, and return finite numbers of shape (scans, width)."
+    "and values from 0 to 1, and return finite numbers of shape (scans, width). A class that is no nn.Module "
+    "gets its tensor on the CPU."
 )
 
 

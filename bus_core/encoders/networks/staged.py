@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from bus_core.encoders.inputs.pictures import SIZE
-from bus_core.encoders.networks.base import Features, FinalBlock, TimmNetwork, halved
+from bus_core.encoders.networks.base import Features, FinalBlock, TimmNetwork
 from bus_core.errors import BusError
 
 
@@ -33,9 +33,10 @@ class StagedNetwork(TimmNetwork):
         self.width = self.new_final_block()({"map": x}).shape[1]
 
     def trunk(self, pictures: Tensor) -> Features:
-        x = self._last_stages_inputs(pictures)[0]
-        # Single tokens of DINOv3 can be too large for half precision.
-        return {"map": halved(x) if self.rope is None else x.float()}
+        if self.rope is None:
+            return {"map": self._last_stages_inputs(pictures)[0].half()}
+        with torch.autocast(pictures.device.type, enabled=False):  # Single tokens of DINOv3 overflow half precision.
+            return {"map": self._last_stages_inputs(pictures)[0]}
 
     def new_final_block(self) -> FinalBlock:
         stage = copy.deepcopy(self._last_stage())
@@ -112,4 +113,5 @@ class RotaryBlock(FinalBlock):
         return torch.cosine_similarity(tokens[:, self.prefix :], tokens[:, :1], dim=-1).unflatten(1, self.grid)
 
     def _tokens(self, features: Features) -> Tensor:
-        return self.norm(self.stage(features["map"].float(), rope=self.rope))
+        with torch.autocast(self.rope.device.type, enabled=False):
+            return self.norm(self.stage(features["map"].float(), rope=self.rope))

@@ -12,7 +12,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear
 
-from bus_core.encoders.networks.base import EMBEDDING_WIDTH, Features, FinalBlock, TimmNetwork, as_file, as_grid, halved
+from bus_core.encoders.networks.base import EMBEDDING_WIDTH, Features, FinalBlock, TimmNetwork, as_file, as_grid
 from bus_core.encoders.weights.models import positions_for
 
 
@@ -62,7 +62,7 @@ class Vit(TimmNetwork):
         # Tokens are kept as the last block's LayerNorm sees them, which also keeps them in half precision's range.
         variance, mean = torch.var_mean(x.float(), dim=-1, correction=0, keepdim=True)
         scale = (variance + model.blocks[-1].norm1.eps).sqrt()
-        return {"tokens": halved((x - mean) / scale), "mean": mean, "scale": scale, "taps": torch.cat(taps, 1)}
+        return {"tokens": ((x - mean) / scale).half(), "mean": mean, "scale": scale, "taps": torch.cat(taps, 1)}
 
     def patch_grid(self, features: Features) -> Tensor:
         """The tokens that a lesion finder sees, of shape (scans, rows, columns, width)."""
@@ -91,7 +91,7 @@ class PatchNetwork(Vit):
         """`patches` has the shape (scans, groups, rows, columns, width)."""
         tokens = self.tokens(pictures, self.layers)
         groups = [torch.stack([self.normalised_patches(tokens[layer]) for layer in group]) for group in self.groups]
-        return {"patches": torch.stack([halved(as_grid(group.mean(0))) for group in groups], 1)}
+        return {"patches": torch.stack([as_grid(group.mean(0)).half() for group in groups], 1)}
 
     def patch_grid(self, features: Features) -> Tensor:
         return features["patches"].mean(1)

@@ -19,15 +19,18 @@ def locate(backbone: Backbone, name: str) -> Path:
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if isinstance(cached := try_to_load_from_cache(backbone.hub, HUB_FILE), str):
+    revision = backbone.revision or "main"
+    if isinstance(cached := try_to_load_from_cache(backbone.hub, HUB_FILE, revision=revision), str):
         return Path(cached)
     with halting_on_full_disk():
         try:
-            return Path(hf_hub_download(backbone.hub, HUB_FILE))
+            return Path(hf_hub_download(backbone.hub, HUB_FILE, revision=revision))
         except Exception as error:
             raise BusError(
-                f"The weights of {name} could not be downloaded ({type(error).__name__}). Get {HUB_FILE} from "
-                f"https://huggingface.co/{backbone.hub} and pass the encoder as `{name}=FILE`."
+                f"The weights of {name} could not be downloaded ({type(error).__name__}). On a machine that reaches "
+                f"huggingface.co, run `hf download {backbone.hub} {HUB_FILE} --revision {revision} --cache-dir "
+                "weights`. Copy the folder `weights` here, and set HF_HUB_CACHE to its path. A study also takes the "
+                f"file itself, as `{name}=FILE`."
             ) from error
 
 
