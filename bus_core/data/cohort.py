@@ -140,7 +140,7 @@ def load_cohort(data: Data, columns: Mapping[str, str] = {}, labels: Mapping[Any
 
 def read_cohort(data: Data, options: DataOptions, need_labels: bool = True) -> Cohort:
     """As `load_cohort`, with the options in one object. Without `need_labels`, all scans may be in `unlabelled`."""
-    listing = list_data(data, options)
+    listing = list_data(data, options, need_labels)
     for line in listing.lines:
         say(line)
     _refuse_faulty_rows(listing.images)

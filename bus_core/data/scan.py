@@ -89,8 +89,8 @@ class Scan:
 
     @property
     def pixel_size_mm(self) -> float | None:
-        """The side of one pixel of `pixels()`, if the file states it."""
-        return self.facts.pixel_size_mm
+        """The side of one pixel of `pixels()`, if the file or else the sheet states it."""
+        return self.facts.pixel_size_mm or self.listed.pixel_size_mm
 
     @property
     def masks(self) -> Masks:

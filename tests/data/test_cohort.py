@@ -209,6 +209,9 @@ def test_data_without_any_label_is_read_on_request(tmp_path, put):
     with pytest.raises(BusError, match="no label: 2"):
         load_cohort(tmp_path / "x")
     assert len(read_cohort(tmp_path / "x", DataOptions(), need_labels=False).unlabelled) == 2
+    (tmp_path / "x.csv").write_text("file,patient,pixel_size_mm\nx/a.png,7,0.25\nx/b.png,7,0.25\n")
+    first, second = read_cohort(tmp_path / "x.csv", DataOptions(), need_labels=False).unlabelled
+    assert (first.group, first.pixel_size_mm) == (second.group, 0.25)
 
 
 def test_normal_can_be_a_third_class_but_has_no_outline(tmp_path):

@@ -19,9 +19,8 @@ from bus_core.data.scan import Scan, one_per_file
 from bus_core.data.sheets.spellings import NORMAL
 from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
-from bus_core.evaluation.clinical.shortcuts import MARKS, Shortcuts, grouped_folds
+from bus_core.evaluation.clinical.shortcuts import MARKS, find_shortcuts, grouped_folds
 from bus_core.reporting.render.wording import heading
-from bus_core.targets import Target
 from bus_core.utils.text import count, series
 
 
@@ -192,16 +191,15 @@ def _shortcuts(cohort: Cohort) -> Iterator[Finding]:
         return
     rows = replace(cohort, scans=scans).table()
     appearance = pd.DataFrame([scan.facts.appearance for scan in scans], dtype=float)
-    for name in [target.positive] if target.is_binary else target.classes:
-        view = Target(target.classes, name).binary_view()
-        binary = rows.assign(label=view.labels(rows["label"]))
-        table = Shortcuts(binary, appearance, grouped_folds(binary)).table()
+    table = find_shortcuts(rows, appearance, grouped_folds(rows), target)
+    for row in table[table["significant"]].to_dict("records"):
+        rest, name = target.classes if target.is_binary else ("the rest", row["class"])
+        detail = f" ({rest}: {row['negative']}; {name}: {row['positive']})" if row["negative"] else ""
         what = "the label" if target.is_binary else f"the label {name}"
-        for row in table[table["significant"]].to_dict("records"):
-            detail = f" ({view.negative}: {row['negative']}; {name}: {row['positive']})" if row["negative"] else ""
-            yield Finding(
-                f"Shortcut: {row['name']} alone can predict {what}, with AUC {row['auc']:.2f}{detail}. "
-                "A model may learn this in place of the tissue."
-            )
-        if others := [f"{row['name']} ({row['auc']:.2f})" for row in table[~table["significant"]].to_dict("records")]:
-            yield Finding(f"Not significant as predictors of {what} (AUC; 0.50 is chance): {series(others)}.")
+        yield Finding(
+            f"Shortcut: {row['name']} alone can predict {what}, with AUC {row['auc']:.2f}{detail}. "
+            "A model may learn this in place of the tissue."
+        )
+    harmless = table[~table["name"].isin(table["name"][table["significant"]])].drop_duplicates("name")
+    if others := [f"{row['name']} ({row['auc']:.2f})" for row in harmless.to_dict("records")]:
+        yield Finding(f"Not significant as predictors of the label (AUC; 0.50 is chance): {series(others)}.")

@@ -25,14 +25,14 @@ from bus_core.utils.text import count
 
 CASES_IN_TERMINAL = 3
 CASES_ON_PAGE = 200
-OPTIONAL_COLUMNS = ("lesion", "box", "split", "fold", "date")
+OPTIONAL_COLUMNS = ("lesion", "box", "split", "fold", "date", "pixel_size_mm")
 """`scans.csv` has these only if the data does, so that it can serve as the label sheet."""
 
 
 def inspect(data: Data, out: Path, options: DataOptions | None = None) -> str:
     """Write `scans.csv` and `audit.html` into `out`, and return the summary."""
     options = options or DataOptions()
-    listing = list_data(data, options)
+    listing = list_data(data, options, need_labels=False)
     if (out / "scans.csv").resolve() in map(Path.resolve, {listed.sheet for listed in listing.images if listed.sheet}):
         raise BusError(f"{out / 'scans.csv'} is the label sheet, and would be overwritten. Choose another --out.")
     cohort = assemble(listing.images, options)
@@ -94,6 +94,7 @@ def _scan_table(cohort: Cohort, other_files: list[ListedFile]) -> pd.DataFrame:
             "split": "exclude" if listed.status == Status.EXCLUDED else listed.split if listed.split_in_sheet else "",
             "fold": listed.fold if listed.split_in_sheet else "",
             "date": str(listed.date or ""),
+            "pixel_size_mm": str(listed.pixel_size_mm or ""),
         }
 
     rows = [row(scan.listed, scan) for scan in all_scans(cohort)] + list(map(row, cohort.others + other_files))
