@@ -78,6 +78,10 @@ class DicomFile:
     def frame(self, index: int) -> np.ndarray:
         """The stored values of one frame. YBR arrives as RGB."""
         options = self._seek_pixels()
+        if not self._syntax.is_compressed and self.header.BitsAllocated == 1:  # Its frames may start within a byte.
+            check_bytes(self.header.Rows * self.header.Columns * self.frames)
+            frames = get_decoder(self._syntax).as_array(self._stream, **options)[0]
+            return frames.reshape(-1, self.header.Rows, self.header.Columns)[index]
         if not self._syntax.is_compressed:
             return get_decoder(self._syntax).as_array(self._stream, index=index, **options)[0]
 

@@ -60,6 +60,8 @@ class Frame:
     """The rows and columns that hold the ultrasound image."""
     aspect: float = 1
     """A pixel's height over its width."""
+    orientation: int = 1
+    """The EXIF orientation by which the stored picture was turned upright."""
     index: int = 0
     """The number of this frame in its file, from 0."""
     frames: int = 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from bus_core.data.images.frame import MAX_PIXELS, Frame, Remark, check_size, to_8_bits
 from bus_core.errors import BusError
@@ -126,8 +126,9 @@ def _open_frames(stream: BinaryIO, head: bytes) -> tuple[int, Callable[[Sequence
             video = Video(stream, container)
             return video.frames, video.read
     picture, length = open_picture(stream)
+    turn = picture.getexif().get(ExifTags.Base.Orientation, 1)
     # Pillow decodes each frame into the same picture.
-    return length, lambda indices: (Frame(displayed(upright(picture, index)).copy()) for index in indices)
+    return length, lambda indices: (Frame(displayed(upright(picture, i)).copy(), orientation=turn) for i in indices)
 
 
 def is_dicom(head: bytes) -> bool:
