@@ -35,6 +35,12 @@ class Estimate:
     def mean(self, axis: int) -> "Estimate":
         return Estimate(defined_mean(self.value, axis), defined_mean(self.replicates, axis))
 
+    def covariance(self) -> np.ndarray:
+        """Of a row of values, over the draws in which all of them are defined."""
+        draws = self.replicates[:, ~np.isnan(self.replicates).any(axis=0)].astype(float)
+        draws -= ratio(draws.sum(axis=1, keepdims=True), draws.shape[1])
+        return ratio(draws @ draws.T, max(draws.shape[1] - 1, 0))
+
     def columns(self, name: str) -> dict[str, np.ndarray]:
         """`name`, `name_low` and `name_high`: the values and their 95% percentile intervals, flattened.
 
@@ -85,6 +91,17 @@ def holm(p: ArrayLike) -> np.ndarray:
     return np.minimum(adjusted, 1)
 
 
+def t_test(difference: np.ndarray, error: np.ndarray, freedom: ArrayLike) -> dict[str, np.ndarray]:
+    """`difference` with `_low` and `_high`, and its two-sided `p`, from standard errors and degrees of freedom."""
+    difference, margin = np.round(difference, 12), stdtrit(freedom, 1 - ALPHA / 2) * error
+    return {
+        "difference": difference,
+        "difference_low": np.maximum(difference - margin, -1),
+        "difference_high": np.minimum(difference + margin, 1),
+        "p": np.where(difference == 0, 1, 2 * stdtr(freedom, -np.abs(ratio(difference, error)))),
+    }
+
+
 def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups: int | np.ndarray) -> pd.DataFrame:
     """`estimate[first] - estimate[second]`, pair by pair, the pairs being one family of tests.
 
@@ -93,22 +110,9 @@ def differences(estimate: Estimate, first: ArrayLike, second: ArrayLike, groups:
     The interval is not corrected; `significant` says that the corrected p is below ALPHA.
     """
     a, b = np.asarray(first, dtype=int), np.asarray(second, dtype=int)
-    draws = estimate.replicates[:, ~np.isnan(estimate.replicates).any(axis=0)].astype(float)
-    draws -= ratio(draws.sum(axis=1, keepdims=True), draws.shape[1])
-    covariance = ratio(draws @ draws.T, max(draws.shape[1] - 1, 0))
+    covariance = estimate.covariance()
     error = np.sqrt(np.maximum(covariance[a, a] + covariance[b, b] - 2 * covariance[a, b], 0))
-    difference = np.round(estimate.value[a] - estimate.value[b], 12)
-    p = np.where(difference == 0, 1, 2 * stdtr(groups - 1, -np.abs(ratio(difference, error))))
-    margin, adjusted = stdtrit(groups - 1, 1 - ALPHA / 2) * error, holm(p)
-    return pd.DataFrame(
-        {
-            "first_score": estimate.value[a],
-            "second_score": estimate.value[b],
-            "difference": difference,
-            "difference_low": np.maximum(difference - margin, -1),
-            "difference_high": np.minimum(difference + margin, 1),
-            "p": p,
-            "p_holm": adjusted,
-            "significant": adjusted < ALPHA,
-        }
-    )
+    tests = t_test(estimate.value[a] - estimate.value[b], error, groups - 1)
+    table = pd.DataFrame({"first_score": estimate.value[a], "second_score": estimate.value[b], **tests})
+    adjusted = holm(table["p"])
+    return table.assign(p_holm=adjusted, significant=adjusted < ALPHA)

@@ -174,6 +174,7 @@ def pool(comparison: Comparison, unit: str) -> Comparison:
         comparison,
         scans=scans.reset_index(drop=True),
         predictions=_pool_predictions(comparison.predictions, stands_for, comparison.facts.cohort.target),
+        repeats=_pool_predictions(comparison.repeats, stands_for, comparison.facts.cohort.target),
         comparators=pooled(_pool_outside_models(comparison.comparators, stands_for), ["name"], score="max"),
         folds=pooled(comparison.folds, ["fold", "split"]),
         subgroups=pooled(comparison.subgroups, ["name"]),
@@ -193,7 +194,7 @@ def _pool_predictions(rows: pd.DataFrame, stands_for: pd.Series, target: Target)
     rows = rows[~case.duplicated().to_numpy()].reset_index(drop=True)
     if target.is_binary:
         return rows.assign(probability=pooled)
-    positive = pooled[:, target.label_of(target.positive)] if target.positive else np.nan
+    positive = pooled[:, target.positive_label] if target.positive else np.nan
     return rows.assign(probability=positive, probabilities=list(map(tuple, pooled.tolist())))
 
 

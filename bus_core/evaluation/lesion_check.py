@@ -1,15 +1,17 @@
 """The step before diagnosis: is there a lesion at all? A scan whose lesion score is below the cut is cleared.
 
-Each function takes a table with a row for each scan: its `score`, `group` and `source`, whether it is `normal`, and
-whether it is of the `positive` class, such as a cancer.
+`cut_for` and `measure` take a table with a row for each scan: its `score`, `group` and `source`, whether it is
+`normal`, and whether it is of the `positive` class, such as a cancer.
 """
 
 import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.bootstrap import GroupBootstrap
+from bus_core.evaluation.calibration import pool_views
 from bus_core.evaluation.decision import rate, threshold_for
 from bus_core.evaluation.metrics import weighted_auc
+from bus_core.results.comparison import Comparison
 
 KEPT = 0.98
 """The share of new cancers that the cut aims to keep. A cleared cancer gets no diagnosis at all."""
@@ -42,3 +44,25 @@ def measure(scans: pd.DataFrame, cut: float | pd.Series, seed: int = 0) -> dict[
     for name, own in {"cleared": normal, "lost": positive, "lesions_lost": ~normal}.items():
         figures |= rate(below[own], groups[own]).columns(name)
     return figures
+
+
+def scored_scans(comparison: Comparison, encoder: str) -> pd.DataFrame:
+    """An encoder's rows of `Comparison.lesion_scores` with the column `positive`, and with one row for each clip."""
+    rows, scans, target = comparison.lesion_scores, comparison.scans, comparison.facts.cohort.target
+    rows = rows[rows["encoder"] == encoder].astype({"normal": bool})
+    cancers = scans[scans["label"] == target.positive_label]
+    case = rows.groupby(["fold", "split", rows["clip"].where(rows["clip"] != "", rows["scan"])], sort=False).ngroup()
+    scores = {name: pool_views(rows[name], case) for name in ("score", "left_out_score")}
+    positive = rows["scan"].isin(cancers["scan"]) | rows["clip"].isin(set(cancers["clip"]) - {""})
+    return rows.assign(positive=positive)[~case.duplicated()].assign(**scores)
+
+
+def of_study(comparison: Comparison, encoder: str) -> dict[str, float]:
+    """`measure` on the test scans of all folds, each at the cut of its fold's validation scans.
+
+    Empty if the encoder has no lesion scores of test scans.
+    """
+    scans = scored_scans(comparison, encoder)
+    cuts = {fold: cut_for(own) for fold, own in scans[scans["split"] == "validation"].groupby("fold")}
+    test = scans[(scans["split"] == "test") & scans["fold"].isin(cuts)]
+    return measure(test, test["fold"].map(cuts), comparison.facts.seed) if len(test) else {}

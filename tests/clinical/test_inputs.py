@@ -7,6 +7,7 @@ import pytest
 from bus_core.config import ClinicalOptions
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort
+from bus_core.data.splits.folds import Fold
 from bus_core.errors import BusError
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.results.rows import COLUMNS
@@ -139,6 +140,8 @@ def test_with_no_column_named_the_study_stops_and_suggests_no_private_one(cohort
         ({"readers": ["R3"]}, "has no column 'R3'.*R1 and R2"),
         ({"readers": ["R1"], "models": ["r1"]}, "'R1' is named twice"),
         ({"readers": ["R1"], "scores": ""}, "Give that sheet with --scores"),
+        ({"readers": ["R1:R3"]}, "has no column 'R3'"),
+        ({"readers": ["R1:R1"]}, "'R1' is named twice"),
         ({"readers": ["side"]}, "column 'side': 'Left'"),
     ],
 )
@@ -173,6 +176,34 @@ def test_ages_become_three_ranges_that_hold_them(cohort):
     assert spans.index.tolist() == [f"under {low}", f"{low} to under {high}", f"from {high}"]
     assert (spans["max"].iloc[:2] < [low, high]).all()
     assert spans["size"].between(9, 15).all()
+
+
+def test_a_numeric_subgroup_has_the_quartiles_of_each_class_and_no_value_of_a_scan(cohort):
+    scans = cohort.table().assign(age=list(map(int, cohort.column("age")))).merge(levels(cohort, "age"))
+    for _, own in scans.groupby("label"):
+        patients = own.groupby("group")["age"].mean()
+        expected = np.percentile(patients, [25, 50, 75]) if len(patients) >= 10 else []
+        [quartiles] = set(own["quartiles"])
+        assert quartiles == pytest.approx(tuple(expected), abs=0.006)
+    assert scans["quartiles"].map(len).max() == 3
+    assert set(levels(cohort, "side")["quartiles"]) == {()}
+
+    split = Fold(1, "fold 1", np.arange(30), np.arange(30, 33), np.arange(33, COUNT))
+    stored = study_tables(cohort, ClinicalOptions(subgroups=["age"]), [split])["subgroups"].set_index("scan")
+    assert set(stored.loc[[scan.id for scan in cohort.scans[30:]], "quartiles"]) == {()}
+
+
+def test_a_colon_pairs_a_readers_unaided_and_aided_calls(cohort, tmp_path):
+    columns = {"A": [0, 1], "A_with_AI": [1, 1], "B: senior": [0, 1], "Average reader": [1, 0]}
+    pd.DataFrame({"file": [scan.file for scan in cohort.scans[:2]], **columns}).to_csv(tmp_path / "s.csv", index=False)
+    options = ClinicalOptions(scores=tmp_path / "s.csv", readers=["a:A_with_AI", "B: senior", "Average reader"])
+    stored = study_tables(cohort, options)["comparators"][["name", "kind", "unaided"]].drop_duplicates()
+    assert stored.to_numpy().tolist() == [
+        ["A", "reader", ""],
+        ["A_with_AI", "aided", "A"],
+        ["B: senior", "reader", ""],
+        ["Average reader (scores)", "reader", ""],
+    ]
 
 
 def test_dates_become_ranges_of_months(cohort):

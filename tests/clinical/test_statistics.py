@@ -91,8 +91,9 @@ def test_comparators_are_measured_on_the_scans_that_they_scored():
         tn, fp, fn, tp = confusion_matrix(own["label"], own[name] >= threshold).ravel()
         false, true, _ = roc_curve(own["label"], own["probability"], drop_intermediate=False)
         assert row["scans"] == len(own)
-        assert row["auc"] == pytest.approx(roc_auc_score(own["label"], own[name]))
-        assert row["model_auc"] == pytest.approx(roc_auc_score(own["label"], own["probability"]))
+        for column, scores in {"auc": name, "model_auc": "probability"}.items():
+            aucs = [roc_auc_score(fold["label"], fold[scores]) for _, fold in own.groupby("fold")]
+            assert row[column] == pytest.approx(np.mean(aucs))
         assert (row["sensitivity"], row["specificity"]) == pytest.approx((tp / (tp + fn), tn / (tn + fp)))
         assert row["model_sensitivity"] == pytest.approx(true[false <= fp / (tn + fp) + 1e-9].max())
         assert row["difference"] == pytest.approx(row[f"model_{row['measure']}"] - row[row["measure"]])

@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
-from bus_core.evaluation.lesion_check import cut_for, measure
+from bus_core.evaluation.cases import pool_clips
+from bus_core.evaluation.lesion_check import cut_for, measure, of_study
+from bus_core.results.rows import COLUMNS
+from tests.evaluation.synthetic import as_clips, build, head
 
 
 def scans(rng, count):
@@ -29,3 +34,20 @@ def test_the_cut_loses_one_in_fifty_new_cancers():
 def test_without_a_cancer_the_cut_keeps_the_lesions():
     table = scans(np.random.default_rng(0), 30).assign(positive=False)
     assert cut_for(table) == pytest.approx(table.query("not normal")["score"].min())
+
+
+def test_a_study_cuts_on_validation_cancers_and_counts_a_clip_once():
+    comparison = as_clips(build(heads=[head("linear")]))
+    lesions = comparison.predictions.merge(comparison.scans).assign(normal=False)
+    lesions["score"] = np.where(
+        lesions["split"] == "validation", 0.1 + 0.5 * lesions["label"], 0.7 - 0.3 * lesions["label"]
+    )
+    normal = {"scan": list("abcd"), "clip": ["", "", "x", "x"], "group": list("abxx"), "score": [0.1, 0.9, 0.8, 0.1]}
+    normal = pd.DataFrame(normal).assign(encoder="mae", fold=1, split="test", source="north", normal=True)
+    rows = pd.concat([lesions, normal], ignore_index=True).assign(left_out_score=np.nan)[COLUMNS["lesion_scores"]]
+    comparison, clips = replace(comparison, lesion_scores=rows), comparison.scans.groupby("clip")["label"].max()
+    for one in (comparison, pool_clips(comparison)):
+        found = of_study(one, "mae")
+        assert (found["normal"], found["lesions"], found["positive"]) == (3, len(clips), clips.sum())
+        assert (found["cleared"], found["lost"], found["lesions_lost"]) == pytest.approx((2 / 3, 1, clips.mean()))
+    assert of_study(comparison, "hog") == {}

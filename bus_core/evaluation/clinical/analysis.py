@@ -10,6 +10,7 @@ from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.cases import pool, unit_numbers
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import comparators_of, compare
+from bus_core.evaluation.clinical.readers import Readers
 from bus_core.evaluation.clinical.shortcuts import find_shortcuts, grouped_folds
 from bus_core.evaluation.clinical.units import by_unit
 from bus_core.evaluation.clinical.utility import decision_curve, utility
@@ -55,6 +56,10 @@ class ClinicalAnalysis:
     @cached_property
     def comparators(self) -> pd.DataFrame:
         return compare(self.analysis, self.method, list(self.by_name.values()))
+
+    @cached_property
+    def readers(self) -> Readers:
+        return Readers(self.analysis, self.method, self.by_name)
 
     @cached_property
     def added_value(self) -> pd.DataFrame:

@@ -18,6 +18,7 @@ from bus_core.data.sheets.spellings import WORDS, birads_category
 from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.comparators import OTHER_RUN
+from bus_core.evaluation.clinical.readers import AVERAGE
 from bus_core.evaluation.metrics import auc
 from bus_core.results.comparison import ENTRY
 from bus_core.results.rows import ComparatorRow
@@ -51,23 +52,29 @@ def read_comparators(options: ClinicalOptions, cohort: Cohort) -> list[Comparato
     elif sheet.index.has_duplicates:
         raise BusError(f"{file.name} has several rows for one scan. Give each reader or model a column.", public=True)
 
+    def stored_name(header: str) -> str:
+        if plain(header) == birads.NAME and not any(scan.birads for scan in cohort.scans):
+            return birads.NAME  # This column stands in for the BI-RADS that the label sheet lacks.
+        if plain(header) in (birads.NAME, plain(AVERAGE)):
+            return f"{header} (scores)"
+        return header + OTHER_RUN if is_other_run else header
+
     rows = []
-    for header, kind in _find_headers(named, list(sheet.columns), file).items():
+    for header, (kind, unaided) in _find_headers(named, list(sheet.columns), file).items():
         column = _Cells(sheet[header].dropna(), file, cohort)
-        scores, name = column.cells if is_other_run else column.scores(), header
+        scores = column.cells if is_other_run else column.scores()
         column.refuse_reversed(scores)
-        if is_other_run:
-            name += OTHER_RUN
-        elif plain(header) == birads.NAME:
-            # This column stands in for the label sheet's BI-RADS only if the label sheet has none.
-            name = f"{header} (scores)" if any(scan.birads for scan in cohort.scans) else birads.NAME
-        rows += [ComparatorRow(name, str(scan), score, kind) for scan, score in scores.items()]
+        name, unaided = stored_name(header), unaided and stored_name(unaided)
+        rows += [ComparatorRow(name, str(scan), score, kind, unaided) for scan, score in scores.items()]
     return rows
 
 
 @public_errors()
-def _find_headers(named: list[tuple[str, str]], headers: list[str], file: Path) -> dict[str, str]:
-    """The kind of each named column, by its header. Letter case and punctuation matter only between similar headers."""
+def _find_headers(named: list[tuple[str, str]], headers: list[str], file: Path) -> dict[str, tuple[str, str]]:
+    """For the header of each named column: its kind, and for an aided reader the header of the unaided column.
+
+    Letter case and punctuation matter only between similar headers.
+    """
     if not named:
         # Only headers like `reader 2` and `model A` are suggested. Any other column may be a private one.
         words = []
@@ -79,14 +86,17 @@ def _find_headers(named: list[tuple[str, str]], headers: list[str], file: Path) 
             f"stored on the tracking server. Its columns are {series(headers, 40) or 'missing'}. Add to the command: "
             f"{shlex.join(words) or '--readers COLUMN,COLUMN --models COLUMN'}"
         )
-    kinds: dict[str, str] = {}
-    for name, kind in named:
-        found = [name] if name in headers else [header for header in headers if plain(header) == plain(name)]
-        if len(found) != 1:
-            raise BusError(f"{file.name} has no column '{name}'. Give --{kind}s from: {series(headers, 40)}.")
-        if found[0] in kinds:
-            raise BusError(f"The column '{found[0]}' is named twice. Keep it once, in --readers or in --models.")
-        kinds[found[0]] = kind
+    kinds: dict[str, tuple[str, str]] = {}
+    for written, kind in named:
+        is_pair = kind == "reader" and plain(written) not in map(plain, headers)
+        unaided = ""
+        for name in written.split(":", 1) if is_pair else [written]:
+            found = [name] if name in headers else [header for header in headers if plain(header) == plain(name)]
+            if len(found) != 1:
+                raise BusError(f"{file.name} has no column '{name}'. Give --{kind}s from: {series(headers, 40)}.")
+            if found[0] in kinds:
+                raise BusError(f"The column '{found[0]}' is named twice. Keep it once, in --readers or in --models.")
+            kinds[found[0]], unaided = ("aided" if unaided else kind, unaided), found[0]
     return kinds
 
 
