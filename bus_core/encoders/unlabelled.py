@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
-from sklearn.preprocessing import normalize, scale
+from sklearn.preprocessing import scale
 
 from bus_core.cache.files import atomic_write
 from bus_core.config import DataOptions, StudyConfig
@@ -100,7 +100,7 @@ def spread_over(
     >>> [row // 3 for row in spread_over(points, np.arange(6), 1, is_labelled=np.arange(6) == 0)]
     [1]
     """
-    points = normalize(scale(embeddings.astype(float)))
+    points = scale(embeddings.astype(float))
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     weights = 1 / sizes[group]  # A patient with many views counts once.
     clusters = min(count + len(set(group[is_labelled])), len(points))
