@@ -11,6 +11,7 @@ from dataclasses import replace
 from bus_core.cache.files import digest
 from bus_core.config import DataOptions
 from bus_core.data.identity.groups import identify, identify_beside
+from bus_core.data.images.frame import Remark
 from bus_core.data.images.reading import UnreadableImage
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.quality.facts import ScanFacts, examine_frames
@@ -20,6 +21,9 @@ from bus_core.targets import UNLABELLED
 from bus_core.utils.progress import track
 
 WITHOUT_CLASS = (Status.NORMAL, Status.NO_LABEL)
+WORKSHEET = "a secondary capture, such as a worksheet"
+ULTRASOUND = ("US", "IVUS", "OT", "SC", "")
+"""The DICOM modalities that a scan may have. Converters write the last three."""
 
 
 def inspect_files(files: list[ListedFile], options: DataOptions) -> tuple[list[Scan], list[Scan], list[ListedFile]]:
@@ -32,11 +36,17 @@ def inspect_files(files: list[ListedFile], options: DataOptions) -> tuple[list[S
         results = list(track(pool.map(lambda listed: _open(listed, options), files), "Reading scans", len(files)))
     finally:
         pool.shutdown(cancel_futures=True)
+    others = [result for result in results if isinstance(result, ListedFile)]
     scans = sorted((scan for result in results if isinstance(result, list) for scan in result), key=_precedence)
+    # Some archives store every scan as a secondary capture. Beside a scanner's own images, a capture is a worksheet.
+    exams = {scan.facts.study for scan in scans if Remark.CAPTURE not in scan.facts.remarks} - {""}
+    extra = {s.file: s.listed for s in scans if Remark.CAPTURE in s.facts.remarks and s.facts.study in exams}
+    others += [replace(listed, status=Status.NOT_B_MODE, detail=WORKSHEET) for listed in extra.values()]
+    scans = [scan for scan in scans if scan.file not in extra]
     labelled = _mark_copies(identify([scan for scan in scans if scan.label != UNLABELLED], options.patient_ids))
     classless = [scan for scan in scans if scan.label == UNLABELLED]
     classless, labelled = identify_beside(classless, labelled, options.patient_ids)
-    return labelled, _mark_copies(classless, labelled), [result for result in results if isinstance(result, ListedFile)]
+    return labelled, _mark_copies(classless, labelled), others
 
 
 def _open(listed: ListedFile, options: DataOptions) -> list[Scan] | ListedFile:
@@ -50,6 +60,8 @@ def _open(listed: ListedFile, options: DataOptions) -> list[Scan] | ListedFile:
     # A mask under any other name would teach the model its answer.
     if not (frames := [facts for facts in found if not (facts.blank or facts.looks_like_mask)]):
         return replace(listed, status=Status.BLANK if found[0].blank else Status.LIKE_A_MASK)
+    if frames[0].modality not in ULTRASOUND:
+        return replace(listed, status=Status.NOT_B_MODE, detail=f"its modality is {frames[0].modality}")
     label = options.target.label_of(listed.label) if listed.status == Status.OK else UNLABELLED
     clip = "c" + digest([facts.content for facts in frames])[:16] if frames[0].frames > 1 else ""
     listed = _completed(listed, frames[0])

@@ -40,6 +40,26 @@ def test_speckle_and_margins_are_seldom_taken_for_marks(change):
     assert share_found(lambda scan, _: change(scan)) <= 0.1
 
 
+@pytest.mark.parametrize("jpeg", [False, True])
+@pytest.mark.parametrize(
+    "columns", [{-3: 0, -2: 0}, {1: 0, 2: 0, 3: 0}, {0: 0, 1: 255, -2: 255, -1: 0}, {95: 0, 96: 0}], ids=str
+)
+def test_a_line_down_the_whole_picture_is_no_mark_and_hides_none(columns, jpeg):
+    def lined(scan, _=None):
+        pixels = np.array(scan)
+        pixels[:, list(columns)] = list(columns.values())
+        return as_jpeg(Image.fromarray(pixels), 90) if jpeg else pixels
+
+    assert share_found(lined) <= 0.1
+    assert share_found(lambda scan, rng: lined(with_calipers(scan, rng))) >= 0.9
+
+
+def test_an_edge_line_beside_tissue_that_turns_black_is_no_mark():
+    pixels = (np.array(SCANS[0]) * np.linspace(3, -12, 160).clip(0, 1)[:, None]).astype(np.uint8)
+    pixels[:, -3:] = 0, 0, 120
+    assert not find_marks(pixels)[:, -8:].any()
+
+
 def test_a_mark_is_found_where_it_is():
     pixels = np.array(SCANS[0])
     pixels[100:112, 40] = 255

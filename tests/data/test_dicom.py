@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from pydicom import uid
 from pydicom.encaps import encapsulate, get_frame
+from pydicom.pixels import convert_color_space
 from pydicom.uid import DeflatedExplicitVRLittleEndian, ImplicitVRLittleEndian, RLELossless
 
 from bus_core.data.cohort import load_cohort
@@ -226,6 +227,77 @@ def test_a_jpeg_with_an_adobe_marker_is_converted_from_ybr_once(scan, dicom):
     marked = encoded(rgb).replace(b"\xff\xdb", b"\xff\xee\x00\x0eAdobe\x00\x64\0\0\0\0\x01\xff\xdb", 1)
     data = with_frame(dicom("scan.dcm", rgb, "YBR_FULL"), marked, uid.JPEGBaseline8Bit)
     np.testing.assert_array_equal(decode(data).colours(), decode(marked).colours())
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("declared", ["RGB", "YBR_FULL"])
+@pytest.mark.parametrize("stored", ["RGB", "YBR_FULL"])
+def test_the_pixels_overrule_a_wrong_colour_space(scan, dicom, stored, declared):
+    rgb = np.dstack([scan] * 3)
+    rgb[60:100, 60:130] = (230, 60, 0)
+    values = convert_color_space(rgb, "RGB", stored)
+    plain = dicom("plain.dcm", values, declared)
+    lossless = io.BytesIO()
+    Image.fromarray(values).save(lossless, "JPEG2000", no_jp2=True, mct=0)
+    jfif = encoded(rgb)
+    sources = [plain, dicom("rle.dcm", values, declared, syntax=RLELossless)]
+    for source in (*sources, with_frame(plain, lossless.getvalue(), uid.JPEG2000Lossless)):
+        assert np.abs(decode(source).colours() - rgb.astype(int)).max() <= 2
+    for data in (jfif, jfif[:2] + jfif[20:]):
+        assert (
+            np.abs(read_image(with_frame(plain, data, uid.JPEGBaseline8Bit)) - read_image(jfif).astype(int)).max() <= 2
+        )
+
+
+@pytest.mark.parametrize("colour_space", ["RGB", "YBR_FULL"])
+def test_a_tinted_picture_keeps_its_colour_space(scan, dicom, colour_space):
+    for tint in ((1, 0.8, 0.5), (0.4, 0.9, 1), (1, 0.3, 0)):
+        rgb = (np.dstack([scan] * 3) * tint).astype(np.uint8)
+        file = dicom("tinted.dcm", convert_color_space(rgb, "RGB", colour_space), colour_space)
+        assert np.abs(decode(file).colours() - rgb.astype(int)).max() <= 2
+
+
+@pytest.mark.parametrize("syntax", [ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"PhotometricInterpretation": "YBR_FULL_422"},
+        {"PhotometricInterpretation": "MONOCHROME2", "SamplesPerPixel": 1},
+        {"Columns": 191},
+        {"Columns": 193},
+        {"Rows": 120},
+        {"NumberOfFrames": 2},
+    ],
+    ids=str,
+)
+def test_pixel_data_of_another_length_than_the_header_says_are_refused(scan, dicom, syntax, tags):
+    with pytest.raises(BusError, match="do not fit the size, depth or colour space"):
+        read_image(dicom("scan.dcm", np.dstack([scan] * 3), "RGB", syntax=syntax, **tags))
+
+
+def test_padding_after_the_pixels_is_ignored(scan, dicom):
+    np.testing.assert_array_equal(read_image(dicom("a.dcm", scan, PixelData=scan.tobytes() + bytes(256))), scan)
+
+
+def test_other_modalities_and_worksheets_of_an_export_are_left_out(tmp_path, dicom, put):
+    capture = {"SOPClassUID": uid.SecondaryCaptureImageStorage}
+    files = {
+        "scan": {"Modality": "US", "StudyInstanceUID": "1.1"},
+        "worksheet": {"Modality": "US", "StudyInstanceUID": "1.1", **capture},
+        "mammogram": {"Modality": "MG", "StudyInstanceUID": "1.2"},
+        "converted": {"Modality": "OT", "StudyInstanceUID": "1.3", **capture},
+    }
+    for name, tags in files.items():
+        dicom(f"x/benign/{name}", read_image(put("scratch.png")), **tags)
+    cohort = load_cohort(tmp_path / "x")
+    assert {scan.file.name: scan.facts.remarks for scan in cohort.scans} == {
+        "scan": (Remark.NO_REGION,),
+        "converted": (Remark.CAPTURE,),
+    }
+    assert {listed.file.name: listed.detail for listed in cohort.others} == {
+        "mammogram": "its modality is MG",
+        "worksheet": "a secondary capture, such as a worksheet",
+    }
 
 
 def test_a_frame_on_which_gdcm_aborts_is_an_error_and_the_next_is_read():

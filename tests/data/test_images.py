@@ -65,6 +65,14 @@ def test_every_container_reads_as_the_same_picture(scan, container, tmp_path):
         np.testing.assert_array_equal(read_image(source), scan, strict=True)
 
 
+@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+def test_a_very_dark_picture_with_16_bits_stays_dark(scan, kind):
+    for dark in (scan // 5, scan // 20):
+        np.testing.assert_array_equal(read_image(saved(dark.astype(np.uint16) * 257, kind)), dark)
+    fine = scan.astype(np.uint16) * 50 + np.arange(192, dtype=np.uint16) % 50
+    np.testing.assert_array_equal(read_image(saved(fine, kind)), fine >> 8)
+
+
 def test_what_lies_under_transparency_is_black():
     rgba = np.array([[[200, 200, 200, 0], [200, 200, 200, 255]]], np.uint8)
     assert read_image(saved(rgba)).tolist() == [[0, 200]]

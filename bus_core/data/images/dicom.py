@@ -17,8 +17,10 @@ from pydicom.pixels import (
     apply_voi,
     apply_windowing,
     as_pixel_options,
+    convert_color_space,
     get_decoder,
 )
+from pydicom.pixels.utils import get_expected_length
 
 from bus_core.data.images.frame import (
     MAX_BYTES,
@@ -49,6 +51,7 @@ PLUGINS = {uid.JPEGBaseline8Bit: "pillow", uid.JPEGExtended12Bit: "pillow", uid.
 GDCM_SYNTAXES = {uid.JPEGLossless, uid.JPEGLosslessSV1, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000}
 START_OF_FRAME = {0xC0, 0xC1, 0xC2, 0xC3, 0xF7}
 ADOBE_YBR_MARKER = re.compile(rb"\xff\xee\x00\x0eAdobe.{6}\x01", re.DOTALL)
+YBR_MARKER = re.compile(rb"\xff\xe0..JFIF|" + ADOBE_YBR_MARKER.pattern, re.DOTALL)
 
 
 class DicomFile:
@@ -76,18 +79,22 @@ class DicomFile:
         self._stream, self._syntax, self._pixel_element = stream, syntax, source.tell()
 
     def frame(self, index: int) -> np.ndarray:
-        """The stored values of one frame. YBR arrives as RGB."""
-        options = self._seek_pixels()
-        if not self._syntax.is_compressed and self.header.BitsAllocated == 1:  # Its frames may start within a byte.
-            check_bytes(self.header.Rows * self.header.Columns * self.frames)
-            frames = get_decoder(self._syntax).as_array(self._stream, **options)[0]
-            return frames.reshape(-1, self.header.Rows, self.header.Columns)[index]
-        if not self._syntax.is_compressed:
-            return get_decoder(self._syntax).as_array(self._stream, index=index, **options)[0]
+        """The stored values of one frame. Colour arrives as RGB."""
+        values, described = self._decoded(index, self._seek_pixels() | {"as_rgb": False})
+        if self.header.BitsAllocated == 1:
+            return values.reshape(-1, self.header.Rows, self.header.Columns)[index]
+        is_ybr = values.ndim == 3 and _is_ybr(values, described["photometric_interpretation"])
+        return convert_color_space(values, "YBR_FULL", "RGB") if is_ybr else values
 
-        data = get_frame(
-            self._stream, index, number_of_frames=self.frames, extended_offsets=options.pop("extended_offsets", None)
-        )
+    def _decoded(self, index: int, options: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        if self.header.BitsAllocated == 1:  # Such frames may start within a byte, so all are unpacked.
+            check_bytes(self.header.Rows * self.header.Columns * self.frames)
+            return get_decoder(self._syntax).as_array(self._stream, **options)
+        if not self._syntax.is_compressed:
+            return get_decoder(self._syntax).as_array(self._stream, index=index, **options)
+
+        offsets = options.pop("extended_offsets", None)
+        data = get_frame(self._stream, index, number_of_frames=self.frames, extended_offsets=offsets)
         options["number_of_frames"] = 1
         if self._syntax != uid.RLELossless:
             options["planar_configuration"] = 0  # a JPEG stream has its own order of colours (PS3.5 8.2.1)
@@ -97,11 +104,10 @@ class DicomFile:
             return decode_with_gdcm(self._syntax, encapsulate([data]), options)
         if self._syntax == uid.JPEGExtended12Bit and self.header.BitsStored > 8:
             raise ValueError("its transfer syntax, JPEG Extended with 12 bits, cannot be decoded")
-        if self._syntax != uid.RLELossless and options["samples_per_pixel"] == 3 and ADOBE_YBR_MARKER.search(data):
-            # With this marker Pillow would convert YBR to RGB, and pydicom would do so again.
+        if self._syntax != uid.RLELossless and options["samples_per_pixel"] == 3 and YBR_MARKER.search(data):
+            # With Adobe's marker, Pillow would convert YBR to RGB before we do.
             data, options["photometric_interpretation"] = ADOBE_YBR_MARKER.sub(b"", data, 1), "YBR_FULL"
-        plugin = PLUGINS[self._syntax]
-        return get_decoder(self._syntax).as_array(encapsulate([data]), decoding_plugin=plugin, **options)[0]
+        return get_decoder(self._syntax).as_array(encapsulate([data]), decoding_plugin=PLUGINS[self._syntax], **options)
 
     def _seek_pixels(self) -> dict[str, Any]:
         """Move to the start of the pixel data, and return what pydicom needs to decode them."""
@@ -110,12 +116,27 @@ class DicomFile:
         if "Rows" not in self.header or len(element) < 8:
             raise ValueError("this DICOM file holds no picture")
         check_size(self.header.Columns, self.header.Rows, self.frames)
-        group, number = struct.unpack("<HH" if self._syntax.is_little_endian else ">HH", element[:4])
+        order = "<" if self._syntax.is_little_endian else ">"
+        group, number, length = struct.unpack(f"{order}HHI", element)
         options = as_pixel_options(self.header, pixel_keyword=PIXEL_KEYWORDS[group << 16 | number])
         if not self.header.original_encoding[0]:  # explicit VR: the length follows
-            options["pixel_vr"] = element[4:6].decode()
-            self._stream.read(4)
+            options["pixel_vr"], (length,) = element[4:6].decode(), struct.unpack(f"{order}I", self._stream.read(4))
+        if not self._syntax.is_compressed:
+            # A few spare bytes are padding. More of them in every row mean another width, depth or colour space.
+            excess = length - get_expected_length(self.header)
+            if not 0 <= excess <= max(length / 50, 1) or (excess > 1 and excess % self.header.Rows == 0):
+                raise ValueError("its pixel data do not fit the size, depth or colour space in its header")
         return options
+
+
+def _is_ybr(values: np.ndarray, declared: str) -> bool:
+    """Converters often leave a wrong colour space in the header. Grey tissue tells the true one.
+
+    Grey has three equal channels in RGB, and two channels at the middle value in YBR.
+    """
+    points = values[::4, ::4].reshape(-1, 3).astype(int)
+    as_rgb, as_ybr = (np.median(np.abs(chroma).sum(axis=1)) for chroma in (np.diff(points), points[:, 1:] - 128))
+    return as_ybr <= 3 * as_rgb + 6 if declared.startswith("YBR_FULL") else as_rgb > 3 * as_ybr + 6
 
 
 def _is_implicit(stream: BinaryIO) -> bool:
@@ -234,7 +255,8 @@ def _area(corners: np.ndarray) -> float:
 def _ultrasound_region(regions: list[Dataset], header: Dataset) -> tuple[Region, list[Remark]]:
     """The rectangle around the B-mode panes that the scanner declares, or else the whole frame."""
     if not regions:
-        return WHOLE, [Remark.NO_REGION]
+        is_capture = _text(header, "SOPClassUID").startswith(uid.SecondaryCaptureImageStorage)
+        return WHOLE, [Remark.CAPTURE if is_capture else Remark.NO_REGION]
     largest, *others = map(_corners, regions)
 
     def shared(other: np.ndarray) -> float:

@@ -46,14 +46,28 @@ class Remark(Advice):
         "The declared region overshoots the frame, so the whole frame is read, with any banner.",
     )
     NO_REGION = "no ultrasound region", "The DICOM file declares none, so the whole frame is read, with any banner."
+    CAPTURE = "secondary capture", "It may be a worksheet that shows no tissue. The whole frame is read."
     CINE_LOOP = "cine loop", "Only the middle frame is read. A study with more `--frames` uses the whole clip."
     STRETCHED = "pixels not square", "The picture is stretched to its true proportions."
     FEWER_BITS = "fewer bits than declared", "By its BitsStored the picture would be black, so a lower depth is used."
     RECTANGLE = "rectangular mask", "Its shape is taken for the lesion's. If it is only a box, give it as a box."
 
 
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """What a DICOM file states about a scan. For other files every field is empty."""
+
+    pixel_size_mm: float | None = None
+    """The side of one pixel of `Frame.pixels()`."""
+    modality: str = ""
+    patient: str = ""
+    study: str = ""
+    date: str = ""
+    device: str = ""
+
+
 @dataclass(frozen=True)
-class Frame:
+class Frame(Header):
     picture: Image.Image
     """The whole frame: upright and opaque, in mode L or RGB."""
     region: Region = WHOLE
@@ -66,16 +80,8 @@ class Frame:
     """The number of this frame in its file, from 0."""
     frames: int = 1
     """The number of frames in the file."""
-    pixel_size_mm: float | None = None
-    """The side of one pixel of `pixels()`, if the file states it."""
-    modality: str = ""
-    """As in a DICOM header, such as `US` or `MG`. This field and the next ones are empty for other files."""
-    patient: str = ""
-    study: str = ""
-    date: str = ""
     instance: str = ""
     """The SOPInstanceUID, by which a DICOM SEG refers to its scan."""
-    device: str = ""
     is_segmentation: bool = False
     declared: tuple[Remark, ...] = ()
     """The remarks that follow from a DICOM header, or from the choice of this frame."""

@@ -11,15 +11,13 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 TIMEOUT = 60
 
 _idle: list[subprocess.Popen[bytes]] = []
 
 
-def decode_with_gdcm(syntax: str, data: bytes, options: dict[str, Any]) -> np.ndarray:
-    """Decode one encapsulated frame. Each thread that calls this at the same time gets a child of its own."""
+def decode_with_gdcm(syntax: str, data: bytes, options: dict[str, Any]) -> Any:
+    """What pydicom's `as_array` gives for one encapsulated frame. Each calling thread gets a child of its own."""
     child = _take_child()
     assert child.stdin and child.stdout  # noqa: PT018
     timer = threading.Timer(TIMEOUT, child.kill)
@@ -65,9 +63,8 @@ def _serve() -> None:
 
     while True:
         syntax, data, options = pickle.load(sys.stdin.buffer)
-        answer: np.ndarray | str
         try:
-            answer = get_decoder(syntax).as_array(data, decoding_plugin="gdcm", **options)[0]
+            answer: object = get_decoder(syntax).as_array(data, decoding_plugin="gdcm", **options)
         except Exception as error:
             answer = str(error).splitlines()[-1].strip()
         pickle.dump(answer, answers)

@@ -18,7 +18,7 @@ CELL = (4, 2)
 """The rows and columns of pixels in one cell of the result."""
 WINDOW = (16, 2)
 """The columns and rows of cells over which strokes are summed: about a short word."""
-NOISE = 2.0
+NOISE, MIN_EDGE = 2.0, 20
 MIN_CONTRAST = 3.2
 """How many times stronger than the scan's own tissue a mark must be. Set on unmarked and on planted scans."""
 
@@ -49,6 +49,9 @@ def find_marks(pixels: np.ndarray) -> np.ndarray:
 
 def _contrast(pixels: np.ndarray) -> np.ndarray:
     strokes = _strokes(pixels)
+    # An edge down the whole picture is part of a frame, a divider, or a line that cropping has left.
+    steps = np.median(np.diff(pixels[::2].astype(np.int16), append=pixels[::2, -1:]), axis=0)
+    strokes[:, cv2.dilate(np.abs(steps)[None], np.ones((1, 2 * STROKE + 1)))[0] > MIN_EDGE] = 0
     cells = cv2.dilate(strokes, np.ones((2 * CELL[0], CELL[1]), np.uint8))[:: CELL[0], :: CELL[1]]
     strength = np.sqrt(cv2.blur(np.square(cells, dtype=np.float32), WINDOW))
     sample = strength[::2, ::4]

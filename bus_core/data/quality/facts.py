@@ -2,17 +2,18 @@
 
 import base64
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import cv2
 import numpy as np
+from pydantic import TypeAdapter
 
 from bus_core.cache.files import cached_json, digest, file_signature
 from bus_core.cache.keys import code_digest
-from bus_core.data.images.frame import Frame, Remark
+from bus_core.data.images.frame import Frame, Header, Remark
 from bus_core.data.images.landmarks import LANDMARK, Landmarks
 from bus_core.data.images.reading import middle_of, pixel_digest, read_frames
 from bus_core.data.listed import Masks
@@ -26,7 +27,7 @@ DECODERS = ("pillow", "pydicom", "python-gdcm", "nibabel", "pynrrd", "numpy", "a
 
 
 @dataclass(frozen=True)
-class ScanFacts:
+class ScanFacts(Header):
     content: str
     """The digest of the pixels."""
     frame: int = 0
@@ -34,14 +35,6 @@ class ScanFacts:
     frames: int = 1
     blank: bool = False
     looks_like_mask: bool = False
-    pixel_size_mm: float | None = None
-    """This field and the next five come from a DICOM header."""
-    modality: str = ""
-    patient: str = ""
-    study: str = ""
-    date: str = ""
-    """The StudyDate as it is written, such as 20240131."""
-    device: str = ""
     remarks: tuple[Remark, ...] = ()
     appearance: dict[str, float] = field(default_factory=dict, hash=False)
     """The result of `appearance.measure`."""
@@ -55,6 +48,9 @@ class ScanFacts:
 
     def signature(self, aligned: bool = False) -> np.ndarray:
         return np.frombuffer(base64.b64decode(self.signatures[aligned]), LANDMARK)
+
+
+FROM_JSON = TypeAdapter(list[ScanFacts])
 
 
 @cache
@@ -73,11 +69,8 @@ def examine(file: Path, masks: Masks = ()) -> ScanFacts:
 def examine_frames(file: Path, masks: Masks, count: int) -> list[ScanFacts]:
     """The facts about up to `count` frames of a file. Raises UnreadableImage for the file, but never for a mask."""
     key = [decoding_key(), *(str(item) if isinstance(item, Box) else file_signature(item) for item in (file, *masks))]
-    found = []
-    for stored in cached_json("probes", [*key, count], lambda: list(map(vars, _examine_frames(file, masks, count)))):
-        stored["remarks"], stored["signatures"] = tuple(map(Remark, stored["remarks"])), tuple(stored["signatures"])
-        found.append(ScanFacts(**stored | {"mask_state": MaskState(stored["mask_state"])}))
-    return found
+    stored = cached_json("probes", [*key, count], lambda: list(map(vars, _examine_frames(file, masks, count))))
+    return FROM_JSON.validate_python(stored)
 
 
 def _examine_frames(file: Path, masks: Masks, count: int) -> Iterator[ScanFacts]:
@@ -107,12 +100,7 @@ def _examine(file: Path, masks: Masks, frame: Frame) -> ScanFacts:
         frames=frame.frames,
         blank=bool(pixels.min() == pixels.max()) and not frame.is_segmentation,
         looks_like_mask=frame.is_segmentation or looks_like_mask(pixels),
-        pixel_size_mm=frame.pixel_size_mm,
-        modality=frame.modality,
-        patient=frame.patient,
-        study=frame.study,
-        date=frame.date,
-        device=frame.device,
+        **{stated.name: getattr(frame, stated.name) for stated in fields(Header)},
         remarks=frame.remarks,
         appearance=measure(frame),
         signatures=tuple(base64.b64encode(signature.tobytes()).decode() for signature in signatures),
