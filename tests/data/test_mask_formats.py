@@ -3,6 +3,7 @@
 import base64
 import gzip
 import io
+import itertools
 import json
 
 import nibabel
@@ -10,7 +11,7 @@ import nrrd
 import numpy as np
 import pydicom
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from pydicom.pixels import pack_bits
 
 from bus_core.data.masks.annotations import Box, annotated_images
@@ -58,6 +59,25 @@ def reoriented(mask, axes):
     return image.as_reoriented(orientations.ornt_transform(*map(orientations.axcodes2ornt, ("LPS", axes)))).to_bytes()
 
 
+def slicer(mask, crop=np.s_[0:, 0:]):
+    """A segmentation of a reference picture of the mask's size, as 3D Slicer saves it."""
+    (x, y), (height, width) = (side.start for side in crop), mask.shape
+    geometry = f"-1;0;0;0;0;-1;0;0;0;0;1;0;0;0;0;1;0;{width - 1};0;{height - 1};0;0;"
+    return as_nrrd(
+        mask.T[crop][..., None],
+        space=LPS,
+        space_directions=np.eye(3),
+        space_origin=[x, y, 0],
+        Segmentation_ReferenceImageExtentOffset=f"{x} {y} 0",
+        Segmentation_ConversionParameters=f"Smoothing factor|0.5|Text&Reference image geometry|{geometry}|Text&",
+    )
+
+
+def layers(*masks):
+    directions = np.vstack([np.full(3, np.nan), np.eye(3)])
+    return as_nrrd(np.stack([mask.T for mask in masks])[..., None], space=LPS, space_directions=directions)
+
+
 VOLUMES = {
     "ITK-SNAP": lambda mask: gzip.compress(nifti(mask.T[..., None].astype(np.uint16), np.diag([-1, -1, 1, 1]))),
     "NIfTI of two axes, in floats": lambda mask: nifti(mask.T.astype(np.float32), np.diag([-1, -1, 1, 1])),
@@ -73,13 +93,7 @@ VOLUMES = {
         space=LPS,
         space_directions=np.vstack([np.full(3, np.nan), np.eye(3)]),
     ),
-    "Slicer, cropped to the segment": lambda mask: as_nrrd(
-        mask.T[10:41, 5:31, None],
-        space=LPS,
-        space_directions=np.eye(3),
-        space_origin=[10, 5, 0],
-        Segmentation_ReferenceImageExtentOffset="10 5 0",
-    ),
+    "Slicer, cropped to the segment": lambda mask: slicer(mask, np.s_[10:41, 5:31]),
 }
 
 
@@ -88,6 +102,52 @@ VOLUMES = {
 def test_a_volume_lies_on_its_scan(scan, volume, shape):
     mask = letter_l(shape)
     np.testing.assert_array_equal(read_mask([VOLUMES[volume](mask)], png(scan[: shape[0], : shape[1]])), mask)
+
+
+@pytest.mark.parametrize("shape", [(64, 64), (48, 80)])
+def test_a_volume_is_turned_back_from_each_of_the_48_orientations(scan, shape):
+    mask, picture = letter_l(shape), png(scan[: shape[0], : shape[1]])
+    for order in itertools.permutations(["LR", "PA", "SI"]):
+        for axes in itertools.product(*order):
+            np.testing.assert_array_equal(read_mask([reoriented(mask, axes)], picture), mask, err_msg=str(axes))
+
+
+def test_a_volume_on_another_grid_is_not_guessed_into_place(scan):
+    mask, turn = letter_l(scan.shape), np.array([[0.8, -0.6, 0], [0.6, 0.8, 0], [0, 0, 1]])
+    coronal, quarter_turn = np.eye(3)[[0, 2, 1]], np.rot90(mask).T[..., None]
+    for directions in (turn, coronal):
+        assert (
+            problem(as_nrrd(mask.T[..., None], space=LPS, space_directions=directions), png(scan)) == MaskProblem.AXES
+        )
+    assert problem(as_nrrd(quarter_turn, space=LPS, space_directions=np.eye(3)), png(scan)) == MaskProblem.OTHER_SIZE
+
+
+@pytest.mark.parametrize("crop", [np.s_[0:, 0:], np.s_[10:41, 5:31]])
+def test_a_slicer_mask_has_the_size_of_its_own_reference(scan, dicom, crop):
+    mask = letter_l((120, 150))
+    np.testing.assert_array_equal(
+        read_mask([slicer(mask, crop)], dicom("a.dcm", scan, region=(42, 40, 191, 159))), mask
+    )
+    assert problem(slicer(mask, crop), png(scan)) == MaskProblem.OTHER_SIZE
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("shape", [(64, 64), (48, 80)])
+def test_a_mask_on_a_turned_jpeg_is_right_or_refused(scan, orientation, shape):
+    def tagged(values, kind):
+        stream, exif = io.BytesIO(), Image.Exif()
+        exif[0x0112] = orientation
+        Image.fromarray(values).save(stream, kind, exif=exif)
+        return stream.getvalue()
+
+    stored, jpeg = letter_l(shape), tagged(scan[: shape[0], : shape[1]], "JPEG")
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(tagged(stored, "PNG")))))
+    np.testing.assert_array_equal(read_mask([tagged(stored, "PNG")], jpeg), upright)
+    assert problem(VOLUMES["ITK-SNAP"](stored), jpeg) == problem(png(stored), jpeg) == MaskProblem.AXES
+    if upright.shape != shape:
+        np.testing.assert_array_equal(read_mask([png(upright)], jpeg), upright)
+    drawn = json.dumps({"shapes": [{"points": CORNERS}]}).encode()  # LabelMe shows the picture upright.
+    np.testing.assert_array_equal(read_mask([drawn], jpeg), letter_l(upright.shape))
 
 
 @pytest.mark.parametrize("save", [lambda values: nifti(values, np.eye(4)), as_nrrd])
@@ -131,7 +191,7 @@ def seg(dicom):
     return write
 
 
-@pytest.mark.parametrize("shape", [(64, 80), (63, 79)], ids=["whole bytes", "frames that start within a byte"])
+@pytest.mark.parametrize("shape", [(64, 80), *((63, width) for width in range(73, 80))])
 def test_the_segments_of_a_seg_are_united(scan, dicom, seg, shape):
     one, other = letter_l(shape), letter_l(shape)[::-1, ::-1]
     file, picture = seg([one, other]), dicom("scan.dcm", scan[: shape[0], : shape[1]])
@@ -148,6 +208,56 @@ def test_a_seg_gives_only_what_lies_on_the_picture_that_is_read(scan, dicom, seg
     by_frame = seg([one, other], [{"ReferencedFrameNumber": number} for number in (2, 3)])
     np.testing.assert_array_equal(read_mask([by_frame], loop), one)
     assert problem(seg([one], [{"ReferencedFrameNumber": 1}]), loop) == MaskProblem.OTHER_FRAME
+
+
+def test_a_seg_of_one_other_picture_is_refused(scan, dicom, seg):
+    file = seg([letter_l(scan.shape)], [{"ReferencedSOPInstanceUID": "1.1"}])
+    assert problem(file, dicom("b.dcm", scan, SOPInstanceUID="1.2")) == MaskProblem.OTHER_FRAME
+    for same in (dicom("a.dcm", scan, SOPInstanceUID="1.1"), png(scan)):
+        np.testing.assert_array_equal(read_mask([file], same), letter_l(scan.shape))
+
+
+def drawing(*shapes):
+    """A LabelMe file of (label, kind, points)."""
+    items = [dict(zip(("label", "shape_type", "points"), shape, strict=True)) for shape in shapes]
+    return json.dumps({"imagePath": "a.png", "shapes": items}).encode()
+
+
+@pytest.mark.parametrize("lesion_first", [True, False])
+def test_a_lesion_inside_a_segment_of_tissue_is_named_in_every_format(scan, seg, lesion_first):
+    rows, columns = np.ogrid[: scan.shape[0], : scan.shape[1]]
+    circles = [("lesion", 15), ("tissue", 60)][:: 1 if lesion_first else -1]
+    masks = [(np.hypot(rows - 80, columns - 90) < radius).astype(np.uint8) for _, radius in circles]
+    shapes = drawing(*((label, "circle", [[90, 80], [90 + radius, 80]]) for label, radius in circles))
+    assert [problem(mask, png(scan)) for mask in (layers(*masks), seg(masks), shapes)] == [MaskProblem.NESTED] * 3
+
+
+def test_a_background_shape_erases_only_what_was_drawn_before_it(scan):
+    lesion, hole = ("lesion", "polygon", CORNERS), ("_background_", "rectangle", [[0, 0], [100, 10]])
+    mask = letter_l(scan.shape)
+    np.testing.assert_array_equal(read_mask([drawing(hole, lesion)], png(scan)), mask)
+    mask[:10] = 0
+    erased = read_lesion([drawing(lesion, hole)], png(scan))
+    np.testing.assert_array_equal(erased.mask, mask)
+    assert not erased.is_box
+    assert read_lesion([drawing(hole)], png(scan)).state == MaskState.EMPTY
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        ("line", [[5, 5], [90, 60]]),
+        ("linestrip", [[5, 5], [90, 60]]),
+        ("linestrip", [[5, 50], [90, 50], [50, 90]]),
+        ("polygon", [[5, 5], [90, 60]]),
+        ("polygon", [[5, 5], [90, 60], [90, 60], [5, 5]]),
+    ],
+)
+def test_a_measuring_line_changes_neither_the_outline_nor_its_class(scan, tmp_path, line):
+    (file := tmp_path / "a.json").write_bytes(drawing(("benign", "polygon", CORNERS), ("diameter", *line)))
+    np.testing.assert_array_equal(read_mask([file], png(scan)), letter_l(scan.shape))
+    assert annotated_images(file)[0].labels == ("benign",)
+    assert problem(drawing(("diameter", *line)), png(scan)) == MaskProblem.NO_AREA
 
 
 def labelme(kind, points, **more):

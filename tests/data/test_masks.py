@@ -128,6 +128,22 @@ def test_gaps_dashes_and_calipers_are_no_lesion():
     assert {problem(saved(line)) for line in lines} == {MaskProblem.OPEN_OUTLINE}
 
 
+@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
+@pytest.mark.parametrize(
+    ("text", "size", "thickness"), [("LT 2:00", 0.4, 1), ("B1", 0.8, 2), ("R", 1.6, 4), ("+", 1, 2)]
+)
+@pytest.mark.parametrize("drawing", ["white on black", "thin outline"])
+def test_text_beside_the_lesion_is_named(drawing, text, size, thickness, kind):
+    mask = cv2.putText(DRAWINGS[drawing].copy(), text, (110, 145), cv2.FONT_HERSHEY_SIMPLEX, size, 255, thickness)
+    assert problem(saved(mask, kind)) == MaskProblem.MARKS
+
+
+def test_stray_pixels_beside_the_lesion_are_no_text():
+    mask = LESION.copy()
+    mask[range(130, 138), range(20, 28)] = mask[150, 100] = True
+    np.testing.assert_array_equal(read_mask([saved(mask)]), mask)
+
+
 @pytest.mark.parametrize(
     ("tissue", "lesion", "kind"),
     [(1, 2, "PNG"), (128, 255, "PNG"), (128, 255, "JPEG"), ((0, 255, 0), (255, 0, 0), "PNG")],

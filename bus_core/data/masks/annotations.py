@@ -8,22 +8,27 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import dropwhile
 from os.path import commonprefix
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
 from bus_core.cache.files import file_signature
 from bus_core.data.images.frame import check_bytes, check_size
 from bus_core.data.masks.lesion import Lesion, MaskProblem, UnusableMask
+from bus_core.data.masks.silhouettes import refuse_nested
 from bus_core.errors import BusError
 
 Shape = tuple[str, str, Any]
 """A class name, a kind that `_draw` knows, and its data."""
 
-BACKGROUND_LABELS = {"_background_", "__ignore__", "background"}
+ERASING = {"_background_", "__ignore__"}
+"""In LabelMe, a shape of these classes erases the earlier shapes beneath it."""
+POLYGONS = ("polygon", "linestrip", "oriented_rectangle")
 
 
 @dataclass(frozen=True)
@@ -67,44 +72,45 @@ class AnnotatedImage:
     size: tuple[int, int] | None
     """Its height and width."""
     shapes: list[Shape]
+    is_upright: bool = True
+    """The tool is known to obey a picture's orientation tag."""
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The class names of its shapes."""
-        return tuple(dict.fromkeys(label for label, _, _ in self.shapes if label))
+        """The class names of its outlines and boxes."""
+        return tuple({label for label, _, _ in filter(_has_area, self.shapes)} - {"", *ERASING})
 
     def lesion(self, scan_size: tuple[int, int]) -> Lesion:
         """The union of the shapes. It has the scan's height and width, unless the annotation gives its own."""
-        size = self.size or scan_size
-        check_size(size[1], size[0], 1)
-        canvas = Image.new("1", size[::-1])
-        areas = [(kind, data) for _, kind, data in self.shapes if kind not in ("point", "points", "line")]
-        if self.shapes and not areas:
+        (height, width), areas = self.size or scan_size, list(filter(_has_area, self.shapes))
+        check_size(width, height, 1)
+        marked = [shape for shape in areas if shape[0] not in ERASING]
+        if self.shapes and not marked:
             raise UnusableMask(MaskProblem.NO_AREA)
-        for kind, data in areas:
-            _draw(canvas, kind, data)
-        if areas and not canvas.getbbox():
+        classes = np.zeros((height, width), np.uint8)
+        for own in {label for label, _, _ in marked}:
+            canvas = Image.new("1", (width, height))
+            for label, kind, data in areas:
+                if label in (own, *ERASING):
+                    _draw(canvas, kind, data, colour=int(label == own))
+            classes += np.array(canvas, np.uint8) > 0
+        if marked and not classes.any():
             raise UnusableMask(MaskProblem.OUTSIDE)
-        is_box = any(kind == "box" or (kind == "polygon" and _is_rectangle(data)) for kind, data in areas)
-        return Lesion(np.array(canvas, np.uint8).astype(bool), is_box)
+        refuse_nested(classes, classes, classes > 0)
+        return Lesion(classes > 0, any(_is_box(kind, data) for _, kind, data in marked))
 
 
 def annotated_images(file: Path) -> list[AnnotatedImage]:
     """The pictures that a LabelMe or COCO file lists. Any other file lists none."""
     try:
-        return [image for images in read_annotations(file).values() for image in images]
+        return [image for images in _parse_file(file, file_signature(file)).values() for image in images]
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return []
 
 
-def read_annotations(source: Path | bytes) -> dict[str, list[AnnotatedImage]]:
-    """The pictures by their file name, in lower case. A file is parsed once for all its pictures."""
-    return _parse(source) if isinstance(source, bytes) else _parse_file(source, file_signature(source))
-
-
 def annotation_for(source: Path | bytes, scan: Path | None) -> AnnotatedImage:
     """A scan's annotation: the only one in the file, or the one whose path ends most like the scan's path."""
-    by_name = read_annotations(source)
+    by_name = _parse(source) if isinstance(source, bytes) else _parse_file(source, file_signature(source))
     if len(by_name) == 1 and len(only := next(iter(by_name.values()))) == 1:
         return only[0]
     if scan is None:
@@ -119,18 +125,21 @@ def annotation_for(source: Path | bytes, scan: Path | None) -> AnnotatedImage:
 
 @lru_cache(maxsize=16)
 def _parse_file(file: Path, signature: tuple[str, int, int, int, int]) -> dict[str, list[AnnotatedImage]]:
+    """A file is parsed once for all its pictures."""
     check_bytes(signature[1])
     return _parse(file.read_bytes())
 
 
 def _parse(data: bytes) -> dict[str, list[AnnotatedImage]]:
+    """The pictures by their file name, in lower case."""
     document = json.loads(data)
     if "shapes" not in document and not ("images" in document and "annotations" in document):
         raise ValueError("it is neither a LabelMe nor a COCO file")
     by_name: dict[str, list[AnnotatedImage]] = {}
     for name, height, width, shapes in [_labelme(document)] if "shapes" in document else _coco(document):
-        kept = [shape for shape in shapes if shape[0].casefold() not in BACKGROUND_LABELS]
-        image = AnnotatedImage(name.replace("\\", "/"), (int(height), int(width)) if height and width else None, kept)
+        kept = dropwhile(lambda shape: shape[0] in ERASING, (s for s in shapes if s[0].casefold() != "background"))
+        size = (int(height), int(width)) if height and width else None
+        image = AnnotatedImage(name.replace("\\", "/"), size, list(kept), is_upright="shapes" in document)
         by_name.setdefault(PurePosixPath(image.name).name.casefold(), []).append(image)
     return by_name
 
@@ -159,40 +168,48 @@ def _coco(document: dict[str, Any]) -> Iterator[tuple[str, Any, Any, list[Shape]
             own += [(label, "polygon", np.array(ring, float).reshape(-1, 2)) for ring in rings]
         elif item.get("bbox"):
             x, y, width, height = map(float, item["bbox"])
-            own.append((label, "box", [x, y, x + width, y + height]))
+            own.append((label, "points" if item.get("keypoints") else "box", [x, y, x + width, y + height]))
     for image in document["images"]:
         yield image["file_name"], image.get("height"), image.get("width"), shapes.get(image["id"], [])
 
 
-def _is_rectangle(points: np.ndarray) -> bool:
+def _has_area(shape: Shape) -> bool:
+    """Points and measuring lines have none, also where a tool stores them as a polygon or a short strip of lines."""
+    _, kind, data = shape
+    if kind in POLYGONS:
+        return len(data) >= (5 if kind == "linestrip" else 3) and min(cv2.minAreaRect(data.astype(np.float32))[1]) > 1
+    return kind not in ("point", "points", "line")
+
+
+def _is_box(kind: str, data: Any) -> bool:
     """Tools that export a box as a polygon give its four corners."""
-    return len(np.unique(points, axis=0)) == 4 and len(set(points[:, 0])) == len(set(points[:, 1])) == 2
+    if kind == "polygon":
+        return len(np.unique(data, axis=0)) == 4 and len(set(data[:, 0])) == len(set(data[:, 1])) == 2
+    return kind == "box"
 
 
-def _draw(canvas: Image.Image, kind: str, data: Any) -> None:
+def _draw(canvas: Image.Image, kind: str, data: Any, colour: int) -> None:
     draw, reach = ImageDraw.Draw(canvas), 2 * max(canvas.size)
     if kind == "box":
         x0, y0, x1, y1 = np.rint(data).clip(-reach, reach)
         if x0 < x1 and y0 < y1:
-            draw.rectangle((x0, y0, x1 - 1, y1 - 1), 1)
-    elif kind in ("polygon", "linestrip", "oriented_rectangle"):
+            draw.rectangle((x0, y0, x1 - 1, y1 - 1), colour)
+    elif kind in POLYGONS:
         if kind == "linestrip" and math.dist(data[0], data[-1]) > 0.2 * np.ptp(data, axis=0).max():
             raise UnusableMask(MaskProblem.OPEN_OUTLINE)
-        if len(data) < 3:
-            raise UnusableMask(MaskProblem.NO_AREA)
-        draw.polygon(data.clip(-reach, reach).ravel().tolist(), 1, 1)
+        draw.polygon(data.clip(-reach, reach).ravel().tolist(), colour, colour)
     elif kind == "circle":  # the centre, and a point on the rim
-        draw.circle(data[0].clip(-reach, reach).tolist(), min(math.dist(*data), reach), 1, 1)
+        draw.circle(data[0].clip(-reach, reach).tolist(), min(math.dist(*data), reach), colour, colour)
     elif kind == "mask":
         patch = Image.open(io.BytesIO(base64.b64decode(data[1])), formats=["PNG"])
         check_size(*patch.size, 1)
-        draw.bitmap(data[0].astype(int).tolist(), Image.fromarray(np.asarray(patch.convert("L")) > 0), 1)
+        draw.bitmap(data[0].astype(int).tolist(), Image.fromarray(np.asarray(patch.convert("L")) > 0), colour)
     elif kind == "runs":
         counts = _run_lengths(data["counts"]) if isinstance(data["counts"], str) else data["counts"]
         if tuple(data["size"]) != canvas.size[::-1] or sum(counts) != canvas.width * canvas.height:
             raise UnusableMask(MaskProblem.OTHER_SIZE)
         by_column = np.repeat(np.arange(len(counts)) % 2 == 1, counts).reshape(canvas.size)
-        draw.bitmap((0, 0), Image.fromarray(by_column.T), 1)
+        draw.bitmap((0, 0), Image.fromarray(by_column.T), colour)
     else:
         raise ValueError(f"it has a shape of the unknown kind {kind!r}")
 

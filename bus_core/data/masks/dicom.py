@@ -1,7 +1,5 @@
 """Masks in DICOM files. A SEG has a frame for each segment on each picture that it refers to."""
 
-from typing import NamedTuple
-
 import numpy as np
 from pydicom import Dataset
 
@@ -10,38 +8,27 @@ from bus_core.data.images.frame import Frame, check_bytes, check_size
 from bus_core.data.masks.lesion import MaskProblem, UnusableMask
 
 
-class Place(NamedTuple):
-    """The picture that a frame of a SEG refers to, as far as the SEG names it."""
-
-    instance: str
-    frame: int
-    position: str
-
-
 def read_segmentation(file: DicomFile, scan: Frame) -> np.ndarray:
-    """The union of the segments that lie on the scan's frame, as booleans."""
+    """For each pixel of the scan's frame, the number of segments that cover it."""
     header = file.header
     check_size(header.Columns, header.Rows, file.frames)
-    places = dict(enumerate(map(_place, header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * file.frames)))
-    # If the SEG refers to only one picture, another UID means that the scan was anonymised later.
-    if len({place.instance for place in places.values()}) > 1:
-        places = {index: place for index, place in places.items() if place.instance == scan.instance}
-    if scan.frames > 1:
-        places = {index: place for index, place in places.items() if place.frame == scan.index + 1}
+    named = {str(element.value) for element in header.iterall() if element.keyword == "ReferencedSOPInstanceUID"}
+    if scan.instance and named and scan.instance not in named:
+        raise UnusableMask(MaskProblem.OTHER_FRAME, "the SEG refers to another SOPInstanceUID")
+    groups, places = header.get("PerFrameFunctionalGroupsSequence") or [Dataset()] * file.frames, {}
+    for index, group in enumerate(groups):
+        source = _first(_first(group, "DerivationImageSequence"), "SourceImageSequence")
+        instance, frame = source.get("ReferencedSOPInstanceUID"), np.ravel(source.get("ReferencedFrameNumber") or 0)[0]
+        is_on_scan = not (instance and scan.instance) or instance == scan.instance
+        if is_on_scan and (scan.frames == 1 or frame == scan.index + 1):
+            places[index] = instance, frame, str(_first(group, "PlanePositionSequence").get("ImagePositionPatient"))
     if len(set(places.values())) != 1:
         raise UnusableMask(MaskProblem.OTHER_FRAME)
 
     check_bytes(header.Rows * header.Columns * len(places))
     fractional = header.get("SegmentationType") == "FRACTIONAL"
     threshold = (header.get("MaximumFractionalValue") or 255) / 2 if fractional else 0
-    return np.logical_or.reduce([file.frame(index) > threshold for index in places])
-
-
-def _place(group: Dataset) -> Place:
-    source = _first(_first(group, "DerivationImageSequence"), "SourceImageSequence")
-    position = _first(group, "PlanePositionSequence").get("ImagePositionPatient", "")
-    number = int(np.ravel(source.get("ReferencedFrameNumber") or 0)[0])
-    return Place(str(source.get("ReferencedSOPInstanceUID", "")), number, str(position))
+    return np.sum([file.frame(index) > threshold for index in places], axis=0)
 
 
 def _first(dataset: Dataset, sequence: str) -> Dataset:

@@ -42,6 +42,7 @@ class MaskProblem(Advice):
     NESTED = "mask with one label inside another", "Export the lesion's label alone, white on black."
     OVERLAY = "mask is an overlay or a picture", "Export the lesion alone, white on black, without the scan."
     OPEN_OUTLINE = "mask is an open outline", "Close the outline, or fill it."
+    MARKS = "mask with text or marks", "Export the lesion alone, without letters, arrows and calipers."
     OTHER_FRAME = "mask of another frame", "Export the outlined frame and its mask as single pictures."
     AXES = "mask with unclear axes", "Save it on the grid of its scan, or export it as a PNG."
     NOT_LISTED = "scan not in the annotation file", "The file must name the scan's file exactly once."

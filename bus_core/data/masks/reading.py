@@ -69,16 +69,27 @@ def _read(source: MaskSource, scan: Path | None, frame: Frame) -> Lesion:
             if is_dicom(head):
                 return Lesion(_dicom(stream, frame))
             if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
-                return annotation_for(source, scan).lesion(frame.shape)
+                annotation = annotation_for(source, scan)
+                _check_grid(frame, annotation.size, annotation.is_upright)
+                return annotation.lesion(frame.shape)
             if is_volume_data(head):
+                _check_grid(frame, None)
                 slices = read_volume(stream, head, frame.shape)
                 return Lesion(_of_frame(lambda index: lesion_in(_as_bytes(slices[index])), len(slices), frame))
             picture, pages = open_picture(stream)
+            if frame.orientation > 1 and picture.getexif().get(0x0112, 1) == 1:  # It has no tag of its own.
+                _check_grid(frame, picture.size[::-1])
             return Lesion(_of_frame(lambda index: _page(picture, index), pages, frame))
     except UnreadableImage as error:
         missing = isinstance(error.__cause__, FileNotFoundError)
         detail = error.reason if isinstance(source, bytes) else f"{source}: {error.reason}"
         raise UnusableMask(MaskProblem.MISSING if missing else MaskProblem.UNREADABLE, detail) from error
+
+
+def _check_grid(frame: Frame, size: tuple[int, ...] | None, is_upright: bool = False) -> None:
+    """Some tools obey a scan's orientation tag and some do not. Only after a quarter turn can the size tell which."""
+    if frame.orientation > 1 and not (is_upright or (frame.orientation > 4 and size == frame.shape != size[::-1])):
+        raise UnusableMask(MaskProblem.AXES, "its scan is turned by an EXIF tag; save the scan upright, as a PNG")
 
 
 def _box(box: Box, frame: Frame) -> Lesion:
@@ -94,14 +105,10 @@ def _dicom(stream: BinaryIO, frame: Frame) -> np.ndarray:
 
     file = DicomFile(stream)
     if file.is_segmentation:
-        return read_segmentation(file, frame)
-
-    def read(index: int) -> np.ndarray:
-        stored = file.frame(index)
-        palette = file.header.PhotometricInterpretation == "PALETTE COLOR"
-        return lesion_in(displayed_frame(stored, file.header)[0] if palette else _as_bytes(stored))
-
-    return _of_frame(read, file.frames, frame)
+        return lesion_in(_as_bytes(read_segmentation(file, frame)))
+    if file.header.PhotometricInterpretation == "PALETTE COLOR":
+        return _of_frame(lambda i: lesion_in(displayed_frame(file.frame(i), file.header)[0]), file.frames, frame)
+    return _of_frame(lambda i: lesion_in(_as_bytes(file.frame(i))), file.frames, frame)
 
 
 def _of_frame(read: Callable[[int], np.ndarray], count: int, frame: Frame) -> np.ndarray:

@@ -43,9 +43,8 @@ def lesion_in(values: np.ndarray, lossy: bool = False) -> np.ndarray:
         raise UnusableMask(MaskProblem.BACKGROUND)
     if max(edge.mean() for edge in (lesion[0], lesion[-1], lesion[:, 0], lesion[:, -1])) > 0.98:
         raise UnusableMask(MaskProblem.BACKGROUND, "it has a bar along an edge")
-    if _is_nested(values, levels, lesion):
-        raise UnusableMask(MaskProblem.NESTED)
-    return fill_outlines(lesion)
+    refuse_nested(values, levels, lesion)
+    return _fill_outlines(lesion)
 
 
 def looks_like_mask(pixels: np.ndarray) -> bool:
@@ -54,22 +53,15 @@ def looks_like_mask(pixels: np.ndarray) -> bool:
     if counts[-MAX_LABELS:].sum() < 0.6 * pixels.size or counts[-1] == pixels.size:  # most scans end here
         return False
     levels = _distance(pixels, _background(pixels))
-    return _is_flat(levels) or _is_blurred_shape(levels)
-
-
-def _is_blurred_shape(levels: np.ndarray) -> bool:
-    """Whether the picture is its own silhouette with a soft edge."""
-    peak = int(levels.max())
+    peak = int(levels.max())  # A feathered mask is not flat, but equals its own silhouette, blurred.
     shape, marked = (levels > peak // 2) * np.uint8(peak), levels > peak // 16
     errors = (cv2.absdiff(cv2.GaussianBlur(shape, (0, 0), sigma), levels)[marked].mean() for sigma in (2, 4, 7))
-    return any(error < peak / 16 for error in errors)
+    return _is_flat(levels) or any(error < peak / 16 for error in errors)
 
 
-def _is_nested(values: np.ndarray, levels: np.ndarray, lesion: np.ndarray) -> bool:
-    """Whether a label lies in a much larger one, as a lesion does in tissue. A rim is too narrow to count."""
+def refuse_nested(values: np.ndarray, levels: np.ndarray, lesion: np.ndarray) -> None:
+    """Refuse a label that lies in a much larger one, as a lesion does in tissue. A rim is too narrow to count."""
     x, y, width, height = cv2.boundingRect(lesion.view(np.uint8))
-    if not width:
-        return False
     around = np.s_[max(y - 3, 0) : y + height + 3, max(x - 3, 0) : x + width + 3]
     labels = cv2.cvtColor(values[around], cv2.COLOR_RGB2GRAY) if values.ndim == 3 else values[around]
     if np.count_nonzero(_histogram(labels)) > MAX_LABELS:  # with noise, only a half and a whole level can be told
@@ -81,8 +73,7 @@ def _is_nested(values: np.ndarray, levels: np.ndarray, lesion: np.ndarray) -> bo
         for outer in np.flatnonzero(counts > 3 * counts[label]):
             wide = cv2.erode((labels == outer).view(np.uint8), _square(15)).any()
             if wide and (ring == outer).sum() > len(ring) / 2:
-                return True
-    return False
+                raise UnusableMask(MaskProblem.NESTED)
 
 
 def _encloses_another(levels: np.ndarray, shape: np.ndarray) -> bool:
@@ -156,33 +147,32 @@ def _square(side: int) -> np.ndarray:
     return np.ones((side, side), np.uint8)
 
 
-def fill_outlines(mask: np.ndarray) -> np.ndarray:
-    """Fill each closed line, and refuse a mask that is mostly open ones. The holes of a solid shape stay."""
+def _fill_outlines(mask: np.ndarray) -> np.ndarray:
+    """Fill each closed line, and refuse any other line or letter. The holes of a solid shape stay."""
     contours = cv2.findContours(mask.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
     if len(contours) > MAX_SHAPES:
         raise UnusableMask(MaskProblem.OVERLAY, f"it has {len(contours):,} separate parts")
-    filled, total, widest, thin = mask.copy(), np.count_nonzero(mask), 0.0, 0
+    filled, widest, thinnest, lines = mask.copy(), 0.0, np.inf, 0
     for contour in contours:
         x, y, width, height = cv2.boundingRect(contour)
         around, extent = np.s_[y : y + height, x : x + width], max(width, height)
         canvas = np.zeros((height, width), np.uint8)
         inside = cv2.drawContours(canvas, [contour], 0, [1], cv2.FILLED, offset=(-x, -y)).view(bool)
-        drawn = mask[around] & inside
-        area, stroke = int(np.count_nonzero(drawn)), _half_width(drawn)
+        area, stroke = np.count_nonzero(drawn := mask[around] & inside), _half_width(drawn)
         if extent >= MIN_EXTENT and area < 0.6 * inside.sum() and _half_width(inside) > 2.5 * stroke:
             filled[around] |= inside
-            stroke = extent
-        elif extent >= MIN_EXTENT and stroke <= max(MAX_STROKE * extent, 2) and area < 0.4 * drawn.size:
-            thin += area
-        elif stroke <= MAX_THIN and area > 8 * stroke**2:  # a line is curved, crossed, or very long
-            thin += area if area < 0.7 * _hull_area(contour) or area > 30 * stroke**2 else 0
+            stroke = _half_width(inside)
+        elif area > 10 * stroke**2:  # longer than most lesions; a line is also thin, and curved, crossed or very long
+            is_line = area < 0.7 * _hull_area(contour) or area > 30 * stroke**2
+            lines += area if is_line and stroke <= max(MAX_THIN, MAX_STROKE * extent) else 0
+            thinnest = min(thinnest, stroke)
         widest = max(widest, stroke)
-    if thin > total / 2:
+    total, is_small = np.count_nonzero(filled), widest <= (MAX_THIN if len(contours) < MIN_DASHES else 2 * MAX_THIN)
+    is_scattered = len(contours) >= 4 and is_small and total < _hull_area(np.concatenate(contours)) / 3
+    if lines > total / 2 or is_scattered or (len(contours) >= MIN_DASHES and widest <= 3):
         raise UnusableMask(MaskProblem.OPEN_OUTLINE)
-    small = widest <= (MAX_THIN if len(contours) < MIN_DASHES else 2 * MAX_THIN)
-    scattered = len(contours) >= 4 and small and total < _hull_area(np.concatenate(contours)) / 3
-    if scattered or (len(contours) >= MIN_DASHES and widest <= 3):
-        raise UnusableMask(MaskProblem.OPEN_OUTLINE, "it is dashes, dots or calipers")
+    if lines or thinnest <= min(widest / 3, 2 * MAX_THIN):
+        raise UnusableMask(MaskProblem.MARKS)
     return filled
 
 

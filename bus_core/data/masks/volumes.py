@@ -2,7 +2,6 @@
 
 Both formats list x first, so an array is the transpose of its picture. The tools place a picture with x along L and
 y along P of the LPS axes, and its first pixel at the origin. A volume that was reoriented since is turned back.
-A header without axes is treated as a script's identity matrix.
 """
 
 import bz2
@@ -19,7 +18,9 @@ from bus_core.data.images.frame import MAX_BYTES, check_bytes
 from bus_core.data.masks.lesion import MaskProblem, UnusableMask
 
 VOLUME_SUFFIX = re.compile(r"(\.seg)?\.(nii|nii\.gz|nrrd)$", re.IGNORECASE)
-RAS_TO_LPS = np.array([-1, -1, 1])
+RAS_TO_LPS = np.array([[-1], [-1], [1]])
+NO_AXES = RAS_TO_LPS * np.eye(3, 4)
+"""An affine's columns are the step in LPS along each array axis, and the origin. This is a script's identity matrix."""
 NIFTI_HEADER_SIZES = (348, 540)
 UNPACKERS = {"gzip": gzip.open, "gz": gzip.open, "bzip2": bz2.open, "bz2": bz2.open}
 
@@ -45,52 +46,36 @@ def is_volume_data(head: bytes) -> bool:
 
 def read_volume(stream: BinaryIO, head: bytes, shape: tuple[int, int]) -> np.ndarray:
     """The values as slices by height by width. `shape` is the height and width of the scan's frame."""
-    values, axes, origin, offset = _read_nrrd(stream) if head.startswith(b"NRRD") else _read_nifti(stream, head)
-    if offset is not None and values.shape[:2] != shape[::-1]:  # Slicer can crop to the segments
-        after = np.array(shape[::-1]) - offset[:2] - values.shape[:2]
-        if min(*offset[:2], *after) >= 0 and values.shape[2] == 1 and offset[2] == 0:
-            return np.pad(values, [*zip(offset[:2], after, strict=True), (0, 0)]).T
-    if values.shape[2] > 1 and 1 in values.shape[:2]:  # one slice, along another axis
-        slices = np.moveaxis(values, values.shape.index(1), 2).T
-    else:
-        slices = _oriented(values, axes[:2, :2], origin[:2])
-    # Scripts often save an array with its rows first, which shows unless the picture is square.
-    swapped = slices.swapaxes(1, 2)
-    return swapped if slices.shape[1:] != shape and swapped.shape[1:] == shape else slices
-
-
-def _oriented(values: np.ndarray, axes: np.ndarray, origin: np.ndarray) -> np.ndarray:
-    """Column k of `axes` is the step in LPS along array axis k."""
-    if abs(axes[0, 0]) < abs(axes[1, 0]) and abs(axes[1, 1]) < abs(axes[0, 1]):
-        values, axes = values.swapaxes(0, 1), axes[:, ::-1]
-    steps = np.diag(axes)
-    backwards = np.flatnonzero(steps < 0)
-    if len(backwards) == 2 and not origin.any():  # a script's identity matrix in RAS, which says nothing
-        if values.shape[0] == values.shape[1] and not np.array_equal(values, values.swapaxes(0, 1)):
+    values, affine = _read_nrrd(stream) if head.startswith(b"NRRD") else _read_nifti(stream, head)
+    if np.array_equal(np.sign(affine[:2]), NO_AXES[:2]):  # Scripts save x or y first, which only the shape can show.
+        slices = np.moveaxis(values, values.shape.index(1), 2).T if 1 in values.shape else values.T
+        if shape[0] == shape[1] and slices.shape[1:] == shape and not np.array_equal(slices, slices.swapaxes(1, 2)):
             raise UnusableMask(MaskProblem.AXES, "it is square, and its header does not say whether x or y comes first")
-        return values.T
-    ends = origin + steps * (np.array(values.shape[:2]) - 1)
-    if (np.abs(ends[backwards]) > np.abs(steps[backwards])).any():
+        return slices.swapaxes(1, 2) if slices.shape[1:] == shape[::-1] else slices
+    order = np.abs(affine[:, :3]).argmax(axis=1)
+    steps = affine[range(3), order]
+    if len(set(order)) < 3 or (np.abs(steps) < 0.999 * np.linalg.norm(affine[:, order], axis=0)).any():
+        raise UnusableMask(MaskProblem.AXES, "it is oblique")
+    if (values := values.transpose(order)).shape[2] > 1 and 1 in values.shape:
+        raise UnusableMask(MaskProblem.AXES, "it stands across the plane of a picture")
+    backwards = np.flatnonzero((steps < 0) & (np.array(values.shape) > 1))
+    if (np.abs(affine[:, 3] + steps * (np.array(values.shape) - 1)) > np.abs(steps))[backwards].any():
         raise UnusableMask(MaskProblem.AXES, "it is mirrored, and does not start where the scan starts")
     return np.flip(values, tuple(backwards)).T
 
 
-def _read_nifti(stream: BinaryIO, head: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray, None]:
+def _read_nifti(stream: BinaryIO, head: bytes) -> tuple[np.ndarray, np.ndarray]:
     import nibabel
 
     data = _unpack(gzip.open(stream) if head.startswith(b"\x1f\x8b") else stream)  # noqa: SIM115
     second = nibabel.Nifti2Header.may_contain_header(data)
     image = (nibabel.Nifti2Image if second else nibabel.Nifti1Image).from_bytes(data)
     check_bytes(math.prod(image.shape) * image.get_data_dtype().itemsize)
-    values = np.asarray(image.dataobj)
-    if values.dtype.names:  # RGB
-        values = np.maximum.reduce([values[name] for name in values.dtype.names[:3]])
     placed = image.header["sform_code"] or image.header["qform_code"]
-    affine = RAS_TO_LPS[:, None] * image.affine[:3] if placed else -np.eye(3, 4)
-    return _three_axes(values), affine[:, :3], affine[:, 3], None
+    return _three_axes(np.asarray(image.dataobj)), RAS_TO_LPS * image.affine[:3] if placed else NO_AXES
 
 
-def _read_nrrd(stream: BinaryIO) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
+def _read_nrrd(stream: BinaryIO) -> tuple[np.ndarray, np.ndarray]:
     import nrrd
 
     header = nrrd.read_header(stream)
@@ -100,15 +85,26 @@ def _read_nrrd(stream: BinaryIO) -> tuple[np.ndarray, np.ndarray, np.ndarray, np
         stream, header["encoding"] = UNPACKERS[header["encoding"]](stream), "raw"  # type: ignore[operator]
     values = nrrd.read_data(header | {"line skip": 0, "lineskip": 0}, io.BytesIO(_unpack(stream)))
 
-    directions = np.array(header.get("space directions", -np.eye(values.ndim)), float)
-    # Slicer puts segments that overlap into layers, along an axis that has no direction.
-    layers = np.isnan(directions).any(axis=1)
-    values = values.max(axis=tuple(np.flatnonzero(layers).tolist()))
-    axes, origin = directions[~layers].T[:2, :2], np.array(header.get("space origin", [0, 0]), float)[:2]
-    space = header.get("space", "LPS").upper() if "space directions" in header else "LPS"
-    signs = np.array([-1 if space.startswith("R") else 1, -1 if "ANTERIOR" in space or space[1:2] == "A" else 1])
-    offset = header.get("Segmentation_ReferenceImageExtentOffset")
-    return _three_axes(values), signs[:, None] * axes, signs * origin, offset and np.array(offset.split(), int)
+    if "space directions" not in header:
+        return _three_axes(values), NO_AXES
+    # Slicer puts segments that overlap into layers, along an axis that has no direction. A sum keeps them apart.
+    layers = np.isnan(directions := np.array(header["space directions"], float)).any(axis=1)
+    values, affine = _three_axes(values.sum(tuple(np.flatnonzero(layers).tolist()), values.dtype)), np.eye(3, 4)
+    axes, space = directions[~layers].T[:3, :3], header.get("space", "LPS").upper()
+    affine[: len(axes), : axes.shape[1]], affine[: len(axes), 3] = (
+        axes,
+        header.get("space origin", [0] * 3)[: len(axes)],
+    )
+    affine[:2] *= [[-1 if space.startswith("R") else 1], [-1 if "ANTERIOR" in space or space[1:2] == "A" else 1]]
+    if geometry := re.search(r"Reference image geometry\|([^|]+)", header.get("Segmentation_ConversionParameters", "")):
+        # Slicer can crop to the segments. The geometry ends with the first and last index of each axis of the scan.
+        first, last = np.array(geometry[1].split(";")[16:22], int).reshape(3, 2).T
+        before = np.array(header.get("Segmentation_ReferenceImageExtentOffset", "0 0 0").split(), int) - first
+        if (margins := np.stack([before, last + 1 - first - before - values.shape], 1)).min() < 0:
+            raise UnusableMask(MaskProblem.OUTSIDE)
+        check_bytes(math.prod((last + 1 - first).tolist()) * values.itemsize)
+        values, affine[:, 3] = np.pad(values, margins), affine[:, 3] - affine[:, :3] @ before
+    return values, affine
 
 
 def _unpack(stream: BinaryIO | gzip.GzipFile) -> bytes:
@@ -120,4 +116,4 @@ def _unpack(stream: BinaryIO | gzip.GzipFile) -> bytes:
 def _three_axes(values: np.ndarray) -> np.ndarray:
     """x, y and slice. Further axes hold segments, or the frames of a single slice."""
     values = values.reshape(*values.shape[:2], values.shape[2] if values.ndim > 2 else 1, -1)
-    return values[:, :, 0] if values.shape[2] == 1 else values.max(axis=3)
+    return values[:, :, 0] if values.shape[2] == 1 else values.sum(3, values.dtype)
