@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.bootstrap import GroupBootstrap
-from bus_core.evaluation.calibration import pool_views
 from bus_core.evaluation.decision import rate, threshold_for
 from bus_core.evaluation.metrics import weighted_auc
 from bus_core.results.comparison import Comparison
@@ -47,14 +46,16 @@ def measure(scans: pd.DataFrame, cut: float | pd.Series, seed: int = 0) -> dict[
 
 
 def scored_scans(comparison: Comparison, encoder: str) -> pd.DataFrame:
-    """An encoder's rows of `Comparison.lesion_scores` with the column `positive`, and with one row for each clip."""
+    """An encoder's rows of `Comparison.lesion_scores`, with the column `positive`.
+
+    A clip has one row, with the highest score of its frames: a lesion in one frame is a lesion in the clip.
+    """
     rows, scans, target = comparison.lesion_scores, comparison.scans, comparison.facts.cohort.target
     rows = rows[rows["encoder"] == encoder].astype({"normal": bool})
     cancers = scans[scans["label"] == target.positive_label]
-    case = rows.groupby(["fold", "split", rows["clip"].where(rows["clip"] != "", rows["scan"])], sort=False).ngroup()
-    scores = {name: pool_views(rows[name], case) for name in ("score", "left_out_score")}
+    case = rows.groupby(["fold", "split", rows["clip"].where(rows["clip"] != "", rows["scan"])], sort=False)
     positive = rows["scan"].isin(cancers["scan"]) | rows["clip"].isin(set(cancers["clip"]) - {""})
-    return rows.assign(positive=positive)[~case.duplicated()].assign(**scores)
+    return rows.assign(positive=positive, **case[["score", "left_out_score"]].transform("max"))[case.cumcount() == 0]
 
 
 def of_study(comparison: Comparison, encoder: str) -> dict[str, float]:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -167,6 +168,26 @@ def test_the_predictions_of_another_run_give_a_comparator_for_each_entry(cohort,
     )
     one = study_tables(cohort, ClinicalOptions(scores=file, models=["mae with linear"]))["comparators"]
     assert one["name"].tolist() == ["mae with linear (other run)"]
+
+
+def with_classes(cohort, *classes):
+    return replace(cohort, facts=cohort.facts.model_copy(update={"classes": classes}))
+
+
+def test_with_more_classes_scores_are_about_the_positive_one(cohort, tmp_path):
+    three = with_classes(cohort, "benign", "malignant", "normal")
+    assert comparators(three, tmp_path, R1=["normal", "Malignant", "benign"]) == {"R1": [0, 1, 0]}
+    row = {
+        "encoder": "mae",
+        "head": "mlp",
+        "context": "single",
+        "probability_benign": 0.7,
+        "probability_malignant": 0.2,
+    }
+    pd.DataFrame({"file": [cohort.scans[0].file], **row}).to_csv(tmp_path / "other.csv", index=False)
+    assert study_tables(three, ClinicalOptions(scores=tmp_path / "other.csv"))["comparators"]["score"].tolist() == [0.2]
+    with pytest.raises(BusError, match="Name that class with --positive"):
+        comparators(with_classes(cohort, "brain", "femur", "thorax"), tmp_path, R1=[0, 1])
 
 
 def test_ages_become_three_ranges_that_hold_them(cohort):

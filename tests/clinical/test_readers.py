@@ -186,5 +186,5 @@ def test_the_section_has_what_the_readers_data_allow(comparison, tables):
     assert [block.name for block in blocks] == tables
     assert not {"nan", "n/a"} & {cell.text for block in blocks for row in block.rows for cell in row}
     assert (bool(section.answer(context)), bool(section.methods(context))) == ("readers" in tables, bool(tables))
-    if tables:
+    if "readers" in tables:
         assert {"name", "difference", "difference_low", "difference_high", "p"} <= set(blocks[0].frame)

@@ -49,5 +49,5 @@ def test_a_study_cuts_on_validation_cancers_and_counts_a_clip_once():
     for one in (comparison, pool_clips(comparison)):
         found = of_study(one, "mae")
         assert (found["normal"], found["lesions"], found["positive"]) == (3, len(clips), clips.sum())
-        assert (found["cleared"], found["lost"], found["lesions_lost"]) == pytest.approx((2 / 3, 1, clips.mean()))
+        assert (found["cleared"], found["lost"], found["lesions_lost"]) == pytest.approx((1 / 3, 1, clips.mean()))
     assert of_study(comparison, "hog") == {}
