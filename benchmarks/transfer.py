@@ -20,7 +20,8 @@ from benchmarks.transfer_marks import MARKS, marked
 from bus_core.config import read_study
 from bus_core.data.cohort import Scan
 from bus_core.data.images.reading import pixel_digest, read_image
-from bus_core.encoders.inputs.prepared import prepare_inputs, scan_table
+from bus_core.encoders.inputs.prepared import scan_table
+from bus_core.encoders.job import prepare_parts
 from bus_core.results.rows import DiceRow, PredictionRow
 from bus_core.study.job import compute
 from bus_core.study.plan import Plan, make_plan
@@ -28,7 +29,7 @@ from bus_core.study.plan import Plan, make_plan
 
 def figures(plan: Plan) -> Iterator[tuple[str, str, float]]:
     """For each fold: the test AUC of each head and the mean Dice score, on all test scans and on each source's."""
-    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
+    prepare_parts(plan.cohort, plan.jobs[0].encoder.parts)
     for job in plan.jobs:
         rows, scans = compute(job).rows, job.scans.set_index("scan")
         scores = pd.DataFrame([row for row in rows if isinstance(row, PredictionRow)]).join(scans, on="scan")

@@ -17,6 +17,7 @@ from bus_core.encoders.pipeline import Pipeline, with_prefix
 from bus_core.encoders.readouts.column import Column
 from bus_core.errors import BusError
 from bus_core.runtime import Device
+from bus_core.segmentation.lesion_check import score
 from bus_core.segmentation.maps import Box, ellipse, resized, to_scan
 
 
@@ -30,6 +31,10 @@ class Encoded:
     """A boolean mask of the scan's size, from an encoder that finds lesions. All false if it found none."""
     remarks: tuple[str, ...]
     """A sentence for each value of a column that is unlike those of the training scans."""
+    lesion_scores: list[float]
+    """Whether there is a lesion, from 0 to 1, for each fold that learned from normal scans. Empty if a box is given."""
+    scan_token: Tensor | None
+    """Shape (width,), for `familiarity`, from an encoder with `@found`."""
 
 
 class StoredEncoder:
@@ -45,6 +50,11 @@ class StoredEncoder:
             for state in states if part.learns else states[:1]:
                 self.pipelines[-1].append(pipeline := Pipeline(part, networks[part.blueprint], device))
                 pipeline.restore(with_prefix(state, f"encoder-{number}."))
+
+    @property
+    def checks_lesion(self) -> bool:
+        """Whether any fold learned from normal scans, and so gives a lesion score."""
+        return any(pipeline.check is not None for folds in self.pipelines for pipeline in folds)
 
     @torch.inference_mode()
     def encode(
@@ -71,7 +81,7 @@ class StoredEncoder:
         inputs, remarks = dict(zip(steps, preprocess(steps, pixels, mask), strict=True)), []
         outline = ellipse(box, pixels.shape) if box else None
         features: dict[tuple[Blueprint, Input], Features] = {}
-        by_part, masks, focus = [], list[Tensor](), None
+        by_part, masks, scores, token, focus = [], list[Tensor](), list[float](), None, None
         for part, folds in zip(self.spec.parts, self.pipelines, strict=True):
             if isinstance(step := part.inputs[0], ColumnInput):
                 cell, readouts = columns[step.source], [cast(Column, fold.readout) for fold in folds]
@@ -86,10 +96,13 @@ class StoredEncoder:
             if finder and outline is not None:
                 given = resized(torch.from_numpy(outline)[None].float(), (finder.side, finder.side))
                 given /= given.max()  # So a box smaller than a cell still selects that cell.
-            embeddings, found = zip(*(pipeline.embed(variants, given) for pipeline in folds), strict=True)
-            by_part.append(torch.stack(embeddings).mean(1).expand(self.fold_count, -1, -1))
+            outputs = [pipeline.embed(variants, given) for pipeline in folds]
+            by_part.append(torch.stack([own.embeddings.mean(1) for own in outputs]).expand(self.fold_count, -1, -1))
+            if part.checks_lesion and token is None:  # A study records the first such part too.
+                token, pairs = outputs[0].scan_tokens[0], zip(folds, outputs, strict=True)
+                scores = [score(fold.check, own.evidence).item() for fold, own in pairs if fold.check is not None]
             if finder:
-                masks += found
+                masks += [own.lesion for own in outputs]
             elif explain and focus is None and not part.inputs[0].needs_mask:
                 focus = _focus(folds, variants[0])
         if masks:
@@ -97,7 +110,7 @@ class StoredEncoder:
             mean = torch.cat([resized(found, (side, side)) for found in masks]).mean(0, keepdim=True)
             outline = (resized(mean, pixels.shape)[0] > 0.5).numpy() if outline is None else outline
             focus = mean[0].numpy() if explain else None
-        return Encoded(list(torch.cat(by_part, 2)), focus, outline, tuple(remarks))
+        return Encoded(list(torch.cat(by_part, 2)), focus, outline, tuple(remarks), [] if box else scores, token)
 
 
 def _focus(folds: list[Pipeline], features: Features) -> np.ndarray | None:

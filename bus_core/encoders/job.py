@@ -4,16 +4,19 @@ A key covers the code of its own stage and, through the keys that it builds on, 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import pandas as pd
 
 from bus_core.cache.arrays import ArrayCache
+from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import digest
 from bus_core.cache.keys import code_digest, library_versions
 from bus_core.config import FineTuning
-from bus_core.data.splits.folds import Fold
+from bus_core.data.cohort import Cohort
+from bus_core.data.splits.folds import Fold, sides
+from bus_core.encoders.inputs.prepared import prepare_inputs, scan_table
 from bus_core.encoders.parts import PASS_THROUGH, EncoderSpec, Part
 from bus_core.runtime import Device
 from bus_core.targets import Target
@@ -35,6 +38,8 @@ class EncoderJob:
     seed: int
     device: Device
     target: Target
+    normal: pd.DataFrame = field(default_factory=pd.DataFrame, kw_only=True)
+    """The `normal_scans` of the fold."""
 
     @property
     def fine_tuning(self) -> FineTuning | None:
@@ -58,7 +63,26 @@ class EncoderJob:
             taught = [self.recipe.model_dump(), labels, len(self.target)]
         else:
             taught = [scans["source"].tolist(), scans["has_outline"].tolist()]
+        if part.checks_lesion and len(self.normal):
+            columns = ["content", "source", "group"]
+            taught += [scans[columns].to_numpy().tolist(), self.normal[[*columns, "split"]].to_numpy().tolist()]
         return digest(key, splits, taught, self.seed, code_digest(*TRAINING_CODE), library_versions()["torch"])
+
+
+def normal_scans(cohort: Cohort, fold: Fold) -> pd.DataFrame:
+    """A `scan_table` of the normal scans that a fold may use, with the column `split`: train, validation or test."""
+    if not cohort.normal:
+        return pd.DataFrame()
+    table = scan_table(replace(cohort, scans=cohort.normal)).assign(split=sides(cohort.normal, cohort, fold))
+    return table[table["split"] != "unused"].reset_index(drop=True)
+
+
+def prepare_parts(cohort: Cohort, parts: Iterable[Part], bucket: Bucket | None = None) -> None:
+    """Put all that the jobs of these parts will read into the cache, for the normal scans too."""
+    parts = list(parts)
+    prepare_inputs(cohort, [step for part in parts for step in part.training_inputs], bucket)
+    if cohort.normal and (steps := [step for part in parts if part.checks_lesion for step in part.inputs]):
+        prepare_inputs(replace(cohort, scans=cohort.normal), steps, bucket)
 
 
 def feature_keys(part: Part, device: Device) -> tuple[str, ...]:

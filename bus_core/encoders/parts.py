@@ -68,6 +68,11 @@ class Part(ABC):
         return self.readout_kind.learns
 
     @property
+    def checks_lesion(self) -> bool:
+        """Whether it learns from normal scans, where the data has them, if a scan shows a lesion."""
+        return self.readout_kind.reads_patches
+
+    @property
     def training_inputs(self) -> list[Input]:
         return [*self.inputs, OUTLINE] if self.readout_kind.finder else self.inputs
 

@@ -1,7 +1,7 @@
 """The one forward path of a part. Training, prediction and the estimate of disk space all take it."""
 
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,21 @@ from bus_core.encoders.parts import Part
 from bus_core.encoders.readouts.base import Readout
 from bus_core.runtime import Device
 from bus_core.segmentation import finder as finders
+from bus_core.segmentation import lesion_check
 from bus_core.segmentation.finder import Finder, Patches
+
+
+class Output(NamedTuple):
+    """What a part gives for a batch of scans, on the CPU. What it does not give is empty."""
+
+    embeddings: Tensor
+    """Shape (scans, variants, width)."""
+    lesion: Tensor = torch.zeros(0)
+    """The finder's probability of lesion over the whole scan, of shape (scans, side, side)."""
+    evidence: Tensor = torch.zeros(0)
+    """A row for each scan, from which `lesion_check` tells whether there is a lesion."""
+    scan_tokens: Tensor = torch.zeros(0)
+    """Shape (scans, width): the whole scan's mean token in the deepest layers that are read, for `familiarity`."""
 
 
 class Pipeline:
@@ -23,6 +37,9 @@ class Pipeline:
         self.network, self.device, kind = network, device, part.readout_kind
         self.readout: Readout = resolve_name(f"bus_core.encoders.readouts.{kind.readout}")(network)
         self.readout.to(device.name).eval()
+        self.reads_patches = kind.reads_patches
+        self.check: Tensor | None = None
+        """The weights of the lesion check, if the fold had normal scans to learn from."""
         self.finder: Finder | None = None
         if kind.finder:
             self.finder = getattr(finders, kind.finder)(network.token_width, network.grid_side).to(device.name)
@@ -36,25 +53,31 @@ class Pipeline:
         return Patches(self.network.patch_grid(features), features["frame"])
 
     @torch.no_grad()
-    def embed(self, variants: list[Features], lesion: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """Embeddings of shape (variants, scans, width) and, with a finder, masks of shape (scans, side, side).
+    def embed(self, variants: list[Features], lesion: Tensor | None = None) -> Output:
+        """`variants` has the features of each variant of a batch. A given `lesion` replaces the finder's masks."""
+        if not self.finder:
+            return Output(torch.stack(list(map(self.readout, variants)), 1).cpu())
+        patches = list(map(self.patches, variants))
 
-        `variants` has the features of each variant of a batch. A given `lesion` replaces the finder's masks.
-        """
-        if self.finder:
-            patches = list(map(self.patches, variants))
-            lesion = self.finder.find(patches) if lesion is None else lesion.to(self.device.name)
-            variants = [
-                features | {"grid": own.grid, "lesion": own.covered_by(lesion)}
-                for features, own in zip(variants, patches, strict=True)
-            ]
-        return torch.stack(list(map(self.readout, variants))).cpu(), None if lesion is None else lesion.cpu()
+        def pooled(masks: Tensor) -> Tensor:
+            inputs = ({"grid": own.grid, "lesion": own.covered_by(masks)} for own in patches)
+            return torch.stack([self.readout(a | b) for a, b in zip(variants, inputs, strict=True)], 1).cpu()
+
+        lesion = self.finder.find(patches) if lesion is None else lesion.to(self.device.name)
+        if not self.reads_patches:
+            return Output(pooled(lesion), lesion.cpu())
+        embeddings, peaks = pooled(lesion), lesion_check.peaks(lesion).cpu()
+        evidence = torch.cat([embeddings.mean(1), peaks.logit(1e-4)[:, None]], 1)
+        tokens = torch.stack([features["patches"][:, -1].mean((1, 2)) for features in variants]).mean(0)
+        return Output(embeddings, lesion.cpu(), evidence, tokens.cpu())
 
     def learned(self) -> dict[str, Tensor]:
-        return self.readout.learned() | (self.finder.state_dict(prefix="finder.") if self.finder else {})
+        finder = self.finder.state_dict(prefix="finder.") if self.finder else {}
+        return self.readout.learned() | finder | ({} if self.check is None else {"check.weights": self.check})
 
     def restore(self, learned: dict[str, Tensor]) -> None:
         self.readout.restore(learned)
+        self.check = learned.get("check.weights")
         if self.finder:
             self.finder.load_state_dict(with_prefix(learned, "finder."))
 

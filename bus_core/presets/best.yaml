@@ -2,6 +2,5 @@
 encoders: [dinov2@found]
 heads:
   # Validation scans come from the training hospitals, and would choose a penalty too weak for other hospitals.
-  - {kind: gated-gnn, settings: &probe {balance: sources, inverse_penalty: 0.003}}
-  - {kind: linear, settings: *probe}
+  - {kind: linear, settings: {balance: sources, inverse_penalty: 0.003}}
 folds: 5

@@ -1,11 +1,13 @@
 """Runs an encoder as a study does, and then as a registered model does."""
 
+from dataclasses import replace
+
 import torch
 
 from bus_core.config import StudyConfig
 from bus_core.encoders.embedding import embed
 from bus_core.encoders.inference import StoredEncoder
-from bus_core.encoders.inputs.prepared import prepare_inputs
+from bus_core.encoders.job import normal_scans, prepare_parts
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.parts import EncoderSpec
 from bus_core.formats.encoder import EncoderSchema
@@ -26,8 +28,9 @@ class Fitted:
     def __init__(self, sheet, encoder):
         plan = make_plan(config(str(sheet), encoders=[encoder]))
         self.scans, self.job, self.fold = plan.cohort.scans, plan.jobs[0], plan.jobs[0].fold
+        self.cohort, self.job = plan.cohort, replace(self.job, normal=normal_scans(plan.cohort, self.fold))
         check_space([self.job])
-        prepare_inputs(plan.cohort, self.job.encoder.inputs)
+        prepare_parts(plan.cohort, self.job.encoder.parts)
         self.embedding = embed(self.job)
         self.values = self.embedding.values
 

@@ -1,0 +1,80 @@
+"""Is there a lesion, is it an ultrasound scan, and how large is the lesion?"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy.spatial.distance import pdist
+from sklearn.covariance import LedoitWolf
+from sklearn.metrics import roc_auc_score
+
+from bus_core.data.demo import write_cohort
+from bus_core.encoders import familiarity
+from bus_core.encoders.embedding import embed
+from bus_core.results.rows import LesionScoreRow
+from bus_core.segmentation.maps import ellipse, longest_diameter
+from tests.encoders.fitting import Fitted
+
+
+@pytest.fixture(scope="module")
+def fitted(tiny_vit, tmp_path_factory):
+    sheet = write_cohort(tmp_path_factory.mktemp("cohort"), 120, classes=("normal", "benign", "malignant"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BUS_CACHE_DIR", str(cache := tmp_path_factory.mktemp("cache")))
+        patch.setattr("bus_core.segmentation.finder.STEPS", 60)
+        fitted = Fitted(sheet, f"{tiny_vit}@found@size=128")
+        fitted.model, fitted.cache = fitted.stored(tmp_path_factory.mktemp("model")), cache
+    return fitted
+
+
+@pytest.fixture
+def refit(fitted, monkeypatch):
+    monkeypatch.setenv("BUS_CACHE_DIR", str(fitted.cache))
+    monkeypatch.setattr("bus_core.segmentation.finder.STEPS", 60)
+    return lambda normal: embed(replace(fitted.job, normal=normal))
+
+
+def test_held_out_normal_scans_score_lower_and_a_model_repeats_the_study(fitted):
+    rows, scans = fitted.embedding.lesion_scores, {scan.id: scan for scan in fitted.scans + fitted.cohort.normal}
+    assert list(rows) == list(LesionScoreRow._fields)
+    assert len(rows) == len(scans) - len(fitted.fold.train) - (fitted.job.normal["split"] == "train").sum()
+    assert roc_auc_score(~rows["normal"], rows["score"]) > 0.95
+    left_out = rows.dropna()
+    assert roc_auc_score(~left_out["normal"], left_out["left_out_score"]) > 0.9
+    assert not np.allclose(left_out["score"], left_out["left_out_score"])
+
+    assert fitted.model.checks_lesion
+    for row in rows.groupby("normal").head(2).itertuples():
+        assert fitted.model.encode(scans[row.scan].pixels()).lesion_scores == pytest.approx([row.score] * 2, abs=2e-3)
+    boxed = fitted.model.encode(fitted.scans[0].pixels(), box=(5, 5, 50, 50))
+    assert boxed.lesion_scores == []
+    np.testing.assert_allclose(boxed.scan_token, fitted.embedding.scan_tokens[0], atol=2e-3)
+
+
+def test_only_normal_training_scans_teach_and_the_embeddings_do_not_move(fitted, refit):
+    normal = fitted.job.normal
+    is_train = normal["split"] == "train"
+    np.testing.assert_array_equal(
+        refit(normal[is_train]).learned[0]["check.weights"], fitted.embedding.learned[0]["check.weights"]
+    )
+    for without in (refit(pd.DataFrame()), refit(normal[~is_train])):
+        np.testing.assert_array_equal(without.values, fitted.values)
+        assert without.lesion_scores.empty
+        assert "check.weights" not in without.learned[0]
+
+
+def test_familiarity_is_scikit_learns_mahalanobis_distance():
+    random = np.random.default_rng(0)
+    tokens = (random.normal(size=(60, 80)) @ random.normal(size=(80, 80)) / 100 + 1).astype(np.float32)
+    ours = familiarity.distance(familiarity.fit(torch.tensor(tokens[:50])), torch.tensor(tokens))
+    np.testing.assert_allclose(ours, np.sqrt(LedoitWolf().fit(tokens[:50]).mahalanobis(tokens) / 80), rtol=2e-3)
+
+
+def test_the_diameter_is_the_longest_line_across_the_largest_piece():
+    mask = ellipse((10, 10, 70, 50), (120, 200)) | ellipse((50, 30, 90, 100), (120, 200))
+    expected = pdist(np.argwhere(mask)).max() + 1
+    mask[:4, -4:] = True
+    assert longest_diameter(mask) == pytest.approx(expected)
+    assert (longest_diameter(np.zeros((5, 5), bool)), longest_diameter(np.ones((1, 1), bool))) == (0, 1)
