@@ -60,7 +60,7 @@ def training_patients_unknown() -> str:
 
 @caution("alert")
 def split_column_unused(protocol: str) -> str:
-    return f"The sheet's `split` or `fold` column is not used, because the protocol is {protocol}."
+    return f"The split that the data's columns or folders give is not used, because the protocol is {protocol}."
 
 
 @caution("alert")
@@ -75,12 +75,17 @@ def fold_column_unused() -> str:
 
 @caution("alert")
 def tested_by_date() -> str:
-    return "The test set is chosen by date, so the sheet's `split` or `fold` column is not used."
+    return "The test set is chosen by date, so the split that the data's columns or folders give is not used."
 
 
 @caution("alert")
 def validation_is_tested() -> str:
     return "No scan is marked as test, so the validation scans are tested. Validation is drawn from the training scans."
+
+
+@caution("alert")
+def several_test_sets(names: list[str]) -> str:
+    return f"The main figures pool {series(names)}. The results by `test set` give the figure of each."
 
 
 @caution("alert")

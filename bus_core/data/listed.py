@@ -31,6 +31,7 @@ class Status(StrEnum):
     LIKE_A_MASK = "looks like a mask"
     COPY = "exact copy"
     CONFLICT = "duplicate with opposite labels"
+    SEVERAL_LABELS = "one file with several labels"
     NOT_AN_IMAGE = "not an image"
 
 
@@ -58,10 +59,12 @@ class ListedFile:
     device: str = ""
     split: str = ""
     """TRAIN, VALIDATION, TEST or UNUSED; "" if the source does not say."""
+    test_set: str = ""
+    """For a test scan: `test`, or a name such as `external test`."""
     fold: str = ""
     """The fold in which the scan is tested, as the source numbers it."""
     split_in_sheet: bool = False
-    """The user's own sheet gives a split or folds, which is used without being asked for."""
+    """The user's own sheet or folders give a split or folds, which is used without being asked for."""
     date: datetime.date | None = None
     pixel_size_mm: float | None = None
     faults: Mapping[str, str] = field(default_factory=dict, compare=False)

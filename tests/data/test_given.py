@@ -56,7 +56,7 @@ def test_a_split_column_is_used_by_default(rows, load, header, words):
     splits = split_cohort(cohort, None, 3, 0)
     assert (splits.protocol, splits.notes, splits.cohort) == ("given", [], cohort)
     assert parts(splits) == [numbers(12), numbers(12, 16), numbers(16, 20)]
-    assert "column is not used" in str(split_cohort(cohort, "cv", 3, 0).notes[0])
+    assert "is not used, because the protocol is cv" in str(split_cohort(cohort, "cv", 3, 0).notes[0])
 
 
 @pytest.mark.parametrize(
@@ -189,12 +189,15 @@ def test_a_model_is_evaluated_on_the_test_part_alone(rows, load):
     assert len(given.tested_part(load(rows.drop(columns="split").assign(fold=1)), None).scans) == 20
 
 
-def test_train_and_test_folders_are_used_on_request(tmp_path, put):
+def test_train_and_test_folders_are_obeyed(tmp_path, put):
     for number, part in enumerate(["train"] * 4 + ["valid"] * 2 + ["test"] * 2):
         put(f"x/{part}/{('benign', 'malignant')[number % 2]}/{number}.png")
     cohort = load_cohort(tmp_path / "x")
-    assert "--protocol given" in str(split_cohort(cohort, None, 2, 0).notes[0])
-    assert parts(split_cohort(cohort, "given", 2, 0)) == [numbers(4), {"4", "5"}, {"6", "7"}]
+    assert parts(split_cohort(cohort, None, 2, 0)) == [numbers(4), {"4", "5"}, {"6", "7"}]
+    assert {scan.file.stem for scan in given.tested_part(cohort, None).scans} == {"6", "7"}
+    assert len(given.tested_part(load_cohort(tmp_path / "x/test"), None).scans) == 2
+    for unsplit in (load_cohort(tmp_path / "x", {"split": ""}), load_cohort(tmp_path / "x/train")):
+        assert not any(scan.split for scan in unsplit.scans)
 
 
 def test_what_cannot_be_used_says_why_and_stops_no_other_protocol(rows, load):

@@ -44,7 +44,7 @@ def test_a_public_dataset_can_be_labelled_by_its_birads(tmp_path, put):
     cohort = load_cohort(tmp_path / "x", {"label": "BI-RADS"}, {2: "low", "4a": "high"}, **task)
     found = zip(cohort.column("age"), cohort.scans, strict=True)
     assert {age: (scan.label, scan.listed.birads) for age, scan in found} == {"50": (0, ""), "51": (1, "")}
-    with pytest.raises(BusError, match=r"unknown label '4a'.*--label .4a=CLASS., where CLASS is low or high"):
+    with pytest.raises(BusError, match=r"unknown label '4a'.*--label .4a=CLASS. .CLASS is one of low, high"):
         load_cohort(tmp_path / "x", {"label": "BIRADS"}, {"2": "low"}, **task)
     with pytest.raises(BusError, match="breast-lesions-usg has no column 'Befund'"):
         load_cohort(tmp_path / "x", {"label": "Befund"})

@@ -28,6 +28,8 @@ def outcome(entries, top):
     [
         {"images/a.jpg": ["labels/a.jpg"]},
         {"labels/benign/a.png": []},
+        {"image_1.jpg": ["mask_1.png"], "2_img.jpg": ["2_mask.png"], "images_train/a.png": ["masks_train/a.png"]},
+        {"a.png": ["a_found-2.png"], "b.png": ["found/b_found.png"], "mass found/c.png": []},
         {"a.png": ["a.seg.nrrd", "a_mask.nii.gz"], "b.dcm": ["b-label.nrrd"], "c.nii": "mask without a scan"},
         {"1/scan.dcm": ["1/Segmentation.seg.nrrd"], "2/a.png": [], "2/b.png": [], "2/mask.png": "mask without a scan"},
         {"s_json/img.png": ["s_json/label.png"], "s_json/label_viz.png": "outline drawn in"},
@@ -45,6 +47,12 @@ def outcome(entries, top):
 def test_names_tell_scans_from_their_masks(tmp_path, expected):
     names = [*expected, *(mask for masks in expected.values() if isinstance(masks, list) for mask in masks)]
     assert outcome(pair_files([tmp_path / name for name in names], tmp_path), tmp_path) == expected
+
+
+def test_a_found_mask_yields_to_a_drawn_one_and_to_a_later_one(tmp_path):
+    names = ("a.png", "a_found.png", "a_mask.png", "b.png", "b_found.png", "b_found-2.png")
+    paired = outcome(pair_files([tmp_path / name for name in names], tmp_path), tmp_path)
+    assert paired == {"a.png": ["a_mask.png"], "b.png": ["b_found-2.png"]}
 
 
 def test_a_jpeg_mask_under_any_name_is_no_scan(tmp_path, put):

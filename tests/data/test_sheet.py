@@ -111,9 +111,9 @@ def test_mapping_one_number_withdraws_the_usual_meaning_of_the_others(load):
         (CLEAN.replace("00123", '"00123') + "images/a.png,benign,1\n" * 9000, {}, "row 2 opens a quotation mark"),
         (CLEAN.replace("a.png", "z.png").replace("malignant", "x"), {}, "unknown label 'x'.*there is no file"),
         (
-            "png_file,malignancy,birads_class\na.png,0,3\n",
+            "png_file,histology,birads_class\na.png,0,3\n",
             {},
-            "no column 'file' and no column 'label'.*file=png_file.*label=malignancy.*birads=birads_class",
+            "no column 'file' and no column 'label'.*file=png_file.*label=histology.*birads=birads_class",
         ),
         (CLEAN, {"columns": {"patient": "Nr"}}, "no column 'Nr'"),
         (CLEAN, {"columns": {"age": "Alter"}}, "no column 'age' to map"),

@@ -6,7 +6,7 @@ from pathlib import Path
 from bus_core.config import DataOptions
 from bus_core.data.discovery.pairing import IMAGE_FOLDER, pair_files
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.sheets.spellings import UNUSED, label_meanings, split_name
+from bus_core.data.sheets.spellings import label_meanings, split_name
 
 
 def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> list[ListedFile]:
@@ -19,7 +19,7 @@ def read_class_folders(top: Path, files: list[Path], options: DataOptions) -> li
     def described(listed: ListedFile) -> ListedFile:
         folder = listed.file.parent
         label = folders.label(folder) or (listed.label if listed.label in annotated else "")
-        return replace(listed, label=label, patient=folders.patient(folder), split=folders.split(folder))
+        return replace(listed, label=label, patient=folders.patient(folder))
 
     return [described(listed) if listed.status == Status.OK else listed for listed in paired]
 
@@ -41,11 +41,6 @@ class Folders:
 
     def label(self, leaf: Path) -> str:
         return next((folder.name for folder in reversed(self._chains[leaf]) if folder in self.classes), "")
-
-    def split(self, leaf: Path) -> str:
-        """From the nearest folder such as `train/`, `valid/` or `test/`."""
-        names = (split_name(folder.name) for folder in reversed(self._chains[leaf]) if len(folder.name) > 2)
-        return next((name for name in names if name not in ("", UNUSED)), "")
 
     def patient(self, leaf: Path) -> str:
         """The first folder below the class, since deeper folders are visits; or else the nearest folder above."""

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
 from bus_core.data.images.reading import DICOM_HEAD, IMAGE_SUFFIXES, is_dicom
 from bus_core.errors import BusError
@@ -81,17 +82,18 @@ class Locator:
 
     def find(self, cell: str, place: str, prefer: Callable[[Path], bool] = bool) -> Path | None:
         """The file that fits, or None. Of several, `prefer` must pick one: else an error starts with `place`."""
-        path = PureWindowsPath(_folded(cell))
+        path = PureWindowsPath(_folded(without_address(cell)))
         written = tuple(part for part in path.parts if part != "..")
         if not written:
             return None
-        # A spreadsheet turns the name 00012 into 12.
-        named = self._by_name.get(written[-1]) or self._by_name.get("0/" + _without_zeros(written[-1]), [])
+        named = self._by_name.get(written[-1]) or self._by_name.get("/" + loose_name(written[-1]), [])
         fits = [
             file
             for file, folders, depth in named
             if _ends_with(folders, written[:-1]) or (path.anchor and _ends_with(written[:-1], folders[depth:]))
         ]
+        if not fits and "/upload/" in cell and without_address(cell) != cell:  # the files may have kept their hash
+            return self.find(cell.rpartition("/")[2], place, prefer)
         if len(fits) > 1:
             fits = list(filter(prefer, fits)) or fits
         if len(fits) > 1:
@@ -104,7 +106,7 @@ class Locator:
         for file in dict.fromkeys(self._files()):
             *folders, name = map(_folded, file.parts)
             stem = name.removesuffix(file.suffix.casefold())
-            for key in {name, stem, *(["0/" + _without_zeros(stem)] if stem.isdecimal() else [])}:
+            for key in {name, stem, "/" + loose_name(name), "/" + loose_name(stem)}:
                 index[key].append((file, tuple(folders), len(self.root.parts)))
         return index
 
@@ -114,12 +116,23 @@ def as_written(folder: Path, cell: str) -> Path:
     return Path(os.path.normpath(folder / cell.replace("\\", "/")))
 
 
+def without_address(cell: str) -> str:
+    """The path in an address of Label Studio; any other cell as it is.
+
+    >>> without_address("/data/local-files/?d=scans/us%201.jpg"), without_address("/data/upload/3/cfcd2084-us_1.jpg")
+    ('scans/us 1.jpg', 'us_1.jpg')
+    """
+    match = re.fullmatch(r"(?:https?://[^/]+)?/data/(?:local-files/?\?d=|upload/\d+/[0-9a-f]{8}-)(.+)", cell)
+    return unquote(match[1]) if match else cell
+
+
 def _folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
-def _without_zeros(name: str) -> str:
-    return re.sub(r"\.0$", "", name).lstrip("0")
+def loose_name(name: str) -> str:
+    """A spreadsheet turns the name `00012` into `12.0`, and Label Studio turns `us 1.jpg` into `us_1.jpg`."""
+    return re.sub(r"^0*(\d+)(\.0)?$", r"\1", _folded(name).replace(" ", "_"))
 
 
 def _ends_with(parts: tuple[str, ...], end: tuple[str, ...]) -> bool:

@@ -1,24 +1,48 @@
 """A user's own cohort, described by a sheet."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from bus_core.config import DataOptions
 from bus_core.data.discovery.class_folders import Folders
-from bus_core.data.discovery.files import Locator, as_written, find_files, is_file, is_image
+from bus_core.data.discovery.files import (
+    Locator,
+    as_written,
+    find_files,
+    is_file,
+    is_image,
+    loose_name,
+    without_address,
+)
 from bus_core.data.discovery.pairing import files_near, is_named_as_scan, pair_nearby
 from bus_core.data.images.reading import IMAGE_SUFFIXES
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.masks.volumes import is_volume
+from bus_core.data.sheets.boxes import read_boxes
 from bus_core.data.sheets.cells import is_id, is_missing, plain, read_numbers
-from bus_core.data.sheets.columns import Columns, column_options, read_boxes, read_columns
+from bus_core.data.sheets.columns import Columns, column_options, read_columns
 from bus_core.data.sheets.dates import read_dates
-from bus_core.data.sheets.spellings import TRAIN, UNUSED, birads_category, fold_name, split_names
+from bus_core.data.sheets.spellings import (
+    TEST,
+    TRAIN,
+    UNUSED,
+    birads_category,
+    fold_name,
+    label_meanings,
+    name_of_test_set,
+    split_names,
+)
 from bus_core.errors import BusError
+from bus_core.utils.text import series
 
+RESULTS = {"predictions": "probability", "features": "glcm_entropy"}
+"""Our own tables, and a header of each. They have `file` and `label` too, but are no label sheets."""
 MAX_PIXEL_MM = 5
+SPLIT_CURE = "Write train, validation or test. A column of 1 and 0 needs a header such as `is_test` or `is_train`."
 
 
 def read_sheet(
@@ -32,7 +56,7 @@ def read_sheet(
     reader, required = _Reader(sheet), ["file", "label"] if need_labels else ["file"]
     tables = read_columns(sheet, options)
     for columns in tables:
-        columns.check(required, patients=not (to_score or options.patient_folders or "patient" in options.columns))
+        columns.check(required, to_score)
     found = [listed for columns in tables for listed in reader.read(columns)]
     has_masks = any("mask" in columns.index for columns in tables)
     scans = {listed.file for listed in found if listed.status != Status.MISSING}
@@ -49,16 +73,56 @@ def read_sheet(
             listed,
             masks=listed.masks if has_masks else paired[listed.file].masks or listed.masks,
             patient=listed.patient or folders.patient(listed.file.parent),
-            split=listed.split if listed.split_in_sheet else folders.split(listed.file.parent),
         )
 
     found = list(map(completed, found))
     taken = files_of(found)
     for file in nearby:
-        if file not in taken and (files is not None or file.parent in leaves):
-            status = paired[file].status if file in paired else Status.OK
+        status = paired[file].status if file in paired else Status.OK
+        is_stray = status == Status.LONE_MASK and not has_masks and file.is_relative_to(sheet.parent)
+        if file not in taken and (files is not None or file.parent in leaves or is_stray):
             found.append(ListedFile(file, status=Status.NOT_LISTED if status == Status.OK else status))
     return found, reader.lines
+
+
+def sheets_among(tables: list[Path], files: list[Path], options: DataOptions) -> tuple[list[Path], list[Path]]:
+    """The tables that give the labels, patients or split of some of these files, and all that list some of them."""
+    names, stems = ({loose_name(getattr(file, part)) for file in files if tables} for part in ("name", "stem"))
+    labelling, listing = list[Path](), list[Path]()
+
+    def lists_any(columns: Columns, folder: Path) -> bool:
+        listed = set(filter(None, columns.cells["file"]))
+        cells = listed or {cell for row in columns.table.rows[:1000] for cell in row.cells[:100]}
+        written = {loose_name(PureWindowsPath(path).name) for cell in cells for path in (cell, without_address(cell))}
+        is_named = written & (names | stems if listed else names)
+        return bool(is_named) or any(is_file(as_written(folder, cell)) for cell in listed)
+
+    for sheet in tables:
+        with suppress(BusError):  # it is no table
+            for columns in read_columns(sheet, options, check=False):
+                result = RESULTS.get(sheet.name.partition(".")[0])
+                if (result and result in "".join(columns.table.headers)) or not lists_any(columns, sheet.parent):
+                    continue
+                listing.append(sheet)
+                # Other labels may rate something else, such as image quality. To skip patients or a split could leak.
+                is_needed = columns.index.keys() & {"patient", "lesion", "split", "fold"}
+                if "label" in columns.index and (is_needed or label_meanings(columns.cells["label"], options)):
+                    labelling.append(sheet)
+    return sorted(set(labelling)), sorted(set(listing))
+
+
+def join_rows(found: list[ListedFile]) -> Iterator[ListedFile]:
+    """Join the rows of one file, such as a row for each box. Rows with other patients or splits stay apart."""
+    files = defaultdict(list)
+    for row in found:
+        fault = row.status not in (Status.OK, Status.NORMAL, Status.NO_LABEL) and (row.status, row.detail)
+        files[row.file, fault, row.patient or row.lesion, row.source, row.split, row.fold, row.date].append(row)
+    for rows in files.values():
+        first = max(rows, key=lambda row: bool(row.label))
+        if len(labels := sorted({row.label for row in rows} - {""})) > 1:
+            detail = f"its rows say {series(labels)}. Give the scan one label"
+            first = replace(first, label="", status=Status.SEVERAL_LABELS, detail=detail)
+        yield replace(first, masks=tuple(dict.fromkeys(mask for row in rows for mask in row.masks)))
 
 
 class _Reader:
@@ -96,7 +160,7 @@ class _Reader:
             unread = {}
             if given["split"] and not split:
                 under = f"'{given['split']}' under '{table.headers[index['split']]}'"
-                unread["split"] = f"{row.place}: unknown split {under}. Write train, validation or test."
+                unread["split"] = f"{row.place}: unknown split {under}. {SPLIT_CURE}"
             if fold is None:
                 unread["fold"] = f"{row.place}: '{given['fold']}' is not a fold. Write its number."
             if not box and any(not is_missing(row.cells[index]) for index in box_indices):
@@ -109,11 +173,12 @@ class _Reader:
                 row=row,
                 patient=cell["patient"] if is_id(cell["patient"]) else "",
                 lesion=given["lesion"],
-                masks=masks or ((box,) if box else ()),
-                box=box,
+                masks=masks or box,
+                box=box[0] if len(box) == 1 else None,
                 birads=birads_category(given["birads"]),
                 device=given["device"],
                 split=split or unmarked,
+                test_set=name_of_test_set(cell["split"]) if split == TEST else "",
                 fold=fold or "",
                 split_in_sheet=has_split,
                 date=dates[number],
@@ -125,7 +190,7 @@ class _Reader:
                 continue
             if not is_file(listed.file):
                 cause = f"there is no file '{cell['file']}'" if cell["file"] else "the file cell is empty"
-                detail = f"{row.place}: {cause}. Correct or delete the row."
+                detail = f"{row.place}: {cause}. Write the scan's path from the sheet's folder."
                 listed = replace(listed, status=Status.MISSING, detail=detail)
             elif split == UNUSED:
                 listed = replace(listed, status=Status.EXCLUDED)
@@ -147,12 +212,14 @@ class _Reader:
 
 def _description(columns: Columns, box_indices: list[int], box_form: str) -> str:
     headers = columns.table.headers
-    used = {column: f"'{headers[index]}'" for column, index in columns.index.items()}
+    used = {column: f"'{', '.join(headers[i] for i in indices)}'" for column, indices in columns.used.items()}
     if box_indices:
         used["box"] = f"'{', '.join(headers[index] for index in box_indices)}' (read as {box_form})"
     line = f"{columns.table.name}: {', '.join(f'{column} from {header}' for column, header in used.items())}."
     if unused := [headers[index] for index in columns.unused if index not in box_indices]:
         line += f" Other headers: {', '.join(unused[:20])}{', ...' if unused[20:] else '.'}"
+    if "label" not in columns.index | columns.likely():
+        line += " If one of them is the label, pass --column label=HEADER."
     return f"{line} Did you mean {column_options(likely)}?" if (likely := columns.likely()) else line
 
 

@@ -2,29 +2,28 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from bus_core.config import DataOptions, as_list
 from bus_core.data.datasets.catalogue import DATASETS, read_public
 from bus_core.data.datasets.fetch import fetch
 from bus_core.data.demo import DEMO, demo_sheet
+from bus_core.data.discovery.advice import advise, label_cure, unread_formats
 from bus_core.data.discovery.class_folders import read_class_folders
-from bus_core.data.discovery.files import absolute, as_written, find_files, is_file, is_folder
-from bus_core.data.discovery.label_sheet import read_sheet
+from bus_core.data.discovery.files import absolute, find_files, is_file, is_folder
+from bus_core.data.discovery.label_sheet import join_rows, read_sheet, sheets_among
 from bus_core.data.discovery.pairing import files_beside
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.sheets.cells import plain, spelling
-from bus_core.data.sheets.columns import Columns, read_columns
 from bus_core.data.sheets.spellings import (
     NO_CLASS,
-    NORMAL,
     TEST,
     TRAIN,
     VALIDATION,
     label_meanings,
+    name_of_test_set,
     split_in_title,
     split_name,
 )
@@ -34,7 +33,6 @@ from bus_core.utils.text import series
 
 Data = str | PathLike[str] | Sequence[str | PathLike[str]]
 OWN_DATA = "own data"
-RESULTS = {"predictions": b"probability", "features": b"glcm_entropy"}
 UNDESCRIBED = (Status.NOT_LISTED, Status.NOT_AN_IMAGE, Status.LONE_MASK)
 
 
@@ -72,11 +70,12 @@ def list_data(data: Data, options: DataOptions, need_labels: bool = True, to_sco
     described = files_of(listed for listed in found if listed.status not in UNDESCRIBED)
     rest = {listed.file: listed for listed in found if listed.status in UNDESCRIBED and listed.file not in described}
     found = [listed for listed in found if listed.status not in UNDESCRIBED] + list(rest.values())
+    advice = [] if to_score else list(advise(found, options))
     return Listing(
         [listed for listed in found if listed.status != Status.NOT_AN_IMAGE],
         [listed for listed in found if listed.status == Status.NOT_AN_IMAGE],
-        reader.lines,
-        [],
+        reader.lines + advice,
+        advice,
     )
 
 
@@ -86,6 +85,8 @@ class _Reader:
     need_labels: bool
     to_score: bool
     own: list[ListedFile] = field(default_factory=list)
+    titles: list[str] = field(default_factory=list)
+    """For each of `own`, the name of its worksheet, sheet or folder, if that is the name of a part of a split."""
     public: dict[str, list[ListedFile]] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     unnamed: dict[Path, str] = field(default_factory=dict)
@@ -100,12 +101,13 @@ class _Reader:
             self._read_folder(fetch(item.lower()), item.lower())
         elif not is_file(path) or path.suffix.lower() not in {*SHEET_SUFFIXES, ".txt"}:
             cure = f"Check the path, unpack an archive first, or choose from: {', '.join([DEMO, *DATASETS])}."
+            cure = next(unread_formats([path]), cure)
             raise BusError(f"'{item}' is not a folder, a sheet or a dataset. {cure}", public=True)
         else:
             found, lines = read_sheet(path, self.options, None, self.need_labels)
             if not found:
                 raise BusError(f"{item} has no rows under its header. Add a row for each scan.", public=True)
-            self._add(found, lines, self._source(item, path.parent))
+            self._add(found, lines, item, path.parent)
 
     def finish(self) -> list[ListedFile]:
         """All files. A public dataset takes its labels from a mapped column too, such as its BI-RADS."""
@@ -129,19 +131,19 @@ class _Reader:
         return found
 
     def _split_by_titles(self) -> list[ListedFile]:
-        """Tables such as `train.csv` and `test.csv` give the split, where a `split` column does not."""
-        parts = [_titled_part(listed) for listed in self.own]
-        found = {part for listed, part in zip(self.own, parts, strict=True) if listed.row}
-        is_split = (TEST in found and len(found) > 1) or found >= {TRAIN, VALIDATION}
-        if not is_split or "split" in self.options.columns:
+        """Sheets and folders such as `train.csv` and `test/` give the split, where a `split` column does not."""
+        pairs = list(zip(self.own, self.titles, strict=True))
+        parts = {split_in_title(title) for listed, title in pairs if listed.status == Status.OK}
+        if "split" in self.options.columns or not (parts > {TEST} or parts >= {TRAIN, VALIDATION}):
             return list(self.own)
-        self.lines.append("The names of the sheets give the split. To ignore them, add `--column split=`.")
-        return [
-            replace(listed, split=part, split_in_sheet=True)
-            if part and not (listed.split_in_sheet and listed.split)
-            else listed
-            for listed, part in zip(self.own, parts, strict=True)
-        ]
+        if names := sorted({title for listed, title in pairs if title and not listed.split}):
+            self.lines.append(f"The names {series(names)} give the split. If they are no split, add `--column split=`.")
+
+        def placed(listed: ListedFile, title: str) -> ListedFile:
+            test_set = name_of_test_set(title) if split_in_title(title) == TEST else ""
+            return replace(listed, split=split_in_title(title), test_set=test_set, split_in_sheet=True)
+
+        return [placed(listed, title) if title and not listed.split else listed for listed, title in pairs]
 
     def _read_folder(self, folder: Path, item: str) -> None:
         """Public datasets take their files first; the rest is the user's own."""
@@ -151,19 +153,14 @@ class _Reader:
             self.public.setdefault(listed.dataset, []).append(listed)
         taken = files_of(public)
         files = [file for file in files if file not in taken]
-        tables = [file for file in files if file.suffix.lower() in SHEET_SUFFIXES and not _is_result(file)]
-        listing = {sheet: own for sheet in tables if not public and (own := _lists_any(sheet, files, self.options))}
-        labelling = [sheet for sheet, own in listing.items() if any(map(_gives_labels, own))]
+        tables = [file for file in files if file.suffix.lower() in SHEET_SUFFIXES]
+        labelling, listing = sheets_among([] if public else tables, files, self.options)
         # A label sheet wins over the names of folders, since it may know the patients.
         found = [] if labelling else read_class_folders(folder, files, self.options)
         by_folders = any(listed.label for listed in found) and not self.options.columns
-        if sheets := labelling or ([] if by_folders else list(listing)):
+        if sheets := labelling or ([] if by_folders else listing):
             try:
-                if len(sheets) > 1:
-                    names = ", ".join(str(sheet.relative_to(folder)) for sheet in sheets)
-                    raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean.")
-                reading = read_sheet(sheets[0], self.options, files, self.need_labels, self.to_score)
-                self._add(*reading, self._source(item, folder))
+                self._read_sheets(sheets, files, item, folder)
                 return
             except BusError:
                 if not self.to_score:
@@ -176,11 +173,26 @@ class _Reader:
         is_class = bool(label_meanings([folder.name], self.options, short=False)) and all(
             listed.label in ("", folder.name) for listed in found
         )
-        self._add(found, lines, self._source(item, folder.parent if is_class else folder))
+        self._add(found, lines, item, folder.parent if is_class else folder)
 
-    def _add(self, found: list[ListedFile], lines: list[str], source: str) -> None:
+    def _read_sheets(self, sheets: list[Path], files: list[Path], item: str, folder: Path) -> None:
+        """Several sheets are parts of one if they lie together, or in `train/` and `test/`, and share no scan."""
+        readings = [read_sheet(sheet, self.options, files, self.need_labels, self.to_score) for sheet in sheets]
+        scans = [{listed.file for listed in found if listed.row} for found, _ in readings]
+        if len({_above_parts(sheet.parent) for sheet in sheets}) > 1 or sum(map(len, scans)) > len(set.union(*scans)):
+            names = ", ".join(str(sheet.relative_to(folder)) for sheet in sheets)
+            raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean.")
+        for found, lines in readings:
+            self._add(found, lines, item, folder)
+
+    def _add(self, found: list[ListedFile], lines: list[str], item: str, top: Path) -> None:
         labelled, line = read_labels(found, self.options)
-        self.own += [listed if listed.source else replace(listed, source=source) for listed in labelled]
+        source = self._source(item, _above_parts(top))
+        for listed in labelled if self.to_score else join_rows(labelled):
+            # A public dataset's patient ids stay its own when a sheet, such as `scans.csv`, lists its scans.
+            dataset = listed.source if listed.source in DATASETS else ""
+            self.own.append(replace(listed, source=listed.source or source, dataset=dataset))
+            self.titles.append(_title(listed, top))
         self.lines += lines
         if any(listed.label for listed in found):
             self.lines.append(f"Labels: {line}.")
@@ -209,7 +221,7 @@ def read_labels(found: list[ListedFile], options: DataOptions) -> tuple[list[Lis
         detail = f"{listed.row.place if listed.row else listed.dataset}: unknown label '{text}'. {cure}"
         return replace(listed, label="", status=Status.UNKNOWN_LABEL, detail=detail)
 
-    cure = label_cure(unknown, options)
+    cure = label_cure(unknown, [name for name in options.classes if name in said.values()], options)
     parts = [
         f"{text} ({number:,})" if said[text] == text else f"'{text}' as {said[text]} ({number:,})"
         for text, number in sorted(written.most_common(20))
@@ -217,55 +229,21 @@ def read_labels(found: list[ListedFile], options: DataOptions) -> tuple[list[Lis
     return list(map(read, found)), ", ".join([*parts, "..."] if len(written) > 20 else parts) or "none"
 
 
-def label_cure(names: Sequence[str], options: DataOptions) -> str:
-    """The options that give labels a meaning. It fills in no class, since a pasted guess could invert the labels."""
-    pairs = " ".join(f'--label "{name}=CLASS"' for name in names[:8])
-    cure = (
-        f"Say what each name means: {pairs}, where CLASS is {' or '.join(dict.fromkeys([*options.classes, NORMAL]))}."
-    )
-    if not 1 < len(names) <= 20 or any(name.isdecimal() for name in names):
-        return cure
-    order = "the negative one first" if len(names) == 2 else "in any order"
-    return f"{cure} If your classes are {series(names, 20)}, name them with --classes and commas, {order}."
+def _title(listed: ListedFile, top: Path) -> str:
+    """The name of the scan's worksheet, sheet or nearest folder up to `top` that is named after a part of a split."""
+    below = listed.file.parts[len(top.parts) : -1] if listed.file.is_relative_to(top) else ()
+    titles = list(filter(split_name, [*reversed(below), top.name]))
+    if listed.row and listed.sheet:
+        titles = [listed.row.place.partition(", sheet '")[2].rpartition("'")[0], listed.sheet.stem, *titles]
+    return next(filter(split_in_title, titles), "")
 
 
-def _lists_any(sheet: Path, files: list[Path], options: DataOptions) -> list[Columns]:
-    """The tables of a sheet that list some of these files. Without a `file` column, any cell may name one."""
-    names, stems = ({spelling(getattr(file, part)).lstrip("0") for file in files} for part in ("name", "stem"))
-
-    def is_listing(columns: Columns) -> bool:
-        if "file" not in columns.index:
-            return any(spelling(PureWindowsPath(c).name) in names for row in columns.table.rows for c in row.cells)
-        cells = list(filter(None, columns.cells["file"]))
-        written = {spelling(PureWindowsPath(cell).name).lstrip("0") for cell in cells}
-        return bool(written & (names | stems)) or any(is_file(as_written(sheet.parent, cell)) for cell in cells)
-
-    with suppress(BusError):  # it is no table
-        return list(filter(is_listing, read_columns(sheet, options, check=False)))
-    return []
-
-
-def _gives_labels(columns: Columns) -> bool:
-    """False for a table that rates something else, such as image quality. To skip patients or a split could leak."""
-    is_needed = columns.index.keys() & {"patient", "lesion", "split", "fold"}
-    return "label" in columns.index and bool(is_needed or label_meanings(columns.cells["label"], columns.options))
-
-
-def _titled_part(listed: ListedFile) -> str:
-    """The part of the split that a row's worksheet, file or folder is named after."""
-    if not (listed.row and listed.sheet):
-        return ""
-    worksheet, folder = listed.row.place.partition(", sheet '")[2].rpartition("'")[0], listed.sheet.parent.name
-    return next(filter(None, map(split_in_title, (worksheet, listed.sheet.stem, split_name(folder)))), "")
+def _above_parts(folder: Path) -> Path:
+    """`export/train/` and `export/test/` are parts of one source. An external test set is a source of its own."""
+    return folder.parent if split_in_title(split_name(folder.name)) and "ext" not in folder.name.lower() else folder
 
 
 def _one_spelling_per_source(found: list[ListedFile]) -> list[ListedFile]:
     """`Oslo` and `OSLO` are one hospital; as two, each would be tested on a model that knows the other."""
     names = {spelling(name): name for name in sorted({listed.source for listed in found})}
     return [f if f.source in names.values() else replace(f, source=names[spelling(f.source)]) for f in found]
-
-
-def _is_result(sheet: Path) -> bool:
-    """Whether a table is one of our results. Results have `file` and `label` too, but are no label sheets."""
-    header = RESULTS.get(sheet.name.partition(".")[0])
-    return header is not None and header in sheet.read_bytes().partition(b"\n")[0]

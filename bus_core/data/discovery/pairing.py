@@ -15,6 +15,10 @@ from bus_core.data.masks.volumes import is_volume, mask_stem
 from bus_core.errors import BusError
 
 IMAGE_FOLDER = re.compile(r"(jpeg|png)?images?|imgs?|scans?|originals?")
+IMAGE_WORD = re.compile(r"^(images?|imgs?|scans?)[ _-]+|[ _-]+(images?|imgs?|scans?)$")
+"""`test-image/` shares the rest of its name with `test-mask/`, and `image_7.jpg` with `mask_7.png`."""
+FOUND = re.compile(r".*_found(-\d+)?")
+"""A mask that `bus predict --save-masks` wrote."""
 ROBOFLOW = re.compile(r"(.+?)(?:_(?:png|jpe?g|bmp|tiff?|webp))?\.rf\.[0-9a-z]+")
 """Roboflow names each version of `a.png` as `a_png.rf.HASH.jpg`."""
 OTHER_IMAGE_SUFFIXES = {".heic", ".heif", ".avif", ".jxl", ".psd", ".svg", ".mha", ".mhd"}
@@ -33,11 +37,14 @@ WORDS = {
     Role.OVERLAY: r"(?:overla(?:ys?|id|yed)|label_viz|vi[sz]|outlined|annotated|marked"
     r"|(?:annotations?|segmentation(?:class|object)?)?visuali[sz](?:ations?|ed))",
     Role.MASK: r"(?:masks?|seg|segmentations?|gt|ground[ _-]?truth|segmentationclass(?:png)?)",
-    Role.LABEL: r"(?:labels?|labelmaps?|annotations?)",
+    Role.LABEL: r"(?:labels?|labelmaps?|annotations?|found)",
 }
 WITH = r"(?!(?:.*[ _-])?(?:with|without|and|no)[ _-])"
 """`scans_with_masks` is no folder of masks."""
-FOLDERS = {role: re.compile(rf"{WITH}(?:(.+)[ _-])?{word}") for role, word in WORDS.items()}
+FOLDERS = {
+    role: re.compile(rf"{WITH}(?:(.+)[ _-])?{word}|{word}[ _-]((?:train|val|test)[a-z]*)")
+    for role, word in WORDS.items()
+}
 NAMES = {
     role: re.compile(rf"{word}(?:[ _.-]+{word})?|{word}[ _.-]+(.+)|(.+?)(?:[ _.-]+{word}{glued})(?:[ _-]*\d+)?")
     for (role, word), glued in zip(WORDS.items(), ("", "|mask", ""), strict=True)
@@ -67,8 +74,8 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
     for file, (folders, name) in scans.items():
         exact[folders, name].append(file)
         loose[folders, ""].append(file)
-        if match := ROBOFLOW.fullmatch(name):
-            loose[folders, match[1]].append(file)
+        if (short := match[1] if (match := ROBOFLOW.fullmatch(name)) else IMAGE_WORD.sub("", name)) != name:
+            loose[folders, short].append(file)
     # Versions of a picture may be turned, so a mask fits a name without its hash only if there is one version.
     partners = {key: fits for key, fits in loose.items() if len(fits) == 1} | exact
 
@@ -100,7 +107,10 @@ def pair_files(files: Iterable[Path], top: Path, known_scans: Collection[Path] =
             paired.append(ListedFile(file, status=Status.UNREADABLE if is_picture else Status.NOT_AN_IMAGE))
     for file in scans:
         label = min(labels[file]) if len(labels[file]) == 1 else ""
-        paired.append(ListedFile(file, label, masks=tuple(dict.fromkeys(masks[file]))))
+        # A person's outline wins over a model's, and of a model's the latest.
+        drawn = [mask for mask in dict.fromkeys(masks[file]) if not FOUND.fullmatch(mask.stem)]
+        latest = sorted(masks[file], key=lambda mask: (len(mask.stem), mask.stem))[-1:]
+        paired.append(ListedFile(file, label, masks=tuple(drawn or latest)))
     return sorted(paired, key=lambda listed: listed.file)
 
 
@@ -154,7 +164,7 @@ def _identify(file: Path, top: Path, scan_folders: set[Path], is_scan: bool) -> 
         if here not in scan_folders and (said := _match(FOLDERS, name)):
             role, name = said
         if name and not IMAGE_FOLDER.fullmatch(name):
-            folders.append(name)
+            folders.append(IMAGE_WORD.sub("", name))
     name = (mask_stem(file) if is_volume(file) else file.stem).casefold()
     original = match[1] if (match := ROBOFLOW.fullmatch(name)) else name
     if not is_scan and (said := _match(NAMES, original)):

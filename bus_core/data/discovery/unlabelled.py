@@ -11,7 +11,7 @@ from bus_core.data.datasets.catalogue import read_public
 from bus_core.data.discovery.files import absolute, is_file, is_folder
 from bus_core.data.discovery.label_sheet import read_sheet
 from bus_core.data.discovery.listing import list_data, read_labels
-from bus_core.data.discovery.pairing import ROBOFLOW, files_beside, files_near, pair_files, pair_nearby
+from bus_core.data.discovery.pairing import IMAGE_WORD, ROBOFLOW, files_beside, files_near, pair_files, pair_nearby
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.sheets.tables import SHEET_SUFFIXES
 from bus_core.errors import BusError
@@ -79,7 +79,7 @@ def _named(files: set[Path], options: DataOptions) -> dict[Path, ListedFile]:
 
 def _related(scans: set[Path], files: list[Path]) -> list[Path]:
     """The files that could be masks of a few scans, so that the rest of a large folder is not opened."""
-    names = {match[1] if (match := ROBOFLOW.fullmatch(scan.stem)) else scan.stem for scan in scans}
+    names = {match[1] if (match := ROBOFLOW.fullmatch(scan.stem)) else IMAGE_WORD.sub("", scan.stem) for scan in scans}
     stems = Counter(file.stem for file in files)
     return [
         file

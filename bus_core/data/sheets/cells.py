@@ -39,6 +39,11 @@ def plain(header: str) -> str:
     return re.sub(r"[\W_]+", "", spelling(header))
 
 
+def words(header: str) -> str:
+    """The words of a header or a file name: `isTest`, `IS_TEST` and `is-test2` give `is test`."""
+    return " ".join(re.findall(r"[^\W\d_]+", spelling(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))))
+
+
 def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or holds a usual mark for a missing value, such as `NA`, `#N/A` or `-`."""
     return bool(MISSING.fullmatch(spelling(cell)))

@@ -1,16 +1,15 @@
 """Which header of a user's sheet is which of our columns."""
 
 import re
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from itertools import combinations
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations, groupby, pairwise
 from pathlib import Path, PureWindowsPath
 
 from bus_core.config import DataOptions
-from bus_core.data.masks.annotations import Box
-from bus_core.data.sheets.cells import is_id, is_missing, patient_key, plain, read_numbers, spelling
+from bus_core.data.sheets import spellings
+from bus_core.data.sheets.cells import is_id, is_missing, patient_key, plain, spelling, words
+from bus_core.data.sheets.flags import PART, is_flag, label_flags, split_flags
 from bus_core.data.sheets.spellings import (
-    BODY_SITE,
     CASE_HEADERS,
     HEADERS,
     LIKELY_HEADERS,
@@ -26,8 +25,6 @@ WHEN_NEEDED = ("split", "fold", "date")
 """A fault in one of these columns stops only a study that uses the column."""
 ALWAYS_COMPARED = ("label", "patient", "lesion", "split")
 """For any other column, a header that is exactly its name wins over the other spellings."""
-CORNERS = ("xmin ymin xmax ymax", "minx miny maxx maxy", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")
-SIZES = ("x y w h", "x y width height", "left top width height")
 
 
 class Columns:
@@ -37,16 +34,24 @@ class Columns:
         self.table, self.options, self._keys = table, options, [plain(header) for header in table.headers]
         self.index: dict[str, int] = {}
         self.faults: dict[str, str] = {}
+        self._flags = {"label": label_flags(table, options), "split": split_flags(table, options)}
         for column in HEADERS:
             header = options.columns.get(column)
             if candidates := self._candidates(column) if header is None else positions(table.headers, header):
                 self.index[column] = self._choose(column, candidates)
         blank = [""] * len(table.rows)
-        self.cells = {name: table.column(self.index[name]) if name in self.index else blank for name in HEADERS}
+        self.cells = {name: self._read(name, self.index[name]) if name in self.index else blank for name in HEADERS}
+
+    @property
+    def used(self) -> dict[str, list[int]]:
+        """The positions that each column is read from."""
+        flags = {column: list(own.names) for column, own in self._flags.items()}
+        return {column: flags[column] if i in flags.get(column, ()) else [i] for column, i in self.index.items()}
 
     @property
     def unused(self) -> list[int]:
-        return [index for index, key in enumerate(self._keys) if key and index not in self.index.values()]
+        used = {index for indices in self.used.values() for index in indices}
+        return [index for index, key in enumerate(self._keys) if key and index not in used]
 
     def missing(self, required: Sequence[str]) -> list[str]:
         """The required and the mapped columns that the table lacks."""
@@ -54,32 +59,47 @@ class Columns:
         return [column for column in dict.fromkeys([*required, *mapped]) if column not in self.index]
 
     def likely(self) -> dict[str, str]:
-        """For each column that is not found, an unused header that sounds like it, if one does."""
+        """For each column that is not found, the unused header that sounds like it, if only one does."""
         likely: dict[str, str] = {}
-        for column, pattern in LIKELY_HEADERS.items():
-            for header in (self.table.headers[index] for index in self.unused):
-                is_open = column not in self.index | self.options.columns and header not in likely.values()
-                if is_open and re.match(pattern, plain(header)):
-                    likely.setdefault(column, header)
+        for column in (column for column in LIKELY_HEADERS if column not in self.index | self.options.columns):
+            free = [self.table.headers[i] for i in self.unused if self.table.headers[i] not in likely.values()]
+            if len(fits := [header for header in free if re.match(LIKELY_HEADERS[column], plain(header))]) == 1:
+                likely[column] = fits[0]
         return likely
 
-    def asking_for(self, missing: Sequence[str]) -> str:
-        absent = " and ".join(f"no column '{self.options.columns.get(column) or column}'" for column in missing)
-        options = column_options(dict.fromkeys(missing, "HEADER") | self.likely())
-        return f"It has {absent}, but {self.table.samples()}. Add what is missing, or name your headers: {options}"
-
-    def check(self, required: Sequence[str], patients: bool) -> None:
-        """Stop once, with all that the user must decide. `patients` says whether unused ids can do harm."""
+    def check(self, required: Sequence[str], to_score: bool) -> None:
+        """Stop once, with all that the user must decide. Scans `to_score` need no patients, split or labels."""
         questions = [fault for column, fault in self.faults.items() if column not in WHEN_NEEDED]
         if missing := self.missing(required):
-            questions.append(self.asking_for(missing))
-        elif patients and (ids := self._unused_ids()):
-            questions.append(
-                f"The patient may be in {self.table.samples(ids)}, which some rows share. If so, pass "
-                f"{column_options({'patient': self.table.headers[ids[0]]})}. If not, pass --column patient="
-            )
+            absent = " and ".join(f"no column '{self.options.columns.get(column) or column}'" for column in missing)
+            options = column_options(dict.fromkeys(missing, "HEADER") | self.likely())
+            questions.append(f"It has {absent}, but {self.table.samples()}. Add what is missing, or pass {options}")
+        elif not to_score:
+            questions += self._doubts()
         if questions:
             raise BusError(f"{self.table.name}: {' '.join(questions)}")
+
+    def _doubts(self) -> Iterator[str]:
+        """The ways in which a table that can be read may still lose its labels, its patients or its test set."""
+        files, labels, patients = (self.cells[column] for column in ("file", "label", "patient"))
+        rows = [(bool(file), bool(label)) for file, label in zip(files, labels, strict=True)]
+        if rows.count((False, True)) > 1 and rows.count((True, False)) > rows.count((True, True)):
+            yield "Its labels and its files are in different rows, as in a REDCap export. Copy each label to its scans."
+        if {"0", "1"} & set(map(spelling, labels)) - set(map(spelling, self.options.labels)):
+            negative = re.escape(words(self.options.classes[0]) or "benign")
+            if re.search(rf"\b(benign\w*|no[nt]|{negative})\b", words(self.table.headers[self.index["label"]])):
+                shown = self.table.samples([self.index["label"]])
+                yield f"In {shown}, 1 may mean either class. Pass --label 0=CLASS --label 1=CLASS with your classes."
+        ids = [patient for patient, label in zip(patients, labels, strict=True) if label]
+        gaps = sum(bool(one) and not below for one, below in pairwise(ids))
+        if gaps > max(1, len(set(ids)) / 4) and not any(one == below != "" for one, below in pairwise(ids)):
+            yield "A patient's id is only in their first row, as in merged cells. Fill the other rows, or write NA."
+        marks = [i for i in self.unused if PART.search(words(self.table.headers[i])) and is_flag(self.table, i)]
+        for column, indices in (("patient", self._unused_ids()), ("split", [] if any(self.cells["split"]) else marks)):
+            if indices and column not in self.options.columns:
+                options = " or ".join(column_options({column: self.table.headers[index]}) for index in indices)
+                shown = self.table.samples(indices)
+                yield f"The {column} may be in {shown}. If so, pass {options}. If not, pass `--column {column}=`."
 
     def _candidates(self, column: str) -> list[int]:
         """The positions that could hold a column, in the order of its spellings."""
@@ -87,7 +107,10 @@ class Columns:
         free = [index for index in self.unused if self._keys[index] not in mapped]
         named = [i for key in dict.fromkeys(map(plain, HEADERS[column])) for i in free if self._keys[i] == key]
         if column == "split":
-            return [i for i in free if self._keys[i] == column or _holds_split(self.table.column(i), i in named)]
+            written = [i for i in free if self._keys[i] == column or _holds_split(self.table, i, i in named)]
+            return written + list(self._flags[column].names)[:1]
+        if column == "label":
+            return named or list(self._flags[column].names)[:1]
         if column == "source":
             named = [i for i in named if self._keys[i] != "site" or not self._is_body_site(i)]
         if column not in ALWAYS_COMPARED:
@@ -98,7 +121,7 @@ class Columns:
         """The candidate with the most cells that have a meaning. Candidates that disagree are a fault."""
         if len(candidates) == 1:
             return candidates[0]
-        meanings = {index: self._meanings(column, self.table.column(index)) for index in candidates}
+        meanings = {index: self._meanings(column, self._read(column, index)) for index in candidates}
         for one, other in combinations(candidates, 2):
             pairs = {(a, b) for a, b in zip(meanings[one], meanings[other], strict=True) if a and b}
             group_alike = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
@@ -121,20 +144,37 @@ class Columns:
 
     def _is_body_site(self, index: int) -> bool:
         cells = map(spelling, set(self.table.column(index)))
-        return any(BODY_SITE.search(cell) or spelling(self.options.organ) in cell.split() for cell in cells)
+        return any(spellings.BODY_SITE.search(cell) or spelling(self.options.organ) in cell.split() for cell in cells)
+
+    def _read(self, column: str, index: int) -> list[str]:
+        flags = self._flags.get(column)
+        return flags.cells(self.table) if flags and index in flags.names else self.table.column(index)
 
     def _unused_ids(self) -> list[int]:
-        """The columns that may name the patient, and that join rows which the patient column does not join."""
-        if "patient" in self.index and self._keys[self.index["patient"]] not in CASE_HEADERS:
+        """The columns whose values repeat like ids, and join rows that the patient column does not join."""
+        has_ids = any(map(is_id, self.cells["patient"]))
+        if self.options.patient_folders or (has_ids and self._keys[self.index["patient"]] not in CASE_HEADERS):
             return []
-        used = [cell or number for number, cell in enumerate(self.cells["patient"])]
+        files = zip(self.cells["patient"], self.cells["file"], strict=True)
+        used = [patient if is_id(patient) else file for patient, file in files]
 
-        def joins(index: int) -> bool:
-            ids = self._meanings("patient", self.table.column(index))
-            pairs = {(one, other) for one, other in zip(ids, used, strict=True) if one}
-            return (0 if "patient" in self.index else 2) < len(dict(pairs)) < len(pairs)
+        def is_likely(index: int) -> bool:
+            header, ids = words(self.table.headers[index]), self._meanings("patient", self.table.column(index))
+            pairs = {(str(one), other) for one, other in zip(ids, used, strict=True) if one}
+            number = len(values := dict(pairs))
+            if not (0 if has_ids else 2) < number < len(pairs):
+                return False
+            if re.match(LIKELY_HEADERS["patient"], self._keys[index]):
+                return True
+            if has_ids or number < len(pairs) / 50 or spellings.MEASURE_HEADER.match(header):
+                return False
+            are_codes = all(re.fullmatch(r"/([^\W\d]\S*\d\S*|\w*\d[\w-]{4,})", value) for value in values)
+            are_counted = len(values.keys() & {f"/{n}" for n in range(number + 1)}) > 0.8 * number
+            in_blocks = number == len(list(groupby(filter(None, ids))))
+            by_values = "patient" not in self.index and number > max(5, len(pairs) / 15)
+            return bool(spellings.ID_HEADER.match(header)) or (by_values and (are_codes or are_counted or in_blocks))
 
-        return [i for i in self.unused if re.match(LIKELY_HEADERS["patient"], self._keys[i]) and joins(i)]
+        return list(filter(is_likely, self.unused))
 
 
 def read_columns(sheet: Path, options: DataOptions, check: bool = True) -> list[Columns]:
@@ -153,41 +193,11 @@ def column_options(headers: Mapping[str, str]) -> str:
     return " ".join(f"--column {pair}" if re.fullmatch(r"[\w=.-]+", pair) else f'--column "{pair}"' for pair in pairs)
 
 
-def _holds_split(cells: list[str], is_named: bool) -> bool:
+def _holds_split(table: Table, index: int, is_named: bool) -> bool:
     """Under a header such as `set`, one `train` or `test` is enough. Any other column must hold both words."""
-    names = split_names([cell for cell in set(cells) if len(cell) > 2 or is_named or not cell])
+    cells = {row.cells[index].strip() for row in table.rows}
+    written = [cell for cell in cells if is_named or not cell or (cell[:3].isalpha() and len(cell) > 2)]
+    names = set(split_names(written))
     if is_named:  # a `dataset` of `internal` and `external` is a source
-        return TRAIN in names or (TEST in names and "internal" not in map(plain, cells))
-    return {TRAIN, TEST} <= set(names)
-
-
-def read_boxes(table: Table, index: int | None) -> tuple[list[Box | None], list[int], str]:
-    """Each row's box, the columns that hold them, and the form in which they were read.
-
-    `index` is that of a single column of boxes, if there is one.
-    """
-    if index is not None:
-        indices = [index]
-        rows = [[float(text) for text in re.findall(r"-?\d+(?:\.\d+)?", cell)] for cell in table.column(index)]
-        whole = [row for row in rows if len(row) == 4]
-        # Many tools write `bbox` as a corner and a size. Read as two corners, many of those are inside out.
-        inside_out = sum(row[2] <= row[0] or row[3] <= row[1] for row in whole)
-        sized = plain(table.headers[index]) != "box" and inside_out > len(whole) / 10
-    else:
-        keys = [re.sub(r"^(bbox|box|roi)", "", plain(header)) for header in table.headers]
-        form = next((form for form in CORNERS + SIZES if set(form.split()) <= set(keys)), "")
-        indices, sized = [keys.index(key) for key in form.split()], form in SIZES
-        columns = [read_numbers(table.column(index), table.name) for index in indices]
-        numbers = [column.tolist() for column in columns if column is not None]
-        if len(numbers) < 4:
-            return [None] * len(table.rows), [], ""
-        rows = [list(row) for row in zip(*numbers, strict=True)]
-    return [_box(row, sized) for row in rows], indices, "left, top, width, height" if sized else "x0, y0, x1, y1"
-
-
-def _box(numbers: list[float], sized: bool) -> Box | None:
-    with suppress(ValueError, BusError):
-        left, top, right, bottom = numbers
-        if max(numbers) > 1:  # numbers up to 1 are fractions of the image's size
-            return Box(left, top, left + right, top + bottom) if sized else Box(*numbers)
-    return None
+        return names == {TEST} or bool({TRAIN, TEST} & set(split_names([c for c in written if plain(c) != "external"])))
+    return names >= {TRAIN, TEST}

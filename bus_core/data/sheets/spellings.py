@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from bus_core.config import CLASSES, DataOptions
-from bus_core.data.sheets.cells import is_missing, plain, spelling
+from bus_core.data.sheets.cells import is_missing, plain, spelling, words
 from bus_core.errors import BusError
 
 TRAIN, VALIDATION, TEST, UNUSED = "train", "validation", "test", "unused"
@@ -14,7 +14,7 @@ TRAIN, VALIDATION, TEST, UNUSED = "train", "validation", "test", "unused"
 NORMAL, NO_CLASS = "normal", "unlabelled"
 WORDS = {
     **dict.fromkeys(["benign", "benigne", "benigno", "benigna", "b"], CLASSES[0]),
-    **dict.fromkeys(["malignant", "malign", "maligne", "maligno", "maligna", "cancer", "m"], CLASSES[1]),
+    **dict.fromkeys(["malignant", "malign", "maligne", "maligno", "maligna", "malignancy", "cancer", "m"], CLASSES[1]),
     **dict.fromkeys(["unlabelled", "unlabeled", "na", "n/a", "#n/a", "nan", "null", "-", "?"], NO_CLASS),
     NORMAL: NORMAL,
 }
@@ -46,22 +46,28 @@ HEADERS = {
 
 LIKELY_HEADERS = {
     "file": r"(?!.*(mask|seg)).*(file|image|img|path$|picture|bild)",
-    "label": r"(?!.*rads).*(malig|benign|cancer|label|class|diagnos|patholog|histolog|outcome|result|befund)",
+    "label": r"(?!.*rads).*(malig|cancer|label|class|diagnos|patholog|histolog|outcome|result|befund)",
     "patient": r"(?!.*(age|sex|gender|birth|weight|height|position|history|status|type|consent))"
     r"(.*(patient|subject|person|mrn|studyid|accession|(record|hospital|chart|nhs)(n[or]|num))|pt(id|n)|(sur|last)name)",
     "mask": r".*(mask|segment|contour)",
-    "split": r".*(split|partition|istest|istrain|holdout)",
+    "split": r".*(split|partition)",
     "fold": r".*fold(?!er)",
     "birads": r".*birads",
 }
 """Headers that are suggested for a column, and never taken without being asked for."""
 CASE_HEADERS = ("case", "caseid")
 """Headers that may name the patient, or may only number the rows."""
+ID_HEADER = re.compile(r".*(\b(u?id|no|nr|num|code|key|name|hash)|number|nummer)$")
+MEASURE_HEADER = re.compile(
+    r".*\b(age|alter|years?|date|time|size|width|height|weight|bmi|depth|diameter|area|[mc]m|px|[xy]|\w*rads|score"
+    r"|grade|instance|frames?|view|class|category|label|reader|rater|annotator|device|site)\b"
+)
 
 SPLITS = {
     TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation|cv\d*|crossval(idation)?|fold\d+",
     VALIDATION: r"(internal)?val(id|idate|idation)?|dev|tune|tuning",
-    TEST: r"(internal|external|locked|heldout|holdout)?test(ing)?|te|ts|holdout|heldout|external(validation)?",
+    TEST: r"((in|ex)t(ernal)?|temporal|prospective|locked|h[eo]ldout)?test(ing)?((in|ex)t(ernal)?)?\d?"
+    r"|te|ts|h[eo]ldout|external(val(idation)?)?\d?",
     UNUSED: r"unused|exclude|excluded|ignore|none",
 }
 
@@ -80,7 +86,7 @@ def split_name(cell: str) -> str:
     >>> [split_name(cell) for cell in ("Training set", "val", "hold-out", "2")]
     ['train', 'validation', 'test', '']
     """
-    word = re.sub(r"(data)?set$|(data|cohort|split)$", "", plain(cell))
+    word = re.sub(r"((data)?set|data|cohort|split|images?|imgs?|scans)(?=\d?$)", "", plain(cell))
     return next((name for name, pattern in SPLITS.items() if re.fullmatch(pattern, word)), "")
 
 
@@ -103,9 +109,22 @@ def split_in_title(title: str) -> str:
     >>> [split_in_title(title) for title in ("Test set", "train_labels", "train-test labels", "TS")]
     ['test', 'train', '', '']
     """
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", title)
-    parts = {split_name(word) for word in (title, *words) if len(word) > 2}
+    parts = {split_name(word) for word in (title, *words(title).split()) if len(word) > 2}
     return "" if {TRAIN, TEST} <= parts else next((part for part in (TEST, TRAIN, VALIDATION) if part in parts), "")
+
+
+def name_of_test_set(written: str) -> str:
+    """Tells several test sets apart. The name is published, so it holds only our own words.
+
+    >>> [name_of_test_set(written) for written in ("Testing", "test_ext", "External validation 2")]
+    ['test', 'external test', 'external test 2']
+    """
+    kinds = [
+        kind
+        for kind in ("internal", "external", "temporal", "prospective")
+        if re.search(rf"\b({kind}|{kind[:3]}\b)", words(written))
+    ]
+    return " ".join([*kinds, TEST, *re.findall(r"(?<!\d)\d$", written)])
 
 
 def fold_name(cell: str) -> str | None:

@@ -4,6 +4,8 @@ import codecs
 import csv
 import io
 import math
+import re
+import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -25,6 +27,7 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 HEADER_DEPTH = 30
 MAX_COLUMNS = 16_384
 SAVE_AGAIN = "Save it again as 'CSV UTF-8' or as .xlsx."
+OTHER_CODE_PAGE = "read as Windows-1252; if it has another code page, save it again as 'CSV UTF-8'"
 
 Grid = list[list[str]]
 
@@ -71,7 +74,7 @@ def positions(headers: tuple[str, ...], header: str) -> list[int]:
 def read_tables(path: Path, expected: Iterable[str], check: bool = True) -> list[Table]:
     """A text file's table, or that of each visible worksheet. The header is the row with the most `expected` headers.
 
-    Without `check`, a row with a stray separator or quotation mark is no error.
+    Without `check`, stray separators, open quotation marks and merged cells that cannot be read are no error.
     """
     wanted = set(map(plain, expected))
 
@@ -83,11 +86,14 @@ def read_tables(path: Path, expected: Iterable[str], check: bool = True) -> list
         return max(islice(rows, HEADER_DEPTH), key=fit, default=[])
 
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
-        return [_table(name, grid, grid.index(header(grid))) for name, grid in read_worksheets(path)]
-    text = _text(path)
+        tables = [_table(name, grid, grid.index(header(grid)), wanted) for name, grid in read_worksheets(path)]
+        if check and _has_unread_merges(path):
+            raise BusError(f"{path} has cells that are merged over rows. Save it as .xlsx, in which they are read.")
+        return tables
+    name, text = _text(path)
     separator = max(",;\t|", key=lambda separator: fit(header(_split(text, separator))))
     grid = list(_split(text, separator))
-    return [_table(path.name, grid, grid.index(header(grid)), separator if check and fit(header(grid))[0] else "")]
+    return [_table(name, grid, grid.index(header(grid)), wanted, separator if check and fit(header(grid))[0] else "")]
 
 
 def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
@@ -102,7 +108,14 @@ def read_worksheets(path: Path) -> list[tuple[str, Grid]]:
         raise BusError(f"Cannot read {path}: {str(error).rstrip('.')}. {SAVE_AGAIN}") from error
 
 
-def _text(path: Path) -> str:
+def _has_unread_merges(path: Path) -> bool:
+    """The library gives only the first row of a merged cell in an `.ods` file."""
+    content = zipfile.Path(path, "content.xml") if zipfile.is_zipfile(path) else None
+    return bool(content and content.exists() and re.search(rb'number-rows-spanned="(?!1")', content.read_bytes()))
+
+
+def _text(path: Path) -> tuple[str, str]:
+    """The file's name for messages, and its text."""
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -110,10 +123,10 @@ def _text(path: Path) -> str:
     if 0 in data[:2]:  # UTF-16 without its mark
         data = (codecs.BOM_UTF16_LE if data[0] else codecs.BOM_UTF16_BE) + data
     fits = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, threshold=math.inf)
-    text = str(min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default="")).rstrip("\0")
-    if not fits or "\0" in text:
+    fit = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default=None)
+    if fit is None or "\0" in (text := str(fit).rstrip("\0")):
         raise BusError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
-    return text
+    return f"{path.name} ({OTHER_CODE_PAGE})" if fit.encoding == "cp1252" else path.name, text
 
 
 def _split(text: str, separator: str) -> Iterator[list[str]]:
@@ -125,10 +138,14 @@ def _split(text: str, separator: str) -> Iterator[list[str]]:
         yield [empty_row]
 
 
-def _table(name: str, grid: Grid, header: int, separator: str = "") -> Table:
+def _table(name: str, grid: Grid, header: int, expected: set[str], separator: str = "") -> Table:
     """With a `separator`, the rows are checked for what breaks a text file."""
-    headers = tuple(map(tidy, grid[header]))
-    rows = []
+    headers, rows = tuple(map(tidy, grid[header])), []
+    below = [tidy(cell) for cells in grid[header + 1 : header + 2] for cell in cells]
+    if any(cell == other and plain(cell) in expected for cell, other in zip(headers, below, strict=False)):
+        # Some headers are merged over two rows, and the others have a second line.
+        headers = tuple(" ".join(dict.fromkeys(pair)).strip() for pair in zip(headers, below, strict=False))
+        header += 1
     for number, cells in enumerate(grid[header + 1 :], start=header + 2):
         place, joined = f"{name}, row {number}", "".join(cells)
         if separator and "\n" in joined and _hides_rows(cells, separator, max(len(headers) - 1, 1)):

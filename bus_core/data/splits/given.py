@@ -8,6 +8,7 @@ import datetime
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -88,8 +89,8 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
     if any(scan.listed.fold for scan in everyone):
         return _by_fold(cohort, everyone)
     raise BusError(
-        "The protocol `given` needs test scans, and no usable scan is marked as one. Write `test` in a `split` column, "
-        "number the folds in a `fold` column, or split the scans anew with --protocol cv.",
+        "The protocol `given` needs test scans, and no usable scan is marked as one. Give the test scans too, or write "
+        "`test` in a `split` column. If the data has no test set, use --protocol cv.",
         public=True,
     )
 
@@ -106,7 +107,8 @@ def tested_part(cohort: Cohort, test_from: datetime.date | None) -> Cohort:
         everyone = [s if s.listed.split_in_sheet else s.relisted(split=TEST) for s in _with_test_set(everyone)[0]]
     else:
         return cohort
-    return _judged_again(cohort, everyone, lambda scan: scan.split != TEST, lambda scan: NOT_TESTED)
+    cohort = _judged_again(cohort, everyone, lambda scan: scan.split != TEST, lambda scan: NOT_TESTED)
+    return reduce(Cohort.noting, _several_test_sets(cohort), cohort)
 
 
 def _with_test_set(everyone: list[Scan]) -> tuple[list[Scan], list[Caution]]:
@@ -126,12 +128,14 @@ def _dated(cohort: Cohort, first_day: datetime.date) -> list[Scan]:
         raise BusError(f"--test-from needs the dates of the scans. {cure}", public=True)
     if max(days) < first_day:
         raise BusError("No scan is dated on or after the day of --test-from. Choose an earlier day.", public=True)
-    return [scan.relisted(split=Rule("date", str(first_day)).mark(scan)) for scan in cohort.everyone]
+    return [scan.relisted(split=Rule("date", str(first_day)).mark(scan), test_set="") for scan in cohort.everyone]
 
 
 def _single(cohort: Cohort, everyone: list[Scan], rule: Rule) -> Given:
     why_unused = NO_DATE if rule.by == "date" else NO_SPLIT
-    require_patient_ids(everyone, lambda scan: None if scan.split == UNUSED else scan.split, cohort.patient_ids)
+    # Equal ids are taken for one patient, which cannot leak. Only a test set of whole sources may be another hospital.
+    if {s.source for s in everyone if s.split == TEST}.isdisjoint(s.source for s in everyone if s.split == TRAIN):
+        require_patient_ids(everyone, lambda scan: None if scan.split == UNUSED else scan.split, cohort.patient_ids)
     tested = {scan.group for scan in everyone if scan.split == TEST}
     validated = {scan.group for scan in everyone if scan.split == VALIDATION}
 
@@ -157,9 +161,15 @@ def _single_notes(cohort: Cohort, why_unused: str) -> Iterator[Caution]:
             yield cautions.data.left_out_of_side(side=side, scans=len(left), patients=patients, reason=reason)
     if unused := sum(scan.left_out == why_unused for scan in cohort.dropped):
         yield cautions.data.left_out_of_split(scans=unused, reason=why_unused)
+    yield from _several_test_sets(cohort)
     tested = {(scan.identity.original, scan.label) for scan in cohort.scans if scan.split == TEST}
     if opposed := sum(number > 1 for number in Counter(original for original, _ in tested).values()):
         yield cautions.data.opposite_labels_in_test(sets=opposed)
+
+
+def _several_test_sets(cohort: Cohort) -> Iterator[Caution]:
+    if len(names := sorted({scan.listed.test_set for scan in cohort.scans} - {""})) > 1:
+        yield cautions.data.several_test_sets(names=names)
 
 
 def _by_fold(cohort: Cohort, everyone: list[Scan]) -> Given:
@@ -168,7 +178,6 @@ def _by_fold(cohort: Cohort, everyone: list[Scan]) -> Given:
             return scan.left_out
         return NO_SPLIT if scan.split == UNUSED and not scan.listed.fold else ""
 
-    require_patient_ids(everyone, lambda scan: scan.listed.fold, cohort.patient_ids)
     cohort = _judged_again(cohort, everyone, lambda scan: not scan.listed.fold, reason)
     names = sorted({scan.listed.fold for scan in cohort.scans} - {""}, key=lambda name: (len(name), name))
     tests = []

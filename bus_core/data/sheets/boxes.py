@@ -1,0 +1,44 @@
+"""The boxes of a sheet, in one column or in four."""
+
+import re
+from contextlib import suppress
+
+from bus_core.data.masks.annotations import Box
+from bus_core.data.sheets.cells import plain, read_numbers
+from bus_core.data.sheets.tables import Table
+from bus_core.errors import BusError
+
+CORNERS = ("xmin ymin xmax ymax", "minx miny maxx maxy", "x0 y0 x1 y1", "x1 y1 x2 y2", "left top right bottom")
+SIZES = ("x y w h", "x y width height", "left top width height")
+
+
+def read_boxes(table: Table, index: int | None) -> tuple[list[tuple[Box, ...]], list[int], str]:
+    """Each row's boxes, the columns that hold them, and the form in which they were read.
+
+    `index` is that of a single column of boxes, if there is one.
+    """
+    if index is not None:
+        indices = [index]
+        rows = [[float(text) for text in re.findall(r"-?\d+(?:\.\d+)?", cell)] for cell in table.column(index)]
+        # Many tools write `bbox` as a corner and a size. Read as two corners, many of those are inside out.
+        inside_out = [row[2] <= row[0] or row[3] <= row[1] for row in rows if len(row) >= 4]
+        sized = plain(table.headers[index]) != "box" and sum(inside_out) > len(inside_out) / 10
+    else:
+        keys = [re.sub(r"^(bbox|box|roi)", "", plain(header)) for header in table.headers]
+        form = next((form for form in CORNERS + SIZES if set(form.split()) <= set(keys)), "")
+        indices, sized = [keys.index(key) for key in form.split()], form in SIZES
+        columns = [read_numbers(table.column(index), table.name) for index in indices]
+        numbers = [column.tolist() for column in columns if column is not None]
+        if len(numbers) < 4:
+            return [()] * len(table.rows), [], ""
+        rows = [list(row) for row in zip(*numbers, strict=True)]
+    return [_boxes(row, sized) for row in rows], indices, "left, top, width, height" if sized else "x0, y0, x1, y1"
+
+
+def _boxes(numbers: list[float], sized: bool) -> tuple[Box, ...]:
+    """A box for each four numbers; none if any is faulty. Numbers up to 1 are fractions of the image's size."""
+    with suppress(ValueError, BusError):
+        fours = [numbers[start : start + 4] for start in range(0, len(numbers), 4)]
+        if max(numbers) > 1:
+            return tuple(Box(x, y, x + a, y + b) if sized else Box(x, y, a, b) for x, y, a, b in fours)
+    return ()
