@@ -29,6 +29,8 @@ from bus_core.utils.strict import Strict, explained
 CLASSES = ("benign", "malignant")
 MAX_CLASSES = 50
 ORGAN = "breast"
+SWEEPS = {"labels": 1.0, "noise": 0.0}
+"""What a sweep can vary, and the value that leaves the labels as they are."""
 PRESETS = {file.stem: file for file in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 """The studies that ship."""
 
@@ -72,6 +74,7 @@ def _year_first(day: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(as_list)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Day = Annotated[date | None, BeforeValidator(_year_first)]
 Experiment = Annotated[str, Field(description="The MLflow experiment; MLflow's own default if not given.")]
 DeviceName = Annotated[
@@ -144,6 +147,20 @@ class HeadConfig(Strict):
     search: Search | None = None
     experiment: str = ""
     """Makes it a side experiment: reported under this title, and never ranked."""
+
+    @field_validator("settings")
+    @classmethod
+    def _graph_by_name(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | {"graph": name_of(graph)} if isinstance(graph := settings.get("graph"), type) else settings
+
+
+class Repeat(Strict):
+    """One more training of a head: with another seed, at a point of a sweep, or both."""
+
+    head: str
+    seed: int
+    sweep: str = ""
+    value: float = 0
 
 
 class DataOptions(Strict):
@@ -220,7 +237,8 @@ class StudyConfig(ClinicalOptions, DataOptions):
     heads: Annotated[list[str | HeadConfig], BeforeValidator(as_list)] = Field(
         ["gcn", "linear", "mlp", "knn"], min_length=1
     )
-    """One or more of: gcn, linear, mlp, knn, ffn-gnn, gated-gnn, or your own package.module:Class."""
+    """One or more of: gcn, linear, mlp, knn, ffn-gnn, gated-gnn, label-propagation, correct-and-smooth, or your own
+    package.module:Class."""
     protocol: Protocol | None = None
     """How scans are split. If not set: `given` if the sheet has a `split` or `fold` column, and else `cv`."""
     test_from: Day = None
@@ -229,8 +247,10 @@ class StudyConfig(ClinicalOptions, DataOptions):
     """The number of folds."""
     k: int | None = Field(None, ge=1)
     """Neighbours of each scan, for every head that does not set its own; 7 if not given."""
-    seed: int = Field(0, ge=0, lt=2**31)
-    """Decides the folds and all training."""
+    seed: list[Seed] | Seed = 0
+    """Decides the folds and all training. With several, such as 0,1,2, the report also pools them."""
+    sweep: dict[str, list[float]] = Field({})
+    """Also train each head with a share of the labels, as in labels=0.1,0.3, or with wrong ones, as in noise=0.2."""
     frozen: bool = False
     """Use the encoders as pretrained, without fine-tuning."""
     shuffle_labels: bool = False
@@ -242,6 +262,33 @@ class StudyConfig(ClinicalOptions, DataOptions):
     fine_tuning: FineTuning = FineTuning()
     checkpoints: dict[str, Checkpoint] = Field({})
     """Your own weights, under the names by which `encoders` lists them."""
+
+    @property
+    def seeds(self) -> list[int]:
+        """The first is that of the report's main results, and of a promoted model."""
+        return self.seed if isinstance(self.seed, list) else [self.seed]
+
+    @field_validator("seed")
+    @classmethod
+    def _different_seeds(cls, seed: list[int] | int) -> list[int] | int:
+        if isinstance(seed, list) and not 0 < len(set(seed)) == len(seed):
+            raise ValueError("give one seed, or several different ones")
+        return seed[0] if isinstance(seed, list) and len(seed) == 1 else seed
+
+    @field_validator("sweep", mode="before")
+    @classmethod
+    def _listed_shares(cls, sweep: Any) -> Any:
+        if not isinstance(sweep, dict):
+            return sweep
+        return {name: listed(one) if isinstance(one, str) else as_list(one) for name, one in sweep.items()}
+
+    @field_validator("sweep")
+    @classmethod
+    def _shares(cls, sweep: dict[str, list[float]]) -> dict[str, list[float]]:
+        for name, shares in sweep.items():
+            if name not in SWEEPS or not shares or not all(0 < one < 1 or one == SWEEPS[name] for one in shares):
+                raise ValueError("give shares between 0 and 1, as in labels=0.1,0.3,1 or noise=0,0.2")
+        return {name: sorted(set(shares)) for name, shares in sweep.items()}
 
     @model_validator(mode="wrap")
     @classmethod
@@ -299,7 +346,7 @@ def read_study(study: str | os.PathLike[str]) -> StudyConfig:
         raise BusError(f"{file.name} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise BusError(f"{file.name} holds no settings. Write one on each line, such as `encoders: [mae]`.")
-    for key in ("data", "encoders", "heads", "classes", "readers", "models", "subgroups"):
+    for key in ("data", "encoders", "heads", "classes", "readers", "models", "subgroups", "seed"):
         if isinstance(values.get(key), str):
             values[key] = listed(values[key])
     config = StudyConfig.checked({"name": file.stem, **values}, file.name)

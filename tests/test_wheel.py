@@ -56,3 +56,11 @@ def test_the_example_head_runs(outside, installed):
     command = [installed / "bin/bus", "run", "--encoder", "clinical", "--head", "gat:Gat,linear", "--out", "out"]
     subprocess.run(command, check=True)
     assert pd.read_csv("out/results.csv").groupby("head")["auc"].mean()["gat:Gat"] > 0.6
+
+
+@pytest.mark.stack
+def test_the_example_graph_runs(outside, installed):
+    subprocess.run([installed / "bin/bus", "run", "--study", "other-patients.yaml", "--out", "out"], check=True)
+    results = pd.read_csv("out/results.csv").query("head == 'gcn-other-patients'")
+    assert results["auc"].mean() > 0.6
+    assert (results["homophily"] == results["between_groups"]).all()

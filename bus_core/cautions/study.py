@@ -1,7 +1,7 @@
 """Cautions about how a study was run, and about earlier studies that its report joins or leaves out."""
 
 from bus_core.cautions.caution import caution
-from bus_core.utils.text import series
+from bus_core.utils.text import count, series
 
 
 @caution("alert")
@@ -17,6 +17,18 @@ def few_training_masks(encoder: str, masks: int, scans: int) -> str:
 @caution("alert")
 def pretrained_on_sources(encoder: str, sources: list[str]) -> str:
     return f"{encoder} was pretrained on {series(sources)}, so its figures on those scans are not independent."
+
+
+@caution("alert")
+def graph_without_edges(head: str, unit: str) -> str:
+    return f"The graph of {head} has no edges, because no two scans are known to be of one {unit}."
+
+
+@caution("limit")
+def unlabelled_nodes(scans: int) -> str:
+    return (
+        f"{count(scans, 'scan')} without a label served as nodes of the graphs. Heads without a graph did not use them."
+    )
 
 
 @caution("alert")

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from bus_core.cautions.caution import Severity, sentence
+from bus_core.config import Repeat
 from bus_core.errors import BusError
 from bus_core.formats.heads import upgrade_head_settings
 from bus_core.results.comparison import StudyMetadata
@@ -30,6 +31,8 @@ class EncoderRecord(BaseModel):
     needs_mask: bool = False
     inputs: list[str] = []
     """The items of `StudyRecord.inputs` that this encoder reads."""
+    repeats: dict[str, Repeat] = {}
+    """The heads in `results` that repeat another, for a further seed or a point of a sweep."""
 
 
 class StudyRecord(BaseModel):
@@ -43,6 +46,8 @@ class StudyRecord(BaseModel):
     """The names of the `STUDY_TABLES` that have rows."""
     inputs: list[str] = []
     """Digests of what may change while scans and folds stay the same: the masks, and each column of the sheet."""
+    unlabelled: list[str] = []
+    """The ids of the scans without a label that are nodes of its graphs. Their rows follow those of the other scans."""
 
 
 def write_document(path: Path, content: Mapping[str, Any]) -> None:

@@ -1,0 +1,16 @@
+"""Graphs over scans. A graph of your own needs `GraphBuilder` and `Nodes`; docs/graphs.md shows how."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bus_core.graphs.builders import GraphBuilder, Nodes
+
+__all__ = ["GraphBuilder", "Nodes"]
+
+
+def __getattr__(name: str) -> Any:
+    """Both names import PyTorch, which takes seconds, so they are loaded on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.builders"), name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from bus_core.errors import BusError
 from bus_core.targets import UNLABELLED
@@ -14,7 +14,7 @@ MAX_EDGES = 10_000_000
 BLOCK_CELLS = 2**24
 STRONG, WEAK = 0.7, 0.4
 """The similarities of the edge filter."""
-_ROUNDING = 1e-6
+ROUNDING = 1e-6
 """Rank correlations take few values, and one that equals the threshold must count as reaching it."""
 
 
@@ -27,15 +27,32 @@ class Graph:
     size: int
     edges: Tensor = field(default_factory=no_pairs)
     """Shape (2, E): each undirected edge once, lower node first. There are no loops."""
+    weights: Tensor = field(default_factory=lambda: torch.empty(0))
     links: Tensor = field(default_factory=no_pairs)
-    """Shape (2, L): a training scan, then a new scan that is attached to it.
+    """Shape (2, L): a known scan, then a new scan that is attached to it.
 
     Messages cross a link only towards the new scan, so new scans cannot reach each other.
     """
+    link_weights: Tensor = field(default_factory=lambda: torch.empty(0))
 
     def messages(self) -> Tensor:
         """Sender and receiver of every message."""
         return torch.cat([self.edges, self.edges.flip(0), self.links], 1)
+
+    def message_weights(self) -> Tensor:
+        return torch.cat([self.weights, self.weights, self.link_weights])
+
+    def normalised(self, loops: bool = False) -> tuple[Tensor, Tensor]:
+        """The messages and weights of D^-1/2 A D^-1/2, where `loops` adds I to A.
+
+        A new scan's row is what it would be had that scan alone joined the graph.
+        """
+        own = torch.arange(self.size if loops else 0).expand(2, -1)
+        messages = torch.cat([own, self.messages()], 1)
+        weights = torch.cat([torch.ones(own.shape[1]), self.message_weights()])
+        degrees = torch.zeros(self.size).index_add(0, messages[1], weights)
+        senders = degrees[messages[0]] + pad(self.link_weights, (len(weights) - len(self.link_weights), 0))
+        return messages, weights * (senders * degrees[messages[1]]).rsqrt()
 
 
 def adjacency(messages: Tensor, weights: Tensor, size: int) -> Tensor:
@@ -69,7 +86,7 @@ def top_k(points: Tensor, k: int, among: Tensor | None = None) -> Tensor:
     """
     k = min(k, len(points) - 1 if among is None else len(among))
     pairs = [no_pairs()]
-    for start, block in _similarities(points, among):
+    for start, block in _blocks(points, among):
         neighbours = block.topk(k, dim=1).indices
         owners = torch.arange(start, start + len(block)).repeat_interleave(k)
         pairs.append(torch.stack([neighbours.flatten(), owners]))
@@ -78,38 +95,64 @@ def top_k(points: Tensor, k: int, among: Tensor | None = None) -> Tensor:
 
 def above(points: Tensor, threshold: float | None, among: Tensor | None = None) -> Tensor:
     """Pairs (neighbour, point) whose similarity reaches the threshold; without a threshold, all pairs."""
-    floor = (-2 if threshold is None else threshold) - _ROUNDING
+    floor = (-2 if threshold is None else threshold) - ROUNDING
     repeats = 2 if among is None else 1
     pairs, count = [no_pairs()], 0
-    for start, block in _similarities(points, among):
+    for start, block in _blocks(points, among):
         reached = block >= floor
         count += int(reached.count_nonzero())
-        if count > MAX_EDGES * repeats:
-            raise BusError(f"The graph would have over {MAX_EDGES:,} edges. Raise the head's `threshold`.")
+        _check_count(count // repeats)
         owners, neighbours = reached.nonzero().T
         pairs.append(torch.stack([neighbours, owners + start]))
     return torch.cat(pairs, 1)
 
 
-def undirected(pairs: Tensor, size: int) -> Tensor:
-    """Each edge once, lower node first, whichever of its ends chose it."""
-    codes = (pairs.amin(0) * size + pairs.amax(0)).unique()
-    return torch.stack([codes // size, codes % size])
+def equal(codes: Tensor, among: Tensor) -> Tensor:
+    """Pairs (row of `among`, row of `codes`) that have the same code.
+
+    >>> equal(torch.tensor([5, 6]), among=torch.tensor([6, 7, 6])).tolist()
+    [[0, 2], [1, 1]]
+    """
+    ordered, order = among.sort(stable=True)
+    first = torch.searchsorted(ordered, codes)
+    counts = torch.searchsorted(ordered, codes, right=True) - first
+    _check_count(int(counts.sum()) // 2)
+    owners = torch.repeat_interleave(counts)
+    return torch.stack([order[(first + counts - counts.cumsum(0))[owners] + torch.arange(len(owners))], owners])
 
 
-def drop_anomalies(edges: Tensor, points: Tensor, labels: Tensor) -> Tensor:
-    """The filter of Chowa et al. (2023): remove strong edges across classes, and weak edges within a class.
+def distinct(pairs: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Each pair once, with the largest of its weights."""
+    codes, pair = (pairs[0] * 2**31 + pairs[1]).unique(return_inverse=True)
+    _check_count(len(codes))
+    return torch.stack([codes // 2**31, codes % 2**31]), torch.zeros(len(codes)).scatter_reduce(
+        0, pair, weights, "amax"
+    )
+
+
+def similarities(pairs: Tensor, among: Tensor, points: Tensor) -> Tensor:
+    """The dot product of each pair of a row of `among` and a row of `points`."""
+    parts = pairs.split(max(2**22 // points.shape[1], 1), dim=1)
+    return torch.cat([(among[one] * points[other]).sum(1) for one, other in parts])
+
+
+def is_anomalous(edges: Tensor, points: Tensor, labels: Tensor) -> Tensor:
+    """The edges that Chowa et al. (2023) remove: strong ones across classes, and weak ones within a class.
 
     An edge with an unlabelled end stays.
     """
-    parts = edges.split(max(2**22 // points.shape[1], 1), dim=1)
-    similarity = torch.cat([(points[one] * points[other]).sum(1) for one, other in parts])
-    ends = labels[edges]
-    anomalous = torch.where(ends[0] == ends[1], similarity < WEAK, similarity >= STRONG)
-    return edges[:, ~(anomalous & (ends != UNLABELLED).all(0))]
+    similarity, ends = similarities(edges, points, points), labels[edges]
+    return torch.where(ends[0] == ends[1], similarity < WEAK, similarity >= STRONG) & (ends != UNLABELLED).all(0)
 
 
-def _similarities(points: Tensor, among: Tensor | None) -> Iterator[tuple[int, Tensor]]:
+def _check_count(edges: int) -> None:
+    if edges > MAX_EDGES:
+        raise BusError(
+            f"The graph would have over {MAX_EDGES:,} edges. Raise the head's `threshold`, or link fewer scans."
+        )
+
+
+def _blocks(points: Tensor, among: Tensor | None) -> Iterator[tuple[int, Tensor]]:
     others = points if among is None else among
     rows = max(BLOCK_CELLS // len(others), 1)
     for start in range(0, len(points), rows):

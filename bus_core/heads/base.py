@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -24,9 +25,23 @@ class GraphBatch:
 
     x: Tensor
     """Shape (nodes, width): z-scored embeddings."""
-    graph: Graph
+    offered: Graph
+    """Heads read it as `graph`."""
     rows: Tensor
     """Shape (scored nodes,): rows of `x`."""
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self.offered
+
+    @property
+    def graph_was_read(self) -> bool:
+        return "graph" in vars(self)
+
+    @property
+    def edge_weight(self) -> Tensor:
+        """Shape (messages,): the weight of each column of `edge_index`."""
+        return self.graph.message_weights()
 
     @property
     def edge_index(self) -> Tensor:

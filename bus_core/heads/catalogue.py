@@ -7,7 +7,14 @@ from pydantic import Field
 
 from bus_core.config import Context, Range, Space
 from bus_core.errors import BusError
-from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings, TrainingSettings
+from bus_core.heads.settings import (
+    GRAPH_SETTINGS,
+    EstimatorSettings,
+    GraphSettings,
+    NeighbourSettings,
+    Settings,
+    TrainingSettings,
+)
 from bus_core.utils.plugins import is_importable, is_plugin, load_class, short_name
 
 
@@ -31,7 +38,7 @@ class GcnSettings(MlpSettings, GraphSettings):
 
 
 class FfnGnnSettings(TrainingSettings, GraphSettings):
-    graph: Literal["cosine", "spearman"] = "spearman"
+    graph: str = "spearman"
     threshold: float | None = Field(0.95, ge=-1, le=1)
     scaled: bool = False
     width: int = Field(64, ge=1, le=4096)
@@ -69,6 +76,19 @@ class GatedGnnSettings(LinearSettings, NeighbourSettings):
         return GraphSettings(k=self.k)
 
 
+class PropagationSettings(GraphSettings):
+    alpha: float | None = Field(None, gt=0, lt=1)
+    """The neighbours' share in each step. If not given, it is chosen on validation scans."""
+    steps: int = Field(20, ge=1, le=1000)
+
+    contexts: ClassVar[tuple[Context, ...]] = ("joint", "single")
+    space: ClassVar[Space] = {"k": Range(low=1, high=30, log=True)}
+
+
+class CorrectAndSmoothSettings(LinearSettings, PropagationSettings):
+    pass
+
+
 class HeadKind(NamedTuple):
     path: str
     """The class, as `module:Class`."""
@@ -80,6 +100,16 @@ _BUILT_IN: dict[str, tuple[str, type[Settings], str]] = {
     "gcn": ("gcn:Gcn", GcnSettings, "one graph convolution and a linear layer"),
     "ffn-gnn": ("ffn_gnn:FfnGnn", FfnGnnSettings, "feed-forward blocks with skip connections around graph layers"),
     "gated-gnn": ("gated_gnn:GatedGnn", GatedGnnSettings, "a linear probe, mixed with its neighbours' vote by a gate"),
+    "label-propagation": (
+        "label_propagation:LabelPropagation",
+        PropagationSettings,
+        "the training labels, propagated over the graph",
+    ),
+    "correct-and-smooth": (
+        "correct_and_smooth:CorrectAndSmooth",
+        CorrectAndSmoothSettings,
+        "a linear probe whose errors and scores are propagated over the graph",
+    ),
     "linear": ("linear:Linear", LinearSettings, "logistic regression, by default with a penalty chosen on validation"),
     "mlp": ("mlp:Mlp", MlpSettings, "the GCN's layers without a graph"),
     "knn": ("knn:Knn", NeighbourSettings, "a vote of the nearest training scans"),
@@ -110,6 +140,18 @@ def head_kind(kind: str) -> HeadKind:
     summary = (cls.__doc__ or "").strip().partition("\n")[0].rstrip(".")
     summary = re.sub(r"^[A-Z](?![A-Z])", lambda first: first[0].lower(), summary)
     return HeadKind(kind, cls.Settings, f"{summary} (the plug-in {name})" if summary else f"the plug-in {name}")
+
+
+def graph_class(name: str) -> Any:
+    """The class of a plug-in graph, whose module this imports."""
+    if not is_plugin(name):
+        raise BusError(
+            f"There is no graph {name!r}. Choose from {', '.join(GRAPH_SETTINGS)}, or name a `package.module:Class`."
+        )
+    cls = load_class(name)
+    if "bus_core.graphs.builders" not in {base.__module__ for base in cls.__mro__}:
+        raise BusError(f"{shown_name(name)} is no graph. Derive it from `bus_core.graphs.GraphBuilder`.")
+    return cls
 
 
 def shown_name(kind: str) -> str:

@@ -43,7 +43,12 @@ def check_head(head: Any, class_count: int = 2, **settings: Any) -> None:
     ]
     train, validation, test = rows.split([50 * class_count, 15 * class_count, 15 * class_count])
     target = Target(tuple(f"class {label}" for label in range(class_count)))
-    fold = Embedded(x, [16], train, validation, labels.where(rows < test[0], UNLABELLED), target=target)
+    # Each made-up lesion has two views.
+    lesions = rows // (2 * class_count) * class_count + labels
+    codes = {"scan": rows, "lesion": lesions, "patient": lesions, "source": 0 * rows}
+    codes |= dict.fromkeys(spec.graph.columns if spec.graph else [], lesions)
+    known = labels.where(rows < test[0], UNLABELLED)
+    fold = Embedded(x, [16], train, validation, known, target=target, codes=codes)
 
     for context in dict.fromkeys(["single", *spec.contexts]):
         classifier, again = (Trainer(fold, seed=0).train(spec, context)[0] for _ in range(2))
@@ -54,8 +59,8 @@ def check_head(head: Any, class_count: int = 2, **settings: Any) -> None:
                 "from the global generators of PyTorch or NumPy, which are seeded."
             )
         if context == "single":
-            check_scores_alone(spec.name, classifier, x[test])
-            _check_restored(spec.name, classifier, x[test])
+            check_scores_alone(spec.name, classifier, fold, test)
+            _check_restored(spec.name, classifier, fold, test)
         if (reached := auc(labels[test], scores)) < MIN_AUC:
             raise BusError(
                 f"{spec.name} reached an AUC of {reached:.2f} on an easy task, in the context {context}. "
@@ -63,24 +68,25 @@ def check_head(head: Any, class_count: int = 2, **settings: Any) -> None:
             )
 
 
-def check_scores_alone(name: str, classifier: Classifier, embeddings: Tensor) -> None:
-    """Raise a `BusError` if the first few scans score otherwise alone than among all `embeddings`."""
-    alone = np.concatenate([classifier.predict(row[None]) for row in embeddings[:3]])
-    if not _agree(alone, classifier.predict(embeddings)[:3]):
+def check_scores_alone(name: str, classifier: Classifier, fold: Embedded, rows: Tensor) -> None:
+    """Raise a `BusError` if the first few of the fold's `rows` score otherwise alone than among all of them."""
+    alone = np.concatenate([classifier.score(fold, row, "single").probabilities for row in rows[:3].split(1)])
+    if not _agree(alone, classifier.score(fold, rows, "single").probabilities[:3]):
         raise BusError(
             f"{name} gives a scan another score alone than among other scans. In eval mode, `forward` must not "
-            "normalise or pool over nodes, make edges undirected, build a graph of its own or use random numbers."
+            "normalise or pool over nodes, make edges undirected, build a graph of its own or use random numbers. "
+            "A graph's `link` must treat each of its `scans` by itself."
         )
 
 
-def _check_restored(name: str, classifier: Classifier, embeddings: Tensor) -> None:
+def _check_restored(name: str, classifier: Classifier, fold: Embedded, rows: Tensor) -> None:
     state = load(save({key: value.clone().contiguous() for key, value in classifier.state_dict().items()}))
     cure = "Keep all that it learns in parameters or buffers, and create those in `__init__`."
     try:
         settings = classifier.settings.model_dump(mode="json")
         restored = Classifier.restore(classifier.kind, settings, classifier.widths, state, classifier.target)
-        scores = restored.predict(embeddings)
+        scores = restored.score(fold, rows, "single").probabilities
     except BusError as error:
         raise BusError(f"{name} cannot be restored from its state_dict(). {cure}") from error
-    if not _agree(scores, classifier.predict(embeddings)):
+    if not _agree(scores, classifier.score(fold, rows, "single").probabilities):
         raise BusError(f"{name} gives other scores when it is restored from its state_dict(). {cure}")

@@ -1,7 +1,7 @@
 """A head with all that it needs around it: the scaler, the training scans and their graph."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,17 @@ from torch import Tensor, nn
 
 from bus_core.config import Context
 from bus_core.errors import BusError
-from bus_core.graphs import construction
-from bus_core.graphs.construction import Graph, no_pairs
+from bus_core.graphs.builders import GRAPHS, Links, Nodes, checked_links
+from bus_core.graphs.construction import Graph, cosine_points, is_anomalous, no_pairs, spearman_points
 from bus_core.heads.base import TWO_CLASSES, GraphBatch, Head, TrainingData, logits_of, new_head
-from bus_core.heads.catalogue import HEADS, head_kind, needs_training_embeddings, shown_name, stored_settings
+from bus_core.heads.catalogue import (
+    HEADS,
+    graph_class,
+    head_kind,
+    needs_training_embeddings,
+    shown_name,
+    stored_settings,
+)
 from bus_core.heads.estimator import Estimator
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
 from bus_core.heads.training import Epoch, Watcher
@@ -30,12 +37,17 @@ class Embedded:
     train: Tensor
     validation: Tensor
     labels: Tensor
-    """UNLABELLED outside `train` and `validation`, except for a side experiment that measures the effect of a leak."""
+    """UNLABELLED outside `train` and `validation`, except for a side experiment that measures the effect of a leak.
+    A sweep also hides or changes labels within `train`."""
     sources: Tensor | None = None
     """Each scan's source, as a number."""
     variants: Tensor | None = None
     """Shape (variants, scans, width): embeddings of altered copies of each scan, whose mean is `embeddings`."""
     target: Target = TWO_CLASSES
+    unlabelled: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.long))
+    """The rows of the scans without a label that are on the training side."""
+    codes: dict[str, Tensor] = field(default_factory=dict)
+    """What `Nodes.code` gives, for each scan."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +55,9 @@ class HeadScores:
     probabilities: np.ndarray
     """As from `Classifier.predict`."""
     edges: np.ndarray
-    """The edges that touch a scored scan, as rows of the fold's embeddings."""
+    """The edges that touch a scored scan, as rows of the fold's embeddings. Empty if the head ignores them."""
+    weights: np.ndarray
+    read_graph: bool
 
 
 class Classifier(nn.Module):
@@ -52,19 +66,25 @@ class Classifier(nn.Module):
     mean: Tensor
     scale: Tensor
     reference: Tensor
+    """The embeddings of the labelled training scans."""
+    unlabelled: Tensor
+    """Those of the other scans on the training side. They follow `reference` as the nodes of the training graph."""
     edges: Tensor
+    edge_weights: Tensor
 
     def __init__(
         self, kind: str, settings: Settings, widths: list[int], reference: Tensor, target: Target = TWO_CLASSES
     ) -> None:
-        """`reference` has the shape (scans, width): the training scans' embeddings, to which the scaler is fitted."""
+        """`reference` has the shape (scans, width): the training scans' embeddings."""
         super().__init__()
         self.kind, self.settings, self.widths, self.target = kind, settings, widths, target
         self.graph = settings.graph_settings()
         self.register_buffer("mean", torch.zeros(sum(widths)))
         self.register_buffer("scale", torch.ones(sum(widths)))
         self.register_buffer("reference", reference)
+        self.register_buffer("unlabelled", reference[:0])
         self.register_buffer("edges", no_pairs())
+        self.register_buffer("edge_weights", torch.empty(0))
         with self._naming_faults():
             self.network: Head = (
                 new_head(Estimator, target, settings, widths, kind)
@@ -90,7 +110,9 @@ class Classifier(nn.Module):
             raise BusError(
                 f"The head {shown_name(kind)} needs the embeddings of its training scans, which are missing."
             )
-        state = {"reference": torch.empty(0, sum(widths))} | state
+        # Formats 1 and 2 had neither scans without a label nor weights.
+        none, ones = torch.empty(0, sum(widths)), torch.ones(state["edges"].shape[1])
+        state = {"reference": none, "unlabelled": none, "edge_weights": ones} | state
         classifier = cls(kind, stored_settings(kind, settings), widths, state["reference"], target)
         for name, _ in classifier.named_buffers():
             if name in state:  # Its size may depend on the training scans.
@@ -121,24 +143,28 @@ class Classifier(nn.Module):
         labels = fold.labels.clone()
         if not (self.graph and self.graph.edge_filter == "leak"):
             labels.fill_(UNLABELLED)[fold.train] = fold.labels[fold.train]
-        spread, mean = torch.std_mean(self.reference.double(), dim=0, correction=0)
+        spread, mean = torch.std_mean(fold.embeddings[fold.train].double(), dim=0, correction=0)
         self.mean, self.scale = mean.float(), torch.where(spread > 1e-8, spread, 1).float()
-        x = self.standardise(self.reference)
+        known = self._known(fold)
+        rows = known[labels[known] != UNLABELLED]
+        self.reference, self.unlabelled = fold.embeddings[rows], fold.embeddings[known[len(rows) :]]
         if context == "joint":
-            self._joint_graph = self._graph(fold.embeddings, labels)
-            train = self._batch(fold, fold.train, context)[0]
+            self._joint_graph = self._graph(fold, torch.arange(len(labels)), labels)
+            train = self._batch(fold, rows, context)[0]
         else:
-            self.edges = self._graph(self.reference, labels[fold.train]).edges
-            train = GraphBatch(x, Graph(len(x), self.edges), torch.arange(len(x)))
+            graph = self._graph(fold, known, labels)
+            self.edges, self.edge_weights = graph.edges, graph.weights
+            train = GraphBatch(self.standardise(fold.embeddings[known]), graph, torch.arange(len(rows)))
         sources = torch.zeros_like(fold.labels) if fold.sources is None else fold.sources
+        variants = fold.embeddings[None] if fold.variants is None else fold.variants
         data = TrainingData(
             train=train,
-            train_labels=fold.labels[fold.train],
+            train_labels=fold.labels[rows],
             validation=self._batch(fold, fold.validation, context)[0],
             validation_labels=fold.labels[fold.validation],
-            train_sources=sources[fold.train],
+            train_sources=sources[rows],
             validation_sources=sources[fold.validation],
-            train_variants=x[None] if fold.variants is None else self.standardise(fold.variants[:, fold.train]),
+            train_variants=self.standardise(variants[:, rows]),
             target=fold.target,
             watch=watch,
         )
@@ -150,19 +176,23 @@ class Classifier(nn.Module):
     def score(self, fold: Embedded, rows: Tensor, context: Context) -> HeadScores:
         """Score the fold's `rows` in a context."""
         batch, nodes = self._batch(fold, rows, context)
-        pairs = torch.cat([batch.graph.edges, batch.graph.links], 1)
-        touching = pairs[:, torch.isin(pairs, batch.rows).any(0)]
-        return HeadScores(self._probabilities(batch), nodes[touching].numpy())
+        probabilities, graph = self._probabilities(batch), batch.offered
+        pairs, weights = torch.cat([graph.edges, graph.links], 1), torch.cat([graph.weights, graph.link_weights])
+        used = torch.isin(pairs, batch.rows).any(0) & batch.graph_was_read
+        return HeadScores(probabilities, nodes[pairs[:, used]].numpy(), weights[used].numpy(), batch.graph_was_read)
 
     def predict(self, embeddings: Tensor) -> np.ndarray:
         """Score new scans of the shape (scans, width), each linked to training scans.
 
         Returns the positive class's probability, of the shape (scans,), or with more classes (scans, classes).
         """
-        return self._probabilities(self._attached(embeddings))
+        return self._probabilities(self._attached(embeddings, {}, {}))
 
-    def training_edge_count(self) -> int:
-        return (self._joint_graph.edges if self._joint_graph else self.edges).shape[1]
+    def training_graph(self, fold: Embedded) -> tuple[np.ndarray, np.ndarray]:
+        """The edges on which the head was trained, as rows of the fold's embeddings, and their weights."""
+        if graph := self._joint_graph:
+            return graph.edges.numpy(), graph.weights.numpy()
+        return self._known(fold)[self.edges].numpy(), self.edge_weights.numpy()
 
     def standardise(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.mean) / self.scale
@@ -175,46 +205,62 @@ class Classifier(nn.Module):
             raise BusError(f"The head {shown_name(self.kind)} gave scores that are not numbers. Check its settings.")
         return (probabilities[:, 1] if self.target.is_binary else probabilities).numpy()
 
+    def _known(self, fold: Embedded) -> Tensor:
+        """The rows to which a new scan may be linked: the labelled training scans and, in a graph, then the others."""
+        has_label = fold.labels[fold.train] != UNLABELLED
+        others = [fold.train[~has_label], fold.unlabelled] if isinstance(self.settings, GraphSettings) else []
+        return torch.cat([fold.train[has_label], *others])
+
     def _batch(self, fold: Embedded, rows: Tensor, context: Context) -> tuple[GraphBatch, Tensor]:
         """The batch in which `rows` are scored, and the fold's row for each of its nodes."""
         if context == "single":
-            return self._attached(fold.embeddings[rows]), torch.cat([fold.train, rows])
+            known = self._known(fold)
+            return self._attached(fold.embeddings[rows], _codes(fold, rows), _codes(fold, known)), torch.cat(
+                [known, rows]
+            )
         if context == "split":
-            own = fold.embeddings[rows]
-            return GraphBatch(self.standardise(own), self._graph(own), torch.arange(len(rows))), rows
+            x = self.standardise(fold.embeddings[rows])
+            return GraphBatch(x, self._graph(fold, rows), torch.arange(len(rows))), rows
         assert self._joint_graph, "a head scores in the joint context only if it was trained in it"
         x = self.standardise(fold.embeddings)
         return GraphBatch(x, self._joint_graph, rows), torch.arange(len(x))
 
-    def _attached(self, embeddings: Tensor) -> GraphBatch:
-        """The training scans, then the new scans, each linked to its neighbours among the training scans."""
-        known, size = len(self.reference), len(self.reference) + len(embeddings)
-        links = no_pairs()
-        if graph := self.graph:
-            links = _pairs(graph, self._points(graph, embeddings), among=self._points(graph, self.reference))
-            links[1] += known
-        x = self.standardise(torch.cat([self.reference, embeddings]))
-        return GraphBatch(x, Graph(size, self.edges, links), torch.arange(known, size))
+    def _attached(self, embeddings: Tensor, codes: dict[str, Tensor], known_codes: dict[str, Tensor]) -> GraphBatch:
+        """The known scans, then the new scans, each linked to its neighbours among the known ones."""
+        raw = torch.cat([self.reference, self.unlabelled, embeddings])
+        x, known = self.standardise(raw), len(raw) - len(embeddings)
+        graph = Graph(len(x), self.edges, self.edge_weights)
+        if self.graph:
+            seen = x if self.graph.scaled else raw
+            links, weights = _links(
+                self.graph, Nodes(seen[known:].clone(), codes), Nodes(seen[:known].clone(), known_codes)
+            )
+            graph = replace(graph, links=links + torch.tensor([[0], [known]]), link_weights=weights)
+        return GraphBatch(x, graph, torch.arange(known, len(x)))
 
-    def _graph(self, embeddings: Tensor, labels: Tensor | None = None) -> Graph:
-        if not self.graph:
-            return Graph(len(embeddings))
-        points = self._points(self.graph, embeddings)
-        edges = construction.undirected(_pairs(self.graph, points), len(points))
-        if labels is not None and self.graph.edge_filter != "none":
-            edges = construction.drop_anomalies(edges, points, labels)
-        return Graph(len(points), edges)
-
-    def _points(self, graph: GraphSettings, embeddings: Tensor) -> Tensor:
-        x = self.standardise(embeddings) if graph.scaled else embeddings
-        return construction.cosine_points(x) if graph.graph == "cosine" else construction.spearman_points(x)
+    def _graph(self, fold: Embedded, rows: Tensor, labels: Tensor | None = None) -> Graph:
+        """The graph within the fold's `rows`. `labels` are those that the edge filter may read."""
+        if not isinstance(settings := self.settings, GraphSettings):
+            return Graph(len(rows))
+        x = self.standardise(fold.embeddings[rows]) if settings.scaled else fold.embeddings[rows]
+        nodes = Nodes(x, _codes(fold, rows))
+        edges, weights = _links(settings, nodes, nodes)
+        if labels is not None and settings.edge_filter != "none":
+            points = spearman_points(x) if settings.graph == "spearman" else cosine_points(x)
+            kept = ~is_anomalous(edges, points, labels[rows])
+            edges, weights = edges[:, kept], weights[kept]
+        return Graph(len(rows), edges, weights)
 
     def _naming_faults(self) -> AbstractContextManager[None]:
         advice = "" if self.target.is_binary else f" Mind that `self.class_count` is {len(self.target)} in this study."
         return nullcontext() if self.kind in HEADS else naming_faults(self.kind, advice)
 
 
-def _pairs(graph: GraphSettings, points: Tensor, among: Tensor | None = None) -> Tensor:
-    if graph.graph == "cosine":
-        return construction.top_k(points, graph.k, among)
-    return construction.above(points, graph.threshold, among)
+def _codes(fold: Embedded, rows: Tensor) -> dict[str, Tensor]:
+    return {name: codes[rows] for name, codes in fold.codes.items()}
+
+
+def _links(settings: GraphSettings, scans: Nodes, known: Nodes) -> Links:
+    name = settings.graph
+    with nullcontext() if name in GRAPHS else naming_faults(name):
+        return checked_links((GRAPHS.get(name) or graph_class(name))(settings), scans, known)

@@ -4,8 +4,18 @@ from typing import ClassVar, Literal
 
 from pydantic import ConfigDict, Field
 
-from bus_core.config import Context, Space, StopOn
+from bus_core.config import Context, Names, Space, StopOn
 from bus_core.utils.strict import Strict
+
+GRAPH_SETTINGS = {
+    "cosine": ("k",),
+    "spearman": ("threshold",),
+    "mutual": ("k",),
+    "random": ("k",),
+    "lesion": (),
+    "patient": (),
+}
+"""The graphs that ship, and the settings that each reads. `graphs.builders` has their code."""
 
 
 class Settings(Strict):
@@ -44,8 +54,10 @@ class NeighbourSettings(Settings):
 class GraphSettings(NeighbourSettings):
     """The settings of a head that is given a graph of the scans."""
 
-    graph: Literal["cosine", "spearman"] = "cosine"
-    """Cosine links each scan to its `k` nearest; Spearman links pairs that reach `threshold`."""
+    graph: str = "cosine"
+    """One of `GRAPH_SETTINGS`, or a plug-in as `package.module:Class`."""
+    columns: Names = Field([])
+    """Columns of the sheet that a plug-in graph is given, as opaque codes."""
     threshold: float | None = Field(None, ge=-1, le=1)
     scaled: bool = True
     """Whether similarity is measured on z-scored features. The head always gets z-scored ones."""

@@ -7,11 +7,11 @@ from pydantic import Field
 
 from bus_core.cache.files import digest
 from bus_core.cache.keys import library_versions
-from bus_core.config import Context, HeadConfig, Range, Search, StudyConfig
+from bus_core.config import Context, HeadConfig, Range, Repeat, Search, StudyConfig
 from bus_core.errors import BusError
 from bus_core.heads import catalogue
-from bus_core.heads.catalogue import HEADS, head_kind, shown_name, stored_settings
-from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
+from bus_core.heads.catalogue import HEADS, PropagationSettings, graph_class, head_kind, shown_name, stored_settings
+from bus_core.heads.settings import GRAPH_SETTINGS, EstimatorSettings, GraphSettings, NeighbourSettings, Settings
 from bus_core.utils.estimators import build_estimator, classes_in, to_plain
 from bus_core.utils.plugins import class_key, has_key, is_importable, is_plugin, load_class, short_name
 from bus_core.utils.source_code import source_digest
@@ -30,6 +30,8 @@ class HeadSpec(Strict):
     experiment: str = ""
     plugin_key: dict[str, str] = Field({})
     """The key of each class of a plug-in, as its code was when the study was planned."""
+    repeat: Repeat | None = None
+    """For a copy of a head that stands for a further seed or a point of a sweep."""
 
     @property
     def settings(self) -> Settings:
@@ -38,6 +40,11 @@ class HeadSpec(Strict):
     @property
     def graph(self) -> GraphSettings | None:
         return self.settings.graph_settings()
+
+    @property
+    def chooses_graph(self) -> bool:
+        """Whether the head has `GraphSettings`. Only such a head is given codes, and the scans without a label."""
+        return issubclass(head_kind(self.kind).settings, GraphSettings)
 
     @property
     def leaks(self) -> bool:
@@ -65,9 +72,11 @@ class HeadSpec(Strict):
             )
 
     def shown_settings(self) -> dict[str, Any]:
-        """The settings, without `k` or `threshold` if the head's kind of graph does not use it."""
-        unused = {"cosine": "threshold", "spearman": "k"}[self.graph.graph] if self.graph else ""
-        return {name: value for name, value in self.values.items() if name != unused}
+        """The settings, without those that a built-in graph does not use."""
+        graph, unused = self.values["graph"] if self.chooses_graph else "", set[str]()
+        if graph in GRAPH_SETTINGS:
+            unused = {"k", "threshold", "columns"}.difference(GRAPH_SETTINGS[graph])
+        return {name: value for name, value in self.values.items() if name not in unused}
 
     def value(self, setting: str) -> Any:
         """A setting's value. A scikit-learn classifier knows its own defaults."""
@@ -139,7 +148,8 @@ def stored_head(kind: str, settings: dict[str, Any]) -> HeadSpec:
 
 def check_promotable(kind: str, settings: dict[str, Any] | None = None) -> None:
     """Refuse a head that a stored model could not import."""
-    for name in (kind, *classes_in(settings)):
+    graph = str((settings or {}).get("graph", ""))
+    for name in (kind, *classes_in(settings), graph):
         if not is_importable(name):
             raise BusError(
                 f"A model holds no code, and {short_name(name)} was defined in a notebook, a script or a function. "
@@ -167,6 +177,8 @@ def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
 
     if not issubclass(settings, GraphSettings) and contexts != ("single",):
         raise BusError(f"Head {head.name} scores each scan alone. Remove its `contexts`.")
+    if issubclass(settings, PropagationSettings) and "split" in contexts:
+        raise BusError(f"Head {head.name} needs training labels in its graph. Use the context `joint` or `single`.")
     if spec.leaks and not (head.kind in HEADS and head.experiment):
         raise BusError(
             f"Head {head.name}: `edge_filter: leak` reads test labels, so only a built-in head with an `experiment` "
@@ -174,10 +186,12 @@ def _resolve(head: HeadConfig, config: StudyConfig) -> HeadSpec:
         )
     if search:
         _check_space(spec, search)
-    if head.kind in HEADS:
-        return spec
-    classes = (head.kind, *classes_in([spec.values, search and search.space]))
-    return spec.model_copy(update={"plugin_key": {name: class_key(load_class(name)) for name in classes}})
+    classes = [] if head.kind in HEADS else [head.kind, *classes_in([spec.values, search and search.space])]
+    keys = {name: class_key(load_class(name)) for name in classes}
+    if spec.chooses_graph:
+        graphs: Any = search.space.get("graph", []) if search else []
+        keys |= {name: class_key(graph_class(name)) for name in {spec.values["graph"], *graphs} - GRAPH_SETTINGS.keys()}
+    return spec.model_copy(update={"plugin_key": keys})
 
 
 @cache
@@ -193,6 +207,8 @@ def _plain_space(space: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_space(spec: HeadSpec, search: Search) -> None:
+    if "columns" in search.space and spec.chooses_graph:
+        raise BusError(f"Head {spec.name} cannot search `columns`. Write one head for each choice.")
     if not search.space:
         raise BusError(f"Head {spec.name} has nothing to search. Give its search a `space`.")
     for setting, values in search.space.items():

@@ -17,9 +17,9 @@ Trained = tuple[Classifier, list[Epoch]]
 class Trainer:
     """Every training starts from the same seed, so equal settings are trained only once."""
 
-    def __init__(self, fold: Embedded, seed: int) -> None:
-        self.fold, self.seed = fold, seed
-        self._done: dict[str, Trained] = {}
+    def __init__(self, fold: Embedded, seed: int, done: dict[str, Trained] | None = None) -> None:
+        """Trainers of the same scans and training labels may share `done`."""
+        self.fold, self.seed, self._done = fold, seed, {} if done is None else done
 
     def train(self, head: HeadSpec, context: Context, watch: Watcher | None = None) -> Trained:
         """The trained head and its learning curve.

@@ -71,7 +71,6 @@ class Comparison:
     trials: pd.DataFrame = field(default_factory=_empty("trials"))
     importances: pd.DataFrame = field(default_factory=_empty("importances"))
     edges: pd.DataFrame = field(default_factory=_empty("edges"))
-    maps: pd.DataFrame = field(default_factory=_empty("maps"))
     dice: pd.DataFrame = field(default_factory=_empty("dice"))
     lesion_scores: pd.DataFrame = field(default_factory=_empty("lesion_scores"))
     failures: pd.DataFrame = field(default_factory=_empty("failures"))

@@ -227,7 +227,6 @@ JOB_TABLES: dict[str, Any] = {
 COLUMNS: dict[str, list[str]] = {
     **{name: list(row._fields) for name, row in STUDY_TABLES.items()},
     **{name: ["encoder", "fold", *row._fields] for name, row in JOB_TABLES.items()},
-    "maps": ["encoder", "fold", "scan", "x", "y"],  # TEMPORARY
     "repeats": ["seed", "sweep", "value", "encoder", "fold", *PredictionRow._fields],
     "origins": list(OriginRow._fields),
     "failures": list(FailureRow._fields),

@@ -1,7 +1,9 @@
 """From a config to the list of jobs. Every mistake that can be seen before training is refused here."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from bus_core.cache.files import digest
 from bus_core.cautions import Caution
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
-from bus_core.data.splits.folds import Fold, split_cohort
+from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
 from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.names import resolve_encoder
@@ -20,21 +22,43 @@ from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.heads.spec import HeadSpec, resolve_heads
 from bus_core.runtime import Device
+from bus_core.study.nodes import CODES, column_codes, scan_codes, with_unlabelled
+from bus_core.study.repeats import with_repeats
 from bus_core.utils.source_code import source_digest
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Job(EncoderJob):
-    """One encoder on one fold, with its heads. It may travel to another machine, and holds no patient id."""
+    """One encoder on one fold, with its heads. It may travel to another machine, and holds no patient id.
+
+    If a head of the study has a graph, the scans without a label follow the others in `scans`.
+    """
 
     heads: list[HeadSpec]
     key: str
-    """Stands for all that the results depend on, except the heads."""
+    """Stands for all that the results depend on, except the heads and what only graphs are given."""
+    labelled_keys: list[str]
+    """The `embedding_keys` of the labelled scans alone."""
+    unlabelled: list[int]
+    """The rows of the scans without a label that are on the training side."""
+    codes: dict[str, np.ndarray]
+    has_seeds: bool
+    """Whether the study has several seeds."""
+
+    def codes_for(self, head: HeadSpec) -> dict[str, np.ndarray]:
+        return {name: self.codes[name] for name in (*CODES, *head.values["columns"])} if head.chooses_graph else {}
+
+    def data_key(self, head: HeadSpec) -> str:
+        """Stands for all that the head is given."""
+        if not head.chooses_graph:
+            return self.key
+        codes = [hashlib.sha256(codes.tobytes()).hexdigest() for codes in self.codes_for(head).values()]
+        return digest(self.key, self.embedding_keys, self.unlabelled, codes)
 
     @property
     def result_keys(self) -> dict[str, str]:
         """For each head's name. Equal keys mean equal results."""
-        return {head.name: digest(self.key, head.key) for head in self.heads}
+        return {head.name: digest(self.data_key(head), head.key) for head in self.heads}
 
     def without(self, finished: set[str]) -> "Job":
         """The job with only the heads that have no result yet."""
@@ -43,15 +67,18 @@ class Job(EncoderJob):
 
     @property
     def name(self) -> str:
-        return f"{self.encoder.name} fold {self.fold.number}"
+        return f"{self.encoder.name} fold {self.fold.number}" + (f" seed {self.seed}" if self.has_seeds else "")
 
 
 @dataclass(frozen=True)
 class Plan:
     config: StudyConfig
     cohort: Cohort
+    nodes: Cohort
+    """The cohort with the scans that the jobs embed."""
     protocol: str
     folds: list[Fold]
+    """Those of the first seed."""
     jobs: list[Job]
     comparison: str
     """Studies share this key if they share their scans, labels and folds."""
@@ -70,32 +97,74 @@ def make_plan(config: StudyConfig) -> Plan:
         device = Device.choose(config.device)
         heads = {text: resolve_heads(config, text) for text in config.encoders}
         encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
+        _check_sweep(config, encoders)
     cohort = read_cohort(config.data, config)
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
     if config.shuffle_labels:
-        cohort = _shuffled(cohort, config.seed)
-    splits = split_cohort(cohort, config.protocol, config.folds, config.seed, config.test_from)
-    cohort, protocol, folds = splits.cohort, splits.protocol, splits.folds
+        cohort = _shuffled(cohort, config.seeds[0])
+    splits = {s: split_cohort(cohort, config.protocol, config.folds, s, config.test_from) for s in config.seeds}
+    first = splits[config.seeds[0]]
+    cohort, protocol, folds = first.cohort, first.protocol, first.folds
     with public_errors():
         for encoder in encoders:
-            _check_training_masks(encoder, cohort, folds)
+            _check_training_masks(encoder, cohort, [fold for own in splits.values() for fold in own.folds])
+    graph_heads = [head for own in encoders.values() for head in own if head.chooses_graph]
+    nodes = with_unlabelled(cohort, bool(needy)) if graph_heads else cohort
+    unlabelled = nodes.scans[len(cohort.scans) :]
+    inputs = [step for encoder in encoders for step in encoder.inputs]
+    labelled = scan_table(cohort, inputs)
+    scans = scan_table(nodes, inputs, checked=False) if unlabelled else labelled
+    columns = column_codes(cohort, nodes, {name for head in graph_heads for name in head.values["columns"]})
 
-    scans = scan_table(cohort, [step for encoder in encoders for step in encoder.inputs])
-    parts = [[rows.tolist() for rows in (fold.train, fold.validation, fold.test)] for fold in folds]
-    comparison = digest(cohort.facts.fingerprint, protocol, config.seed, parts)
     jobs, recipe = [], device.adapt(config.fine_tuning)
     # The scans, the embeddings and each head have keys of their own.
     keyed_apart = [__name__, "bus_core.encoders.embedding", "bus_core.heads.catalogue"]
     job_code, _ = source_digest(["bus_core.study.job"], leaving_out=keyed_apart)
-    for encoder, its_heads in encoders.items():
-        for fold in folds:
-            setting = encoder, fold, scans, recipe, config.seed, device, cohort.facts.target
-            keys = EncoderJob(*setting).embedding_keys
-            key = digest(comparison, encoder.name, fold.number, keys, job_code)
-            jobs.append(Job(*setting, its_heads, key))
-    notes = [*splits.notes, *_notes(config, cohort, encoders)]
-    return Plan(config, cohort, protocol, folds, jobs, comparison, notes, study_tables(cohort, config))
+    for seed, own in splits.items():
+        codes = scan_codes(scans, seed) | columns
+        for (encoder, its_heads), fold in product(encoders.items(), own.folds):
+            alone = EncoderJob(encoder, fold, labelled, recipe, seed, device, cohort.facts.target)
+            training = np.flatnonzero(np.array(sides(unlabelled, cohort, fold)) == "train") + len(labelled)
+            job = Job(
+                **{field.name: getattr(alone, field.name) for field in fields(alone)} | {"scans": scans},
+                heads=with_repeats(its_heads, config, seed),
+                key=digest(_comparison(own, seed), encoder.name, fold.number, alone.embedding_keys, job_code),
+                labelled_keys=alone.embedding_keys,
+                unlabelled=training.tolist(),
+                codes=codes,
+                has_seeds=len(splits) > 1,
+            )
+            jobs.append(job)
+    notes = [
+        *first.notes,
+        *_notes(config, cohort, encoders),
+        *_graph_notes(graph_heads, jobs[0].codes, len(unlabelled)),
+    ]
+    comparison, tables = _comparison(first, config.seeds[0]), study_tables(cohort, config, folds)
+    return Plan(config, cohort, nodes, protocol, folds, jobs, comparison, notes, tables)
+
+
+def _comparison(splits: Splits, seed: int) -> str:
+    parts = [[rows.tolist() for rows in (fold.train, fold.validation, fold.test)] for fold in splits.folds]
+    return digest(splits.cohort.facts.fingerprint, splits.protocol, seed, parts)
+
+
+def _check_sweep(config: StudyConfig, encoders: Iterable[EncoderSpec]) -> None:
+    for encoder in encoders:
+        if config.sweep and encoder.is_fine_tuned:
+            raise BusError(
+                f"A sweep changes only the labels of the heads, and {encoder.name} would be fine-tuned on all the true "
+                "labels. Add --frozen, or choose another encoder."
+            )
+
+
+def _graph_notes(heads: list[HeadSpec], codes: dict[str, np.ndarray], unlabelled: int) -> Iterator[Caution]:
+    if unlabelled:
+        yield cautions.study.unlabelled_nodes(unlabelled)
+    for head, unit in dict.fromkeys((head.name, head.values["graph"]) for head in heads):
+        if unit in ("lesion", "patient") and pd.Index(codes[unit]).is_unique:
+            yield cautions.study.graph_without_edges(head, unit)
 
 
 def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:

@@ -26,7 +26,7 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         cohort=plan.cohort.facts,
         protocol=plan.protocol,
         fold_names=[fold.name for fold in plan.folds],
-        seed=config.seed,
+        seed=config.seeds[0],
         command=command,
         versions=versions() | {"device": plan.device},
         encoders={name: encoder.describe() for name, encoder in encoders.items()},
@@ -54,17 +54,24 @@ def record_study(tracker: Tracker, run_id: str, plan: Plan, command: str) -> Non
         encoders={
             name: _encoder([job for job in plan.jobs if job.encoder.name == name], plan.cohort) for name in encoders
         },
+        unlabelled=[scan.id for scan in plan.nodes.scans[len(plan.cohort.scans) :]],
         given=sorted(config.model_fields_set & {"sensitivity", "prevalence", "margin"}),
         inputs=_inputs(plan.cohort, True, plan.cohort.headers),
     )
-    record_parent(tracker, run_id, plan.comparison, record, plan.cohort, {"folds": _folds(plan), **plan.tables})
+    record_parent(
+        tracker, run_id, plan.comparison, record, plan.cohort, {"folds": _folds(plan), **plan.tables}, plan.nodes
+    )
 
 
 def _encoder(jobs: list[Job], cohort: Cohort) -> EncoderRecord:
-    spec, keys = jobs[0].encoder, [job.result_keys for job in jobs]
+    spec, results = jobs[0].encoder, dict[str, list[str]]()
+    for job in jobs:
+        for head, key in job.result_keys.items():
+            results.setdefault(head, []).append(key)
     return EncoderRecord(
-        results={head: [fold[head] for fold in keys] for head in keys[0]},
-        embeddings=digest([job.embedding_keys for job in jobs]),
+        results=results,
+        repeats={head.name: head.repeat for job in jobs for head in job.heads if head.repeat},
+        embeddings=digest([job.labelled_keys for job in jobs if job.seed == jobs[0].seed]),
         spec=spec.model_dump(),
         needs_mask=spec.needs_mask,
         inputs=_inputs(cohort, spec.needs_mask or spec.finds_lesion, spec.columns),
@@ -95,7 +102,7 @@ def job_params(job: Job) -> dict[str, object]:
     }
     if job.fine_tuning:
         params |= {f"fine_tuning.{name}": value for name, value in job.recipe.model_dump().items()}
-    for head in job.heads:
+    for head in (head for head in job.heads if not (head.repeat and head.repeat.sweep)):
         searched = head.search.space if head.search else {}
         settings = head.shown_settings().items()
         params |= {f"{slug(head.name)}.{name}": value for name, value in settings if name not in searched}

@@ -67,7 +67,7 @@ class Study:
         bucket = Bucket(name) if (name := Environment().shared_bucket) else None
         with public_errors():
             check_space(self.pending)
-        prepare_inputs(plan.cohort, [step for part in parts for step in part.training_inputs], bucket)
+        prepare_inputs(plan.nodes, [step for part in parts for step in part.training_inputs], bucket)
         if bucket:
             for part in parts:
                 part.share_weights(bucket)

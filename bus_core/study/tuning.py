@@ -138,7 +138,7 @@ class Tuner:
         trial.set_user_attr("score", metrics["auc"])
         trial.set_user_attr("accuracy", metrics["accuracy"])
         if head.graph:
-            trial.set_user_attr("edges", classifier.training_edge_count())
+            trial.set_user_attr("edges", len(classifier.training_graph(self.fold)[1]))
             trial.set_user_attr("homophily", edge_homophily(scores.edges, labels))
         return metrics["auc"]
 

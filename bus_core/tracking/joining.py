@@ -42,6 +42,8 @@ class Joined:
     failed: list[Attempt]
     """The attempts whose missing folds the report names."""
     notes: list[Caution]
+    repeats: list[Attempt]
+    """The further seeds and sweep points of the shown heads, from the first study that has any."""
 
 
 def is_finished(run: Run) -> bool:
@@ -62,6 +64,8 @@ def join(studies: list[StudyRecord], jobs: list[Run]) -> Joined:
         for encoder, record in study.encoders.items()
         for head, keys in record.results.items()
     ]
+    repeats = [attempt for attempt in everything if attempt.head in attempt.record.repeats]
+    everything = [attempt for attempt in everything if attempt.head not in attempt.record.repeats]
     present_inputs = set(studies[0].inputs)
     attempts = [attempt for attempt in everything if present_inputs.issuperset(attempt.record.inputs)]
 
@@ -79,6 +83,13 @@ def join(studies: list[StudyRecord], jobs: list[Run]) -> Joined:
             return shown is attempt
         return any(run and run.info.status == "FAILED" for run in attempt.runs)
 
+    def repeats_a_shown_head(attempt: Attempt) -> bool:
+        head = attempt.record.repeats[attempt.head].head
+        shown = chosen.get(f"{attempt.encoder} with {head}")
+        return shown is not None and shown.record.results[head] == attempt.record.results[head]
+
+    repeats = list(filter(repeats_a_shown_head, repeats))
+    repeats = [attempt for attempt in repeats if attempt.study is repeats[0].study]
     notes = []
     if withdrawn := {attempt.encoder for attempt in everything if attempt.finished} - {a.encoder for a in attempts}:
         notes.append(cautions.study.results_of_other_inputs(sorted(withdrawn)))
@@ -88,6 +99,7 @@ def join(studies: list[StudyRecord], jobs: list[Run]) -> Joined:
         notes.append(cautions.study.earlier_results_shown(older))
     return Joined(
         shown=[attempt for attempt in attempts if chosen.get(attempt.method) is attempt],
-        failed=[attempt for attempt in attempts if not attempt.is_complete and is_reported(attempt)],
+        failed=[attempt for attempt in attempts + repeats if not attempt.is_complete and is_reported(attempt)],
         notes=notes,
+        repeats=[attempt for attempt in repeats if attempt.is_complete],
     )

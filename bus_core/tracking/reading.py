@@ -10,6 +10,7 @@ import pandas as pd
 from mlflow.entities import Run
 
 from bus_core import cautions
+from bus_core.config import Repeat
 from bus_core.errors import BusError, public_errors
 from bus_core.formats.run import RESULTS, SCANS, STUDY, StudyRecord
 from bus_core.results.comparison import Comparison, StudyMetadata
@@ -58,7 +59,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
         related = sorted((run for run in others if run.data.tags["bus.comparison"] == key), key=_preference)
         studies = list(pool.map(partial(_study, tracker), [anchor, *related]))
         joined = join(studies, tracker.search(kind="job", comparison=key))
-        runs = {run.info.run_id: run for attempt in joined.shown for run in attempt.finished.values()}
+        runs = {run.info.run_id: run for attempt in joined.shown + joined.repeats for run in attempt.finished.values()}
         documents = pool.map(lambda run: tracker.document(run, RESULTS)["tables"], runs.values())
         results = dict(zip(runs, documents, strict=True))
         stored = tracker.document(anchor, SCANS)
@@ -83,6 +84,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
     comparison = Comparison(
         facts=_metadata(studies[0].facts, joined, unrelated=len(others) - len(related)),
         origins=pd.DataFrame(map(_origin, joined.shown), columns=COLUMNS["origins"]),
+        repeats=_repeats(joined.repeats, results),
         failures=_failures(joined.failed),
         **tables,
     )
@@ -146,8 +148,9 @@ def _origin(attempt: Attempt) -> OriginRow:
 
 def _failures(attempts: list[Attempt]) -> pd.DataFrame:
     rows = [
-        FailureRow(attempt.encoder, fold, tags.get("bus.reason", "it did not finish"), tags.get("bus.head", ""))
+        FailureRow(attempt.encoder, fold, tags.get("bus.reason", "it did not finish"), tags.get("bus.head", repeat))
         for attempt in attempts
+        for repeat in [attempt.head if attempt.head in attempt.record.repeats else ""]
         for fold, run in enumerate(attempt.runs, start=1)
         if not (run and is_finished(run))
         for tags in [run.data.tags if run else {"bus.reason": "it did not start"}]
@@ -180,6 +183,16 @@ def _job_tables(attempts: list[Attempt], results: dict[str, dict[str, Columns]])
     for name, keys in distinct.items():
         tables[name] = tables[name].drop_duplicates(["encoder", *keys.split()], ignore_index=True)
     return tables
+
+
+def _repeats(attempts: list[Attempt], results: dict[str, dict[str, Columns]]) -> pd.DataFrame:
+    """The predictions of further seeds and sweep points, under the name of the head that each repeats."""
+    points = pd.DataFrame(
+        [(a.encoder, a.head, *a.record.repeats[a.head].model_dump().values()) for a in attempts],
+        columns=["encoder", "name", *Repeat.model_fields],
+    )
+    predictions = _job_tables(attempts, results)["predictions"].rename(columns={"head": "name"})
+    return (points.merge(predictions) if attempts else pd.DataFrame()).reindex(columns=COLUMNS["repeats"])
 
 
 def _folds_of_predictions(predictions: pd.DataFrame, scans: pd.DataFrame) -> pd.DataFrame:

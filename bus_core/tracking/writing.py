@@ -46,12 +46,13 @@ def record_parent(
     record: StudyRecord,
     cohort: Cohort,
     tables: Mapping[str, pd.DataFrame],
+    nodes: Cohort | None = None,
 ) -> None:
     """Store a study's or an evaluation's documents, and only then the tag by which reports find it.
 
-    `tables` are those of `results.rows.STUDY_TABLES`, except the scans.
+    `tables` are those of `results.rows.STUDY_TABLES`, except the scans. `nodes` also has the scans without a label.
     """
-    record_scans(cohort, run_id)
+    record_scans(nodes or cohort, run_id)
     tables = {"scans": cohort.table(), **tables}
     with tracker.uploading(run_id) as folder:
         write_document(folder / STUDY, record.model_dump() | {"tables": [name for name in tables if len(tables[name])]})

@@ -6,10 +6,23 @@ from sklearn.neighbors import NearestNeighbors
 
 from bus_core.errors import BusError
 from bus_core.graphs import construction
-from bus_core.graphs.construction import above, cosine_points, drop_anomalies, spearman_points, top_k, undirected
+from bus_core.graphs.builders import GRAPHS, GraphBuilder, Nodes, checked_links
+from bus_core.graphs.construction import above, cosine_points, is_anomalous, spearman_points, top_k
+from bus_core.heads.settings import GRAPH_SETTINGS, GraphSettings
 from bus_core.targets import UNLABELLED
 
 X = torch.randn(50, 8, generator=torch.Generator().manual_seed(0))
+
+
+def links(graph, x, known=None, **settings):
+    """Row 0 of `known` is the scan after the last of `x`. Scans 0 to 2, 3 to 5 and so on share a lesion."""
+    codes = torch.arange(100)
+    scans, *others = (
+        Nodes(own, {"scan": codes[start:][: len(own)], "lesion": codes[start:][: len(own)] // 3})
+        for own, start in ((x, 0), (known, len(x)))
+        if own is not None
+    )
+    return checked_links(GRAPHS[graph](GraphSettings(**settings)), scans, others[0] if others else scans)[0]
 
 
 @pytest.fixture(autouse=True)
@@ -25,25 +38,25 @@ def test_neighbours_are_scikit_learns():
 
 
 def test_an_edge_needs_one_end_to_choose_it():
-    points = cosine_points(torch.tensor([[1.0, 0], [1, 0.1], [0, 1]]))
-    assert undirected(top_k(points, 1), 3).T.tolist() == [[0, 1], [1, 2]]
+    x = torch.tensor([[1.0, 0], [1, 0.1], [0, 1]])
+    assert links("cosine", x, k=1).T.tolist() == [[0, 1], [1, 2]]
 
 
 @pytest.mark.parametrize(("size", "edges"), [(1, 0), (4, 6)])
 def test_a_small_graph_has_the_neighbours_that_there_are(size, edges):
-    assert undirected(top_k(cosine_points(X[:size]), 7), size).shape == (2, edges)
+    assert links("cosine", X[:size]).shape == (2, edges)
 
 
 def test_spearman_with_ties_is_scipys():
     tied = X.round()
     expected = np.argwhere(np.triu(spearmanr(tied, axis=1).statistic >= 0.5 - 1e-9, 1))
-    assert np.array_equal(undirected(above(spearman_points(tied), 0.5), 50).T, expected)
+    assert np.array_equal(links("spearman", tied, threshold=0.5).T, expected)
 
 
 def test_a_constant_row_is_isolated_unless_there_is_no_threshold():
     points = spearman_points(torch.cat([torch.ones(1, 8), X[:5]]))
     assert 0 not in above(points, 0.01)
-    assert undirected(above(points, None), 6).shape[1] == 15
+    assert links("spearman", points).shape[1] == 15
 
 
 def test_a_graph_too_dense_is_refused(monkeypatch):
@@ -54,7 +67,51 @@ def test_a_graph_too_dense_is_refused(monkeypatch):
 
 def test_edge_filter_by_hand():
     points = torch.tensor([[1.0, 0], [1, 0], [0, 1], [1, 0]])
-    edges = undirected(above(points, None), 4)
-    kept = drop_anomalies(edges, points, torch.tensor([0, 1, 0, UNLABELLED]))
+    edges = links("spearman", points)
+    kept = edges[:, ~is_anomalous(edges, points, torch.tensor([0, 1, 0, UNLABELLED]))]
     # 0-1 is strong across classes, and 0-2 weak within one.
     assert kept.T.tolist() == [[0, 3], [1, 2], [1, 3], [2, 3]]
+
+
+def test_every_graph_is_listed_for_planning():
+    assert GRAPHS.keys() == GRAPH_SETTINGS.keys()
+
+
+def test_mutual_neighbours_are_scikit_learns_also_for_a_scan_that_joins_alone():
+    def mutual(x):
+        chosen = NearestNeighbors(n_neighbors=5, metric="cosine").fit(x).kneighbors_graph().toarray()
+        return chosen * chosen.T
+
+    assert np.array_equal(links("mutual", X, k=5).T, np.argwhere(np.triu(mutual(X))))
+    expected = np.array([mutual(torch.cat([X[10:], new[None]]))[-1, :-1] for new in X[:10]])
+    assert np.array_equal(links("mutual", X[:10], X[10:], k=5).T, np.argwhere(expected.T))
+
+
+def test_views_of_one_lesion_are_linked():
+    assert links("lesion", X[:5]).T.tolist() == [[0, 1], [0, 2], [1, 2], [3, 4]]
+    assert links("lesion", X[:4], X[4:9]).T.tolist() == [[0, 3], [1, 3]]
+
+
+def test_the_random_graph_has_k_links_for_each_scan_and_ignores_the_embeddings():
+    edges = links("random", X[:20], X[20:], k=4)
+    assert edges[1].bincount().tolist() == [4] * 20
+    assert torch.equal(edges, links("random", 0 * X[:20], 0 * X[20:], k=4))
+
+
+@pytest.mark.parametrize(
+    ("returned", "message"),
+    [
+        (torch.zeros(2, 1), "two tensors"),
+        ((torch.zeros(2, 1), torch.ones(1)), "whole numbers"),
+        (([[0], [50]], [1]), "row that does not exist"),
+        (([[0], [1]], [-1]), "negative"),
+    ],
+)
+def test_a_faulty_graph_is_told_why(returned, message):
+    class Faulty(GraphBuilder):
+        def link(self, scans, known):
+            return returned
+
+    nodes = Nodes(X, {})
+    with pytest.raises(BusError, match=message):
+        checked_links(Faulty(None), nodes, nodes)

@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from sklearn.kernel_approximation import RBFSampler
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 from torch.nn.functional import conv1d, layer_norm
-from torch_geometric.nn import GCNConv
+from torch_geometric.nn import CorrectAndSmooth, GCNConv, LabelPropagation
 
 from bus_core.errors import BusError
 from bus_core.evaluation.metrics import auc
 from bus_core.formats.heads import upgrade_head_settings
-from bus_core.graphs.construction import Graph
+from bus_core.graphs.construction import Graph, adjacency
 from bus_core.heads import check_head
 from bus_core.heads.builtin.ffn_gnn import ConvLstm
-from bus_core.heads.builtin.gcn import normalised_adjacency
 from bus_core.heads.builtin.linear import INVERSE_PENALTIES
 from bus_core.heads.catalogue import HEADS
 from bus_core.heads.classifier import Classifier, Embedded
@@ -54,10 +54,12 @@ def test_format_1_settings_are_read():
     stored |= {"epochs": 2, "patience": 50}
     classifier = fitted("gated-gnn", k=3)
     state = classifier.state_dict()
-    assert [name.removeprefix("network.") for name in state][4:] == ["weight", "bias", "labels", "gate"]
+    assert [name.removeprefix("network.") for name in state][6:] == ["weight", "bias", "labels", "gate"]
+    del state["unlabelled"], state["edge_weights"]
     restored = Classifier.restore("gated-gnn", upgrade_head_settings("gated-gnn", stored), [10], state)
     np.testing.assert_array_equal(restored.predict(X[TEST]), classifier.predict(X[TEST]))
-    for kind, head in HEADS.items():
+    for kind in ("gcn", "ffn-gnn", "gated-gnn", "linear", "mlp", "knn"):
+        head = HEADS[kind]
         expected = {
             name: value
             for name, value in (stored | {"stop_on": "accuracy"}).items()
@@ -162,10 +164,10 @@ def test_linear_is_the_regression_with_the_least_validation_loss():
 
 
 def test_adjacency_is_pygs():
-    graph = Graph(5, torch.tensor([[0, 0, 1], [1, 2, 3]]))
+    graph = Graph(5, torch.tensor([[0, 0, 1], [1, 2, 3]]), torch.tensor([1, 0.5, 3]))
     convolution = GCNConv(10, 4, bias=False)
-    expected = convolution(X[:5], graph.messages())
-    torch.testing.assert_close(normalised_adjacency(graph) @ convolution.lin(X[:5]), expected)
+    expected = convolution(X[:5], graph.messages(), graph.message_weights())
+    torch.testing.assert_close(adjacency(*graph.normalised(loops=True), 5) @ convolution.lin(X[:5]), expected)
 
 
 def by_the_equations(network, x, edges):
@@ -237,3 +239,38 @@ def test_with_balanced_sources_the_gate_does_not_trust_neighbours_that_only_know
     fold = Embedded(X[:, [0, 4]], [2], TRAIN, VALIDATION, crossed, sources)
     assert fitted("gated-gnn", fold).network.gate > 0.2
     assert fitted("gated-gnn", fold, balance="sources").network.gate == 0
+
+
+@pytest.mark.parametrize("kind", ["label-propagation", "correct-and-smooth"])
+def test_propagation_in_the_joint_graph_is_pygs(kind):
+    classifier = fitted(kind, context="joint", alpha=0.7, inverse_penalty=0.1)
+    edges = torch.tensor(classifier.training_graph(FOLD)[0])
+    edges = torch.cat([edges, edges.flip(0)], 1)
+    if kind == "label-propagation":
+        scores = LabelPropagation(20, 0.7)(LABELS, edges, TRAIN)
+    else:
+        z = classifier.standardise(X)
+        probe = torch.tensor(LogisticRegression(C=0.1).fit(z[TRAIN], LABELS[TRAIN]).predict_proba(z)).float()
+        scores = CorrectAndSmooth(20, 0.7, 20, 0.7)(probe, LABELS[TRAIN], TRAIN, edges)
+    expected = scores[TEST, 1] / scores[TEST].sum(1)
+    np.testing.assert_allclose(classifier.score(FOLD, TEST, "joint").probabilities, expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("context", ["joint", "single"])
+def test_scans_without_a_label_carry_two_labels_along_two_moons(context):
+    from sklearn.datasets import make_moons
+
+    points, labels = make_moons(400, noise=0.04, random_state=0)
+    x, rows = RBFSampler(gamma=8, n_components=300, random_state=0).fit_transform(points), torch.arange(400)
+    train = torch.tensor([labels.argmin(), labels.argmax()])
+    others = rows[~torch.isin(rows, train)]
+    known = torch.tensor(labels).where(torch.isin(rows, torch.cat([train, others[:20]])), UNLABELLED)
+    fold = Embedded(torch.tensor(x).float(), [300], train, others[:20], known, unlabelled=others[80:])
+    settings = {"scaled": False, "alpha": 0.99, "steps": 100}
+    classifier = fitted("label-propagation", fold, context, **settings)
+    scores = classifier.score(fold, others[20:80], context).probabilities
+    assert auc(labels[others[20:80]], scores) > 0.99
+    assert auc(labels[others[20:80]], fitted("linear", fold).predict(fold.embeddings[others[20:80]])) < 0.9
+    if context == "single":
+        restored = Classifier.restore(classifier.kind, settings, [300], classifier.state_dict())
+        np.testing.assert_array_equal(restored.predict(fold.embeddings[others[20:80]]), scores)

@@ -177,6 +177,15 @@ def test_scikit_learns_classifiers_take_three_classes_and_a_head_with_two_logits
             check_head(head, class_count=3)
 
 
+def test_a_head_that_ignores_its_graph_is_reported_without_edges():
+    class Alone(Small):
+        def forward(self, batch):
+            return self.layer(batch.x, torch.empty(2, 0, dtype=torch.long))[batch.rows]
+
+    edges = [trained(name_of(head)).score(FOLD, TEST, "single").edges.shape[1] for head in (Small, Alone)]
+    assert edges == [7 * len(TEST), 0]
+
+
 def test_a_job_refuses_single_scores_that_depend_on_other_scans(sheet):
     from bus_core.results.rows import PredictionRow
     from bus_core.study.job import _train_head
@@ -249,7 +258,7 @@ def test_a_heads_key_follows_its_own_code_only(write_gat):
 @pytest.mark.parametrize(
     ("file", "old", "new", "retrained"),
     [
-        ("heads/builtin/linear.py", "SIZE = 10", "SIZE = 11", {"linear", "gated-gnn"}),
+        ("heads/builtin/linear.py", "SIZE = 10", "SIZE = 11", {"linear", "gated-gnn", "correct-and-smooth"}),
         ("heads/catalogue.py", "GraphSettings(k=self.k)", "GraphSettings(k=self.k + 1)", {"gated-gnn"}),
         ("graphs/construction.py", "1e-6", "1e-7", set(HEADS)),
         ("evaluation/metrics.py", "import math", "import math, os", set(HEADS)),

@@ -20,7 +20,7 @@ FEW = {"epochs": 4}
 SPEARMAN = {"epochs": 4, "threshold": None}
 HEADS = [
     *({"kind": kind, "settings": FEW} for kind in ("gcn", "mlp")),
-    *("linear", "knn", "gated-gnn"),
+    *("linear", "knn", "gated-gnn", "label-propagation", "correct-and-smooth"),
     {"kind": "ffn-gnn", "settings": SPEARMAN | {"edge_filter": "train"}},
     {"kind": "gcn", "name": "tuned", "settings": FEW, "search": {"trials": 3}},
     {"kind": "ffn-gnn", "name": "leak", "settings": SPEARMAN | {"edge_filter": "leak"}, "experiment": "x"},
@@ -29,7 +29,7 @@ HEADS = [
 
 def first_job(study):
     plan = make_plan(study)
-    prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
+    prepare_inputs(plan.nodes, plan.jobs[0].encoder.inputs)
     return plan.jobs[0]
 
 

@@ -5,7 +5,6 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
-from torch_geometric.utils import degree
 
 from bus_core.graphs.construction import Graph, adjacency
 from bus_core.heads.base import Dropout, GraphBatch, Head
@@ -88,6 +87,7 @@ class ConvLstm(nn.Module):
 @lru_cache(maxsize=2)
 def mean_adjacency(graph: Graph) -> Tensor:
     """The matrix that averages each node's neighbours; an isolated node gets zeros."""
-    messages = graph.messages()
-    matrix = adjacency(messages, 1 / degree(messages[1], graph.size)[messages[1]], graph.size)
+    messages, weights = graph.messages(), graph.message_weights()
+    degrees = torch.zeros(graph.size).index_add(0, messages[1], weights)
+    matrix = adjacency(messages, weights / degrees[messages[1]], graph.size)
     return matrix.to_dense() if messages.shape[1] > DENSE_FROM * graph.size**2 else matrix
