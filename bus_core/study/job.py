@@ -14,7 +14,7 @@ from bus_core.heads.classifier import Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trained, Trainer
 from bus_core.results.outcome import Outcome, slug
-from bus_core.results.rows import CurveRow, DiceRow, HeadRow
+from bus_core.results.rows import CurveRow, DiceRow, HeadRow, LesionScoreRow
 from bus_core.study.plan import Job
 from bus_core.study.repeats import swept_labels
 from bus_core.study.scoring import score_head
@@ -73,7 +73,10 @@ def _add_encoder(outcome: Outcome, job: Job, embedding: Embedding) -> None:
         stored["unlabelled"] = embedding.values[count:]
     if embedding.variants is not None:
         stored["variants"] = embedding.variants[:, :count]
+    if embedding.scan_tokens is not None:
+        stored["scan_tokens"] = embedding.scan_tokens[:count]
     outcome.arrays["embeddings"] = stored
+    outcome.rows += [LesionScoreRow(**row) for row in embedding.lesion_scores.to_dict("records")]
     if embedding.found is not None and embedding.dice is not None:
         test = job.fold.test
         ids = job.scans["scan"].to_numpy()[test]

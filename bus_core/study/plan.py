@@ -15,7 +15,7 @@ from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
-from bus_core.encoders.job import EncoderJob
+from bus_core.encoders.job import EncoderJob, normal_scans
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.parts import EncoderSpec
 from bus_core.errors import BusError, public_errors
@@ -124,7 +124,9 @@ def make_plan(config: StudyConfig) -> Plan:
     for seed, own in splits.items():
         codes = scan_codes(scans, seed) | columns
         for (encoder, its_heads), fold in product(encoders.items(), own.folds):
-            alone = EncoderJob(encoder, fold, labelled, recipe, seed, device, cohort.facts.target)
+            alone = EncoderJob(
+                encoder, fold, labelled, recipe, seed, device, cohort.facts.target, normal=normal_scans(cohort, fold)
+            )
             training = np.flatnonzero(np.array(sides(unlabelled, cohort, fold)) == "train") + len(labelled)
             job = Job(
                 **{field.name: getattr(alone, field.name) for field in fields(alone)} | {"scans": scans},

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import cache_dir
 from bus_core.data.identity.groups import is_private
-from bus_core.encoders.inputs.prepared import prepare_inputs
+from bus_core.encoders.job import prepare_parts
 from bus_core.errors import BusError, Halt, public_errors
 from bus_core.reporting.build import Report, build_report
 from bus_core.study.plan import Job, Plan
@@ -67,7 +67,7 @@ class Study:
         bucket = Bucket(name) if (name := Environment().shared_bucket) else None
         with public_errors():
             check_space(self.pending)
-        prepare_inputs(plan.nodes, [step for part in parts for step in part.training_inputs], bucket)
+        prepare_parts(plan.nodes, parts, bucket)
         if bucket:
             for part in parts:
                 part.share_weights(bucket)
