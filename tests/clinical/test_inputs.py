@@ -227,6 +227,17 @@ def test_a_colon_pairs_a_readers_unaided_and_aided_calls(cohort, tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("last", "counts"), [("external test", {"internal test": 9, "external test": 9}), ("train", {})]
+)
+def test_several_test_sets_become_a_subgroup(labels, tmp_path, last, counts):
+    table = pd.read_csv(labels, dtype=str)[["file", "label"]]
+    table["file"] = [Path(labels).parent / file for file in table["file"]]
+    table.assign(split=["train", "train", "internal test", last] * 9).to_csv(tmp_path / "sets.csv", index=False)
+    rows = study_tables(load_cohort([str(tmp_path / "sets.csv")]), ClinicalOptions())["subgroups"]
+    assert rows.query("name == 'test set'")["level"].value_counts().to_dict() == counts
+
+
 def test_dates_become_ranges_of_months(cohort):
     assert levels(cohort, "seen")["level"].unique().tolist() == [
         "before 2021-09",

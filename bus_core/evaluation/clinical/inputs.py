@@ -38,9 +38,13 @@ def study_tables(cohort: Cohort, options: ClinicalOptions, folds: Sequence[Fold]
 
     Call it before training: a faulty sheet of scores or an unknown subgroup is a `BusError`.
     """
+    subgroups = [row for header in options.subgroups for row in _subgroup(cohort, header, folds)]
+    sets = [SubgroupRow("test set", scan.id, scan.listed.test_set) for scan in cohort.scans if scan.listed.test_set]
+    if len({row.level for row in sets}) > 1 and "test set" not in options.subgroups:
+        subgroups += sets
     rows: dict[str, list[Any]] = {
         "comparators": read_comparators(options, cohort),
-        "subgroups": [row for header in options.subgroups for row in _subgroup(cohort, header, folds)],
+        "subgroups": subgroups,
         "appearance": [
             (name, scan.id, value) for scan in cohort.scans for name, value in scan.facts.appearance.items()
         ],
