@@ -80,7 +80,7 @@ def test_unknown_labels_and_folders_suggest_both_options(sheet, tmp_path):
     names = (f"x/{part}/{name}/P{part}{name}/a.png" for part in ("train", "test") for name in ("benin", "malin"))
     (advice,) = listing(tmp_path, *names, data="x").advice
     assert '--label "benin=CLASS" --label "malin=CLASS"' in advice
-    assert '--classes "benin,malin"' in advice
+    assert "benin and malin, pass --classes NEGATIVE,POSITIVE" in advice
     assert not listing(tmp_path, "pool/a.png", "pool/b.png", data="pool").advice
 
 
@@ -108,6 +108,19 @@ def test_a_column_that_may_mark_a_split_is_asked_about(sheet, header):
     with pytest.raises(BusError, match=rf"split may be in '{header}' \(0, 1\).*split={header}"):
         sheet({header: LAST_FOUR})
     assert not any(listed.split for listed in sheet({header: LAST_FOUR}, {"columns": {"split": ""}}))
+
+
+def test_a_row_of_totals_or_a_stray_cell_hides_no_column_of_ones(sheet, tmp_path):
+    images = sheet({"is_test": [*LAST_FOUR[:-1], 11], "malignant": ODD}, label=None)
+    assert "unknown split '11 (not 1 or 0)'" in images[-1].faults["split"]
+    (tmp_path / "x.csv").write_text("file,malignant,is_test\n0.png,0,1\n1.png,1,1\nTotal,1,2")
+    images = [listed for listed in listing(tmp_path, data="x.csv").images if listed.row]
+    assert [(listed.label, listed.split) for listed in images] == [("benign", "test"), ("malignant", "test")]
+
+
+def test_a_faulty_box_is_named_and_costs_no_other_row_its_box(sheet):
+    first, second, *_ = sheet({"xmin": 1, "ymin": 2, "xmax": ["about 30", *["30,5"] * 11], "ymax": 40})
+    assert ("the box is not" in first.detail, str(second.box)) == (True, "1,2,30.5,40")
 
 
 def test_a_sheet_for_each_part_is_one_source_with_a_split(tmp_path, put):

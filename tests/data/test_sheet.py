@@ -319,7 +319,7 @@ def test_optional_columns_and_unlisted_images(tmp_path, put):
 
 def test_a_sheet_may_give_the_size_of_a_pixel(tmp_path, put):
     put("a.png"), put("b.png")
-    (tmp_path / "x.csv").write_text("file;label;Pixel size (mm)\na.png;0;0,08\nb.png;1;\n")
+    (tmp_path / "x.csv").write_text("file;label;Pixel size (mm)\na.png;0;0,08 mm\nb.png;1;\n")
     assert {s.file.stem: s.listed.pixel_size_mm for s in load_cohort(tmp_path).scans} == {"a": 0.08, "b": None}
     (tmp_path / "x.csv").write_text("file,label,pixel_size_mm\na.png,0,80\n")
     with pytest.raises(BusError, match="number of millimetres"):

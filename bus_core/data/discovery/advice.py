@@ -41,9 +41,7 @@ def advise(found: Sequence[ListedFile], options: DataOptions) -> Iterator[str]:
         (names for names in depths if len(names) > 1), key=len, default=depths[-1] if depths and classes else []
     )
     if 0 < len(names := [name for name in names if not label_meanings([name], options, short=False)]) <= MOST_CLASSES:
-        yield f"No class is called {series(names, MOST_CLASSES)}, so the scans in such folders have no label. " + (
-            label_cure(names, classes, options)
-        )
+        yield f"Folders named {series(names, MOST_CLASSES)} give no label. {label_cure(names, classes, options)}"
 
 
 def label_cure(unknown: Sequence[str], known: Sequence[str], options: DataOptions) -> str:
@@ -53,8 +51,8 @@ def label_cure(unknown: Sequence[str], known: Sequence[str], options: DataOption
     cure, names = f"Correct each name, or map it: {pairs} (CLASS is one of {choices}).", [*known, *unknown]
     if not 1 < len(names) <= MOST_CLASSES or any(name.isdecimal() or "," in name for name in unknown):
         return cure
-    order = ", with the positive class last" if len(names) == 2 else ""
-    return f'{cure} If they are classes of their own, pass --classes "{",".join(names)}"{order}.'
+    classes = f'"{",".join(names)}"' if len(names) > 2 else "NEGATIVE,POSITIVE"
+    return f"{cure} If your classes are {series(names, MOST_CLASSES)}, pass --classes {classes}."
 
 
 def unread_formats(files: Iterable[Path]) -> Iterator[str]:

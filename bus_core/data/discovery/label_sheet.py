@@ -23,7 +23,7 @@ from bus_core.data.images.reading import IMAGE_SUFFIXES
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.masks.volumes import is_volume
 from bus_core.data.sheets.boxes import read_boxes
-from bus_core.data.sheets.cells import is_id, is_missing, plain, read_numbers
+from bus_core.data.sheets.cells import is_id, is_missing, read_numbers
 from bus_core.data.sheets.columns import Columns, column_options, read_columns
 from bus_core.data.sheets.dates import read_dates
 from bus_core.data.sheets.spellings import (
@@ -185,7 +185,8 @@ class _Reader:
                 pixel_size_mm=sizes[number],
                 faults=faults | unread,
             )
-            if not is_file(listed.file) and _is_footer(cell, labelled="label" in index):
+            is_note = "label" in index and not cell["label"] and listed.file.suffix.lower() not in IMAGE_SUFFIXES
+            if is_note and not is_file(listed.file):
                 self.lines.append(f"{row.place} names no scan, and is skipped.")
                 continue
             if not is_file(listed.file):
@@ -224,14 +225,7 @@ def _description(columns: Columns, box_indices: list[int], box_form: str) -> str
 
 
 def _pixel_sizes(cells: list[str], name: str) -> list[float | None]:
-    sizes = read_numbers(cells, f"{name}, pixel_size_mm")
+    sizes = read_numbers([cell.removesuffix("mm").strip() for cell in cells], f"{name}, pixel_size_mm")
     if sizes is None or any(size < 0 or size > MAX_PIXEL_MM for size in sizes):
         raise BusError(f"{name}: pixel_size_mm must be a number of millimetres, such as 0.08. Correct or empty it.")
     return [float(size) if size > 0 else None for size in sizes]
-
-
-def _is_footer(cell: dict[str, str], labelled: bool) -> bool:
-    """A row of totals, or a note under the table."""
-    if plain(cell["file"]) in ("total", "totals", "grandtotal", "sum"):
-        return True
-    return labelled and not cell["label"] and Path(cell["file"]).suffix.lower() not in IMAGE_SUFFIXES

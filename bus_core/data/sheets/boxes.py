@@ -27,11 +27,8 @@ def read_boxes(table: Table, index: int | None) -> tuple[list[tuple[Box, ...]], 
         keys = [re.sub(r"^(bbox|box|roi)", "", plain(header)) for header in table.headers]
         form = next((form for form in CORNERS + SIZES if set(form.split()) <= set(keys)), "")
         indices, sized = [keys.index(key) for key in form.split()], form in SIZES
-        columns = [read_numbers(table.column(index), table.name) for index in indices]
-        numbers = [column.tolist() for column in columns if column is not None]
-        if len(numbers) < 4:
-            return [()] * len(table.rows), [], ""
-        rows = [list(row) for row in zip(*numbers, strict=True)]
+        numbers = (read_numbers([row.cells[index] for index in indices], row.place) for row in table.rows)
+        rows = [[] if row is None else row.tolist() for row in numbers]
     return [_boxes(row, sized) for row in rows], indices, "left, top, width, height" if sized else "x0, y0, x1, y1"
 
 

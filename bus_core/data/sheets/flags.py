@@ -21,10 +21,13 @@ class Flags(NamedTuple):
     """The meanings without a column. If there is only one, it is that of a row of zeros."""
 
     def cells(self, table: Table) -> list[str]:
-        """The columns as one column of names. A row with several ones gets all their names."""
+        """The columns as one column of names. A row with several ones or a stray cell gets an unknown name."""
 
         def read(cells: Sequence[str]) -> str:
             marked = [name for name, cell in zip(self.names.values(), cells, strict=True) if spelling(cell) in YES]
+            marked += [
+                f"{cell} (not 1 or 0)" for cell in cells if spelling(cell) not in YES | NO and not is_missing(cell)
+            ]
             is_other = len(self.others) == 1 and not all(map(is_missing, cells))
             return " + ".join(dict.fromkeys(marked)) or (self.others[0] if is_other else "")
 
@@ -32,8 +35,9 @@ class Flags(NamedTuple):
 
 
 def is_flag(table: Table, index: int) -> bool:
-    cells = {spelling(cell) for cell in set(table.column(index)) if not is_missing(cell)}
-    return bool(cells) and cells <= YES | NO
+    """Whether most cells are 1 or 0. A stray cell must not hide a test set."""
+    fits = [spelling(cell) in YES | NO for cell in table.column(index) if not is_missing(cell)]
+    return sum(fits) > len(fits) / 2
 
 
 def label_flags(table: Table, options: DataOptions) -> Flags:

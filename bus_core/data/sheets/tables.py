@@ -24,6 +24,7 @@ WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 SHEET_SUFFIXES = {".csv", ".tsv", *WORKBOOK_SUFFIXES}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 """The first that fits is taken. The library's own ranking puts Windows-1252 before UTF-8 with signs such as `≥`."""
+TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 HEADER_DEPTH = 30
 MAX_COLUMNS = 16_384
 SAVE_AGAIN = "Save it again as 'CSV UTF-8' or as .xlsx."
@@ -153,7 +154,8 @@ def _table(name: str, grid: Grid, header: int, expected: set[str], separator: st
         if separator and "".join(cells[len(headers) :]).strip():
             raise BusError(f"{place} has more cells than the header. Put quotes around a value with a separator in it.")
         repeats_header = all(tidy(cell) == text for cell, text in zip(cells, headers, strict=False))
-        if joined.strip() and not repeats_header:
+        is_total = TOTALS.fullmatch(next(filter(None, map(str.strip, cells)), ""))
+        if joined.strip() and not repeats_header and not is_total:
             rows.append(SheetRow(place, headers, (cells + [""] * len(headers))[: len(headers)]))
     return Table(name, headers, rows)
 
