@@ -19,10 +19,9 @@ def simulated_sources(sources: list[str]) -> str:
 
 @caution("alert")
 def one_class_predicted(threshold: str, called: str, methods: list[str]) -> str:
-    return (
-        f"Only one class is predicted: at {threshold}, every test scan is called {called} by "
-        f"{series(methods, most=4)}. Accuracy at that threshold is just the share of {called} scans."
-    )
+    """`threshold` is "" with more than two classes."""
+    where = f" at {threshold}" if threshold else ""
+    return f"Only one class is predicted: every test scan is called {called} by {series(methods, most=4)}{where}."
 
 
 @caution("alert")
@@ -89,9 +88,14 @@ def one_class_folds(folds: list[str]) -> str:
 
 
 @caution("limit")
+def classes_missing(folds: list[str]) -> str:
+    return f"The test scans of {series(folds)} lack a class. The macro figures there are means over the other classes."
+
+
+@caution("limit")
 def few_test_groups(groups: int) -> str:
     return (
-        f"One class has only {count(groups, 'independent group')} among the test scans, so the intervals "
+        f"One class has only {count(groups, 'independent group')} in the test set, so the intervals "
         "and p-values are rough and tend to overstate certainty."
     )
 
@@ -100,7 +104,7 @@ def few_test_groups(groups: int) -> str:
 def few_validation_cases(positive: str, cases: int, needed: float, sensitivity: float) -> str:
     return (
         f"A validation threshold was set on only {count(cases, f'{positive} group')}. A sensitivity of "
-        f"{100 * sensitivity:g}% needs at least {needed:g}, so expect a lower sensitivity on test scans."
+        f"{100 * sensitivity:g}% needs at least {needed:g}, so expect a lower sensitivity in the test."
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from bus_core.data.locations import LocalScan
+from bus_core.evaluation.cases import probabilities_of
 from bus_core.evaluation.metrics import AT_THRESHOLD, METRICS
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.render.marks import marked
@@ -17,25 +18,41 @@ from bus_core.utils.outputs import set_aside, written_files
 from bus_core.utils.progress import say
 from bus_core.utils.text import count, series
 
-NAMING_FILES = ("folds.csv", "predictions.csv", "errors.html")
+NAMING_FILES = ("folds.csv", "predictions.csv", "suspects.csv", "errors.html")
 """The files that name scans. The first lists the most scans."""
 
 
 def results(scores: Scores) -> pd.DataFrame:
     """A row for each method and fold."""
-    first = [*ENTRY, "fold", *METRICS, "homophily"]
-    table = scores.results.join(scores.methods[["experiment", "leaks", "ranked"]], on="entry")
+    table = scores.results.join(scores.methods[["experiment", "leaks", "ranked"]], on="entry").drop(columns="entry")
     table = marked(table.assign(edges=table["edges"].round().astype("Int64")), scores.facts)
-    last = ["threshold", *AT_THRESHOLD.values()]
-    return table[[*first, *table.columns.drop([*first, *last, "entry"]), *last]]
+    if scores.target.is_binary:
+        figures, last = METRICS, ["threshold", *AT_THRESHOLD.values()]
+    else:
+        figures, last, table = scores.measures, [], table.drop(columns=["threshold", "benign", "malignant"])
+    first = [*ENTRY, "fold", *figures, "homophily"]
+    return table[[*first, *table.columns.drop([*first, *last]), *last]]
 
 
 def predictions(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
-    """A row for each method and test scan."""
-    heads = scores.methods[[*ENTRY, "leaks"]]
+    """A row for each method and test scan. A clip has one row."""
+    heads, target = scores.methods[[*ENTRY, "leaks"]], scores.target
     table = scores.comparison.predictions.query("split == 'test'").merge(_scans(scores, local)).merge(heads)
-    first = ["file", "source", "group", "label", *ENTRY, "fold", "probability", "leaks"]
-    return marked(table[first], scores.facts).join(table[["patient", "lesion"]])
+    answers = table[["probability"]]
+    if not target.is_binary:
+        each = probabilities_of(table).reshape(-1, len(target))
+        answers = pd.DataFrame(each, columns=[f"probability_{name}" for name in target.classes])
+        answers["decision"] = [target.name_of(label) for label in each.argmax(axis=1)]
+    first = table[["file", "source", "group", "label", *ENTRY, "fold"]].join([answers, table["leaks"]])
+    return marked(first, scores.facts).join(table[["patient", "lesion"]])
+
+
+def suspects(scores: Scores, found: pd.DataFrame, local: Mapping[str, LocalScan]) -> pd.DataFrame:
+    """The rows of `evaluation.labels.suspects`, in their order, under the user's own names."""
+    named = _scans(scores, local).loc[found["scan"], ["file", "source", "group", "patient", "label"]]
+    figures = found[["label_probability", "suggested", "suggested_probability", "against", "methods"]]
+    table = named.set_axis(found.index).join(figures.assign(suggested=found["suggested"].map(scores.target.name_of)))
+    return marked(table, scores.facts)
 
 
 def folds(scores: Scores, local: Mapping[str, LocalScan]) -> pd.DataFrame:
@@ -80,7 +97,7 @@ def _words(file: Path) -> set[str]:
 
 
 def _predictions_in(folder: Path) -> pd.DataFrame:
-    return pd.read_csv(folder / "predictions.csv", usecols=["group", "label", *ENTRY, "fold", "probability"])
+    return pd.read_csv(folder / "predictions.csv").filter(regex=f"^(group|label|{'|'.join(ENTRY)}|fold|probability.*)$")
 
 
 def without_file_names(comparison: Comparison, local: Mapping[str, LocalScan]) -> Comparison:

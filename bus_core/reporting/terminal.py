@@ -20,13 +20,14 @@ SHORT_WORDS = {"Sensitivity": "Sens.", "Specificity": "Spec.", "Homophily": "Hom
 def results_table(comparison: Comparison, folder: Path | None = None) -> RenderableType:
     """Test scores, best first, between their cautions. Side experiments and leaking heads are only in the report.
 
-    Shortcuts are slow to find, so they are read from the report in `folder`.
+    Shortcuts and the model's threshold are slow to find, so they are read from the report in `folder`.
     """
     scores = Scores(comparison)
     serious = alerts(scores)
     if folder and (file := folder / "tables/shortcuts.csv").exists():
         serious += shortcuts(pd.read_csv(file))
-    shown = results.results_table(scores, results.result_rows(scores))
+    model = pd.read_csv(file) if folder and (file := folder / "tables/model.csv").exists() else None
+    shown = results.results_table(scores, results.result_rows(scores), model)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=0)
     for column in shown.columns:
         title = " ".join(SHORT_WORDS.get(word, word) for word in column.title.split()).replace(" ", "\n", 1)

@@ -13,6 +13,7 @@ from bus_core.evaluation.bootstrap import t_test
 from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
 from bus_core.evaluation.clinical.comparators import MATCHED
 from bus_core.evaluation.clinical.readers import AVERAGE, obuchowski_rockette
+from bus_core.reporting.findings import readers as findings
 from bus_core.reporting.findings.context import ReportContext
 from bus_core.reporting.sections import readers as section
 from tests.clinical.reader_study import average_rows
@@ -101,10 +102,10 @@ def test_a_model_below_six_readers_is_worse_although_no_single_test_says_so():
     comparison = study(dict.fromkeys("abcdef", 2.3), calls=True, scans=240)
     context = ReportContext(Analysis(comparison))
     assert not context.clinical.comparators.query("kind == 'reader'")["significant"].all()
-    verdict, figure = section.answer(context)
+    verdict, figure = findings.answer(context)
     assert verdict == "Worse than the average reader."
     assert "the average of 6 readers" in figure
-    assert "Obuchowski" in section.methods(context)
+    assert "Obuchowski" in findings.methods(context)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +120,7 @@ def test_a_model_below_six_readers_is_worse_although_no_single_test_says_so():
 )
 def test_the_verdict_follows_the_interval_and_the_margin(skill, margin, verdict):
     context = ReportContext(Analysis(study(dict.fromkeys("abcd", skill), margin=margin)))
-    assert section.answer(context)[0] == verdict
+    assert findings.answer(context)[0] == verdict
     if margin:
         table = context.clinical.readers.by_measure
         assert table["non_inferior"].tolist() == (table["difference_low"] > -margin).tolist()
@@ -185,6 +186,6 @@ def test_the_section_has_what_the_readers_data_allow(comparison, tables):
     blocks = list(section.blocks(context))
     assert [block.name for block in blocks] == tables
     assert not {"nan", "n/a"} & {cell.text for block in blocks for row in block.rows for cell in row}
-    assert (bool(section.answer(context)), bool(section.methods(context))) == ("readers" in tables, bool(tables))
+    assert (bool(findings.answer(context)), bool(findings.methods(context))) == ("readers" in tables, bool(tables))
     if "readers" in tables:
         assert {"name", "difference", "difference_low", "difference_high", "p"} <= set(blocks[0].frame)

@@ -28,10 +28,11 @@ def study(protocol="given", folds=1, marked=0.0, scans=450, **more):
     marks = 50 * comparison.scans["label"] * (rng.random(scans) < marked)
     measures = {"width": 500, "height": 400, "colour": 0, "marks": marks, "lower marks": 0, "central marks": 0}
     scores = {"senior": comparison.scans["label"], "<old>": rng.random(scans)}
+    rows = table.assign(**scores).melt("scan", var_name="name", value_name="score")
     return replace(
         comparison,
         appearance=table.assign(**measures).melt("scan", var_name="name"),
-        comparators=table.assign(**scores).melt("scan", var_name="name", value_name="score").assign(kind="reader"),
+        comparators=rows.assign(kind=rows["name"].map({"senior": "reader", "<old>": "model"}), unaided=""),
     )
 
 
@@ -54,12 +55,14 @@ def test_a_report_has_the_clinical_tables_and_answers(tmp_path):
     lowest = beta.ppf(0.025, views.sum() ** 2 / (views**2).sum() + 0.5, 0.5)
     assert tables["comparators"].loc[1, ["sensitivity_low", "sensitivity"]].tolist() == pytest.approx([lowest, 1])
     page = (tmp_path / "report" / "index.html").read_text(encoding="utf-8")
-    assert "Worse than senior. Better than &lt;old&gt;." in page
-    assert "Yes: text or calipers." in page
+    assert "Worse than senior." in page
+    assert "Better than &lt;old&gt;." in page
+    assert "Among scans alike in text or calipers, the model&#39;s AUC is 0." in page
+    assert (tmp_path / "report/tables/comparators_by_patient.csv").exists()
     assert (tmp_path / "report" / "figures" / "decision_curve.png").exists()
 
 
-@pytest.mark.parametrize(("marked", "words"), [(0, "None was found"), (1, "alone with an AUC of 1.000")])
+@pytest.mark.parametrize(("marked", "words"), [(0, "None was found"), (1, "alone gives an AUC of 1.000")])
 def test_the_answer_on_shortcuts(marked, words):
     assert words in answers(study("external", marked=marked))["Is there a shortcut?"]
 

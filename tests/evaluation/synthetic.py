@@ -179,7 +179,7 @@ def build(
 def with_everything(comparison):
     """With a subgroup of the user's and the Dice of found lesions."""
     rng, ids = np.random.default_rng(0), comparison.scans["scan"]
-    ages = [("Age (years)", scan, rng.choice(["9 to 50", "≥ 50", "under 9"])) for scan in ids[20:]]
+    ages = [("Age (years)", scan, rng.choice(["9 to 50", "≥ 50", "under 9"]), ()) for scan in ids[20:]]
     tested = comparison.predictions.query("split == 'test'")[["encoder", "fold", "scan"]].drop_duplicates()
     return replace(
         comparison,

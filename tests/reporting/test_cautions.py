@@ -21,12 +21,12 @@ def test_a_sound_study_needs_no_caution():
 def test_a_method_that_predicts_one_class_comes_first(base, called):
     comparison = build(scans=60, classes=("cyst", "solid"), notes=[sentence("A note.")], name="encoder-homophily")
     first = cautions(rescored(comparison, "head == 'mlp'", lambda label: base + 0.1 * label))[0]
-    assert f"at a threshold of 0.5, every test scan is called {called} by mae with mlp." in first
+    assert f"every test scan is called {called} by mae with mlp at a threshold of 0.5." in first
 
 
 def test_a_validation_threshold_that_calls_every_scan_positive_is_pointed_out():
     [caution] = cautions(rescored(build(), "head == 'knn' and split == 'validation'", lambda label: 0))
-    assert "validation sensitivity, every test scan is called malignant by mae with knn." in caution
+    assert "every test scan is called malignant by mae with knn at its threshold." in caution
 
 
 def test_a_method_below_chance_comes_first():

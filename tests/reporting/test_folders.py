@@ -9,6 +9,7 @@ from bus_core.data.locations import LocalScan
 from bus_core.reporting.records import NAMING_FILES
 from bus_core.reporting.render.marks import safe_folder
 from bus_core.reporting.report import write_report
+from bus_core.tracking.writing import LOCAL_FILES
 from flows.run import run_study
 from tests.evaluation.synthetic import build, head
 from tests.support import config
@@ -29,6 +30,10 @@ def names(comparison):
 
 def contents(out, infix=""):
     return [(out / name.replace(".", f"{infix}.")).read_bytes() for name in NAMING_FILES]
+
+
+def test_no_file_that_names_scans_is_uploaded():
+    assert set(NAMING_FILES) <= set(LOCAL_FILES)
 
 
 def test_a_control_has_a_folder_of_its_own(tracker, sheet, no_sections):

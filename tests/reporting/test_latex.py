@@ -6,9 +6,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bus_core.reporting.render.charts import Chart
 from bus_core.reporting.report import write_report
-from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, with_everything
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, with_classes, with_everything
 
 pytestmark = pytest.mark.stack
 
@@ -21,20 +20,17 @@ STUDIES = {
         "failed": [("failed", 1)],
         "protocol": "leave-source-out",
     },
+    "classes": {},
     "locked": {"protocol": "given", "folds": 1, "classes": ("BI-RADS 2 or 3", "BI-RADS 4 or 5"), "prevalence": 0.3},
 }
 
 
 @pytest.mark.parametrize("name", STUDIES)
-def test_tables_fit_the_page_at_seven_points_or_more(name, tmp_path, monkeypatch):
-    def save(chart, folder):
-        folder.mkdir(exist_ok=True)
-        (folder / f"{chart.name}.png").touch()
-
-    monkeypatch.setattr(Chart, "save", save)
-    write_report(with_everything(build(**STUDIES[name])), tmp_path, {})
+def test_tables_fit_the_page_at_seven_points_or_more(name, tmp_path, undrawn):
+    comparison = with_everything(build(**STUDIES[name]))
+    write_report(with_classes(comparison) if name == "classes" else comparison, tmp_path, {})
     cut = {file.stem for file in tmp_path.glob("tables/*.tex") if "Only in the CSV" in file.read_text(encoding="utf-8")}
-    assert not cut & {"table1", "utility", "comparators"}
+    assert not cut & {"table1", "utility", "comparators", "summary", "classes"}
     tables = "".join(rf"\input{{tables/{file.name}}}\clearpage" for file in sorted(tmp_path.glob("tables/*.tex")))
     source = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{tables}\end{{document}}"
     (tmp_path / "all.tex").write_text(source)

@@ -1,8 +1,6 @@
-import html
 import re
 from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
@@ -10,27 +8,16 @@ from sklearn.metrics import roc_auc_score
 
 from bus_core.cautions.caution import sentence
 from bus_core.data.locations import LocalScan
-from bus_core.reporting.render.charts import COLOURS, Chart
+from bus_core.reporting.render.charts import COLOURS
 from bus_core.reporting.report import write_report
 from bus_core.results.comparison import ENTRY
 from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored, with_everything
+from tests.reporting.reading import page_of, words_in_figure, words_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 AWKWARD = ["<b>x</b>", "=1+1", "a_b&c", r"_$\frac$", "超声"]
 SCAN = Path("/clinic/Jane Doe (1).png")
-
-
-def page_of(out):
-    return (out / "index.html").read_text(encoding="utf-8")
-
-
-def words_of(out):
-    return html.unescape(re.sub("<[^>]*>", "", page_of(out).partition("<main>")[2].partition("<script>")[0]))
-
-
-def words_in_figure(path):
-    return " ".join(ElementTree.parse(path).getroot().itertext())
 
 
 @pytest.fixture(scope="module")
@@ -49,18 +36,11 @@ def awkward(tmp_path_factory):
 
 
 @pytest.fixture
-def report(tmp_path, monkeypatch):
-    """Builds every figure but renders none, which is most of the time that a report takes."""
-
-    def save(chart, folder):
-        folder.mkdir(exist_ok=True)
-        (folder / f"{chart.name}.png").touch()
-
+def report(tmp_path, undrawn):
     def write(*arguments, **options):
         write_report(build(*arguments, **options), tmp_path, {})
         return words_of(tmp_path)
 
-    monkeypatch.setattr(Chart, "save", save)
     return write
 
 
@@ -79,7 +59,7 @@ def test_the_page_needs_no_other_file_and_its_links_lead_somewhere(awkward):
     page = page_of(awkward)
     assert set(re.findall(r'src="([^,]*)', page)) == {"data:image/png;base64"}
     links = [link for link in re.findall(r'<a href="([^"]*)', page) if not link.startswith("#")]
-    assert {Path(link).suffix for link in links} == {".csv", ".md", ".tex", ".png", ".svg", ".pdf"}
+    assert {Path(link).suffix for link in links} == {".csv", ".html", ".md", ".tex", ".png", ".svg", ".pdf"}
     assert all((awkward / link).stat().st_size for link in links)
     assert "not a medical device" in page
 
@@ -96,7 +76,7 @@ def test_names_stay_text_in_every_format(awkward):
 
 def test_only_the_local_files_name_a_file(awkward):
     naming = [path.name for path in awkward.rglob("*.*") if b"Jane Doe" in path.read_bytes()]
-    assert set(naming) - {"errors.html"} == {"folds.csv", "predictions.csv"}
+    assert set(naming) - {"errors.html", "suspects.csv"} == {"folds.csv", "predictions.csv"}
     rows = pd.read_csv(awkward / "predictions.csv", keep_default_na=False).set_index("file")[["patient", "lesion"]]
     assert rows.loc[str(SCAN)].iloc[0].tolist() == ["Jane Doe", "left"]
     assert rows.drop(str(SCAN))["patient"].str.fullmatch("p[0-9a-f]{6}").all()
@@ -159,7 +139,7 @@ def test_a_smaller_report_leaves_nothing_of_a_larger_one(report, tmp_path):
 
 def test_many_encoders_are_cut_on_the_page_and_whole_in_the_files(report, tmp_path):
     text = report({f"net{number}": 1 + number / 10 for number in range(14)})
-    assert "The leading 10 of 14 encoders" in text
+    assert "Drawn are 50 of 70 methods: 10 encoders" in text
     assert len(pd.read_csv(tmp_path / "tables/summary.csv")) == 70
     assert len(pd.read_csv(tmp_path / "tables/encoder_differences.csv")) == 14 * 13 / 2
 
@@ -189,7 +169,7 @@ def test_a_named_task_has_its_own_words_in_every_file(tmp_path, monkeypatch):
         if path.suffix != ".png" and path.name != "results.csv":
             text = re.sub('base64,[^"]*', "", path.read_text(encoding="utf-8"))
             assert not re.search("benign|malignan|breast|cancer", text, re.IGNORECASE), path
-    assert "240 thyroid ultrasound scans" in (tmp_path / "methods.md").read_text(encoding="utf-8")
+    assert "thyroid ultrasound, with 240 scans" in (tmp_path / "methods.md").read_text(encoding="utf-8")
     assert {"cystic", "solid"} < set(pd.read_csv(tmp_path / "tables/by_source.csv"))
     assert set(pd.read_csv(tmp_path / "predictions.csv")["label"]) == {"cystic", "solid"}
 
@@ -207,7 +187,7 @@ def test_a_locked_test_set_is_no_mean_over_folds(report, tmp_path):
 def test_without_a_graph_head_nothing_speaks_of_graphs(report):
     heads = [head("linear"), head("my_heads:Forest", trees=[1, 2])]
     text = report({"table:mine.csv": 1, "dinov2+column:age": 2}, heads)
-    assert "Head my_heads:Forest: The my_heads:Forest head. Its settings: trees = [1, 2]." in text
+    assert "The head “my_heads:Forest” was The my_heads:Forest head. It used trees [1, 2]." in text
     assert not re.search(r"(?<!bus-)graph|homophily|context", text, re.IGNORECASE)
 
 
@@ -261,7 +241,7 @@ def test_the_checklist_marks_what_only_the_authors_know(awkward):
         ({"failed": [("mae", 2)]}, "Only 2 of 3 folds finished"),
         ({"failed": [("mae", 1), ("mae", 2), ("mae", 3)]}, "None. No method"),
         ({"encoders": {"a": 1, "b": 1}, "failed": [("a", 1), ("b", 2)]}, "None. No method"),
-        ({"encoders": {"perfect": 40, "flawless": 40}}, "Undecided"),
+        ({"encoders": {"perfect": 40, "flawless": 40}}, "in 100% of pairs"),
     ],
 )
 def test_it_holds_at_the_edges(report, options, words):
@@ -275,5 +255,5 @@ def test_the_page_of_mistakes_follows_the_choice_on_validation_and_not_the_test_
     comparison = rescored(comparison, "head == 'knn' and split == 'test'", lambda label: 0.1 + 0.8 * label)
     comparison = rescored(comparison, "head == 'knn' and split == 'validation'", lambda label: 0.5)
     write_report(comparison, tmp_path, {})
-    assert "The AUC of mae with knn is higher by" in words_of(tmp_path)
-    assert "mae with linear, the chosen method" in (tmp_path / "errors.html").read_text(encoding="utf-8")
+    assert "The AUC of the head knn is higher by" in words_of(tmp_path)
+    assert "The model (mae with linear)" in (tmp_path / "errors.html").read_text(encoding="utf-8")

@@ -2,12 +2,14 @@ import re
 import subprocess
 import sys
 
+import pandas as pd
 from rich.console import Console
 
 from bus_core.evaluation.metrics import auc
 from bus_core.evaluation.scores import Scores
+from bus_core.reporting.report import write_report
 from bus_core.reporting.terminal import results_table
-from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored
+from tests.evaluation.synthetic import EXPERIMENT_HEADS, build, head, rescored, with_classes
 
 
 def printed(comparison, folder=None):
@@ -56,6 +58,19 @@ def test_it_repeats_the_shortcuts_that_the_report_found(tmp_path):
     (tmp_path / "tables").mkdir()
     (tmp_path / "tables/shortcuts.csv").write_text("name,auc,significant\nimage size,0.69,True\ncolour,0.51,False\n")
     assert "not tissue: image size (AUC 0.690). A model" in printed(build(), tmp_path).splitlines()[0]
+
+
+def test_it_repeats_the_rates_of_the_reports_model(tmp_path, undrawn):
+    write_report(comparison := build(), tmp_path, {}, threshold=0.123)
+    [row] = [line.split() for line in printed(comparison, tmp_path).splitlines() if "(the model)" in line]
+    rates = pd.read_csv(tmp_path / "tables/utility.csv").loc[0, ["sensitivity", "specificity"]]
+    assert row[5:7] == [f"{rate:.3f}" for rate in rates]
+
+
+def test_more_classes_have_macro_figures():
+    comparison = with_classes(build(heads=[head("linear")]))
+    row = Scores(comparison).summary.iloc[0]
+    assert re.search(f"{row.auc:.3f}.* {row.f1:.3f}.* {row.balanced_accuracy:.3f}", printed(comparison))
 
 
 def test_it_imports_nothing_heavy():

@@ -88,6 +88,4 @@ class ClinicalAnalysis:
         # A study may test a scan in several folds. An evaluation's probabilities serve every fold of the shortcuts.
         by_fold = np.full((len(folds), len(scans), *model.probabilities.shape[1:]), np.nan)
         by_fold[model.folds if scores.design.trains else slice(None), model.scans] = model.probabilities
-        table = find_shortcuts(scans, appearance, folds, scores.target, comparison.facts.seed, by_fold)
-        # TEMPORARY: the report still reads `leader_auc`.
-        return table.join(table.filter(like="model_").rename(columns=lambda name: name.replace("model", "leader")))
+        return find_shortcuts(scans, appearance, folds, scores.target, comparison.facts.seed, by_fold)

@@ -1,13 +1,21 @@
 """The report's first screen: each question with a verdict and one figure, computed from the results."""
 
+import re
 from collections.abc import Callable
 
 import pandas as pd
 
-from bus_core.evaluation.cases import rate_columns
-from bus_core.evaluation.clinical import birads
+from bus_core.reporting.findings import readers
 from bus_core.reporting.findings.context import ReportContext
-from bus_core.reporting.render.wording import TableRow, difference, method_name, metric_name, percent, with_interval
+from bus_core.reporting.render.wording import (
+    TableRow,
+    difference,
+    head_name,
+    heading,
+    method_name,
+    percent,
+    with_interval,
+)
 from bus_core.utils.text import count, series
 
 Reply = tuple[str, str] | None
@@ -16,15 +24,22 @@ Reply = tuple[str, str] | None
 
 def answer(context: ReportContext) -> dict[str, tuple[str, str]]:
     """Each question that this study can answer, and its reply."""
-    if context.analysis.ranked.empty:
+    if not context.has_model:
         return {"Which model?": ("None.", "No method that may be ranked has a result in every fold.")}
-    questions: dict[str, Callable[[ReportContext], Reply]] = {
-        "Which model?": _model,
-        "How good is it?": _score,
-        "How many does it find?": _sensitivity,
-        "How many false alarms?": _specificity,
-        "Does it add to BI-RADS?": _added_value,
-        "How does it compare?": _comparators,
+    questions: dict[str, Callable[[ReportContext], Reply]] = {"Which model?": _model, "How good is it?": _score}
+    if context.target.is_binary:
+        questions |= {"How many does it find?": _sensitivity, "How many false alarms?": _specificity}
+    else:
+        questions |= {"How often is it right?": _balanced_accuracy, "Which class is hardest?": _hardest_class}
+    # These would pool the sources, which a model that is given masks must not.
+    if context.is_clinical and not context.chosen["by_source"]:
+        questions |= {
+            "Is it as good as readers?": readers.answer,
+            "Does it add to BI-RADS?": _added_value,
+            "How does it compare?": _outside_models,
+        }
+    questions |= {
+        "Is there a lesion at all?": _lesion_step,
         "Is there a shortcut?": _shortcut,
         "Will it hold elsewhere?": _elsewhere,
         "Is another method better?": _other_methods,
@@ -34,43 +49,81 @@ def answer(context: ReportContext) -> dict[str, tuple[str, str]]:
     return {question: reply for question, ask in questions.items() if (reply := ask(context))}
 
 
+def _first_clause(description: str) -> str:
+    return re.split(r", | \(", description.rstrip("."))[0]
+
+
 def _model(context: ReportContext) -> Reply:
-    methods = len(context.analysis.ranked)
-    return f"{context.chosen_name}.", f"Chosen among {methods:,} methods on validation scans." if methods > 1 else ""
+    chosen, scores = context.chosen, context.scores
+    parts = context.facts.encoders.get(chosen["encoder"], chosen["encoder"]).split("; joined with ")
+    encoder = series(dict.fromkeys(map(_first_clause, parts)), most=3)
+    text = f"In the tables it is {method_name(chosen)}."
+    if (methods := len(context.analysis.ranked)) > 1:
+        text += f" Validation {context.nouns} chose it among {methods:,} methods."
+    if twins := [method for method, twin in scores.identical.items() if twin == chosen.name]:
+        names = series((_other(context, scores.methods.loc[twin]) for twin in twins), most=2)
+        text += f" Its scores are identical to those of {names}."
+    return f"{heading(_first_clause(chosen['description']))}, on top of {encoder}.", text
 
 
-def _figure(context: ReportContext, row: TableRow, name: str) -> str:
+def _other(context: ReportContext, method: TableRow) -> str:
+    """The name of another method, without repeating the model's encoder."""
+    same = method["encoder"] == context.chosen["encoder"]
+    return f"the head {head_name(method)}" if same else method_name(method)
+
+
+def _figure(context: ReportContext, name: str) -> str:
     """`0.912 (0.881 to 0.930)`. A model that is given masks has a figure for each source."""
-    if not context.chosen["by_source"]:
-        return with_interval(row, name)
-    return series((f"{with_interval(own, name)} on {source}" for source, own in context.by_source().iterrows()), most=8)
+    rows = context.model.to_dict("records")
+    return series((with_interval(row, name) + (row["source"] and f" on {row['source']}") for row in rows), most=8)
+
+
+def _shares(shares: pd.Series) -> str:
+    """`93%`, or the range over the sources."""
+    return " to ".join(dict.fromkeys(f"{share:.0%}" for share in (shares.min(), shares.max())))
 
 
 def _score(context: ReportContext) -> Reply:
-    chosen = context.chosen
-    figure = f"Test {context.metric_name} {_figure(context, chosen, context.metric)}."
+    figure = f"{heading(context.metric_name)} {_figure(context, context.metric)}"
+    figure += f", tested on {context.census(context.tested)}."
     if context.metric != "auc":
-        return "Unknown: no test set has both classes.", figure
-    above = chosen["auc_low"] > 0.5 or chosen["auc"] == 1
-    return "Better than chance." if above else "Not shown to be better than chance.", figure
-
-
-def _rate(context: ReportContext, name: str) -> tuple[float, str]:
-    row = rate_columns([context.scores.pooled(context.chosen.name)], [name], "_at_threshold")
-    return row[f"{name}_at_threshold"], f"{name.capitalize()} {_figure(context, row, f'{name}_at_threshold')}"
+        return "Unknown: no test set has two classes.", figure
+    if not (context.model["auc_low"].fillna(context.model["auc"]).dropna() > 0.5).all():
+        return "Not shown to be better than chance.", figure
+    pair = " from ".join(reversed(context.classes)) if context.target.is_binary else "a class from the rest"
+    return f"It tells {pair} in {_shares(context.model['auc'])} of pairs of {context.nouns}.", figure
 
 
 def _sensitivity(context: ReportContext) -> Reply:
-    share, figure = _rate(context, "sensitivity")
-    if pd.isna(share):
+    if (found := context.model["sensitivity_at_threshold"]).isna().all():
         return None
-    target = f"; the target was {percent(context.facts.sensitivity)}" if context.design.trains else ""
-    return f"It finds {share:.0%} of {context.positive} scans.", f"{figure}{target}."
+    figure = f"Sensitivity {_figure(context, 'sensitivity_at_threshold')} at {context.threshold_name}."
+    if context.threshold is not None:
+        figure += f" The aim is {percent(context.facts.sensitivity)}."
+        figure += context.if_folds(f" These {context.nouns} helped to set that threshold.")
+    return f"{_shares(found)} of the {context.positive} {context.nouns}.", figure
 
 
 def _specificity(context: ReportContext) -> Reply:
-    share, figure = _rate(context, "specificity")
-    return None if pd.isna(share) else (f"It flags {1 - share:.0%} of {context.classes[0]} scans.", f"{figure}.")
+    if (cleared := context.model["specificity_at_threshold"]).isna().all():
+        return None
+    figure = f"Specificity {_figure(context, 'specificity_at_threshold')}."
+    return f"{_shares(1 - cleared)} of the {context.classes[0]} {context.nouns}.", figure
+
+
+def _balanced_accuracy(context: ReportContext) -> Reply:
+    verdict = f"For {_shares(context.model['balanced_accuracy'])} of a class's {context.nouns}, on average."
+    figure = _figure(context, "balanced_accuracy")
+    return verdict, f"Balanced accuracy {figure}; guessing would give {1 / len(context.classes):.2f}."
+
+
+def _hardest_class(context: ReportContext) -> Reply:
+    if (
+        context.chosen["by_source"]
+        or (hardest := context.by_class.nsmallest(1, "sensitivity").iloc[0])["sensitivity"] == 1
+    ):
+        return None
+    return f"The class {hardest['class']}.", f"Its sensitivity is {with_interval(hardest, 'sensitivity')}."
 
 
 def _verdict(row: TableRow, yes: str, no: str, undecided: str) -> str:
@@ -78,34 +131,57 @@ def _verdict(row: TableRow, yes: str, no: str, undecided: str) -> str:
 
 
 def _added_value(context: ReportContext) -> Reply:
-    if context.chosen["by_source"] or context.clinical.added_value.empty:
+    if context.clinical.added_value.empty:
         return None
     row = context.clinical.added_value.iloc[0]
-    verdict = _verdict(row, "Yes.", "No.", "There is no evidence that it does.")
+    verdict = _verdict(row, "Yes.", "No.", "Not shown.")
     return verdict, f"Adding the model changes the AUC of BI-RADS by {difference(row)}."
 
 
-def _comparators(context: ReportContext) -> Reply:
-    rows = [row for row in context.clinical.comparators.to_dict("records") if row["name"] != birads.NAME]
-    if context.chosen["by_source"] or not rows:
+def _outside_models(context: ReportContext) -> Reply:
+    """Also for the comparators of an older run, which did not record who is a reader."""
+    if not (rows := [row for row in context.clinical.comparators.to_dict("records") if row["kind"] in ("model", "")]):
         return None
     verdicts: dict[str, list[str]] = {}
     for row in rows:
         verdict = _verdict(row, "Better than", "Worse than", "Not shown to differ from")
         verdicts.setdefault(verdict, []).append(row["name"])
     worst = min(rows, key=lambda row: row["difference"])
-    figure = f"Its {metric_name(worst['measure'])} minus that of {worst['name']}: {difference(worst)}."
+    measure = "AUC" if worst["measure"] == "auc" else "sensitivity at equal specificity"
+    figure = f"Its {measure} minus that of {worst['name']} is {difference(worst)}."
     return " ".join(f"{verdict} {series(names, most=3)}." for verdict, names in verdicts.items()), figure
+
+
+def _lesion_step(context: ReportContext) -> Reply:
+    if not (step := context.lesion_step).get("normal"):
+        return None
+    lost, cases = (step["lost"], f"{context.positive} ones") if step["positive"] else (step["lesions_lost"], "lesions")
+    verdict = f"It finds none in {step['cleared']:.0%} of the normal {context.nouns}, and in {lost:.0%} of the {cases}."
+    return verdict, f"AUC {with_interval(step, 'auc')}."
 
 
 def _shortcut(context: ReportContext) -> Reply:
     if (table := context.clinical.shortcuts).empty:
         return None
     first, found = table.iloc[0], table.loc[table["significant"], "name"]
-    figure = f"The label follows from {first['name']} alone with an AUC of {with_interval(first, 'auc')}."
+    auc = f"AUC for {first['class']}" if "class" in first else "AUC"
+    if found.empty:
+        verdict, figure = (
+            "None was found.",
+            f"The nearest is {first['name']}, with an {auc} of {with_interval(first, 'auc')}.",
+        )
+    else:
+        verdict = f"Yes: the label can be told from {series(found, most=3)}."
+        figure = (
+            f"Among {context.nouns} alike in {first['name']}, the model's {auc} is {with_interval(first, 'model_auc')}."
+        )
+        if pd.isna(first["model_auc"]):
+            figure = (
+                f"That alone gives an {auc} of {with_interval(first, 'auc')}, so the model may owe nothing to tissue."
+            )
     if context.comparison.appearance.empty:
-        figure += " This run recorded no image size, colour or text: repeat its command to check those."
-    return "None was found." if found.empty else f"Yes: {series(found, most=3)}.", figure
+        figure += " Image size, colour and text were not recorded: repeat the study to check them."
+    return verdict, figure
 
 
 def _elsewhere(context: ReportContext) -> Reply:
@@ -116,44 +192,53 @@ def _elsewhere(context: ReportContext) -> Reply:
     # A given split may hold out whole sources too.
     shared = tested.groupby([folds["fold"], folds["scan"].map(sources)]).nunique() > 1
     if sources.nunique() == 1:
-        return "Not tested.", "All scans come from one source."
+        return "Not tested.", f"All {context.nouns} come from one source, and scores often fall at another."
     if shared.any() or not tested.any():
-        return "Not tested.", "Training and test scans share their sources; see --protocol leave-source-out."
+        return "Not tested.", f"Training and test {context.nouns} share their sources; see --protocol leave-source-out."
     lowest = context.by_source().sort_values(context.metric).iloc[0]
     figure = f"The lowest {context.metric_name} is {with_interval(lowest, context.metric)}, on {lowest.name}."
     return "Every figure is from a source left out of training.", figure
 
 
 def _other_methods(context: ReportContext) -> Reply:
-    ranked = context.analysis.ranked
-    if len(ranked) < 2:
+    ranked, twins, metric = context.analysis.ranked, context.scores.identical, context.metric_name
+    others = [method for method in ranked.index if twins.get(method, method) != context.chosen.name]
+    if not others:
         return None
-    leads, metric = context.analysis.leads, context.metric_name
-    if context.chosen.name == ranked.index[0]:
-        verdict = "No, it is ahead of all." if leads["significant"].all() else "No, but some are as good within chance."
-        return verdict, f"Its {metric} minus that of {method_name(ranked.iloc[1])}: {difference(leads.iloc[0])}."
-    leader, lead = ranked.iloc[0], leads.loc[context.chosen.name]
-    verdict = "Yes, on these test scans." if lead["significant"] else "Not significantly."
-    if leader["context"] != "single":
-        verdict += " The leader cannot score one new scan."
-    return verdict, f"The {metric} of {method_name(leader)} is higher by {difference(lead)}."
+    leads, best = context.analysis.leads, ranked.loc[others[0]]
+    if best.name != ranked.index[0]:
+        verdict = "No, it is ahead of all." if leads["significant"][others].all() else "No, but some are about as good."
+        return verdict, f"Its {metric} minus that of {_other(context, best)} is {difference(leads.loc[best.name])}."
+    lead = leads.loc[context.chosen.name]
+    verdict = f"Yes, on these test {context.nouns}." if lead["significant"] else "Not significantly."
+    alone = "" if best["context"] == "single" else f", which cannot score one new {context.noun},"
+    return verdict, f"The {metric} of {_other(context, best)}{alone} is higher by {difference(lead)}."
 
 
 def _encoder(context: ReportContext) -> Reply:
-    if (pairs := context.analysis.encoder_pairs).empty:
+    # With one head, the question above has compared the encoders.
+    if (pairs := context.analysis.encoder_pairs).empty or context.analysis.ranked["encoder"].is_unique:
         return None
-    top = pairs.iloc[0]
-    verdict = f"{top['first']}." if pairs["significant"][pairs["first"] == top["first"]].all() else "Undecided."
-    return verdict, f"The {context.metric_name} of {top['first']} minus that of {top['second']}: {difference(top)}."
+    top, own = pairs.iloc[0], {context.chosen["encoder"]: "the model's encoder"}
+    first, second = (own.get(top[side], top[side]) for side in ("first", "second"))
+    if top["identical"]:
+        return "Undecided.", f"The scores of {first} and {second} are identical."
+    if pairs["significant"][pairs["first"] == top["first"]].all():
+        verdict = "The model's." if top["first"] in own else f"{first}."
+    else:
+        verdict = "Undecided."
+    return verdict, f"The {context.metric_name} of {first} minus that of {second} is {difference(top)}."
 
 
 def _graph(context: ReportContext) -> Reply:
     if (gains := context.analysis.graph_gains).empty:
         return None
+    if gains["identical"].all():
+        return "No.", "The scores with and without the graph are identical."
     better, worse = (int((gains["significant"] & (sign * gains["difference"] > 0)).sum()) for sign in (1, -1))
     if better:
         verdict = "Yes." if better == len(gains) else f"In {better} of {count(len(gains), 'comparison')}."
     else:
-        verdict = "No." if worse == len(gains) else "There is no evidence that it does."
-    best = gains.loc[gains["difference"].idxmax()]
-    return verdict, f"At best, the graph changes the {context.metric_name} by {difference(best)}."
+        verdict = "No." if worse + gains["identical"].sum() == len(gains) else "Not shown."
+    best = gains[~gains["identical"]].nlargest(1, "difference").iloc[0]
+    return verdict, f"At best, using the graph changes the {context.metric_name} by {difference(best)}."

@@ -7,7 +7,6 @@ import pandas as pd
 
 from bus_core.cautions import Caution, results, study
 from bus_core.evaluation.decision import cases_needed, miss_rate
-from bus_core.evaluation.metrics import confusion
 from bus_core.evaluation.scores import MIN_EDGES, Scores
 from bus_core.reporting.findings.results import shows_fixed_rates
 from bus_core.reporting.render.wording import method_name, setting
@@ -70,17 +69,15 @@ def _marks(scores: Scores) -> Iterator[Caution]:
 def _one_class(scores: Scores) -> Iterator[Caution]:
     if scores.comparison.scans["label"].iloc[scores.tested].nunique() < 2:
         return
-    view = scores.facts.cohort.target.binary_view()
     found: dict[tuple[str, str], list[str]] = {}
     for method, row in scores.summary.query("listed").iterrows():
-        test = scores.pooled(method)
-        thresholds = {scores.design.threshold_name: test.thresholds}
+        test = scores.pooled(method).scored()
+        rules = {"its threshold": test.where(~np.isnan(test.thresholds))} if scores.target.is_binary else {"": test}
         if shows_fixed_rates(scores):
-            thresholds[f"a threshold of {scores.facts.threshold:.3g}"] = np.asarray(scores.facts.threshold)
-        for where, threshold in thresholds.items():
-            tp, fn, fp, tn = confusion(test.labels, test.probabilities, threshold)
-            if bool(tp + fp) != bool(fn + tn):
-                found.setdefault((where, view.positive if tp + fp else view.negative), []).append(method_name(row))
+            rules[f"a threshold of {scores.facts.threshold:.3g}"] = test.at(scores.facts.threshold)
+        for where, cases in rules.items():
+            if len(called := np.unique(cases.decisions)) == 1:
+                found.setdefault((where, scores.target.name_of(called[0])), []).append(method_name(row))
     for (where, called), methods in found.items():
         yield results.one_class_predicted(where, called, methods)
 
@@ -110,8 +107,11 @@ def _weak_data(scores: Scores) -> Iterator[Caution]:
     anonymous = [source.name for source in facts.cohort.sources if not source.has_patients]
     if anonymous and not scores.design.new_sources:
         yield results.patients_may_cross_splits(anonymous)
-    if names := [name for name, fold in zip(facts.fold_names, scores.test, strict=True) if len(set(fold.labels)) == 1]:
+    classes = {name: len(set(fold.labels)) for name, fold in zip(facts.fold_names, scores.test, strict=True)}
+    if names := [name for name, n in classes.items() if n == 1]:
         yield results.one_class_folds(names) if scores.metric == "auc" else results.no_auc()
+    if names := [name for name, n in classes.items() if 1 < n < len(scores.target)]:
+        yield results.classes_missing(names)
     if scores.has_validation_thresholds:
         cases = min((int(n) for n in scores.validation_cases if n), default=0)
         if cases < (needed := cases_needed(miss_rate(facts.sensitivity))) < np.inf:

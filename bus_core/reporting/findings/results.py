@@ -7,7 +7,7 @@ import pandas as pd
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.tables import Cell, Column, Table
-from bus_core.reporting.render.wording import METRIC_TITLES, TableRow
+from bus_core.reporting.render.wording import METRIC_TITLES, TableRow, head_name, method_name, noun
 from bus_core.results.comparison import ENTRY
 
 MAX_ROWS = 50
@@ -17,7 +17,8 @@ PAPERS = ("encoder-homophily", "clinical-features")
 
 def shows_fixed_rates(scores: Scores) -> bool:
     """Rates at 0.5 are for the papers' presets, which printed them, and for studies that have no AUC to rank by."""
-    return scores.design.trains and (scores.facts.name in PAPERS or scores.metric == "accuracy")
+    wanted = scores.facts.name in PAPERS or scores.metric == "accuracy"
+    return wanted and scores.design.trains and scores.target.is_binary
 
 
 def result_rows(
@@ -39,20 +40,47 @@ def result_rows(
     return pd.concat(parts).loc[methods.index]
 
 
-def results_table(scores: Scores, rows: pd.DataFrame, name: str = "summary", title: str = "Test scores") -> Table:
-    """`rows` come from `result_rows`."""
-    fixed, folds = f"{scores.facts.threshold:.3g}", len(scores.test)
-    columns = [Column("Encoder", _encoder), tables.HEAD_IN_CONTEXT, *tables.metrics("_at_threshold")]
-    caption = [f"On the test scans, mean ± sd over {folds} folds." if folds > 1 else "On the test scans."]
-    caption.append(f"Sensitivity and specificity are at {scores.design.threshold_name}.")
+def results_table(scores: Scores, rows: pd.DataFrame, model: pd.DataFrame | None = None) -> Table:
+    """`rows` come from `result_rows`. `model` is `ReportContext.model`, whose rates replace those of the winner."""
+    folds, nouns = len(scores.test), f"{noun(scores.comparison.scans)}s"
+    caption = [f"On the test {nouns}; ± is the sd over {folds} folds." if folds > 1 else f"On the test {nouns}."]
+    rows = rows.assign(role=_roles(scores).reindex(rows.index, fill_value=""))
+    columns = [Column("Encoder", _encoder), tables.HEAD_IN_CONTEXT]
+    if scores.target.is_binary:
+        columns += tables.metrics("_at_threshold")
+        caption.append(f"Sensitivity and specificity are at {scores.design.threshold_name}.")
+    else:
+        columns += tables.MACRO_COLUMNS
+        caption.append("Macro is the mean over the classes, each against the rest.")
+    if model is not None and (winner := scores.winner) is not None:
+        rates = rows.columns.intersection(model.filter(like="_at_threshold").columns)
+        rows.loc[[winner.name], rates] = model[rates].to_numpy()
+        if pd.notna(threshold := model["threshold"].iloc[0]):
+            own = f"The model's sensitivity and specificity are at its threshold of {threshold:.3g}"
+            others = f", and those of the other methods at {scores.design.threshold_name}"
+            caption[-1] = f"{own}{others if len(scores.methods) > 1 else ''}."
     if shows_fixed_rates(scores):
         for rate in ("accuracy", "sensitivity", "specificity", "f1"):
-            columns.append(tables.number(f"{METRIC_TITLES[rate]} at {fixed}", rate, sd=rate == "accuracy"))
+            columns.append(
+                tables.number(f"{METRIC_TITLES[rate]} at {scores.facts.threshold:.3g}", rate, sd=rate == "accuracy")
+            )
     if rows["homophily"].notna().any():
         columns.append(tables.number("Homophily", "homophily", sd=False))
     if rows["source"].any():
-        caption.append("A method that is given masks has a row for all test scans of each source.")
-    return Table(name, title, " ".join(caption), rows, columns, MAX_ROWS if len(rows) <= MAX_ROWS else MAX_ROWS // 2)
+        caption.append(f"A method that is given masks has a row for all test {nouns} of each source.")
+    most = MAX_ROWS if len(rows) <= MAX_ROWS else MAX_ROWS // 2
+    return Table("summary", "Test scores", " ".join(caption), rows, columns, most)
+
+
+def _roles(scores: Scores) -> pd.Series:
+    """A remark on the model, and on each method whose scores are those of another."""
+    roles, methods = {}, scores.methods
+    for method, twin in scores.identical.items():
+        name = head_name if methods["encoder"][method] == methods["encoder"][twin] else method_name
+        roles[method] = f"identical to {name(methods.loc[twin])}"
+    if len(methods) > 1 and (winner := scores.winner) is not None:
+        roles[winner.name] = "the model"
+    return pd.Series(roles, dtype=object)
 
 
 def _encoder(row: TableRow) -> Cell:

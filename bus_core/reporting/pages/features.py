@@ -11,11 +11,12 @@ from bus_core.data.cohort import Cohort
 from bus_core.evaluation.bootstrap import holm
 from bus_core.evaluation.metrics import auc
 from bus_core.reporting.render import wording
-from bus_core.reporting.render.charts import COLOURS, DASHES, house_style, key, panels
+from bus_core.reporting.render.charts import COLOURS, DASHES, find_fonts, house_style, key, panels
 from bus_core.reporting.render.marks import SIMULATED
 from bus_core.targets import BinaryView
 from bus_core.utils.outputs import replacing
 from bus_core.utils.pages import data_uri, render
+from bus_core.utils.progress import say
 from bus_core.utils.safe_csv import write_csv
 
 DEFINITIONS = {
@@ -63,23 +64,26 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
     `values` has a row for each scan of the cohort, and a column for each feature.
     """
     labels, groups = (cohort.table()[column].to_numpy() for column in ("label", "group"))
-    target, view = cohort.facts.target, cohort.facts.target.binary_view()
+    target = cohort.facts.target
     mark, warning = ({SIMULATED.column: True}, SIMULATED.warning) if cohort.facts.simulated else ({}, "")
     names = pd.DataFrame({"file": [str(scan.file) for scan in cohort.scans], "label": map(target.name_of, labels)})
     with replacing(out, "features") as draft, house_style():
         write_csv(names.join(values).assign(**mark).sort_values("file"), draft / "features.csv")
-        if any(len(set(groups[labels == label])) < 2 for label in target.labels):
-            return f"No tests: they need two groups in each class.\nTable: {out.absolute() / 'features.csv'}"
+        if not target.positive or any(len(set(groups[labels == label])) < 2 for label in target.labels):
+            need = "two groups in each class" if target.positive else "a class to set against the rest; give --positive"
+            return f"No tests: they need {need}.\nTable: {out.absolute() / 'features.csv'}"
+        view = target.binary_view()
         statistics = compare_classes(values, labels, groups, view)
         write_csv(statistics.assign(**mark), draft / "statistics.csv")
         render(
             "features.html",
             draft / "index.html",
             facts=cohort.facts,
-            counts=np.bincount(labels),
+            classes=view.classes,
+            counts=np.bincount(view.labels(labels)),
             warning=warning,
             rows=statistics.to_dict("records"),
-            densities=data_uri(_densities(values, labels, target.classes)),
+            densities=data_uri(_densities(values, view.labels(labels), view.classes)),
             wording=wording,
             definitions=DEFINITIONS,
         )
@@ -101,5 +105,7 @@ def _densities(values: pd.DataFrame, labels: np.ndarray, classes: tuple[str, ...
                 axes.fill_between(span, density, color=look["color"], alpha=0.15, linewidth=0)
         axes.set(title=str(name).replace("_", " "), yticks=[], ylim=(0, None))
     key(figure, looks)
+    if no_font := find_fonts(figure):
+        say(no_font)
     figure.savefig(png := io.BytesIO(), format="png", dpi=160)
     return png.getvalue()

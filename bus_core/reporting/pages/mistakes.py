@@ -1,4 +1,4 @@
-"""`errors.html`: the mistakes on test scans of the method that `bus promote` would choose."""
+"""`errors.html`: the model's mistakes on test scans, and the labels that are likely wrong."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -9,69 +9,77 @@ import numpy as np
 import pandas as pd
 
 from bus_core.data.locations import LocalScan
-from bus_core.evaluation.scores import Scores
-from bus_core.reporting.pages.pictures import MEDIUM, SMALL, local_picture
+from bus_core.reporting.findings.context import ReportContext
+from bus_core.reporting.pages.pictures import FULL, SMALL, local_picture
 from bus_core.reporting.render.marks import warning
 from bus_core.reporting.render.wording import method_name
 from bus_core.tracking.writing import found_lesions
 from bus_core.utils.pages import render
 
-MAX_MISTAKES = 150
-"""Of each class. The pictures are part of the page, and a browser must still open it."""
+MAX_CASES = 300
+"""The classes share these equally. The pictures are part of the page, and a browser must still open it."""
 MAX_VIEWS = 6
+OPENS_IN_BROWSER = {".bmp", ".gif", ".jpeg", ".jpg", ".mp4", ".png", ".webp"}
 
 
-def find_mistakes(scores: Scores, method: int) -> pd.DataFrame:
-    """The test scans that a method calls wrongly at its threshold, the most confident first.
+def _tested(context: ReportContext) -> pd.DataFrame:
+    """The test scans, with the model's `fold`, `threshold`, `decision`, and calibrated probabilities.
 
-    Beside the columns of `Comparison.scans`: `fold`, `probability`, `threshold`, and `by_all` (wrong for every ranked
-    method, if there are several).
+    `probability` is that of the positive class of two, or else that of the decision. `belief` is that of the label.
     """
-    test, ranked = scores.pooled(method), scores.methods.query("ranked").index
-    wrong = {number: np.logical_or(*scores.pooled(number).cells()[1:3]) for number in ranked}
-    table = scores.comparison.scans.iloc[test.scans].assign(
-        fold=test.folds + 1,
-        probability=test.probabilities,
-        threshold=test.thresholds,
-        by_all=np.all(list(wrong.values()), axis=0) & (len(ranked) > 1),
+    raw, test = context.scores.pooled(context.chosen.name), context.scores.shipped(context.chosen.name)
+    binary, decisions = context.target.is_binary, raw.decisions
+    each, rows = (
+        np.c_[1 - test.probabilities, test.probabilities] if binary else test.probabilities,
+        range(len(decisions)),
     )
-    order = np.argsort(-np.abs(test.probabilities - test.labels), kind="stable")
-    return table.iloc[order[wrong[method][order]]]
+    return context.comparison.scans.iloc[test.scans].assign(
+        fold=test.folds + 1,
+        threshold=test.thresholds,
+        decision=decisions,
+        probability=each[rows, 1 if binary else decisions],
+        belief=each[rows, test.labels],
+        wrong=(decisions != test.labels) & ~(binary & np.isnan(raw.thresholds)),
+    )
 
 
-def write_mistakes(scores: Scores, local: Mapping[str, LocalScan], page: Path) -> None:
-    """Write the page for `Scores.winner`, if there is one. `local` has the scans that are on this machine."""
-    if (winner := scores.winner) is None:
-        return
-    mistakes, test = find_mistakes(scores, winner.name), scores.pooled(winner.name)
-    shown = mistakes.groupby("label").head(MAX_MISTAKES)
-    tested = scores.comparison.scans.iloc[test.scans].assign(probability=test.probabilities)
-    runs = winner["runs"] if isinstance(winner["runs"], tuple) else ()
+def write_mistakes(context: ReportContext, suspects: pd.DataFrame, local: Mapping[str, LocalScan], page: Path) -> None:
+    """`suspects` come from `evaluation.labels.suspects`. `local` has the scans that are on this machine."""
+    tested = _tested(context)
+    ranks = suspects.assign(rank=range(1, len(suspects) + 1))
+    ranks = ranks[["scan", "rank", "label_probability", "suggested", "against", "methods"]]
+    listed = tested.merge(ranks, how="left").query("wrong or rank > 0").sort_values(["rank", "belief"])
+    most = MAX_CASES // len(context.classes)
+    runs = context.chosen["runs"] if isinstance(context.chosen["runs"], tuple) else ()
     found = {scan: grid for run in runs for scan, grid in found_lesions(run).items()}
 
     def case(row: dict[str, Any], side: int) -> dict[str, Any]:
         scan = local.get(row["scan"])
-        picture = local_picture(scan, side, found.get(row["scan"]))
-        name = scan.file.name if scan else row["scan"]
-        return row | {"local": scan, "name": name, "picture": picture, "looked": row["scan"] in found}
+        return row | {
+            "local": scan,
+            "name": scan.file.name if scan else row["scan"],
+            "link": scan.file.absolute().as_uri() if scan and scan.file.suffix.lower() in OPENS_IN_BROWSER else "",
+            "picture": local_picture(scan, side, found.get(row["scan"])),
+            "looked": row["scan"] in found,
+        }
 
-    def other_views(row: dict[str, Any]) -> list[dict[str, Any]]:
+    def with_views(row: dict[str, Any]) -> dict[str, Any]:
         unit = "lesion" if row["lesion"] else "group"
         others = tested[(tested[unit] == row[unit]) & (tested["scan"] != row["scan"])]
-        return [case(other, SMALL) for other in others.head(MAX_VIEWS).to_dict("records")]
+        views = [case(other, SMALL) for other in others.head(MAX_VIEWS).to_dict("records")]
+        return case(row, FULL) | {"views": views, "more_views": len(others) - len(views)}
 
     with ThreadPoolExecutor(4) as pool:
-        cases = list(pool.map(lambda row: case(row, MEDIUM) | {"views": other_views(row)}, shown.to_dict("records")))
+        cases = list(pool.map(with_views, listed.groupby("label").head(most).to_dict("records")))
     render(
         "errors.html",
         page,
-        facts=scores.facts,
-        mark=warning(scores.facts),
-        classes=scores.facts.cohort.target.classes,
-        method=method_name(winner),
-        methods=scores.methods["ranked"].sum(),
-        tested=len(tested),
-        mistakes=mistakes,
-        threshold=scores.design.threshold_name,
+        report=context,
+        mark=warning(context.facts),
+        method=method_name(context.chosen),
+        tested=tested,
+        suspects=suspects,
+        most=most,
+        capped={context.classes[label]: n for label, n in listed.groupby("label").size().items() if n > most},
         cases=cases,
     )

@@ -16,7 +16,7 @@ from bus_core.data.masks.reading import MaskSource, read_lesion
 from bus_core.errors import BusError
 from bus_core.utils.pages import data_uri
 
-LARGE, MEDIUM, SMALL = 1024, 640, 200
+FULL, LARGE, MEDIUM, SMALL = 2048, 1024, 640, 200
 
 
 @dataclass(frozen=True)
@@ -43,18 +43,20 @@ def local_picture(scan: LocalScan | None, side: int, found: np.ndarray | None = 
     if scan is None:
         return None
     try:
-        pixels, mask = read_to_draw(scan.file, scan.masks)
+        pixels, mask = read_to_draw(scan.file, scan.masks, scan.frame)
     except BusError:
         return None
     return picture(pixels, side, mask, found)
 
 
-def read_to_draw(file: Path, masks: Sequence[MaskSource]) -> tuple[np.ndarray, np.ndarray | None]:
-    """A scan's pixels, and its mask if it has a usable one."""
-    frame, mask = decode(file), None
+def read_to_draw(
+    file: Path, masks: Sequence[MaskSource], frame: int | None = None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A scan's pixels, and its mask if it has a usable one. `frame` is a clip's frame; by default the middle one."""
+    decoded, mask = decode(file, frame), None
     with suppress(BusError):
-        mask = read_lesion(masks, file, frame).mask if masks else None
-    return frame.pixels(), mask
+        mask = read_lesion(masks, file, decoded).mask if masks else None
+    return decoded.pixels(), mask
 
 
 def heat_map(pixels: np.ndarray, grid: np.ndarray) -> Picture:

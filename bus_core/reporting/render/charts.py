@@ -4,7 +4,7 @@ import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -12,8 +12,11 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 
 WIDTH = 7.2
 """Inches: the two columns of a journal page."""
@@ -79,6 +82,33 @@ class Chart:
         self.figure.set_layout_engine(None)  # Once is enough for all formats.
         for suffix in FORMATS:
             self.figure.savefig(folder / f"{self.name}.{suffix}")
+
+
+def find_fonts(figure: Figure) -> str:
+    """Give each text the installed fonts that its letters need, such as Chinese ones.
+
+    Returns a sentence on the letters that no font has, or "" if all can be drawn.
+    """
+    texts, families = figure.findobj(Text), ["DejaVu Sans"]
+    usual = font_manager.get_font(font_manager.findfont(families[0]))
+    letters = {letter for text in texts for letter in text.get_text() if letter.isprintable()}
+    missing = {letter for letter in letters if not usual.get_char_index(ord(letter))}
+    # Matplotlib's own list of fonts does not know those that were installed after its first use.
+    files = sorted(font_manager.findSystemFonts(), key=lambda file: ("Bold" in file, file)) if missing else []
+    for file in files:
+        with suppress(OSError, RuntimeError):  # Not every font can be read or scaled.
+            font = FT2Font(file)
+            if found := {letter for letter in missing if font.get_char_index(ord(letter))}:
+                font_manager.fontManager.addfont(file)
+                families, missing = [*families, font.family_name], missing - found
+    for text in texts:
+        text.set_fontfamily(families)
+    if not missing:
+        return ""
+    return (
+        f"No installed font has the letters {''.join(sorted(missing)[:10])}, so figures show boxes in their place. "
+        "Install a font that has them, such as Noto Sans CJK, delete index.html, and repeat the command."
+    )
 
 
 class Palette:

@@ -103,10 +103,15 @@ def by_class(classes: Sequence[str], column: Callable[[str, str], Column] = whol
 
 
 def _head(row: TableRow) -> Cell:
-    marks = [wording.LEAKS] if row.get("leaks") else []
+    marks = [wording.LEAKS if row.get("leaks") else row.get("role", "")]
     if not row.get("complete", True):
         marks.append(f"only {count(row['folds'], 'fold')}")
-    return Cell(row["head"], "; ".join(marks))
+    return Cell(row["head"], "; ".join(filter(None, marks)))
+
+
+def _of_a_pair(title: str, cell: Callable[[TableRow], Cell], if_identical: str = "") -> Column:
+    """Two methods with identical scores have no difference to test."""
+    return Column(title, lambda row: Cell(if_identical) if row.get("identical") else cell(row), numeric=True)
 
 
 ENCODER = text("Encoder", "encoder")
@@ -115,8 +120,9 @@ HEAD_IN_CONTEXT = Column("Head", lambda row: _head(row)._replace(text=wording.he
 METHOD_COLUMNS = [ENCODER, HEAD_IN_CONTEXT]
 CLASS_COLUMNS = ["negative", "positive"]
 """In a CSV, columns of these names take the names of the two classes."""
+MACRO_COLUMNS = numbers({"auc": "Macro AUC", "f1": "Macro F1", "balanced_accuracy": "Balanced accuracy"})
 DIFFERENCE_COLUMNS = [
-    number("Difference", "difference", "+.3f"),
-    Column("p, Holm", lambda row: Cell(wording.p_value(row["p_holm"])), numeric=True),
-    Column("Significant", lambda row: Cell("yes" if row["significant"] else "no"), numeric=True),
+    _of_a_pair("Difference", lambda row: estimate(row, "difference", "+.3f"), "identical"),
+    _of_a_pair("p, Holm", lambda row: Cell(wording.p_value(row["p_holm"]))),
+    _of_a_pair("Significant", lambda row: Cell("yes" if row["significant"] else "no")),
 ]

@@ -5,6 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from bus_core.targets import Target
+from bus_core.utils.text import count
+
 TableRow = Mapping[str, Any]
 
 MINUS = "\N{MINUS SIGN}"
@@ -34,9 +37,22 @@ def proper_name(name: str) -> str:
     return "BI-RADS" if name == "birads" else name
 
 
-def metric_name(metric: str) -> str:
+def metric_name(metric: str, target: Target) -> str:
     """For the middle of a sentence."""
-    return "AUC" if metric == "auc" else metric
+    if metric != "auc":
+        return metric
+    return "AUC" if target.is_binary else "macro AUC"
+
+
+def noun(scans: pd.DataFrame) -> str:
+    """What a row of `Scores.comparison.scans` is. Among stills, a clip counts as one scan."""
+    return "clip" if (scans["clip"] != "").all() else "scan"
+
+
+def amount(scans: pd.DataFrame) -> str:
+    """`120 scans`, `30 clips`, or `120 scans and 30 clips`."""
+    clips = int((scans["clip"] != "").sum())
+    return " and ".join(count(n, name) for name, n in {"scan": len(scans) - clips, "clip": clips}.items() if n)
 
 
 def number(value: float, spec: str = ".3f") -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.tables import Column, Table
-from bus_core.reporting.render.wording import METRIC_TITLES
+from bus_core.reporting.render.wording import heading
 from bus_core.utils.text import count
 
 
@@ -26,7 +26,7 @@ def _counted(context: ReportContext) -> str:
 
 
 def _versus(context: ReportContext, score: str, other: Column, other_score: str) -> list[Column]:
-    metric = METRIC_TITLES[context.metric]
+    metric = heading(context.metric_name)
     return [tables.number(metric, score), other, tables.number(metric, other_score), *tables.DIFFERENCE_COLUMNS]
 
 

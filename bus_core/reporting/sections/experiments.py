@@ -1,6 +1,7 @@
 """Side experiments, each found by what it holds: a grid of settings, an ablation, or an edge filter."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -37,7 +38,8 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     filtering = side.loc[filters.isin(["train", "leak"]), "experiment"]
     filtered = side["experiment"].isin(filtering) & filters.isin(list(FILTERS))
     if not filtered.all():
-        yield scores_table(context, side[~filtered], "side_experiments", "Side experiments, not ranked")
+        table = scores_table(context, side[~filtered])
+        yield replace(table, name="side_experiments", title="Side experiments, not ranked")
     if filtered.any():
         yield from _edge_filter(context, side[filtered])
 

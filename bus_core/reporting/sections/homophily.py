@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from bus_core.evaluation.homophily_fit import MIN_ENCODERS, MIN_POINTS, Line, fit, fold_points
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
-from bus_core.reporting.render.charts import GREY, INK, PALE, POINTS, Chart, Look, key, panels, wrapped
+from bus_core.reporting.render.charts import GREY, INK, MARKERS, PALE, POINTS, Chart, Look, key, panels, wrapped
 from bus_core.reporting.render.tables import Table
 from bus_core.reporting.render.wording import heading, number
 from bus_core.results.comparison import ENTRY
@@ -37,14 +37,10 @@ def blocks(context: ReportContext) -> Iterator[Block]:
 
 
 def _measures(context: ReportContext) -> Table:
-    titles = {
-        "homophily": "Homophily",
-        "chance": "Chance",
-        "adjusted": "Adjusted",
-        **dict(zip(tables.CLASS_COLUMNS, map(heading, context.classes), strict=True)),
-        "between_groups": "Between groups",
-        "within_source": "Within source",
-    }
+    titles = {"homophily": "Homophily", "chance": "Chance", "adjusted": "Adjusted"}
+    if context.target.is_binary:
+        titles |= dict(zip(tables.CLASS_COLUMNS, map(heading, context.classes), strict=True))
+    titles |= {"between_groups": "Between groups", "within_source": "Within source"}
     summary, results = context.analysis.summary, context.scores.results
     results = results.rename(columns={"benign": "negative", "malignant": "positive"})
     means = results.groupby("entry")[["edges", *titles]].mean().dropna(subset="edges")
@@ -54,7 +50,7 @@ def _measures(context: ReportContext) -> Table:
     caption = (
         f"Of the edges that touch a test scan{context.if_folds(', mean over folds')}. Homophily is the share of "
         "edges whose ends have the same label. Chance is what random edges would give. Adjusted homophily is 0 at "
-        "chance and 1 if no edge joins the classes. The next two columns are the homophily of each class. Between "
+        "chance and 1 if no edge joins the classes. A class's column is the homophily of that class. Between "
         "groups leaves out edges inside a patient or a set of duplicates. Within source is the share of edges that "
         "stay in one source."
     )
@@ -139,23 +135,28 @@ def _draw_points(axes: Axes, context: ReportContext, points: pd.DataFrame, outco
         axes.plot(x.mean(), y.mean(), markersize=7.5, markeredgecolor="white", zorder=3, **look)
 
 
+def _class_look(label: int, colour: str) -> Look:
+    fill = {"markerfacecolor": colour if label % 2 else "white", "markeredgewidth": 0.6}
+    return POINTS | fill | {"marker": MARKERS[label % len(MARKERS)], "color": INK}
+
+
 def _draw_graph(axes: Axes, edges: pd.DataFrame, labels: pd.Series, colour: str) -> str:
     """Draw the first scans and their edges, and return their numbers in words."""
     ends, scans = pd.factorize(edges[["source", "target"]].to_numpy().ravel())
     pairs = np.unique(np.sort(ends.reshape(-1, 2), axis=1), axis=0)
-    pairs, positive = pairs[pairs[:, 1] < MAX_NODES], labels[scans[:MAX_NODES]].to_numpy() == 1
-    graph = nx.empty_graph(len(positive))
+    pairs, classes = pairs[pairs[:, 1] < MAX_NODES], labels[scans[:MAX_NODES]].to_numpy()
+    graph = nx.empty_graph(len(classes))
     graph.add_edges_from(pairs)
     # The energy method has a pull to the centre, which keeps unconnected parts near the rest.
     spots = np.array(list(nx.spring_layout(graph, seed=0, method="energy").values()))
-    mixed = positive[pairs[:, 0]] != positive[pairs[:, 1]]
+    mixed = classes[pairs[:, 0]] != classes[pairs[:, 1]]
     axes.add_collection(LineCollection(list(spots[pairs[~mixed]]), colors=GREY, linewidths=0.3, alpha=0.6))
     axes.add_collection(LineCollection(list(spots[pairs[mixed]]), colors=INK, linewidths=0.4, linestyles=":"))
-    axes.plot(*spots[~positive].T, "o", color=INK, markerfacecolor="white", markeredgewidth=0.6)
-    axes.plot(*spots[positive].T, "^", color=colour, markersize=5)
+    for label in np.unique(classes):
+        axes.plot(*spots[classes == label].T, **_class_look(label, colour))
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color=PALE)
-    return f"{count(len(positive), 'scan')}, {count(len(pairs), 'edge')}"
+    return f"{count(len(classes), 'scan')}, {count(len(pairs), 'edge')}"
 
 
 def _spearman_graph(context: ReportContext) -> Iterator[Block]:
@@ -169,9 +170,7 @@ def _spearman_graph(context: ReportContext) -> Iterator[Block]:
     for axes, ((encoder, head), edges) in zip(row, graphs, strict=True):
         size = _draw_graph(axes, edges, labels, context.palette.colour(encoder))
         axes.set_title(f"{wrapped(f'{encoder} with {head}', 46)}\n{size}")
-    looks: dict[str, Look] = {
-        context.classes[0]: {"marker": "o", "color": INK, "markerfacecolor": "white", "linestyle": ""},
-        context.positive: {"marker": "^", "color": INK, "linestyle": ""},
+    looks = {name: _class_look(label, INK) for label, name in enumerate(context.classes)} | {
         "same label": {"color": GREY, "linewidth": 0.6},
         "across labels": {"color": INK, "linewidth": 0.8, "linestyle": ":"},
     }

@@ -2,28 +2,24 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
-from bus_core.evaluation.breakdown import subgroups
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.findings.methods import paragraphs
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.charts import INK, Chart, panels, wrapped
-from bus_core.reporting.render.tables import Cell, Column, Table
-from bus_core.reporting.render.wording import TableRow, heading, proper_name, settings
+from bus_core.reporting.render.tables import Table
+from bus_core.reporting.render.wording import amount, settings
+from bus_core.reporting.sections.table1 import PARTITIONS, table1
 from bus_core.utils.text import count
 
-PARTITIONS = {"train": "training", "validation": "validation", "test": "test"}
-UNITS = {"scan": "Scans", "lesion": "Lesions", "patient": "Patients", "group": "Groups"}
-MAX_ROWS = 60
 BOX = {"boxstyle": "square,pad=0.5", "facecolor": "white", "edgecolor": INK, "linewidth": 0.6}
 ARROW = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.6, "shrinkA": 0, "shrinkB": 0}
 STAGES_X, LOSSES_X = 0.22, 0.44
 
 
 def data(context: ReportContext) -> Iterator[Block]:
-    yield _table1(context)
+    yield table1(context)
     yield _flow(context)
     yield _sources(context)
 
@@ -37,9 +33,10 @@ def methods(context: ReportContext) -> Iterator[Block]:
 
 
 def _sources(context: ReportContext) -> Table:
-    counts = context.comparison.scans.groupby("source").agg(
-        scans=("label", "size"), positive=("label", "sum"), groups=("group", "nunique")
-    )
+    by_source = context.comparison.scans.groupby("source")
+    counts = by_source.agg(scans=("label", "size"), groups=("group", "nunique"))
+    if context.target.is_binary:
+        counts.insert(1, "positive", by_source["label"].sum())
     facts = [source.model_dump(exclude={"simulated"}) for source in context.facts.cohort.sources]
     frame = pd.DataFrame(facts).rename(columns={"name": "source"}).join(counts, on="source")
     frame["licence"] = frame["licence"].replace("", "not recorded")
@@ -67,57 +64,6 @@ def _models(context: ReportContext) -> Table:
     return Table("models", "Settings of the heads", "As configured, before any tuning.", frame, columns, on_page=False)
 
 
-def _table1(context: ReportContext) -> Table:
-    """One split has columns for each partition. With several folds, a scan changes partition, so these are rows."""
-    scans, folds = context.comparison.scans, context.comparison.folds
-    members = {
-        (fold, name): scans["scan"].isin(own.loc[own["split"] == split, "scan"]).to_numpy()
-        for fold, own in folds.groupby("fold")
-        for split, name in PARTITIONS.items()
-        if (own["split"] == split).any()
-    }
-    partitions = {"all": np.ones(len(scans), dtype=bool)}
-    if context.folds == 1 and members:
-        partitions, members = {name: inside for (_, name), inside in members.items()}, {}
-    columns = {
-        f"{partition}, {name}": inside & (scans["label"] == label).to_numpy()
-        for partition, inside in partitions.items()
-        for label, name in enumerate(context.classes)
-    }
-    levels = subgroups(context.comparison)
-    subsets = {(heading(proper_name(factor)), level): inside for (factor, level), inside in levels.items()}
-    held_out = " left out" if context.design.leaves_sources_out else ""
-    for (fold, name), inside in members.items():
-        subsets[heading(context.facts.fold_names[fold - 1]) + held_out, name] = inside
-    rows = [
-        *_units(scans, list(columns.values())),
-        *((*key, *(np.sum(inside & own) for own in columns.values())) for key, inside in subsets.items()),
-    ]
-    frame = pd.DataFrame(rows, columns=["characteristic", "level", *columns])
-    shown = frame[(frame["level"] == "") | frame["characteristic"].duplicated(keep=False)]
-    layout = [Column("Characteristic", lambda row: Cell(f"{row['characteristic']}: {row['level']}".removesuffix(": ")))]
-    layout += [_count_column(name, int(own.sum())) for name, own in columns.items()]
-    caption = (
-        "Numbers of scans, with their share of the column. A group is one patient's scans and their near-duplicates. "
-        "A patient or group with scans of both classes counts in both."
-    )
-    return Table("table1", "The scans by class and partition", caption, frame, layout, MAX_ROWS, shown=shown)
-
-
-def _units(scans: pd.DataFrame, columns: list[np.ndarray]) -> Iterator[tuple[object, ...]]:
-    for unit, title in UNITS.items():
-        if (known := (scans[unit] != "").to_numpy()).any():
-            counts = (scans.loc[known & own, unit].nunique() for own in columns)
-            yield title + ("" if known.all() else ", where known"), "", *counts
-
-
-def _count_column(name: str, scans: int) -> Column:
-    def cell(row: TableRow) -> Cell:
-        return Cell(f"{row[name]:,}" + (f" ({row[name] / scans:.0%})" if row["level"] and scans else ""))
-
-    return Column(heading(name), cell, numeric=True)
-
-
 def _not_tested(context: ReportContext, scans: int) -> str:
     if context.folds > 1 or context.comparison.folds.empty:
         return f"{scans:,} never tested" if scans else ""
@@ -128,9 +74,9 @@ def _not_tested(context: ReportContext, scans: int) -> str:
 def _flow(context: ReportContext) -> Chart:
     scans, tested, excluded = context.comparison.scans, context.tested, context.exclusions
     stages = [
-        f"{count(context.facts.cohort.found, 'image')} found",
-        f"{count(len(scans), 'scan')} in {count(scans['group'].nunique(), 'group')}\n{context.tally(scans)}",
-        f"{count(len(tested), 'scan')} tested\n{context.tally(tested)}",
+        f"{count(context.facts.cohort.found, 'file')} found",
+        f"{amount(scans)} in {count(scans['group'].nunique(), 'group')}\n{wrapped(context.tally(scans), 44)}",
+        f"{amount(tested)} tested\n{wrapped(context.tally(tested), 44)}",
     ]
     reasons = [wrapped(f"{reason}: {n:,}", 48) for reason, n in excluded.items()]
     losses = [
@@ -151,4 +97,4 @@ def _flow(context: ReportContext) -> Chart:
             middle = (top + bottom) / 2 - 0.3
             axes.annotate("", (LOSSES_X, middle), (STAGES_X, middle), arrowprops=ARROW)
             axes.text(LOSSES_X + 0.01, middle, loss, va="center", bbox=BOX)
-    return Chart("flow", "Flow of scans", "From the images found to the scans that were tested.", figure)
+    return Chart("flow", f"Flow of {context.nouns}", "From the files found to those that were tested.", figure)

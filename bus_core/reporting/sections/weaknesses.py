@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
-from bus_core.evaluation.breakdown import MIN_SCANS, POOR_DICE, dice_by_source
+from bus_core.evaluation.breakdown import MIN_SCANS
 from bus_core.evaluation.calibration import Reliability, reliability
-from bus_core.evaluation.metrics import confusion, ratio
+from bus_core.evaluation.metrics import ratio
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.charts import GREY, Chart, panels, wrapped
@@ -27,20 +27,22 @@ def blocks(context: ReportContext) -> Iterator[Block]:
     if context.design.leaves_sources_out:
         yield _left_out_sources(context)
     yield from _subgroups(context)
-    if not context.comparison.dice.empty:
-        yield _dice(context)
     yield _calibration(context)
-    yield _confusion_table(context)
+    if context.target.is_binary:
+        yield _confusion_table(context)
     yield _reliability_and_confusion(context)
 
 
 def _calibration(context: ReportContext) -> Table:
     titles = {"brier": "Brier score", "calibration_error": "Calibration error"}
     caption = (
-        f"Lower is better for both. A constant probability, the share of {context.positive} scans, would have a "
-        f"Brier score of {number(context.breakdown.uninformed_brier)}. With 95% intervals."
+        "For the model's calibrated probabilities, with 95% intervals. Lower is better for the Brier score and the "
+        f"error; guessing the classes' shares has a Brier score of {number(context.breakdown.uninformed_brier)}."
     )
-    frame = context.breakdown.calibration()
+    if context.target.is_binary:
+        titles |= {"slope": "Slope", "intercept": "Intercept"}
+        caption += " A slope below 1 means that the probabilities are too extreme, and an intercept below 0 too high."
+    frame = context.breakdown.calibration(calibrated=True)
     return Table("calibration", "Calibration", caption, frame, tables.numbers(titles), shown=frame.head(1))
 
 
@@ -69,8 +71,10 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, classes: tuple[str, ...], co
     # Never the full colour, so that black figures stay legible.
     axes.pcolormesh(range(len(classes)), range(len(classes)), shares, cmap=tint, vmin=0, vmax=2.2)
     for (actual, called), amount in np.ndenumerate(counts):
-        axes.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=9)
-    axes.set_xticks(range(len(classes)), [wrapped(name, 12) for name in classes])
+        axes.text(called, actual, f"{amount:,}", ha="center", va="center", fontsize=min(9, 70 / len(classes)))
+    axes.set_xticks(
+        range(len(classes)), [wrapped(name, 12) for name in classes], rotation=90 if len(classes) > 3 else 0
+    )
     axes.set_yticks(range(len(classes)), [wrapped(name, 12) for name in classes])
     axes.set(xlabel="Predicted", ylabel="Label", ylim=(len(classes) - 0.5, -0.5))
     axes.tick_params(length=0)
@@ -78,27 +82,36 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, classes: tuple[str, ...], co
 
 
 def _reliability_and_confusion(context: ReportContext) -> Chart:
-    figure, [[curve, matrix]] = panels(1, 2, 2.4, width=5)
-    colour, test = context.palette.colour(context.chosen["encoder"]), context.scores.pooled(context.chosen.name)
-    tp, fn, fp, tn = confusion(test.labels, test.probabilities, test.thresholds)
-    _draw_reliability(curve, reliability(test.labels, test.probabilities), colour)
-    _draw_confusion(matrix, np.array([[tn, fp], [fn, tp]]), context.classes, colour)
-    curve.set_ylabel(wrapped(f"Share {context.positive}"))
+    scores, classes, binary = context.scores, context.classes, context.target.is_binary
+    side = min(2.3 + 0.15 * len(classes), 4.6)
+    figure, [[curve, matrix]] = panels(1, 2, side, width=2.6 + side, width_ratios=[2.4, side])
+    colour, test = context.palette.colour(context.chosen["encoder"]), scores.pooled(context.chosen.name)
+    counts = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(counts, (test.labels, test.decisions), 1)
+    _draw_reliability(curve, reliability(test.labels, scores.shipped(context.chosen.name).probabilities), colour)
+    _draw_confusion(matrix, counts, classes, colour)
+    curve.set(ylabel=wrapped(f"Share {context.positive}") if binary else "Share of right calls", box_aspect=1)
     caption = (
         "A calibrated model lies on the diagonal. Each marker is a tenth of the probability scale, with an area that "
-        f"grows with its scans; the line joins those with at least {FULL_BIN}. The matrix counts test scans at "
-        f"{context.design.threshold_name}."
+        f"grows with its {context.nouns}; the line joins those with at least {FULL_BIN}. The matrix counts test "
+        f"{context.nouns} {_decision(context)}."
     )
-    return Chart("calibration", "Reliability curve and confusion matrix", caption, figure)
+    return Chart("calibration", "The model's reliability curve and confusion matrix", caption, figure)
+
+
+def _decision(context: ReportContext) -> str:
+    return f"at {context.threshold_name}" if context.target.is_binary else "by their most probable class"
 
 
 def _subgroups(context: ReportContext) -> Iterator[Table]:
     """By source, device, BI-RADS and each `--subgroup`. The page shows the chosen method, and the CSV others too."""
     caption = (
-        f"For the model, at {context.design.threshold_name}{context.if_folds(', with the folds pooled')}. "
-        f"With 95% intervals, except for an AUC that is perfect or comes from fewer than {MIN_SCANS} scans of a class."
+        f"Test {context.nouns} {_decision(context)}{context.if_folds(', with the folds pooled')}. With 95% intervals, "
+        f"except for an AUC that is perfect or comes from fewer than {MIN_SCANS} {context.nouns} of a class."
     )
-    measures = [*tables.by_class(context.classes), *tables.metrics("_at_threshold")]
+    measures = [tables.whole(heading(context.nouns), "scans"), *tables.MACRO_COLUMNS]
+    if context.target.is_binary:
+        measures = [*tables.by_class(context.classes), *tables.metrics("_at_threshold")]
     names: set[str] = set()
     for factor, rows in context.subgroups.groupby("factor", sort=False):
         if rows["level"].nunique() == 1:
@@ -109,7 +122,7 @@ def _subgroups(context: ReportContext) -> Iterator[Table]:
         names.add(name)
         title, frame = proper_name(factor), rows.drop(columns="factor")
         columns, shown = [tables.text(heading(title), "level"), *measures], frame[frame["entry"] == context.chosen.name]
-        yield Table(name, f"By {title}", caption, frame, columns, MAX_LEVELS, shown=shown)
+        yield Table(name, f"The model by {title}", caption, frame, columns, MAX_LEVELS, shown=shown)
 
 
 def _left_out_sources(context: ReportContext) -> Table:
@@ -121,19 +134,3 @@ def _left_out_sources(context: ReportContext) -> Table:
         columns.append(tables.number(source, name))
     caption = f"Test {context.metric_name} on each source, with its 95% interval, after training on the others."
     return Table("leave_source_out", "Leaving one source out", caption, frame, columns, on_page=len(frame) > 1)
-
-
-def _dice(context: ReportContext) -> Table:
-    columns = [
-        tables.ENCODER,
-        tables.text("Source", "source"),
-        tables.whole("Scans", "scans"),
-        *tables.numbers({"dice": "Mean Dice", "median": "Median"}),
-        tables.number(f"Under {POOR_DICE}", "poor", ".0%"),
-    ]
-    caption = (
-        "On the test scans that have a mask. Dice is the overlap of the found lesion and the mask: 1 if they are "
-        "equal, 0 if they do not touch. With the 95% interval of the mean."
-    )
-    frame = context.in_encoder_order(dice_by_source(context.analysis))
-    return Table("dice", "How well the lesion is found", caption, frame, columns)
