@@ -12,7 +12,7 @@ from typing import Literal, get_args
 from bus_core.errors import BusError
 from bus_core.utils.progress import say
 
-Kind = Literal["report", "audit", "features"]
+Kind = Literal["report", "audit", "features", "export"]
 MANIFESTS: dict[Kind, str] = {kind: f".{kind}-files.json" for kind in get_args(Kind)}
 
 

@@ -110,6 +110,8 @@ def _partitions(context: ReportContext) -> Iterator[str]:
             sizes = folds["split"].value_counts().reindex(["train", "validation", "test"], fill_value=0)
             yield "There were {:,} training, {:,} validation and {:,} test {}.".format(*sizes, context.nouns)
         yield f"A group was never divided between these parts. The random seed was {context.facts.seed}."
+    if seeds := sorted(set(context.comparison.repeats["seed"]) - {context.facts.seed}):
+        yield f"The study was repeated with other seeds ({series(seeds, most=20)}), which are reported separately."
     if failed := len(context.comparison.failures.drop_duplicates(["encoder", "fold"])):
         yield f"Some or all heads failed in {count(failed, 'job')} (one encoder on one fold), and have no results."
 

@@ -95,6 +95,8 @@ def sweeps(context: ReportContext) -> Iterator[Block]:
         f"Test AUC, as the mean over {over}. Only the training labels change: the validation and test scans keep their "
         "true labels, and a scan that loses its label stays in the graph. Dashed lines have a random graph."
     )
+    if (encoders := frame["encoder"].nunique()) > MAX_ENCODERS:
+        caption += f" The leading {MAX_ENCODERS} of {encoders} encoders; tables/sweep.csv has all."
     yield Chart("sweep", "Fewer labels, and wrong labels", caption, _figure(context, frame))
     columns = [tables.text("Sweep", "sweep"), tables.number("Share", "value", "g"), *tables.METHOD_COLUMNS]
     frame, caption = frame.drop(columns=["uses_graph", "is_random"]), f"Means over {over}, with 95% intervals."
