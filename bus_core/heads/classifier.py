@@ -215,9 +215,8 @@ class Classifier(nn.Module):
         """The batch in which `rows` are scored, and the fold's row for each of its nodes."""
         if context == "single":
             known = self._known(fold)
-            return self._attached(fold.embeddings[rows], _codes(fold, rows), _codes(fold, known)), torch.cat(
-                [known, rows]
-            )
+            batch = self._attached(fold.embeddings[rows], _codes(fold, rows), _codes(fold, known))
+            return batch, torch.cat([known, rows])
         if context == "split":
             x = self.standardise(fold.embeddings[rows])
             return GraphBatch(x, self._graph(fold, rows), torch.arange(len(rows))), rows
@@ -231,10 +230,8 @@ class Classifier(nn.Module):
         x, known = self.standardise(raw), len(raw) - len(embeddings)
         graph = Graph(len(x), self.edges, self.edge_weights)
         if self.graph:
-            seen = x if self.graph.scaled else raw
-            links, weights = _links(
-                self.graph, Nodes(seen[known:].clone(), codes), Nodes(seen[:known].clone(), known_codes)
-            )
+            old, new = (x if self.graph.scaled else raw).clone().tensor_split([known])
+            links, weights = _links(self.graph, Nodes(new, codes), Nodes(old, known_codes))
             graph = replace(graph, links=links + torch.tensor([[0], [known]]), link_weights=weights)
         return GraphBatch(x, graph, torch.arange(known, len(x)))
 

@@ -47,7 +47,7 @@ def export(out: str | os.PathLike[str], **options: Any) -> Path:
     request = ReportOptions.checked(options, "The options")
     tracker = connect(request.experiment, beside_run=request.run)
     recorded = read_comparison(tracker, request.run)
-    comparison, methods = recorded.comparison, []
+    comparison, methods = recorded.comparison, list[dict[str, Any]]()
     if comparison.facts.protocol == "external" or not recorded.attempts:
         raise BusError("That run holds no embeddings. Name a study with finished jobs with --run.")
     heads = comparison.heads.set_index(["encoder", "head"])

@@ -17,7 +17,7 @@ from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import CurveRow, DiceRow, HeadRow, LesionScoreRow
 from bus_core.study.plan import Job
 from bus_core.study.repeats import swept_labels
-from bus_core.study.scoring import score_head
+from bus_core.study.scoring import clip_rows, score_head
 from bus_core.study.tuning import Tuner
 from bus_core.targets import UNLABELLED
 
@@ -89,7 +89,7 @@ def _train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
     """Search the head's settings if asked, train it, and return its rows, weights and metrics."""
     head, name, outcome = asked, slug(asked.name), Outcome()
     if asked.search:
-        tuner = Tuner(asked, trainer, digest(job.data_key(asked), asked.code_key))
+        tuner = Tuner(asked, trainer, digest(job.data_key(asked), asked.code_key), clip_rows(job))
         head = tuner.run()
         outcome.rows += [*tuner.trial_rows(), *tuner.importance_rows()]
     searched = asked.search.space if asked.search else {}

@@ -19,7 +19,7 @@ DRAWN_EDGES = 300
 
 
 def score_head(job: Job, head: HeadSpec, classifier: Classifier, fold: Embedded, context: Context) -> Outcome:
-    ids, labels, clips = job.scans["scan"].to_numpy(), job.scans["label"].to_numpy(), _clips(job)
+    ids, labels, clips = job.scans["scan"].to_numpy(), job.scans["label"].to_numpy(), clip_rows(job)
     splits, outcome = {"validation": job.fold.validation, "test": job.fold.test}, Outcome()
     scores = {split: classifier.score(fold, torch.tensor(rows), context) for split, rows in splits.items()}
     for split, rows in splits.items():
@@ -27,8 +27,10 @@ def score_head(job: Job, head: HeadSpec, classifier: Classifier, fold: Embedded,
             PredictionRow(head.name, context, split, scan, *probability_fields(own, job.target.positive_label))
             for scan, own in zip(ids[rows], scores[split].probabilities.tolist(), strict=True)
         ]
-    metrics = _metrics(labels, clips[job.fold.test], scores["test"].probabilities)
-    metrics["validation_auc"] = _metrics(labels, clips[job.fold.validation], scores["validation"].probabilities)["auc"]
+    metrics = clip_metrics(labels, clips[job.fold.test], scores["test"].probabilities)
+    metrics["validation_auc"] = clip_metrics(labels, clips[job.fold.validation], scores["validation"].probabilities)[
+        "auc"
+    ]
 
     if head.graph and not head.repeat:
         edges, groups, sources = scores["test"].edges, job.scans["group"].to_numpy(), job.scans["source"].to_numpy()
@@ -53,14 +55,14 @@ def _stored_graph(classifier: Classifier, fold: Embedded, scores: dict[str, Head
     return edges | {f"{split}_weights": weights for split, (_, weights) in parts.items()}
 
 
-def _clips(job: Job) -> np.ndarray:
+def clip_rows(job: Job) -> np.ndarray:
     """For each scan, the first row of its clip. A still stands for itself."""
     _, first, clip = np.unique(unit_numbers(job.scans["clip"]), return_index=True, return_inverse=True)
     return first[clip]
 
 
-def _metrics(labels: np.ndarray, clips: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """A clip counts once."""
+def clip_metrics(labels: np.ndarray, clips: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    """A clip counts once. `clips` has the `clip_rows` of the scored scans, and `labels` those of all scans."""
     rows, units = np.unique(clips, return_inverse=True)
     if len(rows) == len(clips):
         return score(labels[clips], probabilities)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
@@ -18,12 +19,12 @@ from sqlalchemy.exc import DatabaseError
 from bus_core.cache.files import cache_dir, digest, lock
 from bus_core.config import Range
 from bus_core.errors import BusError, Halt
-from bus_core.evaluation.metrics import score
-from bus_core.graphs.homophily import edge_homophily
+from bus_core.graphs.homophily import between_units, edge_homophily
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
 from bus_core.heads.training import Epoch
 from bus_core.results.rows import ImportanceRow, TrialRow
+from bus_core.study.scoring import clip_metrics
 from bus_core.utils.environment import Environment
 from bus_core.utils.progress import say, track
 
@@ -42,10 +43,12 @@ class _Pruned(BusError):
 class Tuner:
     """A stopped search goes on from its last finished trial, and ends as if it had never stopped."""
 
-    def __init__(self, head: HeadSpec, trainer: Trainer, embedding_key: str) -> None:
+    def __init__(self, head: HeadSpec, trainer: Trainer, embedding_key: str, clips: np.ndarray | None = None) -> None:
+        """`clips` are the `clip_rows` of the fold's scans. Without them, every scan is a still."""
         assert head.search
         self.head, self.search, self.trainer = head, head.search, trainer
         self.fold, self.seed = trainer.fold, trainer.seed
+        self.clips = np.arange(len(self.fold.labels)) if clips is None else clips
         # Without the number of trials, so that asking for more continues the same search.
         asked = head.model_dump(mode="json", exclude={"search": {"trials"}})
         split = [rows.tolist() for rows in (self.fold.train, self.fold.validation, self.fold.labels)]
@@ -134,12 +137,12 @@ class Tuner:
         classifier, _ = self.trainer.train(head, fitted, watch if self.search.sampler == "tpe" else None)
         scores = classifier.score(self.fold, self.fold.validation, context)
         labels = self.fold.labels.numpy()
-        metrics = score(labels[self.fold.validation.numpy()], scores.probabilities)
+        metrics = clip_metrics(labels, self.clips[self.fold.validation.numpy()], scores.probabilities)
         trial.set_user_attr("score", metrics["auc"])
         trial.set_user_attr("accuracy", metrics["accuracy"])
         if head.graph:
             trial.set_user_attr("edges", len(classifier.training_graph(self.fold)[1]))
-            trial.set_user_attr("homophily", edge_homophily(scores.edges, labels))
+            trial.set_user_attr("homophily", edge_homophily(between_units(scores.edges, self.clips), labels))
         return metrics["auc"]
 
     def _sampler(self, number: int) -> optuna.samplers.BaseSampler:

@@ -16,6 +16,7 @@ from torch_geometric.utils import homophily
 
 from bus_core import load_model, promote, run_study
 from bus_core.config import Repeat, StudyConfig
+from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
 from bus_core.graphs import GraphBuilder
 from bus_core.heads import check_head
@@ -209,3 +210,12 @@ def test_the_export_repeats_the_study_and_a_model_keeps_its_graph_or_is_refused(
     assert len(model.classifiers[0].unlabelled) > 0
     scan = Path(partly_labelled).parent / pd.read_csv(partly_labelled).loc[1, ["file", "mask"]].to_numpy()
     assert 0 < model.predict(scan[0], mask=scan[1]).probability < 1
+
+
+def test_a_sweep_of_one_seed_without_a_graph_head_takes_three_classes(project):
+    classes = ("femur", "brain", "thorax")
+    sheet = write_cohort(Path("scans"), count=72, classes=classes)
+    report = run_study(config(str(sheet), encoders="hog", heads="knn", classes=classes, sweep={"labels": "0.5"}))
+    sweep = pd.read_csv(report.page.parent / "tables/sweep.csv")
+    assert sweep["value"].tolist() == [0.5, 1]
+    assert sweep["auc"][1] == pytest.approx(report.results["auc"].mean())

@@ -76,9 +76,11 @@ def seeds(context: ReportContext) -> Iterator[Block]:
 def sweeps(context: ReportContext) -> Iterator[Block]:
     comparison = context.comparison
     points = set(comparison.repeats.query("sweep != ''")[["sweep", "value"]].itertuples(index=False, name=None))
-    if not points:
+    analyses = {point: _pooled(comparison, *point) for point in [("", 0.0), *points] if points}
+    # A failed job may have left a point without a method that has all folds and seeds.
+    results = {point: _point(own) for point, own in analyses.items() if own.scores.methods["complete"].any()}
+    if ("", 0.0) not in results or len(results) < 2:
         return
-    results = {point: _point(_pooled(comparison, *point)) for point in [("", 0.0), *points]}
     results |= {(sweep, SWEEPS[sweep]): results["", 0.0] for sweep, _ in points}
     frame, gains = (
         pd.concat({point: results[point][part] for point in sorted(results)[1:]}, names=["sweep", "value"])
