@@ -63,4 +63,5 @@ def _against_readers(context: ReportContext) -> Iterator[Table]:
         caption += " The intervals of the average allow for other readers as well as for other patients."
     if (shown["measure"] == "specificity").any():
         caption += f" Plain sensitivity and specificity are at {context.threshold_name}."
+        caption += " Read those two together: a threshold can raise either at the cost of the other."
     yield Table("reader_measures", "The model against the readers", caption, frame, columns, shown=shown)
