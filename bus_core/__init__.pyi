@@ -1,7 +1,9 @@
+from .api import embed as embed
 from .api import features as features
 from .api import inspect as inspect
 from .api import report as report
 from .api import rollback as rollback
+from .api import suggest as suggest
 from .api import tune as tune
 from .cache.clearing import cache_usage as cache_usage
 from .cache.clearing import clear_cache as clear_cache

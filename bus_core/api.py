@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from bus_core.reporting.build import Report
 
 AnyPath = str | os.PathLike[str]
+Data = AnyPath | Sequence[AnyPath]
 
 
 @explaining_os_errors()
-def inspect(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports/inspection", **options: Any) -> str:
+def inspect(data: Data = "demo", out: AnyPath = "reports/inspection", **options: Any) -> str:
     """Read and audit data without training: duplicates, conflicting labels, bad files and masks.
 
     Args:
@@ -36,7 +37,7 @@ def inspect(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports/
 
 
 @explaining_os_errors()
-def features(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports/features", **options: Any) -> str:
+def features(data: Data = "demo", out: AnyPath = "reports/features", **options: Any) -> str:
     """Measure the ten clinical features of each lesion, and test how each differs between the classes.
 
     Args:
@@ -56,6 +57,60 @@ def features(data: AnyPath | Sequence[AnyPath] = "demo", out: AnyPath = "reports
 
     cohort, values = measure_cohort(read_cohort(data, DataOptions.checked(options, "The options")))
     return write_features(cohort, values, expanded(out))
+
+
+@explaining_os_errors()
+def embed(
+    data: Data, out: AnyPath = "embeddings.csv", encoder: str = "dinov2", device: str = "", **options: Any
+) -> str:
+    """Write each scan's embedding into a table that the encoder `table:FILE` reads. Labels are not needed.
+
+    Args:
+        data: A public dataset's name, a folder or a sheet; or a list of those.
+        out: A `.csv` or `.parquet` file. It gets the column `file`, and a column for each number of an embedding.
+        encoder: An encoder that learns nothing from the scans. It is used frozen.
+        device: `cpu`, `cuda`, `cuda:1` or `mps`.
+        **options: How the data is read, as in `load_cohort`.
+
+    Returns:
+        The summary that `bus embed` prints.
+
+    Example:
+        embed("pool/", out="pool.parquet", encoder="mae")
+    """
+    from bus_core.encoders import unlabelled
+
+    return unlabelled.embed(data, encoder, expanded(out), DataOptions.checked(options, "The options"), device)
+
+
+@explaining_os_errors()
+def suggest(
+    data: Data,
+    count: int = 20,
+    out: AnyPath = "label-first.csv",
+    encoder: str = "dinov2",
+    device: str = "",
+    **options: Any,
+) -> str:
+    """Write a sheet of the scans to label first: spread over the pool, and with no two of one group.
+
+    Args:
+        data: A folder or a sheet with scans that have no label; or a list of those.
+        count: How many scans to choose.
+        out: A `.csv` file with an empty column `label`. The other scans go into `NAME-rest.csv` beside it.
+        encoder: The encoder by whose embeddings the scans are spread.
+        device: `cpu`, `cuda`, `cuda:1` or `mps`.
+        **options: How the data is read, as in `load_cohort`.
+
+    Returns:
+        The summary that `bus suggest` prints.
+
+    Example:
+        suggest("pool/", count=50, out="first.csv")
+    """
+    from bus_core.encoders import unlabelled
+
+    return unlabelled.suggest(data, count, expanded(out), DataOptions.checked(options, "The options"), encoder, device)
 
 
 def tune(config: StudyConfig | AnyPath, trials: int = 50, out: str | Path | None = None) -> "Report":

@@ -16,7 +16,7 @@ from bus_core.utils.machine import repeat_dropped_signals, tune_memory
 
 app = App(
     name="bus",
-    help="Compare image encoders and graph classifiers on breast ultrasound. For research; not a medical device.",
+    help="Compare image encoders and graph classifiers on ultrasound. For research; not a medical device.",
     version=__version__,
     default_parameter=Parameter(negative=(), show_default=False, consume_multiple=False),
     result_action="return_value",
@@ -28,6 +28,8 @@ COMMANDS = {
     "inspect": "Read and audit data without training: duplicates, conflicting labels, bad files and masks.",
     "fetch": "Download a public dataset, or say how to get it.",
     "features": "Measure the ten clinical features, and test how each differs between the classes.",
+    "embed": "Write each scan's embedding into a table. Labels are not needed.",
+    "suggest": "Write a sheet of the scans to label first.",
     "promote": "Register a study's best model, and make it the champion if it passes the gates.",
     "rollback": "Give the alias `champion` back to the version that had it before.",
     "predict": "Score files or folders, and print a CSV.",

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 Study = Annotated[str, Parameter(help=f"A YAML file, or one of {', '.join(PRESETS)}. Other options override it.")]
 Out = Annotated[Path | None, Parameter(help="The report's folder; reports/EXPERIMENT by default.")]
 ModelUri = Annotated[str, Parameter(help="Such as models:/NAME@champion.")]
+Encoder = Annotated[str, Parameter(help="An encoder, which is used frozen.", show_default=True)]
+Device = Annotated[str, Parameter(help=Inference.model_fields["device"].description)]
 Port = Annotated[int, Parameter(help="A port on this machine.", show_default=True)]
 
 
@@ -72,6 +74,36 @@ def features(*data: str, out: Path = Path("reports/features"), **options: Any) -
     print(bus_core.features(listed(*data) or "demo", out, **options))
 
 
+@options_of(DataOptions)
+def embed(
+    *data: str, encoder: Encoder = "dinov2", out: Path = Path("embeddings.csv"), device: Device = "", **options: Any
+) -> None:
+    """
+    Args:
+        data: A dataset's name, a folder or a sheet. Labels are not needed.
+        out: A .csv or .parquet file; embeddings.csv by default.
+    """
+    print(bus_core.embed(_given(data), out, encoder, device, **options))
+
+
+@options_of(DataOptions)
+def suggest(
+    *data: str,
+    count: int = 20,
+    encoder: Encoder = "dinov2",
+    out: Path = Path("label-first.csv"),
+    device: Device = "",
+    **options: Any,
+) -> None:
+    """
+    Args:
+        data: A folder or a sheet with scans that have no label.
+        count: How many scans to choose; 20 by default.
+        out: The sheet to fill in; label-first.csv by default.
+    """
+    print(bus_core.suggest(_given(data), count, out, encoder, device, **options))
+
+
 def cache(*, clear: list[str] | None = None) -> None:
     """
     Args:
@@ -100,7 +132,7 @@ def rollback(*, name: str) -> None:
     print(f"Version {bus_core.rollback(name)} is the champion of {name} again.")
 
 
-@options_of(PredictOptions, hide=("classes", "organ", "patient_ids"))
+@options_of(PredictOptions, hide=("classes", "positive", "organ", "patient_ids"))
 def predict(model_uri: ModelUri, /, *scans: Path, **options: Any) -> None:
     """
     Args:
@@ -155,6 +187,12 @@ def app(model_uri: ModelUri, /, *, port: Port = 7860, **options: Any) -> None:
     from ml_project.app import server
 
     server.serve(bus_core.load_model(model_uri, **options), port)
+
+
+def _given(data: tuple[str, ...]) -> list[str]:
+    if not (sources := listed(*data)):
+        raise BusError("No data was given. Write a folder or a sheet after the command.")
+    return sources
 
 
 def _config(study: str, options: dict[str, Any]) -> StudyConfig:

@@ -22,7 +22,7 @@ FORMS = {
     "columns": "OURS=YOURS",
     "labels": "YOURS=OURS",
     "values": "NAME=VALUE",
-    "classes": "NEGATIVE,POSITIVE",
+    "classes": "A,B,...",
     "box": "X0,Y0,X1,Y1",
     "test_from": "YYYY-MM-DD",
 }

@@ -40,7 +40,7 @@ def call(monkeypatch, capsys, tmp_path):
         ("run --k abc", "--k"),
         ("run --k 0", "greater than or equal to 1"),
         ("run --protocol random", "leave-source-out"),
-        ("run --classes a,b,c", "give two names"),
+        ("run --classes a", "`classes`"),
         ("run --column Befund", "OURS=YOURS"),
         ("run --data=", "`data`"),
         ("evaluate models:/m@champion --data one-class --test-from 20240301", "year-month-day"),
@@ -54,6 +54,7 @@ def call(monkeypatch, capsys, tmp_path):
         ("predict nonsense one-class", "not a model"),
         ("predict models:/m@champion --page one-class/benign/scan-0001.png one-class", "page.html"),
         ("predict models:/m@champion one-class", "folder of your studies"),
+        ("embed", "No data"),
         ("report", "folder of your studies"),
         ("cache --clear everything", "no section"),
     ],
@@ -91,6 +92,13 @@ def test_features_of_one_class_get_a_table_and_no_tests(call, sheet):
         shutil.copy(Path(sheet).parent / kind / "scan-0001.png", Path("benign", name))
     assert "No tests" in call("features", "benign", "--out", "f")[1]
     assert len(pd.read_csv("f/features.csv")) == 1
+
+
+def test_a_folder_without_labels_is_embedded_and_some_scans_are_suggested(call, sheet):
+    shutil.copytree(Path(sheet).parent / "images", "pool")
+    assert call("embed", "pool", "--encoder", "hog", "--out", "table.csv")[0] == 0
+    assert call("suggest", "pool", "--encoder", "hog", "--count", "5", "--out", "first.csv")[0] == 0
+    assert [len(pd.read_csv(name)) for name in ("table.csv", "first.csv", "first-rest.csv")] == [48, 5, 43]
 
 
 def test_clearing_the_cache_leaves_nothing_of_the_users_files(call, sheet):
