@@ -79,3 +79,19 @@ def unfamiliar_scans(scans: int, total: int) -> str:
 @caution("alert")
 def scans_without_lesion(scans: int, total: int) -> str:
     return f"{scans} of the {total} scans show no lesion that the model can find. They are included."
+
+
+@caution("limit")
+def lesion_cut_unreliable(cases: int, needed: int, positive: str) -> str:
+    return (
+        f'The cut for "no lesion found" needs {needed} {positive} cases to be set on, and there were {cases}. '
+        "It was set on all lesions, and may lose more than 2% of new cases."
+    )
+
+
+@caution("alert")
+def lesion_step(figures: dict[str, str]) -> str:
+    return (
+        'The model says "no lesion found" below a cut of its lesion score. The other figures use the scores of those '
+        f"scans all the same. Of this step: {'; '.join(f'{name} {value}' for name, value in figures.items())}."
+    )

@@ -14,6 +14,7 @@ from bus_core.data.metadata import SourceMetadata
 from bus_core.errors import BusError
 from bus_core.formats.encoder import EncoderSchema
 from bus_core.formats.heads import upgrade_head_settings
+from bus_core.targets import Target
 from bus_core.utils.strict import Strict
 
 FORMAT = 3
@@ -42,7 +43,7 @@ class FoldModel(Strict):
     """The settings of the fold's head."""
     slope: float
     intercept: float
-    """Platt's calibration, fitted on the fold's validation scans."""
+    """The calibration on the fold's validation scans: Platt's or, with more than two classes, only a slope."""
 
 
 class Estimate(Strict):
@@ -86,8 +87,12 @@ class Adaptation(Strict):
 
 class Manifest(Strict):
     format: int = FORMAT
-    classes: tuple[str, str]
+    classes: tuple[str, ...]
+    positive: str = ""
+    """The study's `--positive`."""
     organ: str
+    frames: int = 1
+    """How many frames of a clip are scored. One is the middle frame."""
     sources: list[SourceMetadata]
     """The sources of the study's scans."""
     study: Study
@@ -99,12 +104,27 @@ class Manifest(Strict):
     widths: list[int]
     folds: list[FoldModel]
     threshold: float
+    """For the positive class. With more than two classes, only the clinical sections of `bus evaluate` use it."""
     sensitivity: float
     """The threshold's target. Format 1 maximised Youden's index, and gets 0.9 for `bus adapt`."""
     familiar_distance: float
     """A picture further than this from every training scan is flagged."""
+    ultrasound_limit: float | None = None
+    """Replaces `familiar_distance` where the encoder has scan tokens: a picture beyond it is no ultrasound scan."""
+    withholds: bool = False
+    """A flagged picture gets no decision. Models of formats 1 and 2 keep theirs."""
+    lesion_cut: float | None = None
+    """Below this lesion score, no lesion is found. None if the model has no lesion score."""
     measured: CardFigures
     adaptation: Adaptation | None = None
+
+    @property
+    def target(self) -> Target:
+        return Target(self.classes, self.positive)
+
+    @property
+    def knows_normal_scans(self) -> bool:
+        return self.lesion_cut is not None or "normal" in map(str.casefold, self.classes)
 
     @property
     def all_sources(self) -> list[SourceMetadata]:

@@ -1,10 +1,12 @@
 """External validation: a frozen model and threshold on scans that it has never seen."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from bus_core import cautions
@@ -12,18 +14,22 @@ from bus_core.cache.files import digest
 from bus_core.cautions import Caution
 from bus_core.data.cohort import NO_MASK, Cohort
 from bus_core.data.discovery.listing import Data
+from bus_core.data.scan import Scan
 from bus_core.data.splits.given import tested_part
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.evaluation.metrics import score
 from bus_core.formats.run import EncoderRecord, StudyRecord
+from bus_core.model.card import head_description
+from bus_core.model.inference.prediction import Prediction
 from bus_core.model.predictor import Predictor, load_model
+from bus_core.model.promotion.screening import lesion_figures
 from bus_core.model.request import EvaluateOptions
-from bus_core.model.scans import predict_cohort, read_data, reversed_labels, usable_scans
+from bus_core.model.scans import predict_scans, read_data, reversed_labels, usable_scans
 from bus_core.reporting.build import Report, build_report, default_folder
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome
-from bus_core.results.rows import DiceRow, HeadRow, PredictionRow
+from bus_core.results.rows import DiceRow, HeadRow, PredictionRow, probability_fields
 from bus_core.segmentation.maps import dice
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
@@ -82,6 +88,7 @@ def evaluate(
         encoders={encoder.name: encoder.describe()},
         threshold=manifest.threshold,
         prevalence=request.prevalence,
+        margin=request.margin,
         test_from=str(request.test_from or ""),
         notes=[*notes, *_about_training(predictor, asked, cohort)],
     )
@@ -103,35 +110,54 @@ def evaluate(
 
 def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[Caution]]:
     """The results, and cautions about the labels and about the scans that the model flagged."""
-    manifest, outcome = predictor.manifest, Outcome()
-    probabilities, unfamiliar, without_lesion = [], 0, 0
-    for scan, prediction in zip(cohort.scans, predict_cohort(predictor, cohort), strict=True):
-        probabilities.append(prediction.probability)
-        unfamiliar += prediction.unfamiliar
-        without_lesion += prediction.lesion_found is False
-        outcome.rows.append(PredictionRow(manifest.head, "single", "test", scan.id, prediction.probability))
+    manifest, target, outcome, answers = predictor.manifest, predictor.target, Outcome(), {}
+    for frames, prediction in predict_scans(predictor, cohort, cohort.scans):
+        # Each frame gets its clip's score, so the report pools them to the model's own answer.
+        fields = probability_fields(prediction.score, target.positive_label)
+        outcome.rows += [PredictionRow(manifest.head, "single", "test", scan.id, *fields) for scan in frames]
+        shown = next((scan for scan in frames if scan.facts.frame == prediction.frame), frames[0])
         if (found := prediction.lesion) is not None:
             grid = Image.fromarray(found).convert("L").resize((GRID, GRID), Image.Resampling.BOX)
-            outcome.found[scan.id] = np.array(grid)
-            if scan.has_outline:
-                outcome.rows.append(DiceRow(scan.id, float(dice(found, scan.mask()))))
-    outcome.metrics = score([scan.label for scan in cohort.scans], probabilities, manifest.threshold)
-    classifier = predictor.classifiers[0]
-    description = f"{classifier.description}, as a calibrated ensemble of its folds"
-    outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, bool(classifier.graph)))
-    swapped = reversed_labels(cohort.table().assign(probability=probabilities), predictor.classes)
-    notes = [swapped] if swapped else []
-    if unfamiliar:
-        notes.append(cautions.model.unfamiliar_scans(unfamiliar, len(cohort.scans)))
-    if without_lesion:
-        notes.append(cautions.model.scans_without_lesion(without_lesion, len(cohort.scans)))
+            outcome.found[shown.id] = np.array(grid)
+            if shown.has_outline:
+                outcome.rows.append(DiceRow(shown.id, float(dice(found, shown.mask()))))
+        answers[shown] = replace(prediction, lesion=None, embeddings=[])
+    labels, predictions = [scan.label for scan in answers], list(answers.values())
+    outcome.metrics = score(labels, np.array([each.score for each in predictions]), manifest.threshold)
+    description = f"{head_description(predictor)}, as a calibrated ensemble of its folds"
+    uses_graph = bool(predictor.classifiers[0].graph) and predictor.uses_neighbours
+    outcome.rows.append(HeadRow(manifest.head, manifest.kind, description, {}, uses_graph))
+    scores = {"label": labels, "group": [s.group for s in answers], "probability": [p.probability for p in predictions]}
+    notes = list(filter(None, [reversed_labels(pd.DataFrame(scores), predictor.classes)]))
+    if unfamiliar := sum(each.unfamiliar for each in predictions):
+        notes.append(cautions.model.unfamiliar_scans(unfamiliar, len(predictions)))
+    if without_lesion := sum(each.lesion_found is False and not each.withheld for each in predictions):
+        notes.append(cautions.model.scans_without_lesion(without_lesion, len(predictions)))
+    if manifest.lesion_cut is not None:
+        figures = lesion_figures(_lesion_scores(predictor, cohort, answers), manifest.lesion_cut, target.positive)
+        notes.append(cautions.model.lesion_step({figure.name: str(figure) for figure in figures}))
     return outcome, notes
+
+
+def _lesion_scores(predictor: Predictor, cohort: Cohort, answers: dict[Scan, Prediction]) -> pd.DataFrame:
+    """The table of `lesion_check`, for the scored scans and the normal scans that belong to no scan left out."""
+    known = {scan.group for scan in cohort.dropped}.union(
+        predictor.fingerprints.scan_ids if predictor.fingerprints else ()
+    )
+    normal = [scan for scan in cohort.normal if known.isdisjoint([scan.id, *scan.identity.linked])]
+    scores = {frames[0]: result.lesion_score for frames, result in predict_scans(predictor, cohort, normal)}
+    scores |= {scan: result.lesion_score for scan, result in answers.items()}
+    positive = predictor.target.positive_label
+    rows = [(own, scan.group, scan not in answers, scan.label == positive) for scan, own in scores.items()]
+    return pd.DataFrame(rows, columns=["score", "group", "normal", "positive"])
 
 
 def _about_training(predictor: Predictor, asked: Cohort, cohort: Cohort) -> list[Caution]:
     manifest = predictor.manifest
     trained, local = manifest.sources, manifest.adaptation.sources if manifest.adaptation else []
-    seen = len(asked.scans) - len(cohort.scans) - cohort.facts.left_out.get(NO_MASK, 0) if predictor.record else None
+    seen = (
+        len(asked.scans) - len(cohort.scans) - cohort.facts.left_out.get(NO_MASK, 0) if predictor.fingerprints else None
+    )
     notes = [cautions.model.model_trained_on([s.name for s in trained], [s.name for s in local], seen)]
     if manifest.simulated:
         notes.append(cautions.model.model_simulated())

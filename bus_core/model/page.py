@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bus_core.data.images.reading import read_image
 from bus_core.data.locations import known_scans
 from bus_core.data.masks.reading import MaskSource
 from bus_core.errors import BusError
@@ -36,8 +37,8 @@ def write_explanation(
 def _case(
     model: Predictor, file: Path, masks: Sequence[MaskSource], prediction: Prediction, show_training: bool
 ) -> dict[str, Any]:
-    pixels, mask = read_to_draw(file, masks)
-    nearest = dict(model.neighbours(prediction)) if model.record else {}
+    pixels, mask = read_to_draw(file, masks) if prediction.frames == 1 else (read_image(file, prediction.frame), None)
+    nearest = dict(model.neighbours(prediction)) if model.record and prediction.has_verdict else {}
     local = known_scans(nearest if show_training else (), model.manifest.study.run_id)
     return {
         "file": file,

@@ -17,10 +17,10 @@ def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **op
     """Score files, folders or sheets.
 
     Args:
-        model: A URI such as `models:/lesions@champion`, a model's folder, or the result of `load_model`.
-        scans: An image, a folder of images or a sheet with the column `file`; or a list of those.
+        model: Such as `ready:breast` or `models:/lesions@champion`; a model's folder; or the result of `load_model`.
+        scans: An image or a clip, a folder of them or a sheet with the column `file`; or a list of those.
         **options: Those of `bus predict`: `masks`, `box`, `values`, `together`, `save_masks`, `page`,
-            `show_training`, `device`, `columns`, `labels` and `patient_folders`.
+            `show_training`, `frames`, `device`, `columns`, `labels` and `patient_folders`.
 
     Returns:
         The table that `bus predict` prints: a row for each scan or, with `together`, for each lesion. A file that
@@ -36,7 +36,10 @@ def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **op
     answers = batch.answers(results)
     if predictor.manifest.simulated:
         say("The model was trained on simulated scans.")
-    if empty := sum(not isinstance(result, BusError) and result.lesion_found is False for result in results):
+    scored = [result for result in results if not isinstance(result, BusError)]
+    if withheld := sum(bool(result.withheld) for result in scored):
+        say(f"{withheld} of {len(results)} files got no decision; the column `remarks` says why.")
+    if empty := sum(result.lesion_found is False and not result.withheld for result in scored):
         say(f"No lesion was found in {empty} of {len(results)} scans; the column `lesion_found` says which.")
     if failed := sum(isinstance(result, BusError) for result in results):
         say(f"{failed} of {len(results)} files could not be scored; the column `error` says why.")

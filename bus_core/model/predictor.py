@@ -12,13 +12,15 @@ from safetensors import SafetensorError
 
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.formats.model_files import ModelFiles
+from bus_core.model import card
 from bus_core.model.inference.batch import AnyPath, Batch, score_records
-from bus_core.model.inference.ensemble import Ensemble, distances
+from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.inference.prediction import Prediction, combine
+from bus_core.model.inference.scorer import distances
 from bus_core.model.inference.self_check import run_check
 from bus_core.model.request import PredictOptions
 from bus_core.runtime import Device
-from bus_core.tracking.download import stored_model
+from bus_core.tracking.download import READY, stored_model
 
 
 @explaining_os_errors()
@@ -26,7 +28,7 @@ def load_model(uri: AnyPath, device: str = "") -> "Predictor":
     """Load a model with the installed code. The code that is stored with the model is not run.
 
     Args:
-        uri: `models:/NAME@champion`, `models:/NAME/3` or a model's folder.
+        uri: `ready:breast`, `models:/NAME@champion`, `models:/NAME/3` or a model's folder.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. It holds for this model alone.
 
     Example:
@@ -59,12 +61,14 @@ class Predictor(Ensemble):
     @property
     def title(self) -> str:
         """The URI of its version. It may be published, so it never holds a path."""
-        return f"models:/{self.name}/{self.version}" if self.version else "a model from a folder"
+        if self.version:
+            return f"models:/{self.name}/{self.version}"
+        return self.name if self.name == READY else "a model from a folder"
 
     @property
-    def uses_neighbours(self) -> bool:
-        """Whether a score depends on the nearest training scans."""
-        return self.classifiers[0].uses_neighbours
+    def meaning(self) -> str:
+        """What the score means, in a few plain sentences."""
+        return card.meaning(self)
 
     @property
     def finds_lesion(self) -> bool:
@@ -90,9 +94,9 @@ class Predictor(Ensemble):
             raise BusError("The model has no record of its training scans, so it cannot find the most similar ones.")
         found: list[tuple[float, tuple[str, int]]] = []
         for labels, head, embedding in zip(self.record.labels, self.classifiers, prediction.embeddings, strict=True):
-            found += zip(distances(head, embedding, head.reference)[0].tolist(), labels.items(), strict=True)
+            found += zip(distances(head, embedding, head.reference).amin(0).tolist(), labels.items(), strict=True)
         return list(dict.fromkeys((scan, self.classes[label]) for _, (scan, label) in sorted(found)))[:count]
 
     def __repr__(self) -> str:
         title = f"{self.name}, version {self.version}" if self.version else self.name
-        return f"<Model {title}: {self.encoder.name} with {self.manifest.head}, threshold {self.threshold:.3f}>"
+        return f"<Model {title}: {self.encoder.name} with {self.manifest.head}>"

@@ -1,7 +1,6 @@
 """Labelled scans for a finished model: reads them, scores them, and checks that labels and inputs make sense."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,12 +13,13 @@ from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.discovery.listing import Data
 from bus_core.data.fingerprints import TrainingFingerprints
 from bus_core.data.metadata import SourceMetadata
+from bus_core.data.scan import Scan, by_file
 from bus_core.encoders.inputs.leaks import gives_label_away
 from bus_core.errors import BusError
-from bus_core.model.figures import auc_estimate
 from bus_core.model.inference.batch import Case, score_cases
 from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.inference.prediction import Prediction
+from bus_core.thresholds.figures import auc_estimate
 from bus_core.utils.text import series
 
 REVERSED_AUC = 0.25
@@ -28,14 +28,15 @@ REVERSED_AUC = 0.25
 
 def read_data(data: Data | Cohort, options: DataOptions, model: Ensemble) -> Cohort:
     """The cohort, with the model's classes. The options may repeat those classes, but not change them."""
-    task: dict[str, Any] = {"classes": model.classes}
-    if "organ" not in options.model_fields_set:
-        task["organ"] = model.manifest.organ
+    defaults = {"organ", "frames"} - options.model_fields_set
+    task = model.manifest.model_dump(include={"classes", "positive", *defaults})
+    if options.positive not in ("", model.target.positive):
+        raise BusError("A model keeps the positive class of its study. Leave out --positive.")
     named = options.classes if "classes" in options.model_fields_set else model.classes
     if (classes := data.facts.classes if isinstance(data, Cohort) else named) != model.classes:
         raise BusError(
             f"The model's classes are {series(model.classes)}. Leave out --classes, and say what your labels "
-            f"mean, as in --label {classes[-1]}={model.target.positive}."
+            f"mean, as in --label {classes[-1]}={model.classes[-1]}."
         )
     return data if isinstance(data, Cohort) else read_cohort(data, options.model_copy(update=task))
 
@@ -54,22 +55,24 @@ def usable_scans(
     return with_masks(cohort, "this model") if model.encoder.needs_mask else cohort
 
 
-def predict_cohort(model: Ensemble, cohort: Cohort) -> Iterator[Prediction]:
-    """A prediction for each scan. A figure must cover them all, so the first error is raised."""
-    columns = {name: cohort.column(name) for name in model.encoder.columns}
-    cases = [
-        Case(scan.file, scan.masks, columns={name: cells[row] for name, cells in columns.items()})
-        for row, scan in enumerate(cohort.scans)
-    ]
-    for result in score_cases(model, cases, progress=True):
+def predict_scans(model: Ensemble, cohort: Cohort, scans: list[Scan]) -> Iterator[tuple[list[Scan], Prediction]]:
+    """The frames of each file among `scans`, and its prediction. A figure must cover all, so an error is raised."""
+    ids, files = [scan.id for scan in cohort.scans], by_file(scans)
+    columns = {name: dict(zip(ids, cohort.column(name), strict=True)) for name in model.encoder.columns}
+    cases = []
+    for first, *more in files:
+        values = {name: cells.get(first.id, "") for name, cells in columns.items()}
+        frame = None if more else first.facts.frame
+        cases.append(Case(first.file, first.masks, None, values, frame, cohort.facts.frames, first.pixel_size_mm))
+    for frames, result in zip(files, score_cases(model, cases, progress=True), strict=True):
         if isinstance(result, BusError):
             raise result
-        yield result
+        yield frames, result
 
 
-def reversed_labels(scores: pd.DataFrame, classes: tuple[str, str]) -> Caution | None:
+def reversed_labels(scores: pd.DataFrame, classes: tuple[str, ...]) -> Caution | None:
     """A caution if the model's `probability` is far below chance for `label`."""
-    if scores["label"].nunique() < 2:
+    if len(classes) > 2 or scores["label"].nunique() < 2:
         return None
     auc = auc_estimate(scores)
     is_reversed = auc.value < REVERSED_AUC or (auc.high is not None and auc.high < 0.5)

@@ -11,9 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from bus_core.cache.keys import PACKAGE
 from bus_core.errors import BusError
 from bus_core.utils.folders import expanded
 
+READY = "ready:breast"
+"""The model that ships with the package."""
 _SCHEMES = ("models:/", "runs:/")
 
 
@@ -56,6 +59,8 @@ def _prepare_process() -> None:
 
 
 def _fetch(uri: str, scratch: str) -> StoredModel:
+    if uri == READY:
+        return StoredModel(PACKAGE / "ready" / "breast", READY, "")
     if (root := expanded(uri).absolute()).is_dir():
         name, version = root.name, ""
     elif uri.startswith(_SCHEMES):
@@ -63,7 +68,7 @@ def _fetch(uri: str, scratch: str) -> StoredModel:
 
         root, name, version = download(uri, scratch)
     else:
-        raise BusError(f"{uri!r} is not a model. Write models:/NAME@champion, models:/NAME/3 or a folder.")
+        raise BusError(f"{uri!r} is not a model. Write {READY}, models:/NAME@champion, models:/NAME/3 or a folder.")
     if not (folder := root / "artifacts" / "model").joinpath("model.json").exists():
         raise BusError(f"{uri} was not made by `bus promote`. Give a model that was.")
     return StoredModel(folder, name, version)

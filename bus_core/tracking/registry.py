@@ -26,10 +26,10 @@ from bus_core.utils.text import series
 CHAMPION, CHALLENGER = "champion", "challenger"
 ENTRY_POINT = "model/served.py"
 REQUIREMENTS = (
-    "mlflow charset-normalizer filelock huggingface-hub nibabel numpy opencv-python-headless pandas pillow "
-    "platformdirs psutil pydantic pydantic-core pydantic-settings pydicom pynrrd python-calamine python-dateutil "
-    "python-gdcm pyyaml requests rich safetensors scikit-image scikit-learn scipy sqlalchemy timm torch "
-    "torch-geometric torchvision"
+    "mlflow av charset-normalizer filelock huggingface-hub lazy-loader nibabel numpy opencv-python-headless "
+    "pandas pillow platformdirs psutil pydantic pydantic-core pydantic-settings pydicom pynrrd python-calamine "
+    "python-dateutil python-gdcm pyyaml requests rich safetensors scikit-image scikit-learn scipy sqlalchemy "
+    "timm torch torch-geometric torchvision"
 )
 
 

@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import Depends, FastAPI, Header, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
-from pydantic import Base64Bytes, BaseModel, Field
+from pydantic import Base64Bytes, BaseModel
 
 from bus_core.cache.files import digest
 from bus_core.data.images.reading import read_image
@@ -28,8 +28,6 @@ TEMPLATES = templates_with(FOLDER)
 MACROS = ("scan", "answer", "parts")
 OTHER_MODEL = "The app now runs another model than this page shows. Load the page again, and give it the scans anew."
 
-Probability = Annotated[float, Field(ge=0, le=1)]
-
 
 class Upload(BaseModel):
     scan: Base64Bytes
@@ -38,23 +36,11 @@ class Upload(BaseModel):
     columns: dict[str, str] = {}
 
 
-class Answer(BaseModel):
-    """What a page keeps of a prediction."""
-
-    probability: Probability
-    by_fold: dict[int, Probability]
-    unfamiliar: bool
-    lesion_found: bool | None
-    remarks: tuple[str, ...]
-    patient: str
-    exam: str
-
-
 class UploadRow(BaseModel):
     file: str
     lesion: str = ""
     box: str = ""
-    answer: Answer | None = None
+    answer: dict[str, Any] | None = None
     error: str = ""
 
 
@@ -94,7 +80,7 @@ def create_app(model: Predictor) -> FastAPI:
         prediction = model.predict(upload.scan, upload.mask, upload.box, upload.columns)
         given = read_mask([upload.mask], upload.scan) if upload.mask and model.encoder.needs_mask else None
         return {
-            "answer": Answer.model_validate(prediction, from_attributes=True),
+            "answer": prediction.state(),
             "region": prediction.region,
             "picture": macros["scan"].scan(picture(pixels, LARGE, given, prediction.lesion), "The scan"),
             "text": macros["answer"].answer(prediction, model.has_seen(pixels, near=False)),
@@ -126,7 +112,7 @@ def create_app(model: Predictor) -> FastAPI:
 def _result(model: Predictor, row: UploadRow) -> Result:
     if not row.answer:
         return BusError(row.error)
-    return Prediction(threshold=model.threshold, classes=model.classes, **dict(row.answer))
+    return Prediction.from_state(row.answer)
 
 
 def _combined(model: Predictor, views: list[Prediction]) -> Result:

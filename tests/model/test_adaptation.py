@@ -9,7 +9,7 @@ from bus_core.data.demo import write_cohort
 from bus_core.model.adaptation import adapt
 from bus_core.model.adaptation.local_fit import INTERCEPT_VARIANCE, cross_validate, fit_local, ridge_step
 from bus_core.tracking.registry import Registry
-from ml_project.commands import models as commands
+from ml_project import commands
 from tests.model.conftest import new_name
 
 

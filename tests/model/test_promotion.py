@@ -17,10 +17,10 @@ from bus_core.data.demo import write_cohort
 from bus_core.evaluation.calibration import calibrate
 from bus_core.evaluation.scores import Scores
 from bus_core.heads.spec import stored_head
-from bus_core.model.figures import Threshold
-from bus_core.model.promotion.candidate import choose
 from bus_core.model.promotion.gates import weak_evidence
-from bus_core.model.promotion.left_out import Refit
+from bus_core.thresholds.candidate import choose
+from bus_core.thresholds.figures import Threshold
+from bus_core.thresholds.left_out import Refit
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.registry import Registry
 from tests.model.conftest import new_name, study
@@ -49,7 +49,8 @@ def test_each_fold_repeats_the_scores_that_its_study_recorded(tracker, sheet, ti
     resnet.unlink()
 
     predictor = load_model(uri)
-    assert predictor.uses_neighbours == (head != "mlp")
+    gates = [float(getattr(fold.network, "gate", 1)) for fold in predictor.classifiers]
+    assert predictor.uses_neighbours == (head != "mlp" and any(gates))
     recorded = report.comparison.predictions.query("split == 'test' and context == 'single'")
     for row in recorded[::4].itertuples():
         prediction = predictor.predict(scans[row.scan].pixels(), scans[row.scan].mask())

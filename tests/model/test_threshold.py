@@ -6,10 +6,11 @@ from scipy.stats import beta, norm
 
 from bus_core import BusError
 from bus_core.heads.spec import stored_head
-from bus_core.model.figures import Threshold, rates
-from bus_core.model.promotion.assembly import familiar_distance
-from bus_core.model.promotion.left_out import Refit, model_threshold
+from bus_core.model.promotion.screening import familiar_distance
 from bus_core.targets import Target
+from bus_core.thresholds.figures import Threshold, rates
+from bus_core.thresholds.left_out import Refit
+from bus_core.thresholds.shipped import model_threshold
 
 
 def cases(scores, group=None, source="a"):
@@ -72,7 +73,7 @@ def fold():
     x = np.random.default_rng(0).normal(size=(240, 3))
     x[:, 0] += 4 * (scans["label"] == (scans["source"] == "a"))
     split = {"train": torch.arange(120), "validation": torch.arange(120, 180)}
-    return scans, {"embeddings": torch.tensor(x).float(), "widths": torch.tensor([3]), **split}
+    return scans.assign(clip=""), {"embeddings": torch.tensor(x).float(), "widths": torch.tensor([3]), **split}
 
 
 def scored(scans, stored, tuned=False):

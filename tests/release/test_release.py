@@ -7,8 +7,10 @@ import sys
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from bus_core import BusError, load_model
 from ml_project.cli import app
@@ -127,3 +129,15 @@ def test_a_stored_study_can_be_promoted_again(bus, name, encoder, head):
     bus("promote", "--name", "again", "--run", stored_run("study"), "--encoder", encoder, "--head", head, "--force")
     scores = io.StringIO(bus("predict", "models:/again@champion", "new/labels.csv"))
     assert_same(f"expected/{name}.csv", scores, ["file"], ["fold_1", "fold_2"])
+
+
+@pytest.mark.parametrize(("number", "name"), [(1, "hog"), (2, "found")])
+def test_a_model_scores_a_loops_middle_frame_and_withholds_no_decision(bus, name, tmp_path):
+    model, files = load_model(f"models:/{name}@champion"), pd.read_csv("new/labels.csv")["file"][:3]
+    frames = [Image.open(Path("new", file)).resize((128, 96)) for file in files]
+    frames[0].save(tmp_path / "loop.tif", save_all=True, append_images=frames[1:])
+    answer = model.predict(tmp_path / "loop.tif")
+    assert (answer.probability, answer.frames) == (model.predict(np.array(frames[1])).probability, 1)
+    blank = model.predict(np.zeros((96, 128), np.uint8))
+    assert blank.unfamiliar
+    assert blank.decision in model.classes

@@ -20,13 +20,13 @@ from bus_core.errors import BusError, explaining_os_errors
 from bus_core.formats.model import Adaptation, CardFigures, Estimate, Manifest, VersionTags
 from bus_core.formats.model_files import ModelFiles
 from bus_core.model.adaptation.local_fit import FOLDS, LocalFit, cross_validate, fit_local
-from bus_core.model.figures import Threshold, auc_estimate, doubts, rates
 from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.predictor import Predictor
 from bus_core.model.registration import Registered, register
 from bus_core.model.request import AdaptOptions
-from bus_core.model.scans import check_columns, predict_cohort, read_data, reversed_labels, usable_scans
+from bus_core.model.scans import check_columns, predict_scans, read_data, reversed_labels, usable_scans
 from bus_core.runtime import Device
+from bus_core.thresholds.figures import Threshold, auc_estimate, rates, without_patients
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.registry import Registry
 from bus_core.tracking.tracker import connect
@@ -55,7 +55,14 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
     with stored_model(str(uri)) as stored:
         parent = Predictor(*stored, device)
         old, positive = parent.manifest, parent.target.positive
-        cohort = _local_cohort(parent, read_data(data, request, parent))
+        if not parent.target.is_binary:
+            raise BusError(
+                f"Adapting sets the threshold between two classes, and this model has {len(old.classes)}. "
+                "Add your scans to the study's data, and train again with `bus run`."
+            )
+        files = ModelFiles.read(stored.folder)
+        files = replace(files, study_fingerprints=files.study_fingerprints or files.fingerprints)
+        cohort = _local_cohort(parent, read_data(data, request, parent), files)
         sensitivity = request.sensitivity or old.sensitivity
         if request.sensitivity:  # Before the scans are scored, which takes time.
             Threshold.choose(cohort.table().assign(probability=0), sensitivity).check_supported(positive)
@@ -64,7 +71,7 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
         if swapped := reversed_labels(scores, parent.classes):
             raise BusError(f"{swapped} If the labels are right, train on these scans with `bus run`.")
         check_columns(parent, embeddings[0], scores)
-        files, fit, before = _adapted(parent, ModelFiles.read(stored.folder), cohort, scores, embeddings, sensitivity)
+        files, fit, before = _adapted(parent, files, cohort, scores, embeddings, sensitivity)
         after, origin = files.manifest.measured, digest(old.model_dump(mode="json"), cohort.facts.fingerprint)
         tags = VersionTags(
             encoder=old.encoder.name,
@@ -97,13 +104,20 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
 
 
 def score_local(model: Ensemble, cohort: Cohort) -> tuple[pd.DataFrame, torch.Tensor]:
-    """The cohort's table with the `probability` before adaptation, and embeddings of shape (folds, scans, width)."""
-    results = [(model.mean_of_folds(p.by_fold), torch.cat(p.embeddings)) for p in predict_cohort(model, cohort)]
-    probabilities, embeddings = zip(*results, strict=True)
-    return cohort.table().assign(probability=probabilities), torch.stack(embeddings, 1)
+    """The cohort's table with the `probability` before adaptation, and embeddings of shape (folds, scans, width).
+
+    A clip has one row, and the mean embedding of its frames.
+    """
+    results = {
+        frames[0].id: (model.mean_of_folds(result.by_fold), torch.stack(result.embeddings).mean(1))
+        for frames, result in predict_scans(model, cohort, cohort.scans)
+    }
+    probabilities, embeddings = zip(*results.values(), strict=True)
+    table = pd.DataFrame({"scan": list(results), "probability": probabilities}).merge(cohort.table())
+    return table, torch.stack(embeddings, 1)
 
 
-def _local_cohort(parent: Ensemble, cohort: Cohort) -> Cohort:
+def _local_cohort(parent: Ensemble, cohort: Cohort, files: ModelFiles) -> Cohort:
     """The scans that the model's study has not learned from, outside any locked test set."""
     require_patient_ids(cohort.everyone, lambda scan: scan.split == TEST, cohort.patient_ids)
     if faults := [scan.listed.faults["split"] for scan in cohort.everyone if "split" in scan.listed.faults]:
@@ -113,7 +127,7 @@ def _local_cohort(parent: Ensemble, cohort: Cohort) -> Cohort:
         cohort = cohort.without(kept, "not for training, by the given split")
     if not cohort.scans:
         raise BusError("All of these scans are marked as test scans, and those are not learned from. Give others.")
-    seen = TrainingFingerprints(parent.record.fingerprints) if parent.record else None
+    seen = TrainingFingerprints(files.study_fingerprints) if files.study_fingerprints else None
     cohort = usable_scans(parent, cohort, seen, parent.manifest.sources)
     for label, name in enumerate(parent.classes):
         if (groups := len({scan.group for scan in cohort.scans if scan.label == label})) < FOLDS:
@@ -141,12 +155,14 @@ def _adapted(
     before = [auc_estimate(scores), *rates(scores, adaptation.threshold_before)]
     measured = _card_figures(old, cohort, fit, before, cross_validate(scores, points, fit))
     changes = {"threshold": fit.threshold.value, "sensitivity": target, "measured": measured, "adaptation": adaptation}
-    record = files.record
-    if record and parent.fingerprints:
-        fingerprints = parent.fingerprints.with_scans(cohort).arrays
-        record = replace(record, local_embeddings=embeddings, adapted_fingerprints=fingerprints)
-    probe = {"centre": centre, "weight": torch.from_numpy(fit.weight)}
-    return replace(files, manifest=old.model_copy(update=changes), record=record, probe=probe), fit, before
+    adapted = replace(
+        files,
+        manifest=old.model_copy(update=changes),
+        record=files.record and replace(files.record, local_embeddings=embeddings),
+        fingerprints=parent.fingerprints.with_scans(cohort).arrays if parent.fingerprints else {},
+        probe={"centre": centre, "weight": torch.from_numpy(fit.weight)},
+    )
+    return adapted, fit, before
 
 
 def _card_figures(
@@ -165,7 +181,7 @@ def _card_figures(
     else:
         method += " A local probe did not help, so only the calibration and the threshold are new."
     notes = [cautions.model.adapted_to_one_hospital(), *facts.notes, *_inherited_cautions(parent)]
-    notes += doubts(after, facts.sources, fit.threshold, positive)
+    notes += [*without_patients(after, facts.sources), *fit.threshold.cautions(positive)]
     figures = [auc_estimate(after.assign(probability=after["rank"]).sort_index()), *rates(after, after["threshold"])]
     figures += [figure.model_copy(update={"name": f"{figure.name} before adapting"}) for figure in before]
     threshold = fit.threshold.describe(positive, "the local scans")

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.evaluation.calibration import calibrate, fit_platt, logits
-from bus_core.model.figures import Threshold
+from bus_core.thresholds.figures import Threshold
 
 PROBES = {1: 1.0, 3: 2.0, 10: 2.0, 30: 2.0}
 """The strengths that are tried, as the prior variance of what the probe adds to a logit. Each has the number of

@@ -35,6 +35,9 @@ class Case(NamedTuple):
     masks: Sequence[MaskSource] = ()
     box: AnyBox | None = None
     columns: Mapping[str, object] = {}
+    frame: int | None = None
+    frames: int | None = None
+    pixel_size_mm: float | None = None
 
 
 def score_cases(
@@ -45,7 +48,10 @@ def score_cases(
         try:
             if isinstance(case, BusError):
                 raise case
-            yield model.predict(case.scan, case.masks or None, case.box, case.columns, explain)
+            scan, masks, box, columns, frame, frames, size = case
+            yield model.predict(
+                scan, masks or None, box, columns, explain, frame=frame, frames=frames, pixel_size_mm=size
+            )
         except BusError as error:
             yield error
 
@@ -110,16 +116,18 @@ class Batch:
 
     def table(self, answers: Sequence[Answer]) -> pd.DataFrame:
         """A row for each answer."""
-        table = self.model.table(answer.result for answer in answers)
-        views = [[self.entries[number] for number in answer.scans] for answer in answers]
-        table.insert(0, "file", ["; ".join(str(view.file) for view in own) for own in views])
+        views, more = [[self.entries[number] for number in answer.scans] for answer in answers], dict[str, object]()
         if self.options.together:
-            table["views"] = [len(own) for own in views]
+            more["views"] = [len(own) for own in views]
         if any(entry.label for entry in self.entries):
-            table["label"] = ["; ".join(sorted({view.label for view in own} - {""})) for own in views]
+            more["label"] = ["; ".join(sorted({view.label for view in own} - {""})) for own in views]
         if self.model.manifest.simulated:
-            table["simulated"] = True
-        return table.astype({name: float for name, kind in self.model.outputs.items() if kind == "double"})
+            more["simulated"] = True
+        table = self.model.table((answer.result for answer in answers), **more)
+        table.insert(0, "file", ["; ".join(str(view.file) for view in own) for own in views])
+        table["patient"] = [own[0].patient or in_file for own, in_file in zip(views, table["patient"], strict=True)]
+        types = {"double": float, "long": "Int64"}
+        return table.astype({name: types[kind] for name, kind in self.model.outputs.items() if kind in types})
 
     def _case(self, entry: ListedFile) -> Case | BusError:
         """What the user gave for the scan is used, or its result says that it was not."""
@@ -129,7 +137,9 @@ class Batch:
         is_in_own_sheet = entry.row and not entry.dataset and entry.masks != (entry.box,)
         masks = self._masks or (entry.masks if encoder.needs_mask or is_in_own_sheet else ())
         box = self._box or (entry.box if encoder.finds_lesion else None)
-        return Case(entry.file, masks, box, {**self.options.values, **_cells(entry, encoder.columns)})
+        frames = self.options.frames if "frames" in self.options.model_fields_set else None
+        values = {**self.options.values, **_cells(entry, encoder.columns)}
+        return Case(entry.file, masks, box, values, frames=frames, pixel_size_mm=entry.pixel_size_mm)
 
 
 def _scans(paths: Sequence[Path], options: DataOptions) -> list[ListedFile]:
@@ -139,7 +149,7 @@ def _scans(paths: Sequence[Path], options: DataOptions) -> list[ListedFile]:
         if status not in kept and (skipped := [entry.file.name for entry in entries if entry.status == status]):
             say(f"Not scored, {status}: {series(skipped)}. To score one all the same, name it.")
     if not (scans := [entry for entry in entries if entry.status in kept]):
-        raise BusError("There is no PNG, JPEG, BMP, TIFF or DICOM scan there. Check the path.")
+        raise BusError("There is no picture, DICOM file or video there. Check the path.")
     return scans
 
 
@@ -149,7 +159,7 @@ def _cells(entry: ListedFile, columns: Sequence[str]) -> dict[str, str]:
 
 
 def _save_mask(prediction: Prediction, folder: Path, stem: str) -> None:
-    """As NAME_found.png, or NAME_found-2.png if that exists. NAME_mask.png would pass for a person's outline."""
+    """As NAME_found.png, or NAME_found-2.png if that exists. The name shows that no person drew it."""
     folder.mkdir(parents=True, exist_ok=True)
     names = (folder / f"{stem}_found{f'-{number}' if number > 1 else ''}.png" for number in itertools.count(1))
     with next(file for file in names if not file.exists()).open("xb") as stream:

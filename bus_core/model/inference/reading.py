@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from bus_core.data.images.frame import Frame
-from bus_core.data.images.reading import decode
+from bus_core.data.images.reading import decode, read_frames
 from bus_core.data.masks.annotations import Box
 from bus_core.data.masks.reading import read_lesion
 from bus_core.errors import BusError
@@ -26,8 +26,9 @@ def file_of(picture: Picture) -> Path | None:
     return expanded(picture) if isinstance(picture, str | os.PathLike) else None
 
 
-def read_frame(scan: Picture) -> Frame:
-    return decode(_source(scan))
+def read_scan(scan: Picture, frame: int | None, count: int) -> list[Frame]:
+    """The frame with the number `frame`, or else up to `count` evenly spaced ones."""
+    return read_frames(_source(scan), count) if frame is None else [decode(_source(scan), frame)]
 
 
 def read_outline(mask: Picture | Sequence[Picture | Box], scan: Picture, frame: Frame) -> np.ndarray:

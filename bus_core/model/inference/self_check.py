@@ -45,8 +45,8 @@ def _embeddings(model: Ensemble, picture: dict[str, Tensor]) -> Tensor:
 
 
 def _logits(model: Ensemble, embeddings: Tensor) -> Tensor:
-    probability, by_fold = model.score(list(embeddings))
-    return torch.from_numpy(logits([probability, *by_fold.values()]))
+    score, by_fold = model.score(list(embeddings))
+    return torch.from_numpy(logits(np.array([score, *by_fold.values()])))
 
 
 def _picture() -> dict[str, Tensor]:

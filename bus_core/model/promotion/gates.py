@@ -9,12 +9,13 @@ from torch import Tensor
 
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
+from bus_core.evaluation.cases import probabilities_of
 from bus_core.formats.model import VersionTags
-from bus_core.model.figures import Threshold
 from bus_core.model.inference.batch import Case, score_cases
 from bus_core.model.inference.ensemble import Ensemble
-from bus_core.model.promotion.candidate import Candidate
 from bus_core.model.scans import column_headers
+from bus_core.thresholds.candidate import Candidate
+from bus_core.thresholds.figures import Threshold
 from bus_core.tracking.registry import Registry
 from bus_core.utils.text import count
 
@@ -32,21 +33,23 @@ def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Ten
 
     `embeddings` has the study's embeddings for each fold. Returns the number of scans that were at hand.
     """
-    recorded, study = pd.concat([candidate.scores("validation"), candidate.scores("test")]), model.manifest.study
-    by_score = recorded.groupby("scan")["probability"].mean().sort_values().index
+    recorded = pd.concat([candidate.scores(split, frames=True) for split in ("validation", "test")])
+    scores, study = probabilities_of(recorded).reshape(len(recorded), -1), model.manifest.study
+    by_score = pd.Series(scores[:, -1]).groupby(recorded["scan"].to_numpy()).mean().sort_values().index
     sample = known_scans(by_score[np.linspace(0, len(by_score) - 1, REPEATED_SCANS).astype(int)], study.run_id)
     # The sheet is not at hand, so the study's own embedding stands in for each `column:` input.
     from_sheet, gaps = torch.tensor(column_headers(model) != ""), dict.fromkeys(model.encoder.columns, "")
-    cases = [Case(local.file, local.masks, columns=gaps) for local in sample.values()]
-    rows, differences = pd.Index(candidate.comparison.scans["scan"]), []
+    cases = [Case(local.file, local.masks, None, gaps, local.frame, frames=1) for local in sample.values()]
+    rows, differences = pd.Index(candidate.scans["scan"]), []
     for scan, result in zip(sample, score_cases(model, cases), strict=True):
         if not isinstance(result, BusError):  # The scan's mask may be gone.
             pairs = zip(embeddings, result.embeddings, strict=True)
             by_fold = model.score([stored[rows.get_loc(scan)].where(from_sheet, fresh) for stored, fresh in pairs])[1]
-            own = recorded[recorded["scan"] == scan]
-            differences.append((own["fold"].map(by_fold) - own["probability"]).abs())
+            own = (recorded["scan"] == scan).to_numpy()
+            now = np.reshape([by_fold[fold] for fold in recorded["fold"][own]], scores[own].shape)
+            differences.append(abs(now - scores[own]).max(1))
     if differences:
-        difference, on_cpu = pd.concat(differences), study.versions.get("device", "cpu").startswith("cpu")
+        difference, on_cpu = np.concatenate(differences), study.versions.get("device", "cpu").startswith("cpu")
         if (difference <= (CPU_TOLERANCE if on_cpu and model.device.is_cpu else GPU_TOLERANCE)).mean() < MIN_AGREEING:
             raise BusError(
                 f"{candidate.encoder} with {candidate.head} does not give the scores that its study recorded: scored "
@@ -57,9 +60,9 @@ def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Ten
     return len(differences)
 
 
-def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float) -> Iterator[str]:
+def weak_evidence(candidate: Candidate, threshold: Threshold | None, minimum_auc: float) -> Iterator[str]:
     """Why the test scans do not show that the model works. The validation AUC chose the model, and so is biased."""
-    target, test = candidate.comparison.facts.cohort.target, candidate.scores("test")
+    target, test = candidate.target, candidate.scores("test")
     for label, name in enumerate(target.classes):
         if (groups := test.loc[test["label"] == label, "group"].nunique()) < MIN_GROUPS:
             yield (
@@ -70,7 +73,8 @@ def weak_evidence(candidate: Candidate, threshold: Threshold, minimum_auc: float
         yield "no test fold has every class, so it has no test AUC. Choose other folds, or pass --force."
     elif auc.lowest < minimum_auc:
         yield f"the lower bound of its test AUC, {auc}, is below the minimum of {minimum_auc} (--minimum-auc)."
-    yield from threshold.objections(target.positive)
+    if threshold:
+        yield from threshold.objections(target.positive)
 
 
 def taken_back(registry: Registry, version: str, tags: VersionTags) -> Iterator[str]:

@@ -7,15 +7,16 @@ from typing import Any
 
 from bus_core.cache.files import digest
 from bus_core.errors import BusError, explaining_os_errors
+from bus_core.evaluation.cases import unit_numbers
 from bus_core.formats.model import FORMAT, VersionTags
 from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.promotion.assembly import assemble, read_fingerprints
-from bus_core.model.promotion.candidate import Candidate, choose
 from bus_core.model.promotion.gates import against_champion, check_reproduces, taken_back, weak_evidence
 from bus_core.model.registration import Registered, register
 from bus_core.model.request import Promotion
 from bus_core.model.scans import check_columns
 from bus_core.runtime import Device
+from bus_core.thresholds.candidate import Candidate, choose
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.registry import Registry
 from bus_core.tracking.tracker import connect
@@ -59,7 +60,14 @@ def promote(name: str = "", **options: Any) -> Registered:
             simulated=cohort.simulated,
             needs_mask=model.encoder.needs_mask,
             identity=digest(
-                FORMAT, jobs, candidate.head, threshold.sensitivity, cohort.classes, cohort.organ, patients
+                FORMAT,
+                jobs,
+                candidate.head,
+                files.manifest.sensitivity,
+                cohort.classes,
+                cohort.organ,
+                cohort.positive,
+                patients,
             ),
             study=trained.study.run_id,
             data=cohort.fingerprint,
@@ -86,8 +94,9 @@ def promote(name: str = "", **options: Any) -> Registered:
 
 def _details(model: Ensemble, candidate: Candidate, repeated: int) -> Iterator[str]:
     study, measured = model.manifest.study, model.manifest.measured
+    scans = len(set(unit_numbers(candidate.scans["clip"])))
     yield (
-        f"It comes from the study '{study.name}' (run {study.run_id}), on {len(candidate.comparison.scans)} scans of "
+        f"It comes from the study '{study.name}' (run {study.run_id}), on {scans} scans of "
         f"{series(source.name for source in model.manifest.sources)}, and was chosen on validation scans."
     )
     yield f"On the study's test scans: {', '.join(f'{figure.name} {figure}' for figure in measured.figures)}."

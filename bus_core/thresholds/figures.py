@@ -11,6 +11,7 @@ from bus_core.cautions import Caution
 from bus_core.data.metadata import SourceMetadata
 from bus_core.errors import BusError
 from bus_core.evaluation.bootstrap import GroupBootstrap
+from bus_core.evaluation.cases import unit_numbers
 from bus_core.evaluation.decision import ROUNDING, cases_needed, miss_rate, rate, threshold_for
 from bus_core.evaluation.metrics import weighted_auc
 from bus_core.formats.model import Estimate
@@ -42,6 +43,10 @@ class Threshold:
             return "no number of cases can support a sensitivity of 100%"
         aim = f"a sensitivity of {100 * self.sensitivity:g}% needs at least {needed} {positive} cases"
         return f"{aim} to set the threshold on, and there are {self.cases}" if self.cases < needed else ""
+
+    def cautions(self, positive: str) -> Iterator[Caution]:
+        if shortfall := self.shortfall(positive):
+            yield cautions.model.threshold_unreliable(shortfall)
 
     def objections(self, positive: str) -> Iterator[str]:
         if shortfall := self.shortfall(positive):
@@ -90,13 +95,9 @@ def rates(scores: pd.DataFrame, threshold: float | pd.Series) -> list[Estimate]:
     return estimates
 
 
-def doubts(
-    scans: pd.DataFrame, sources: Iterable[SourceMetadata], threshold: Threshold, positive: str
-) -> Iterator[Caution]:
-    """Cautions about the number of cases behind a model's figures and threshold."""
+def without_patients(scans: pd.DataFrame, sources: Iterable[SourceMetadata]) -> Iterator[Caution]:
+    """A caution if scans count as patients because they have no patient id."""
     incomplete = [source.name for source in sources if not source.has_patients]
     anonymous = scans[scans["source"].isin(incomplete) & (scans["patient"] == "")]
-    if len(anonymous):
-        yield cautions.model.scans_counted_as_patients(len(anonymous), sorted(set(anonymous["source"])))
-    if shortfall := threshold.shortfall(positive):
-        yield cautions.model.threshold_unreliable(shortfall)
+    if number := len(set(unit_numbers(anonymous["clip"]))):
+        yield cautions.model.scans_counted_as_patients(number, sorted(set(anonymous["source"])))

@@ -1,7 +1,7 @@
 """Sets a model's threshold with heads that never learned from a source, to see how scores move at a new hospital."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,11 +10,11 @@ from scipy.special import logit
 from torch import Tensor
 
 from bus_core.config import Context
-from bus_core.evaluation.calibration import calibrate, fit_platt
+from bus_core.evaluation.calibration import calibrate, fit_platt, pool_views
+from bus_core.evaluation.cases import unit_numbers
 from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trainer
-from bus_core.model.figures import Threshold, positives
 from bus_core.targets import UNLABELLED, Target
 
 MAX_REFITS = 5
@@ -52,7 +52,7 @@ class Refit:
         No test scan is used. A fine-tuned encoder has learned the labels of its training scans, so then only
         validation scans are scored.
         """
-        scans, embeddings = self.scans, self.stored["embeddings"]
+        scans = self.scans
         train, validation = (np.isin(np.arange(len(scans)), self.stored[split]) for split in ("train", "validation"))
         labels, sources = scans["label"].to_numpy(), scans["source"].factorize(sort=True)[0]
         present = np.unique(sources[train | validation])
@@ -64,22 +64,14 @@ class Refit:
             if groups < MIN_TRAINING_GROUPS or len(set(labels[checked])) < len(self.target) or not scored.any():
                 continue
             classifier = self.train(rest)
-            slope, intercept = fit_platt(labels[checked], classifier.predict(embeddings[torch.tensor(checked)]))
+            own, new, everyone = (self._scores(classifier, rows) for rows in (checked, scored, validation))
+            slope, intercept = fit_platt(own["label"], own["probability"])
             # The real head is calibrated to the share of positive scans in all sources, not in the remaining ones.
-            intercept += logit(labels[validation].mean()) - logit(labels[checked].mean())
-            probabilities = classifier.predict(embeddings[torch.tensor(scored)])
-            yield scans[scored].assign(probability=calibrate(probabilities, slope, intercept))
+            intercept += logit(everyone["label"].mean()) - logit(own["label"].mean())
+            yield new.assign(probability=calibrate(new["probability"], slope, intercept))
 
-
-def model_threshold(validation: pd.DataFrame, left_out: list[pd.DataFrame], sensitivity: float) -> Threshold:
-    """From the scores of sources left out if there are two or more, and otherwise from the validation scores."""
-    inside, outside = _mean_of_folds(validation), _mean_of_folds(pd.concat([validation[:0], *left_out]))
-    if positives(outside)["source"].nunique() < 2:
-        return Threshold.choose(inside, sensitivity)
-    threshold = Threshold.choose(outside, sensitivity, left_out=True)
-    # Heads trained on fewer sources give less extreme scores, so the margin must hold on the model's own scores too.
-    return replace(threshold, value=min(threshold.value, Threshold.choose(inside, sensitivity, left_out=True).value))
-
-
-def _mean_of_folds(scores: pd.DataFrame) -> pd.DataFrame:
-    return scores.groupby(["scan", "label", "group", "source"], as_index=False).agg({"probability": "mean"})
+    def _scores(self, classifier: Classifier, rows: np.ndarray) -> pd.DataFrame:
+        """The scans where `rows` is true, with their `probability`. A clip has one row."""
+        scans, probabilities = self.scans[rows], classifier.predict(self.stored["embeddings"][torch.tensor(rows)])
+        units = unit_numbers(scans["clip"])
+        return scans.iloc[np.unique(units, return_index=True)[1]].assign(probability=pool_views(probabilities, units))

@@ -1,0 +1,91 @@
+"""Before a decision: is the picture an ultrasound scan, and does it show a lesion?"""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from pydicom.data import get_testdata_file
+from scipy.spatial.distance import pdist
+
+from bus_core import evaluate, load_model, predict, promote
+from bus_core.data.demo import simulate, write_cohort
+from bus_core.model.inference.prediction import IF_REAL, NO_LESION, Prediction, combine
+from bus_core.model.promotion.screening import lesion_cut
+from bus_core.thresholds.candidate import choose
+from tests.data.conftest import dicom  # noqa: F401 - a fixture
+from tests.model.conftest import new_name, study
+
+CLASSES = ("benign", "malignant")
+
+
+def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tracker, tiny_vit, tmp_path):
+    sheet, new = (write_cohort(tmp_path / f"{n}", n, n, ("normal", *CLASSES)) for n in (120, 30))
+    report = study(sheet, encoders=[f"{tiny_vit}@found"], heads=["linear"])
+    uri = promote(name=new_name()).uri
+    model, table = load_model(uri), predict(uri, new)
+    assert list(table)[-2:] == ["fold_1", "fold_2"]
+    assert "AUC of lesion against normal" in [figure.name for figure in model.measured.figures]
+    assert "AUC of lesion against normal" in evaluate(uri, new).page.read_text()
+
+    scores = report.comparison.lesion_scores
+    tested = scores["split"] == "test"
+    lowest = scores[~tested & ~scores["normal"]].groupby("scan")["score"].mean().min()
+    assert 0 < model.manifest.lesion_cut <= lowest
+    blind = replace(report.comparison, lesion_scores=scores.assign(score=scores["score"].mask(tested, 0)))
+    assert lesion_cut(choose(blind))[0] == model.manifest.lesion_cut
+
+    model.manifest = model.manifest.model_copy(update={"lesion_cut": table["lesion_score"].median()})
+    table = predict(model, new).query("not unfamiliar")
+    assert ((table["decision"] == NO_LESION) == (table["lesion_score"] < model.manifest.lesion_cut)).all()
+    cleared = model.predict(table.query("decision == @NO_LESION")["file"].iloc[0])
+    assert (cleared.lesion_found, cleared.lesion.any()) == (False, False)
+    assert cleared.sentence.startswith("The model found no lesion. That does not mean that the scan is normal.")
+    boxed = model.predict(cleared.file, box=(10, 20, 70, 60))
+    assert boxed.decision in CLASSES
+    assert boxed.sentence.endswith(IF_REAL)
+    assert IF_REAL in boxed.row()["remarks"]
+    assert (boxed.rejected().decision, boxed.rejected().lesion.any()) == (NO_LESION, False)
+
+
+def test_a_model_that_never_saw_a_normal_scan_says_so(models):
+    model = load_model(models.finder)
+    answer = model.predict(next((models.sheet.parent / "images").iterdir()))
+    assert answer.lesion_score is None
+    assert all("has not learned from normal scans" in text for text in (str(answer), model.meaning))
+
+
+def test_another_modality_or_a_blank_picture_gets_no_decision_and_the_reason_first(models):
+    model = load_model(models.finder)
+    pictures = {"modality is CT": get_testdata_file("CT_small.dcm"), "is blank": np.zeros((99, 99), np.uint8)}
+    for reason, picture in pictures.items():
+        answer = model.predict(picture)
+        assert (answer.decision, answer.unfamiliar, answer.lesion.any()) == ("", True, False)
+        assert reason in answer.sentence.split(".")[0]
+        assert answer.row()["remarks"].startswith(answer.sentence)
+
+
+def test_a_view_without_a_verdict_does_not_average_a_cancer_away():
+    cancer, healthy = Prediction(0.6, 0.3, CLASSES, False), Prediction(0.01, 0.3, CLASSES, False)
+    assert combine([cancer, healthy]).decision == "benign"
+    others = [replace(healthy, cleared=True), healthy.rejected(), replace(healthy, withheld="It is a photograph.")]
+    joined = combine([*others, cancer])
+    assert (joined.decision, joined.probability) == ("malignant", 0.6)
+    assert "leaves out 3 of the 4 views" in str(joined)
+    assert [combine(views).decision for views in (others[:2], others)] == [NO_LESION, ""]
+
+
+def test_rows_have_the_patient_and_a_size_only_where_the_pixel_size_is_known(models, dicom, tmp_path):  # noqa: F811
+    pixels, mask = simulate(np.random.default_rng(0), 0.3, (160, 200))
+    header = {"PatientID": "P-007", "StudyInstanceUID": "1.2.3", "PixelSpacing": [0.2, 0.2]}
+    for name, values in {"scan.png": pixels, "mask.png": mask}.items():
+        Image.fromarray(values).save(tmp_path / name)
+    files = [dicom("scan.dcm", pixels, **header), "scan.png", "scan.png"]
+    sheet = pd.DataFrame({"file": files, "mask": "mask.png", "pixel_size_mm": [None, 0.1, None]})
+    sheet.to_csv(tmp_path / "new.csv", index=False)
+    model = load_model(models.masks)
+    model.manifest = model.manifest.model_copy(update={"withholds": False})  # No training scan is so large.
+    table, diameter = predict(model, tmp_path / "new.csv"), pdist(np.argwhere(mask)).max()
+    assert table["size_mm"].tolist() == pytest.approx([0.2 * diameter, 0.1 * diameter, np.nan], abs=0.3, nan_ok=True)
+    assert table[["patient", "study"]].to_numpy().tolist() == [["P-007", "1.2.3"], ["", ""], ["", ""]]
