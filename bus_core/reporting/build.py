@@ -19,11 +19,13 @@ from bus_core.reporting.render.marks import SHUFFLED, safe_folder
 from bus_core.reporting.terminal import results_table
 from bus_core.results.comparison import Comparison
 from bus_core.results.rows import STUDY_TABLES
-from bus_core.tracking.reading import read_comparison
+from bus_core.tracking.reading import Recorded, read_comparison
 from bus_core.tracking.tracker import Tracker
 from bus_core.tracking.writing import record_report
 from bus_core.utils.folders import expanded
 from bus_core.utils.outputs import written_files
+from bus_core.utils.plugins import is_plugin
+from bus_core.utils.progress import say
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,11 +93,31 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
         if not stamp.exists() or stamp.read_bytes() != _stamp(inputs, out):
             from bus_core.reporting.report import write_report
 
-            write_report(comparison, out, local)
+            write_report(comparison, out, local, _threshold(tracker, recorded))
             stamp.write_bytes(_stamp(inputs, out))
         if upload:
             record_report(tracker, run_id, out)
     return Report(comparison, out / "index.html", recorded.anchor.info.run_id, list(recorded.results))
+
+
+def _threshold(tracker: Tracker, recorded: Recorded) -> float | None:
+    """The threshold that `bus promote` would give the winner. None where the report keeps each fold's own."""
+    from bus_core.thresholds.shipped import shipped_threshold
+
+    scores = Scores(recorded.comparison)
+    # With sources left out, promotion sets its threshold on the very test scores that the report would measure.
+    if (winner := scores.winner) is None or not scores.has_validation_thresholds or scores.design.leaves_sources_out:
+        return None
+    # With several sources, promotion trains the head again. A report runs no plug-in that a stored run names.
+    plugin = is_plugin(winner["kind"]) or is_plugin(str(winner["settings"].get("graph", "")))
+    if (plugin and scores.comparison.scans["source"].nunique() > 1) or winner["context"] != "single":
+        return None
+    try:
+        with tracker.explaining():
+            return shipped_threshold(tracker, recorded, winner["encoder"], winner["head"])
+    except BusError as error:
+        say(f"The report keeps each fold's own threshold, since that of `bus promote` is unknown: {error}")
+        return None
 
 
 def _stamp(inputs: str, out: Path) -> bytes:

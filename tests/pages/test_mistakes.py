@@ -30,8 +30,8 @@ def test_the_page_shows_suspects_first_and_opens_a_scan_at_full_size(inside, bro
         assert page.locator("dialog .scan").bounding_box()["width"] >= scan.width
     page.keyboard.press("Escape")
 
-    page.get_by_label("Label").select_option("benign")
-    page.get_by_label("Show", exact=False).first.select_option("mistake")
+    page.locator("[name=label]").select_option("benign")
+    page.locator("[name=kind]").select_option("mistake")
     benign = use["scans"] * (1 - use["prevalence"])
     assert page.locator("article:visible").count() == round(benign - use["biopsies_avoided"])
 
