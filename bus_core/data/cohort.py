@@ -109,6 +109,7 @@ class Cohort:
         changes = {
             "fingerprint": digest([(scan.id, scan.label, scan.group, scan.source) for scan in scans]),
             "sources": [_source_metadata(name, scans) for name in sorted({scan.source for scan in scans})],
+            "duplicate_groups": len(sets_of(scans, "duplicate_set")),
             "left_out": dict(Counter(sorted(reasons))),
         }
         return replace(self, scans=scans, facts=self.facts.model_copy(update=changes), dropped=dropped)
@@ -149,12 +150,11 @@ def read_cohort(data: Data, options: DataOptions, need_labels: bool = True) -> C
     left_out = {key: n for key, n in cohort.facts.left_out.items() if need_labels or key not in WITHOUT_CLASS}
     if not used:
         folders = series(f"{name}/" for name in options.classes)
-        cure = (
-            f"Label them in a sheet with the columns file and label, or in folders {folders}; " if need_labels else ""
+        cures = (
+            [f"Label them in a sheet with the columns file and label, or in folders {folders}."] if need_labels else []
         )
-        raise BusError(
-            f"None of the images can be used ({_tally(left_out)}). {cure}`bus inspect` lists each one.", True
-        )
+        lines = [f"None of the images can be used ({_tally(left_out)}).", *(listing.advice or cures)]
+        raise BusError(f"{' '.join(lines)} `bus inspect` lists each image.", public=not listing.advice)
     if left_out:
         say(f"Using {len(used)} of {cohort.facts.found} images ({_tally(left_out)}); see `bus inspect`.", public=True)
     if clips := sum(bool(scan.clip) for scan in used):
@@ -172,7 +172,6 @@ def assemble(images: list[ListedFile], options: DataOptions) -> Cohort:
     everyone, classless, others = inspect_files(images, options)
     facts = CohortMetadata(
         found=len(images),
-        duplicate_groups=len(sets_of(everyone, "duplicate_set")),
         classes=options.classes,
         positive=options.positive,
         frames=options.frames,

@@ -17,6 +17,7 @@ from bus_core.data.listed import ListedFile, Status
 from bus_core.data.quality.facts import ScanFacts, examine_frames
 from bus_core.data.scan import Scan
 from bus_core.data.sheets.cells import is_id, is_rounded
+from bus_core.data.sheets.dates import real_date
 from bus_core.targets import UNLABELLED
 from bus_core.utils.progress import track
 
@@ -73,7 +74,7 @@ def _completed(listed: ListedFile, facts: ScanFacts) -> ListedFile:
     if listed.patient and is_rounded(listed.patient):
         listed = replace(listed, patient="", rounded_id=listed.patient)
     with suppress(ValueError):
-        listed = replace(listed, date=listed.date or datetime.date.fromisoformat(facts.date))
+        listed = replace(listed, date=listed.date or real_date(datetime.date.fromisoformat(facts.date)))
     patient = listed.patient or (facts.patient if is_id(facts.patient) else "")
     return replace(listed, patient=patient, device=listed.device or facts.device)
 

@@ -23,7 +23,8 @@ class CohortMetadata(BaseModel):
     found: int
     left_out: dict[str, int] = {}
     """Images that were found and not used, counted by reason. Here and in `found`, a clip is one image."""
-    duplicate_groups: int
+    duplicate_groups: int = 0
+    """The number of sets of duplicates among the scans in use."""
     classes: tuple[str, ...] = CLASSES
     """The name of each label, from 0."""
     positive: str = ""

@@ -8,6 +8,7 @@ from PIL import Image
 from bus_core.config import DataOptions
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import write_cohort
+from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
 from bus_core.reporting.pages.audit import gallery
 from bus_core.reporting.pages.audit.page import inspect
@@ -169,6 +170,40 @@ def test_the_given_split_is_checked_and_survives_in_scans_csv(tmp_path, put):
     assert scans_csv(tmp_path / "out")["split"]["8.png"] == "test"
 
 
+def study_of(data):
+    splits = split_cohort(load_cohort(data), None, 2, seed=0)
+    sides = [(fold.train, fold.validation, fold.test) for fold in splits.folds]
+    return [[sorted(splits.cohort.scans[row].file.name for row in rows) for rows in fold] for fold in sides]
+
+
+@pytest.mark.parametrize("tested", ["test", "external test", "validation"])
+def test_the_audit_and_scans_csv_agree_with_the_study_under_a_given_split(tmp_path, put, tested):
+    rows = [f"{put(f'x/{n}.png').name},{n % 2},p{n % 12},{tested if n > 9 else 'train'}" for n in range(14)]
+    shutil.copy(tmp_path / "x/2.png", tmp_path / "x/copy.png")
+    Image.open(tmp_path / "x/3.png").save(tmp_path / "x/opposed.jpg")
+    rows += [f"copy.png,0,,{tested}", f"opposed.jpg,0,,{tested}", f"{put('x/unmarked.png').name},0,,"]
+    (tmp_path / "x/labels.csv").write_text("\n".join(["file,label,patient,split", *rows]))
+    put("more/benign/a.png"), put("more/malignant/b.png")
+    data = [tmp_path / "x", tmp_path / "more"]
+
+    summary, ((train, validation, test),) = inspect(data, tmp_path / "out"), study_of(data)
+    table = scans_csv(tmp_path / "out")
+    assert sorted(table.index[table["status"] == "ok"]) == sorted(train + validation + test)
+    assert {"copy.png", "opposed.jpg"} <= set(test)
+    assert table["status"]["2.png"] == "same patient or picture as a test scan"
+    assert "19 images found, 14 usable" in summary
+    assert "of the usable scans are duplicates" not in summary
+    assert study_of(tmp_path / "out/scans.csv") == [[train, validation, test]]
+
+
+def test_a_split_that_cannot_be_read_is_not_trained_on_through_scans_csv(tmp_path, put):
+    rows = [f"{put(f'x/{n}.png').name},{n % 2},{split}" for n, split in enumerate(["train"] * 8 + ["test", "tset"])]
+    (tmp_path / "x/labels.csv").write_text("\n".join(["file,label,split", *rows]))
+    assert "unknown split 'tset'" in inspect(tmp_path / "x", tmp_path / "out")
+    with pytest.raises(BusError, match="unknown split"):
+        study_of(tmp_path / "out/scans.csv")
+
+
 def test_an_excluded_scan_stays_excluded_in_scans_csv(tmp_path, put):
     rows = [f"{put(f'x/{n}.png').name},{n % 2},{'' if n else 'exclude'}" for n in range(5)]
     (tmp_path / "x/labels.csv").write_text("\n".join(["file,label,split", *rows]))
@@ -194,6 +229,7 @@ def test_scans_without_labels_are_audited_like_all_others(tmp_path, put):
     assert table["duplicate_set"].factorize()[0].tolist() == [0, 0, 1, 1, 2, 2]
     assert "6 images found, 4 usable, in 3 groups" in summary
     assert f"may have burnt-in text or calipers.\n    {tmp_path}/x/e.png" in summary
+    assert table.index[table["detail"].str.contains("calipers")].tolist() == ["e.png"]
 
 
 def test_each_of_three_classes_is_counted_and_searched_for_shortcuts(tmp_path):

@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
+import numpy as np
 import pandas as pd
 
 from bus_core import cautions
@@ -11,15 +13,17 @@ from bus_core.config import CLASSES
 from bus_core.data.cohort import PATIENT_CURE, Cohort
 from bus_core.data.datasets.catalogue import DATASETS
 from bus_core.data.demo import DEMO
+from bus_core.data.discovery.advice import MASK_CURE
 from bus_core.data.identity.groups import PLACEHOLDER_SHARE, placeholder_keys, sets_of
 from bus_core.data.images.frame import Remark
-from bus_core.data.listed import ListedFile, Status
+from bus_core.data.listed import Status
 from bus_core.data.masks.lesion import MaskProblem
 from bus_core.data.scan import Scan, one_per_file
 from bus_core.data.sheets.spellings import NORMAL
 from bus_core.data.splits.folds import split_cohort
 from bus_core.errors import BusError
-from bus_core.evaluation.clinical.shortcuts import MARKS, find_shortcuts, grouped_folds
+from bus_core.evaluation.clinical.shortcuts import find_shortcuts, grouped_folds
+from bus_core.reporting.pages.audit.files import MARKED, all_images, all_scans, unused_images, usable_scans
 from bus_core.reporting.render.wording import heading
 from bus_core.utils.text import count, series
 
@@ -31,24 +35,32 @@ class Finding:
     """The files, rows or patients concerned."""
 
 
-def all_scans(cohort: Cohort) -> list[Scan]:
-    """A scan for each file that could be read, with or without a class, and in use or not."""
-    return one_per_file(cohort.everyone + cohort.classless + cohort.copies)
+def findings(cohort: Cohort, on_split: list[Finding]) -> list[Finding]:
+    """The most serious first. `on_split` comes from `with_given_split`."""
+    before = (_obstacles, _duplicates, _left_out, _flaws, _patients, _notes)
+    after = (_datasets, _remarks, _shortcuts, _marks)
+    return [*chain(*(check(cohort) for check in before)), *on_split, *chain(*(check(cohort) for check in after))]
 
 
-def usable_scans(cohort: Cohort) -> list[Scan]:
-    return one_per_file(cohort.scans + cohort.classless)
+def with_given_split(cohort: Cohort) -> tuple[Cohort, list[Finding]]:
+    """The cohort with the scans that a study uses under the data's own split, and the findings on that split."""
+    if not any(scan.listed.split_in_sheet for scan in cohort.scans):
+        has_own = any(scan.listed.split or scan.listed.fold for scan in cohort.scans)
+        return cohort, [Finding(str(cautions.data.own_split_unused()))] if has_own else []
+    try:
+        splits = split_cohort(cohort, "given", 1, seed=0)
+    except BusError as error:
+        return cohort, [Finding(f"A study with the given split will not start. {error}")]
 
+    def size(rows: np.ndarray) -> str:
+        return f"{len(one_per_file(splits.cohort.scans[row] for row in rows)):,}"
 
-def all_images(cohort: Cohort) -> list[ListedFile]:
-    return [scan.listed for scan in all_scans(cohort)] + cohort.others
-
-
-def findings(cohort: Cohort) -> list[Finding]:
-    """The most serious first."""
-    checks = [_obstacles, _duplicates, _left_out, _flaws, _patients, _notes]
-    checks += [_split, _datasets, _remarks, _shortcuts, _marks]
-    return [finding for check in checks for finding in check(cohort)]
+    sizes = (" / ".join(map(size, (fold.train, fold.validation, fold.test))) for fold in splits.folds)
+    lines = [f"The given split has {series(sizes, most=12)} training / validation / test scans.", *splits.notes]
+    # The split rewrites the sides of scans, and `scans.csv` must keep the user's own. It never copies their facts.
+    reasons = {id(scan.facts): scan.left_out for scan in splits.cohort.everyone}
+    judged = cohort.rebuilt([replace(scan, left_out=reasons[id(scan.facts)]) for scan in cohort.everyone])
+    return judged, [Finding(str(line)) for line in lines]
 
 
 def _obstacles(cohort: Cohort) -> Iterator[Finding]:
@@ -68,15 +80,15 @@ def is_opposed(duplicates: list[Scan]) -> bool:
 def _duplicates(cohort: Cohort) -> Iterator[Finding]:
     sets = sets_of(all_scans(cohort), "duplicate_set")
     if conflicts := [members for members in sets if is_opposed(members)]:
-        left = sum(scan.listed.status == Status.CONFLICT for members in conflicts for scan in members)
+        left = sum(scan.left_out == Status.CONFLICT for members in conflicts for scan in members)
         yield Finding(
             f"Opposite labels in {count(len(conflicts), 'set')} of duplicates: "
-            f"{left} of their scans are left out, except from a given test set.",
+            f"{left} of their scans are left out for that.",
             [", ".join(f"{s.file.name} [{s.listed.label}]" for s in members) for members in conflicts],
         )
-    if sets:
+    if used := sets_of(cohort.scans + cohort.unlabelled, "duplicate_set"):
         yield Finding(
-            f"{sum(map(len, sets)):,} scans are duplicates, in {count(len(sets), 'set')}. "
+            f"{sum(map(len, used)):,} of the usable scans are duplicates, in {count(len(used), 'set')}. "
             "Each set stays on one side of every split."
         )
     if spanning := [members for members in sets if len({scan.source for scan in members}) > 1]:
@@ -85,13 +97,14 @@ def _duplicates(cohort: Cohort) -> Iterator[Finding]:
 
 
 def _left_out(cohort: Cohort) -> Iterator[Finding]:
-    told = {Status.OK, Status.MISSING, Status.UNKNOWN_LABEL, Status.CONFLICT}
+    told = {Status.MISSING, Status.UNKNOWN_LABEL, Status.CONFLICT}
     if not cohort.scans:
         told.add(Status.NO_LABEL)
-    for status in Status:
-        if status not in told and (left := [listed for listed in all_images(cohort) if listed.status == status]):
+    for reason, left in unused_images(cohort).items():
+        if reason not in told:
             cases = [f"{listed.file} ({listed.detail})" if listed.detail else str(listed.file) for listed in left]
-            yield Finding(f"Left out, {status}: {count(len(left), 'image')}.", cases)
+            cure = f" {MASK_CURE}" if reason == Status.LIKE_A_MASK else ""
+            yield Finding(f"Left out, {reason}: {count(len(left), 'image')}.{cure}", cases)
 
 
 def _flaws(cohort: Cohort) -> Iterator[Finding]:
@@ -135,24 +148,6 @@ def _notes(cohort: Cohort) -> Iterator[Finding]:
     return (Finding(str(note)) for note in cohort.facts.notes if "remark" not in note.values)
 
 
-def _split(cohort: Cohort) -> Iterator[Finding]:
-    """What a study will make of the data's own split."""
-    if not any(scan.listed.split_in_sheet for scan in cohort.scans):
-        if any(scan.listed.split or scan.listed.fold for scan in cohort.scans):
-            yield Finding(str(cautions.data.own_split_unused()))
-        return
-    try:
-        splits = split_cohort(cohort, "given", 1, seed=0)
-    except BusError as error:
-        yield Finding(f"A study with the given split will not start. {error}")
-        return
-    sizes = (f"{len(fold.train):,} / {len(fold.validation):,} / {len(fold.test):,}" for fold in splits.folds)
-    yield Finding(f"The given split has {series(sizes, most=12)} training / validation / test scans.")
-    for note in splits.notes:
-        reason = note.values.get("reason")
-        yield Finding(str(note), [str(scan.file) for scan in splits.cohort.dropped if scan.left_out == reason])
-
-
 def _datasets(cohort: Cohort) -> Iterator[Finding]:
     scans = Counter((one.dataset, one.label) for one in all_images(cohort) if one.status != Status.NOT_B_MODE)
     datasets = {dataset for dataset, _ in scans}
@@ -177,7 +172,7 @@ def _remarks(cohort: Cohort) -> Iterator[Finding]:
 
 def _marks(cohort: Cohort) -> Iterator[Finding]:
     if marked := _files(scan for scan in cohort.scans + cohort.classless if scan.facts.appearance["marks"]):
-        yield Finding(f"{count(len(marked), 'scan')} may have burnt-in {MARKS}.", marked)
+        yield Finding(f"{count(len(marked), 'scan')} {MARKED}.", marked)
 
 
 def _files(scans: Iterable[Scan]) -> list[str]:
@@ -200,6 +195,5 @@ def _shortcuts(cohort: Cohort) -> Iterator[Finding]:
             f"Shortcut: {row['name']} alone can predict {what}, with AUC {row['auc']:.2f}{detail}. "
             "A model may learn this in place of the tissue."
         )
-    harmless = table[~table["name"].isin(table["name"][table["significant"]])].drop_duplicates("name")
-    if others := [f"{row['name']} ({row['auc']:.2f})" for row in harmless.to_dict("records")]:
+    if others := [f"{row['name']} ({row['auc']:.2f})" for row in table[~table["significant"]].to_dict("records")]:
         yield Finding(f"Not significant as predictors of the label (AUC; 0.50 is chance): {series(others)}.")

@@ -1,7 +1,7 @@
 """The audit's pictures: the sets of duplicates, the clips, and every image that a study does not use."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,11 +14,11 @@ from bus_core.cache.files import cached_json, digest, file_signature
 from bus_core.data.cohort import Cohort
 from bus_core.data.identity.groups import sets_of
 from bus_core.data.images.reading import VIDEO_SUFFIXES, UnreadableImage, decode, read_frames
-from bus_core.data.inspection import WITHOUT_CLASS
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.quality.facts import decoding_key
 from bus_core.data.scan import Scan
-from bus_core.reporting.pages.audit.findings import all_images, all_scans, is_opposed, usable_scans
+from bus_core.reporting.pages.audit.files import all_scans, unused_images, usable_scans
+from bus_core.reporting.pages.audit.findings import is_opposed
 from bus_core.reporting.pages.pictures import thumbnail
 
 MAX_SETS = MAX_CLIPS = 300
@@ -36,7 +36,7 @@ class Gallery:
     """The largest sets of duplicates, by their number. Sets with opposite labels come first."""
     clips: list[tuple[Scan, str]]
     """Each clip, with the address of a strip of its frames."""
-    left_out: dict[Status, list[ListedFile]]
+    left_out: dict[str, list[ListedFile]]
     """The left-out images that no set shows."""
     pictures: dict[Path, tuple[str, str]]
     """The address of each file's small picture and of its full-size one; empty if it cannot be shown."""
@@ -49,10 +49,8 @@ def make_gallery(cohort: Cohort, out: Path, draft: Path) -> Gallery:
     sets = {members[0].identity.duplicate_set: _rarer_label_first(members) for members in found[:MAX_SETS]}
     in_sets = dict.fromkeys(scan.listed for members in sets.values() for scan in members)
     clips = sorted((scan for scan in usable_scans(cohort) if scan.clip), key=lambda scan: scan.file)[:MAX_CLIPS]
-    left_out: dict[Status, list[ListedFile]] = defaultdict(list)
-    for listed in sorted(all_images(cohort), key=lambda one: (one.status in WITHOUT_CLASS, one.status, one.file)):
-        if listed.status != Status.OK and listed not in in_sets:
-            left_out[listed.status].append(listed)
+    rest = {why: [one for one in left if one not in in_sets] for why, left in unused_images(cohort).items()}
+    left_out = {why: left for why, left in rest.items() if left}
     entries = [*in_sets, *(listed for entries in left_out.values() for listed in entries)]
     files = list(dict.fromkeys(listed.file for listed in entries if listed.status not in NO_PICTURE))
     embedded = set(files[:MAX_THUMBNAILS])
@@ -68,7 +66,7 @@ def make_gallery(cohort: Cohort, out: Path, draft: Path) -> Gallery:
     with ThreadPoolExecutor(4) as pool:
         pictures = dict(zip(files, pool.map(addresses, files), strict=True))
         strips = list(pool.map(lambda scan: _strip(scan.file, cohort.facts.frames), clips))
-    return Gallery(sets, list(zip(clips, strips, strict=True)), dict(left_out), pictures)
+    return Gallery(sets, list(zip(clips, strips, strict=True)), left_out, pictures)
 
 
 def _rarer_label_first(members: list[Scan]) -> list[Scan]:
