@@ -110,11 +110,13 @@ class TrainingFingerprints:
     def leave_out_seen(self, cohort: Cohort, sources: Collection[str]) -> Cohort:
         """The cohort without the scans that the model has seen, counted by reason in `facts.left_out`.
 
+        Normal scans that it has seen are taken out of `normal`.
+
         `sources` are the names of the training sources. In one of those, a known patient id is a known patient. In
         another or an unnamed source `cohort.patient_ids` decides, and a BusError asks for it if the answer matters.
         """
         exact = set(self.scan_ids)
-        scans = [scan for frames in by_file(cohort.scans) for scan in frames]
+        scans = [scan for frames in by_file(cohort.scans + cohort.normal) for scan in frames]
         near = copies_of(self._signatures(), (frame.pixels() for _, frame in decoded(scans)))
         known, trained_on = self._known_keys(cohort), {spelling(s) for s in sources if not s.startswith(OWN_DATA)}
         seen: dict[str, str] = {}
@@ -130,9 +132,10 @@ class TrainingFingerprints:
                 doubtful.append(scan)
 
         require_patient_ids(cohort.everyone, lambda s: None if s.left_out else s.id in seen, cohort.patient_ids)
-        groups = {scan.group for scan in cohort.scans if scan.id in seen}
-        reasons = {scan.id: seen.get(scan.id, GROUP) for scan in cohort.scans if scan.group in groups}
+        groups = {group for scan in scans if scan.id in seen for group in (scan.group, *scan.identity.linked)}
+        reasons = {scan.id: seen.get(scan.id, GROUP) for scan in scans if scan.group in groups}
         rest = cohort.rebuilt([replace(s, left_out=reasons.get(s.id, "")) for s in cohort.scans] + cohort.dropped)
+        rest = replace(rest, normal=[scan for scan in cohort.normal if scan.id not in reasons])
 
         if doubtful := [scan for scan in doubtful if scan.id not in reasons]:
             ids = len({key for scan in doubtful for key in known.intersection(scan.identities)})
@@ -147,7 +150,7 @@ class TrainingFingerprints:
 
     def _known_keys(self, cohort: Cohort) -> set[str]:
         patients = {row.tobytes() for row in self.arrays["patients"]}
-        keys = {key for scan in cohort.scans for key in scan.identities} if patients else set()
+        keys = {key for scan in cohort.scans + cohort.normal for key in scan.identities} if patients else set()
         forms = {key: {key, *_with_zeros(key)} if self.arrays["format"][0] == 1 else {key} for key in keys}
         hashes = self._hashes({form for written in forms.values() for form in written})
         return {key for key, written in forms.items() if any(hashes[form] in patients for form in written)}

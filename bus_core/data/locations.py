@@ -38,7 +38,7 @@ def record_scans(cohort: Cohort, run_id: str) -> None:
             "lesion": scan.listed.lesion,
             "identities": scan.identities,
         }
-        for scan in cohort.scans
+        for scan in cohort.scans + cohort.normal
     }
     with atomic_write(local_folder(create=True) / "scans" / f"{run_id}.json") as scratch:
         record = {"format": FORMAT, "project": str(project_folder()), "frames": cohort.facts.frames, "scans": scans}

@@ -131,3 +131,13 @@ def test_altered_pixels_of_a_training_scan_are_recognised(tmp_path, scan):
     (tmp_path / "x/benign").mkdir(parents=True)
     Image.fromarray(scan).save(tmp_path / "x/benign/a.png")
     assert TrainingFingerprints.of(load_cohort(tmp_path / "x")).has_seen(scan[5:, ::-1].copy()) == fingerprints.NEAR
+
+
+def test_normal_scans_that_were_seen_are_left_out_too(site, tmp_path, put):
+    trained = TrainingFingerprints.of(site("old", ["p", "q"]))
+    put("new/lesion.png"), put("new/same-patient.png"), put("new/fresh.png")
+    ImageOps.mirror(Image.open(tmp_path / "old/0.png")).save(tmp_path / "new/mirrored.png")
+    rows = ["lesion.png,benign,a", "same-patient.png,normal,q", "mirrored.png,normal,b", "fresh.png,normal,c"]
+    (tmp_path / "new/labels.csv").write_text("\n".join(["file,label,patient", *rows]))
+    rest = trained.leave_out_seen(load_cohort(tmp_path / "new", patient_ids="shared"), ["old"])
+    assert [scan.file.stem for scan in rest.scans + rest.normal] == ["lesion", "fresh"]
