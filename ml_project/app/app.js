@@ -1,219 +1,247 @@
-// The page holds the files and their answers; the server keeps nothing.
+// Shows the worklist and the selected scan, and turns the user's actions into edits.
+import { dragBox, drawBox } from "./box.js";
+import { chosenFiles, droppedFiles } from "./files.js";
+import { add, change, earlier, edit, items, names, numbered, post, resultOf, scans, score, undo } from "./scans.js";
+
+const REFRESH_MS = 700; // While many scans are scored, the list changes no more often than this.
 const byId = (id) => document.getElementById(id);
-const limit = JSON.parse(byId("drop").dataset.limit);
-const headers = { "Content-Type": "application/json", "X-Model": byId("drop").dataset.model };
-const MIN_BOX = 6; // Screen pixels. A shorter drag is a click.
-const CHANGED = "The form has changed. Press Score.";
-const scans = new Set();
-let queue = Promise.resolve();
+const all = (selector, within = document) => [...within.querySelectorAll(selector)];
+const rows = (within = byId("list")) => all(".row", within);
+const idOf = (row) => Number(row?.dataset.id);
+const rowOf = (id) => byId("list").querySelector(`[data-id="${id}"]`);
 
-// One request at a time, so that answers arrive in order and a folder of scans is not held in memory at once.
-function later(work) {
-  queue = queue.then(work).then(
-    () => show(byId("trouble"), ""),
-    (error) => show(byId("trouble"), error.message),
-  );
+let chosen; // The id of the scan that the user turned to. Until then, the first of the list is shown.
+let texts = {}; // The HTML of each scan's answer.
+let shown = {}; // What the viewer holds.
+let downloaded = scans;
+let scoring = null;
+let adding = Promise.resolve();
+let refreshes = 0;
+
+const current = () => scans.find(({ id }) => id === chosen) ?? scans.find(({ id }) => id === idOf(rows()[0]));
+
+function trouble(error) {
+  byId("trouble").hidden = !error;
+  byId("trouble").firstChild.textContent = error?.message ?? "";
 }
 
-function show(element, message) {
-  element.textContent = message;
-  element.hidden = !message;
+// After every change: the viewer follows at once, and the list as soon as the server has sorted it.
+function update() {
+  byId("viewer").ariaBusy = "true";
+  view();
+  scoring ??= scoreAll().catch(trouble).finally(() => (scoring = null));
+  return Promise.all([refresh().catch(trouble), scoring]);
 }
 
-async function post(path, body) {
-  const request = { method: "POST", headers, body: JSON.stringify(body) };
-  const response = await fetch(path, request).catch(() => {
-    throw new Error("The app does not answer. Start `bus app` again.");
+// One request at a time, so that a folder is not held in memory at once. The selected scan goes first.
+async function scoreAll() {
+  const next = () => [current(), ...scans].find((scan) => scan && !resultOf(scan));
+  for (let scan, last = 0; (scan = next()); ) {
+    await score(scan);
+    if (next() && scan !== current() && Date.now() - last < REFRESH_MS) continue;
+    await refresh();
+    last = Date.now();
+  }
+}
+
+async function refresh() {
+  const number = ++refreshes;
+  const worklist = await post("/worklist", items());
+  if (number !== refreshes) return;
+  const hadFocus = byId("list").contains(document.activeElement);
+  [byId("count").innerHTML, byId("list").innerHTML, texts] = [worklist.count, worklist.list, worklist.texts];
+  for (const { id, source } of scans) {
+    if (source.shown) rowOf(id)?.firstElementChild.style.setProperty("background-image", `url(${source.shown.thumbnail})`);
+  }
+  byId("viewer").ariaBusy = "false";
+  trouble(null);
+  view();
+  if (hadFocus) rowOf(current()?.id)?.focus({ preventScroll: true });
+}
+
+function view() {
+  const wasEmpty = byId("work").hidden;
+  byId("drop").hidden = document.body.classList.toggle("working", scans.length > 0);
+  byId("work").hidden = !scans.length;
+  if (wasEmpty !== byId("work").hidden) byId("about").open = !scans.length;
+  if (!scans.length) document.body.classList.remove("viewing");
+  byId("undo").disabled = !earlier.length;
+  byId("undo").title = earlier.length ? `Undo ${earlier.at(-1).name} (Ctrl+Z)` : "";
+  const scan = current();
+  byId("viewer").hidden = !scan;
+  if (!scan) return;
+
+  const [order, result] = [rows().map(idOf), resultOf(scan)];
+  for (const row of rows()) [row.ariaCurrent, row.tabIndex] = idOf(row) === scan.id ? ["true", 0] : ["false", -1];
+  byId("name").textContent = names().get(scan.id);
+  byId("place").textContent = `${order.indexOf(scan.id) + 1} of ${order.length}`;
+  [byId("lesion").value, byId("label").value, byId("again").hidden] = [scan.lesion, scan.label, !scan.reason];
+  const picture = result?.picture ? result : scan.source.shown;
+  if (texts[scan.id] !== shown.text) byId("text").innerHTML = texts[scan.id] ?? "";
+  if (picture?.picture !== shown.picture?.picture) byId("picture").innerHTML = picture?.picture ?? "";
+  const isNew = scan !== shown.scan || picture !== shown.picture;
+  shown = { scan, picture, text: texts[scan.id] };
+  if (isNew) viewInputs(scan, result?.answer);
+}
+
+// Not on every refresh, which would disturb a drag or the typing in a form.
+function viewInputs(scan, answer) {
+  for (const input of all(".column")) input.value = scan.columns[input.dataset.name] ?? "";
+  if (byId("masks")) byId("masks").textContent = scan.masks.map(({ path }) => path).join(", ");
+  if (!byId("outline")) return;
+  if (shown.picture) drawBox(byId("picture").firstElementChild, shown.picture.region, scan.box);
+  all("#corners input").forEach((input, index) => (input.value = scan.box?.[index] ?? ""));
+  byId("reject").hidden = Boolean(scan.box) || !answer?.lesion_found;
+  byId("reject").ariaPressed = String(Boolean(scan.rejected));
+  byId("draw").ariaPressed = "false";
+  byId("unbox").hidden = !scan.box;
+  byId("hint").textContent = scan.box
+    ? "The score is for your box."
+    : "If the lesion is elsewhere, drag a box around it. If the scan shows none, reject the outline.";
+}
+
+function select(id) {
+  if (!id) return;
+  chosen = id;
+  view();
+  rowOf(id)?.scrollIntoView({ block: "nearest" });
+}
+
+function step(offset) {
+  select(idOf(rows()[rows().indexOf(rowOf(current().id)) + offset]));
+}
+
+// On a narrow screen, the list and the viewer take turns.
+function open(isOpen) {
+  document.body.classList.toggle("viewing", isOpen);
+  if (isOpen) scrollTo(0, 0);
+  (isOpen ? byId("name") : rowOf(current().id))?.focus();
+}
+
+function amend(name, changes) {
+  chosen = current().id;
+  edit(name, [chosen], changes);
+  update();
+}
+
+const setBox = (box) => amend("the box", { box, frame: box && shown.picture.frame, rejected: false });
+
+function remove() {
+  const { id } = current();
+  const place = rows().indexOf(rowOf(id));
+  chosen = idOf(rows()[place + 1] ?? rows()[place - 1]);
+  change("the removal", scans.filter((scan) => scan.id !== id));
+  update();
+}
+
+function takeBack() {
+  if (!earlier.length) return;
+  chosen = undo() ?? chosen;
+  update();
+}
+
+function addFiles(files) {
+  adding = Promise.all([files, adding]).then(([found]) => found.length && add(found).then(() => void update())).catch(trouble);
+}
+
+async function download(name) {
+  await adding;
+  await update();
+  const list = scans;
+  const href = URL.createObjectURL(new Blob([await post(`/download/${name}`, items())], { type: "text/csv" }));
+  Object.assign(document.createElement("a"), { href, download: `${name}.csv` }).click();
+  downloaded = list;
+}
+
+function on(id, type, listener) {
+  byId(id)?.addEventListener(type, (event) => {
+    if (type === "submit") event.preventDefault();
+    listener(event);
   });
-  const answer = await response.json().catch(() => ({ error: "The app failed. Its terminal says why." }));
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
 }
 
-function base64(file) {
-  return new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
-    reader.onerror = () => reject(new Error("This is a folder, or cannot be read. Choose the scans themselves."));
-    reader.readAsDataURL(file);
-  });
-}
+on("choose", "click", () => byId("files").click());
+on("choose-folder", "click", () => byId("folder").click());
+for (const id of ["files", "folder"]) on(id, "change", (event) => addFiles(chosenFiles(event.target)));
+for (const id of ["scores", "corrections"]) on(id, "click", () => download(id).catch(trouble));
+on("undo", "click", takeBack);
+on("resume", "click", update);
+on("clear", "click", () => {
+  change("clearing the list", []);
+  update();
+  byId("undo").focus();
+});
 
-async function summarise() {
-  const summary = await post("/summary", [...scans].map((scan) => scan.row()));
-  byId("lesions").innerHTML = summary.lesions;
-  byId("results").hidden = !scans.size;
-  return summary;
-}
-
-class Scan {
-  answer = null;
-  box = null;
-  region = null;
-  edits = 0;
-
-  constructor(file) {
-    this.file = file;
-    this.card = byId("scan").content.firstElementChild.cloneNode(true);
-    this.part("h2").textContent = file.name;
-    this.on(".remove", "click", () => this.remove());
-    this.on(".lesion", "change", () => later(summarise));
-    this.on(".inputs", "submit", () => this.score(this.box));
-    this.on(".inputs", "input", (event) => this.forget(event.target));
-    this.on(".draw", "click", () => this.arm(!this.isArmed()));
-    this.on(".unbox", "click", () => {
-      this.part("summary").focus();
-      this.score(null);
-    });
-    this.on(".corners", "submit", () => this.score(this.parts(".corners input").map((input) => input.valueAsNumber)));
-    this.part(".boxable")?.addEventListener("pointerdown", (event) => this.drag(event));
+on("list", "click", ({ target }) => {
+  if (target.matches(".together")) {
+    edit("joining the views", rows(target.closest(".patient")).map(idOf), { lesion: "A" });
+    update();
+  } else if (target.closest(".row")) {
+    select(idOf(target.closest(".row")));
+    if (byId("viewer").offsetParent === null) open(true);
   }
+});
+on("list", "keydown", (event) => {
+  const action = {
+    ArrowDown: () => step(1),
+    ArrowUp: () => step(-1),
+    Home: () => select(idOf(rows()[0])),
+    End: () => select(idOf(rows().at(-1))),
+    Delete: remove,
+    Enter: () => open(true),
+  }[event.key];
+  if (!action || !event.target.matches(".row")) return;
+  event.preventDefault();
+  select(idOf(event.target));
+  action();
+  if (event.key !== "Enter") rowOf(chosen)?.focus();
+});
+on("viewer", "keydown", (event) => event.key === "Escape" && open(false));
+for (const type of ["focusin", "pointerdown"]) on("viewer", type, () => (chosen = current()?.id)); // It must not change under the hand.
+on("back", "click", () => open(false));
+on("previous", "click", () => step(-1));
+on("next", "click", () => step(1));
+on("remove", "click", remove);
+on("again", "click", () => amend("scoring the file", { reason: "" }));
+on("lesion", "change", (event) => amend("the choice of the lesion", { lesion: event.target.value }));
+on("label", "change", (event) => amend("the diagnosis", { label: event.target.value }));
 
-  part = (selector) => this.card.querySelector(selector);
-  parts = (selector) => [...this.card.querySelectorAll(selector)];
-  isArmed = () => this.part(".draw").ariaPressed === "true";
-  arm = (armed) => (this.part(".draw").ariaPressed = String(armed));
+// A score belongs to the values and the mask that it was made from, so an edit takes it away.
+on("inputs", "input", ({ target }) => {
+  const scan = current();
+  const changes = target.id === "mask" ? { masks: numbered(chosenFiles(target)) } : { columns: typed() };
+  amend(scan.isDraft ? "" : "the edit of the form", { ...changes, isDraft: true });
+});
+on("inputs", "submit", () => amend("", { columns: typed(), isDraft: false }));
+const typed = () => Object.fromEntries(all(".column").map((input) => [input.dataset.name, input.value]));
 
-  on(selector, type, listener) {
-    this.part(selector)?.addEventListener(type, (event) => {
-      event.preventDefault();
-      listener(event);
-    });
-  }
+on("reject", "click", () => amend("the rejection", { rejected: !current().rejected }));
+on("draw", "click", ({ target }) => (target.ariaPressed = String(target.ariaPressed !== "true")));
+on("unbox", "click", () => {
+  byId("draw").focus();
+  setBox(undefined);
+});
+on("corners", "submit", () => setBox(all("#corners input").map((input) => input.valueAsNumber)));
+// A finger or a pen on the picture scrolls the page, unless the user has asked to draw.
+on("picture", "pointerdown", async (event) => {
+  const [picture, scan] = [event.target.closest(".boxable .scan"), current()];
+  if (!picture || event.button || (event.pointerType !== "mouse" && byId("draw").ariaPressed !== "true")) return;
+  event.preventDefault();
+  const box = await dragBox(picture, shown.picture.region, event);
+  if (box) setBox(box);
+  else drawBox(picture, shown.picture.region, scan.box);
+});
 
-  row() {
-    const error = this.part(".error").textContent;
-    return { file: this.file.name, lesion: this.part(".lesion").value, box: this.box?.join() ?? "", answer: this.answer, error };
-  }
-
-  remove() {
-    scans.delete(this);
-    this.card.remove();
-    byId("choose").focus();
-    later(summarise);
-  }
-
-  ask() {
-    this.part(".text").replaceChildren();
-    show(this.part(".error"), "This model needs more than the scan. Fill in the form, then press Score.");
-  }
-
-  // A score belongs to the values and the mask that it was made from.
-  forget(input) {
-    this.edits += 1;
-    if (input.matches(".mask")) this.part(".outlined")?.remove();
-    if (!this.answer) return;
-    this.answer = null;
-    this.part(".text").replaceChildren();
-    this.part(".scored").hidden = true;
-    show(this.part(".error"), CHANGED);
-    byId("lesions").replaceChildren();
-    later(summarise);
-  }
-
-  // After an error, the last answer and its box stay.
-  score(box) {
-    this.card.ariaBusy = "true";
-    later(async () => {
-      try {
-        const edits = this.edits;
-        const result = await post("/score", await this.upload(box));
-        if (edits !== this.edits) throw new Error(CHANGED);
-        Object.assign(this, { answer: result.answer, region: result.region, box });
-        this.part("figure").innerHTML = result.picture;
-        this.part(".text").innerHTML = result.text;
-        show(this.part(".error"), "");
-      } catch (error) {
-        if (!this.answer) this.part(".text").replaceChildren();
-        show(this.part(".error"), this.answer ? `${error.message} The earlier answer is still shown.` : error.message);
-      }
-      this.part("figure").hidden = this.part(".scored").hidden = !this.answer;
-      if (this.part(".boxed")) this.part(".boxed").hidden = !this.box;
-      this.parts(".corners input").forEach((input, index) => (input.value = this.box?.[index] ?? ""));
-      this.draw(this.box);
-      await summarise().finally(() => (this.card.ariaBusy = "false"));
-    });
-  }
-
-  async upload(box) {
-    const mask = this.part(".mask")?.files[0];
-    if (this.file.size + (mask?.size ?? 0) > limit.bytes) throw new Error(limit.message);
-    const columns = Object.fromEntries(this.parts(".column").map((input) => [input.dataset.name, input.value]));
-    return { scan: await base64(this.file), mask: mask && (await base64(mask)), box, columns };
-  }
-
-  // A box is in pixels of the whole file. The picture shows its `region`, perhaps stretched.
-  fileToPicture() {
-    const { width, height } = this.part(".scan").viewBox.baseVal;
-    const [x0, y0, x1, y1] = this.region;
-    return new DOMMatrix().scale(width / (x1 - x0), height / (y1 - y0)).translate(-x0, -y0);
-  }
-
-  draw(box) {
-    this.part(".box")?.remove();
-    if (!box) return;
-    const picture = this.part(".scan");
-    const shape = picture.appendChild(document.createElementNS(picture.namespaceURI, "rect"));
-    const place = { x: box[0], y: box[1], width: box[2] - box[0], height: box[3] - box[1], transform: this.fileToPicture() };
-    for (const [name, value] of Object.entries({ class: "box", ...place })) shape.setAttribute(name, value);
-  }
-
-  // A finger or a pen on the picture scrolls the page, unless the user has asked to draw.
-  drag(start) {
-    if (start.button || (start.pointerType !== "mouse" && !this.isArmed())) return;
-    start.preventDefault();
-    const picture = this.part(".scan");
-    const [left, top, right, bottom] = this.region;
-    const pixel = (event) => {
-      const shown = new DOMPoint(event.clientX, event.clientY).matrixTransform(picture.getScreenCTM().inverse());
-      const { x, y } = shown.matrixTransform(this.fileToPicture().inverse());
-      const within = (value, low, high) => Math.round(Math.min(Math.max(value, low), high));
-      return [within(x, left, right), within(y, top, bottom)];
-    };
-    const [x0, y0] = pixel(start);
-    const boxTo = (event) => {
-      const [x, y] = pixel(event);
-      return [Math.min(x0, x), Math.min(y0, y), Math.max(x0, x), Math.max(y0, y)];
-    };
-    picture.setPointerCapture(start.pointerId);
-    picture.onpointermove = (event) => this.draw(boxTo(event));
-    picture.onpointerup = picture.onpointercancel = (event) => {
-      picture.onpointermove = picture.onpointerup = picture.onpointercancel = null;
-      const moved = Math.min(Math.abs(event.clientX - start.clientX), Math.abs(event.clientY - start.clientY));
-      if (event.type !== "pointerup" || moved < MIN_BOX) return this.draw(this.box);
-      this.arm(false);
-      this.score(boxTo(event));
-    };
-  }
-}
-
-function add(files) {
-  for (const file of files) {
-    const scan = new Scan(file);
-    scans.add(scan);
-    byId("scans").append(scan.card);
-    byId("results").hidden = false;
-    if (scan.part(".inputs")) scan.ask();
-    else scan.score(null);
-  }
-}
-
-byId("choose").onclick = () => byId("files").click();
-byId("files").onchange = (event) => {
-  add(event.target.files);
-  event.target.value = "";
+document.onkeydown = (event) => {
+  if (!(event.ctrlKey || event.metaKey) || event.key !== "z" || event.target.matches(".column, [type=number]")) return;
+  event.preventDefault();
+  takeBack();
 };
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
   event.preventDefault();
-  byId("drop").classList.toggle("over", event.type === "dragover");
-  if (event.type === "drop") add(event.dataTransfer.files);
+  document.body.classList.toggle("over", event.type === "dragover");
+  if (event.type === "drop") addFiles(droppedFiles(event.dataTransfer));
 };
-byId("together").onclick = () => {
-  for (const scan of scans) scan.part(".lesion").value = "A";
-  later(summarise);
+window.onbeforeunload = (event) => {
+  if (scans.length && scans !== downloaded) event.preventDefault();
 };
-byId("download").onclick = () =>
-  later(async () => {
-    const href = URL.createObjectURL(new Blob([(await summarise()).csv], { type: "text/csv" }));
-    Object.assign(document.createElement("a"), { href, download: "scores.csv" }).click();
-  });

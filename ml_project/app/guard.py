@@ -5,9 +5,9 @@ from fastapi.responses import JSONResponse
 from starlette.middleware.base import RequestResponseEndpoint
 
 MAX_MEGABYTES = 100
-"""Of a scan and its mask together."""
+"""Of a scan and its masks together."""
 MAX_BODY = MAX_MEGABYTES * 1_000_000 * 4 // 3 + 10_000
-TOO_LARGE = f"The file is larger than {MAX_MEGABYTES} MB. Export a single frame."
+TOO_LARGE = f"The file is larger than {MAX_MEGABYTES} MB. Score it with `bus predict`."
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; img-src data:; "
@@ -38,4 +38,4 @@ async def guard(request: Request, respond: RequestResponseEndpoint) -> Response:
 
 
 def refusal(message: str, status: int) -> Response:
-    return JSONResponse({"error": message}, status)
+    return JSONResponse({"detail": message}, status)

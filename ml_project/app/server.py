@@ -1,47 +1,47 @@
 """The app's routes. The server keeps nothing: each page holds its own files and answers, and sends them as needed."""
 
 import io
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import uvicorn
-from fastapi import Depends, FastAPI, Header, Request, Response
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, HTMLResponse
-from pydantic import Base64Bytes, BaseModel
+from pydantic import Base64Bytes, BaseModel, Field
 
 from bus_core.cache.files import digest
-from bus_core.data.images.reading import read_image
-from bus_core.data.masks.reading import read_mask
+from bus_core.data.discovery.pairing import pair_files
+from bus_core.data.images.reading import IMAGE_SUFFIXES, decode
+from bus_core.data.listed import Status
+from bus_core.data.masks.lesion import UnusableMask
+from bus_core.data.masks.reading import read_lesion
+from bus_core.data.masks.volumes import is_volume
 from bus_core.errors import BusError
-from bus_core.model.inference.prediction import Prediction, Result
+from bus_core.model.inference.reading import region_of
 from bus_core.model.predictor import Predictor
-from bus_core.reporting.pages.pictures import LARGE, picture
+from bus_core.reporting.pages.pictures import LARGE, picture, thumbnail
 from bus_core.utils.machine import HOST, listen
 from bus_core.utils.pages import fill, templates_with
 from bus_core.utils.safe_csv import write_csv
 from ml_project.app.guard import MAX_MEGABYTES, TOO_LARGE, guard, refusal
+from ml_project.app.worklist import Item, Worklist, verdict_of
 
 FOLDER = Path(__file__).parent
 TEMPLATES = templates_with(FOLDER)
-MACROS = ("scan", "answer", "parts")
+THUMBNAIL = 112
 OTHER_MODEL = "The app now runs another model than this page shows. Load the page again, and give it the scans anew."
 
 
 class Upload(BaseModel):
     scan: Base64Bytes
-    mask: Base64Bytes | None = None
+    masks: list[Base64Bytes] = []
     box: tuple[int, int, int, int] | None = None
+    frame: int | None = Field(None, ge=0)
+    """The frame of a clip on which the box was drawn."""
     columns: dict[str, str] = {}
-
-
-class UploadRow(BaseModel):
-    file: str
-    lesion: str = ""
-    box: str = ""
-    answer: dict[str, Any] | None = None
-    error: str = ""
 
 
 def create_app(model: Predictor) -> FastAPI:
@@ -50,11 +50,10 @@ def create_app(model: Predictor) -> FastAPI:
     def same_model(x_model: Annotated[str, Header()] = fingerprint) -> None:
         """A page stays open while the app is started again, perhaps with another model."""
         if x_model != fingerprint:
-            raise BusError(OTHER_MODEL)
+            raise HTTPException(409, OTHER_MODEL)
 
     app = FastAPI(openapi_url=None, dependencies=[Depends(same_model)])
     app.middleware("http")(guard)
-    macros: dict[str, Any] = {name: TEMPLATES.get_template(f"{name}.html").module for name in MACROS}
 
     @app.exception_handler(BusError)
     def explain(_: Request, error: BusError) -> Response:
@@ -66,60 +65,89 @@ def create_app(model: Predictor) -> FastAPI:
 
     @app.get("/")
     def page() -> Response:
-        limit = {"bytes": MAX_MEGABYTES * 1_000_000, "message": TOO_LARGE}
-        return HTMLResponse(fill(TEMPLATES.get_template("app.html"), model=model, limit=limit, fingerprint=fingerprint))
+        setup = {"model": fingerprint, "maxBytes": MAX_MEGABYTES * 1_000_000, "tooLarge": TOO_LARGE}
+        setup |= {"needsMask": model.encoder.needs_mask, "needsValues": bool(model.encoder.columns)}
+        return HTMLResponse(fill(TEMPLATES.get_template("app.html"), model=model, setup=setup))
 
-    @app.get("/app.js")
-    def script() -> Response:
-        return FileResponse(FOLDER / "app.js", media_type="text/javascript")
+    @app.get("/{name}.js")
+    def script(name: Literal["app", "box", "files", "scans"]) -> Response:
+        return FileResponse(FOLDER / f"{name}.js", media_type="text/javascript")
+
+    app.post("/pair")(pair)
 
     @app.post("/score")
     def score(upload: Upload) -> dict[str, Any]:
-        """The answer for one scan, and the HTML of its picture and its text."""
-        pixels = read_image(upload.scan)
-        prediction = model.predict(upload.scan, upload.mask, upload.box, upload.columns)
-        given = read_mask([upload.mask], upload.scan) if upload.mask and model.encoder.needs_mask else None
-        return {
-            "answer": prediction.state(),
-            "region": prediction.region,
-            "picture": macros["scan"].scan(picture(pixels, LARGE, given, prediction.lesion), "The scan"),
-            "text": macros["answer"].answer(prediction, model.has_seen(pixels, near=False)),
-        }
+        return _score(model, upload)
 
-    @app.post("/summary")
-    def summary(rows: list[UploadRow]) -> dict[str, str]:
-        """The HTML of one answer for each lesion, and the table of all scans as CSV."""
-        results = [_result(model, row) for row in rows]
-        views: dict[str, list[Prediction]] = {}
-        for row, result in zip(rows, results, strict=True):
-            if row.lesion and isinstance(result, Prediction):
-                views.setdefault(row.lesion, []).append(result)
-        lesions = {name: _combined(model, own) for name, own in sorted(views.items())}
-        scored = {name: result for name, result in lesions.items() if isinstance(result, Prediction)}
+    @app.post("/worklist")
+    def worklist(items: list[Item]) -> dict[str, Any]:
+        """The HTML of the count, of the list, and of each scan's answer."""
+        listed, parts = Worklist(model, items), _macros("worklist.html", verdict_of=verdict_of)
+        texts = {item.id: parts.text(item, listed.lesion_of[item.id]) for item in items}
+        return {"count": parts.count(listed), "list": parts.patients(listed), "texts": texts}
 
-        table, stream = model.table(results), io.StringIO()
-        table.insert(0, "file", [row.file for row in rows])
-        table["box"], table["lesion"] = [row.box for row in rows], [row.lesion for row in rows]
-        for column in ("probability", "decision"):
-            table[f"lesion_{column}"] = table["lesion"].map({name: getattr(p, column) for name, p in scored.items()})
-        table["lesion_error"] = table["lesion"].map({name: str(lesions[name]) for name in lesions.keys() - scored})
-        write_csv(table.assign(simulated=True) if model.manifest.simulated else table, stream)
-        return {"lesions": macros["parts"].lesions(lesions, rows), "csv": stream.getvalue()}
+    @app.post("/download/{name}")
+    def download(name: Literal["scores", "corrections"], items: list[Item]) -> str:
+        listed, stream = Worklist(model, items), io.StringIO()
+        write_csv(listed.scores() if name == "scores" else listed.corrections(), stream)
+        return stream.getvalue()
 
     return app
 
 
-def _result(model: Predictor, row: UploadRow) -> Result:
-    if not row.answer:
-        return BusError(row.error)
-    return Prediction.from_state(row.answer)
+def pair(paths: list[str]) -> list[dict[str, Any]]:
+    """Tell scans from masks by their paths, as in a study's folder.
+
+    For each file that is no scan's mask, it gives its `index`, those of its `masks`, and any `reason` not to score it.
+    """
+    files = list(map(_stand_in, paths))
+    found = {listed.file: listed for listed in pair_files(set(files), Path())}
+    # Of two files with one path, nobody can say which is meant.
+    unique = {file: files.index(file) for file, count in Counter(files).items() if count == 1}
+    masks = {i: [unique[m] for m in found[file].masks if m in unique] for file, i in unique.items() if file in found}
+    paired = {mask for own in masks.values() for mask in own}
+    statuses = [found[file].status if file in found else Status.LONE_MASK for file in files]
+    return [
+        {"index": index, "masks": masks.get(index, []), "reason": "" if status == Status.OK else status}
+        for index, status in enumerate(statuses)
+        if index not in paired
+    ]
 
 
-def _combined(model: Predictor, views: list[Prediction]) -> Result:
+def _stand_in(path: str) -> Path:
+    """A path whose suffix tells what it is, so that the pairing opens no file of that name on this machine."""
+    if path.lower().endswith(".json"):
+        return Path(f"{path[:-5]}.seg.nrrd")
+    return file if (file := Path(path)).suffix.lower() in IMAGE_SUFFIXES or is_volume(file) else Path(f"{path}.dcm")
+
+
+def _score(model: Predictor, upload: Upload) -> dict[str, Any]:
+    """A scan's picture, with its answer or with the reason why it has none."""
+    prediction, error, mask = None, "", None
     try:
-        return model.combine(views)
-    except BusError as error:
-        return error
+        prediction = model.predict(upload.scan, upload.masks or None, upload.box, upload.columns, frame=upload.frame)
+    except BusError as fault:
+        error = str(fault)
+    frame = decode(upload.scan, prediction.frame if prediction else upload.frame)
+    pixels = frame.pixels()
+    try:
+        mask = read_lesion(upload.masks, upload.scan, frame).mask if upload.masks else None
+    except UnusableMask as fault:
+        prediction = prediction and prediction.with_remark(str(fault))
+    shown = picture(pixels, LARGE, mask, prediction.lesion if prediction else None)
+    return {
+        "answer": prediction and prediction.state(),
+        "error": error,
+        "seen": model.has_seen(pixels, near=False),
+        "picture": _macros("scan.html").scan(shown, "The scan"),
+        "thumbnail": thumbnail(pixels, THUMBNAIL),
+        "region": region_of(frame),
+        "frame": frame.index if frame.frames > 1 else None,
+    }
+
+
+def _macros(template: str, **names: object) -> Any:
+    return TEMPLATES.get_template(template).make_module(names)
 
 
 def serve(model: Predictor, port: int) -> None:
