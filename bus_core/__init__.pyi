@@ -17,6 +17,9 @@ from .model.evaluation import evaluate as evaluate
 from .model.predicting import predict as predict
 from .model.predictor import load_model as load_model
 from .model.promotion import promote as promote
+from .study.export import export as export
+from .study.export import load_graph as load_graph
+from .study.locked_test import lock_test_set as lock_test_set
 from .study.runner import run_study as run_study
 
 __version__: str

@@ -46,6 +46,15 @@ def report(*, out: Out = None, **options: Any) -> None:
     show(bus_core.report(out, launcher=_launcher(), **options))
 
 
+@options_of(ReportOptions)
+def export(*, out: Path, **options: Any) -> None:
+    """
+    Args:
+        out: The folder to write. `bus_core.load_graph` reads it.
+    """
+    print(bus_core.export(out, **options))
+
+
 @options_of(DataOptions)
 def inspect(*data: str, out: Path = Path("reports/inspection"), **options: Any) -> None:
     """
@@ -54,6 +63,18 @@ def inspect(*data: str, out: Path = Path("reports/inspection"), **options: Any) 
         out: The folder for scans.csv and audit.html; reports/inspection by default.
     """
     print(bus_core.inspect(listed(*data) or "demo", out, **options))
+
+
+@options_of(DataOptions)
+def split(*data: str, out: Path, test: float = 0.2, seed: int = 0, **options: Any) -> None:
+    """
+    Args:
+        data: A dataset's name, a folder or a label sheet.
+        out: The new sheet, a .csv file. It gets the column `split`.
+        test: The share of the scans that goes into the test set; 0.2 by default.
+        seed: Decides which patients are drawn; 0 by default.
+    """
+    print(bus_core.lock_test_set(_given(data), out, test, seed, DataOptions.checked(options, "The options")))
 
 
 def fetch(name: str, /) -> None:

@@ -22,7 +22,9 @@ FORMS = {
     "columns": "OURS=YOURS",
     "labels": "YOURS=OURS",
     "values": "NAME=VALUE",
-    "classes": "A,B,...",
+    "classes": "A,B[,C...]",
+    "seed": "N[,N...]",
+    "sweep": "NAME=SHARES",
     "box": "X0,Y0,X1,Y1",
     "test_from": "YYYY-MM-DD",
 }

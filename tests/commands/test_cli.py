@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import ttest_ind
 from statsmodels.stats.multitest import multipletests
 
+import bus_core
 from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import cache_dir, digest
 from ml_project.cli import main
@@ -99,6 +100,14 @@ def test_a_folder_without_labels_is_embedded_and_some_scans_are_suggested(call, 
     assert call("embed", "pool", "--encoder", "hog", "--out", "table.csv")[0] == 0
     assert call("suggest", "pool", "--encoder", "hog", "--count", "5", "--out", "first.csv")[0] == 0
     assert [len(pd.read_csv(name)) for name in ("table.csv", "first.csv", "first-rest.csv")] == [48, 5, 43]
+
+
+def test_a_drawn_test_set_is_studied_and_exported(call, sheet):
+    assert call("split", sheet, "--test", "0.25", "--out", "locked.csv")[0] == 0
+    bus_core.run_study(bus_core.StudyConfig(data="locked.csv", encoders="hog", heads="knn", folds=1))
+    assert call("export", "--out", "graphs")[0] == 0
+    graph = bus_core.load_graph("graphs", "hog", "knn", fold=1)
+    assert graph.test_mask.sum() == (pd.read_csv("locked.csv")["split"] == "test").sum() > 0
 
 
 def test_clearing_the_cache_leaves_nothing_of_the_users_files(call, sheet):

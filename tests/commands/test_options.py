@@ -16,7 +16,7 @@ from ml_project.cli import COMMANDS, _as_flags, app
 from tests.support import ROOT
 
 SERVERS = {"app", "ui", "serve"}
-FUNCTIONS = {"run": ["run_study"], "cache": ["cache_usage", "clear_cache"]}
+FUNCTIONS = {"run": ["run_study"], "split": ["lock_test_set"], "cache": ["cache_usage", "clear_cache"]}
 
 
 @pytest.fixture
@@ -40,6 +40,11 @@ def study(monkeypatch, tmp_path):
         (["--encoder", "mae, hog", "--encoder", "dino"], {"encoders": ["mae", "hog", "dino"]}),
         (["--head=gat:Gat,linear", "--k", "5"], {"heads": ["gat:Gat", "linear"], "k": 5}),
         (["--shuffle_labels", "true", "--frozen", "False"], {"shuffle_labels": True, "frozen": False}),
+        (["--seed", "3"], {"seed": 3}),
+        (
+            ["--seed", "0,1", "--sweep", "labels=0.1,1", "--sweep", "noise=0"],
+            {"seed": [0, 1], "sweep": {"labels": [0.1, 1], "noise": [0]}},
+        ),
         (["--frozen", "--patient-folders"], {"frozen": True, "patient_folders": True}),
         (["--test_from", "2024-03-01"], {"test_from": date(2024, 3, 1)}),
         (["--patient-ids", "per-source"], {"patient_ids": "per-source"}),
