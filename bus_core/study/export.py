@@ -63,18 +63,15 @@ def export(out: str | os.PathLike[str], **options: Any) -> Path:
                     stored = load(tracker.download(run, "embeddings.safetensors"))
                     kept = {name: stored[name] for name in ("embeddings", "unlabelled", *MASKS) if name in stored}
                     save_file(kept | {"labels": scans["label"].to_numpy(np.int64)}, folder / nodes)
-                files = {item.path for item in tracker.client.list_artifacts(run.info.run_id, "graphs")}
                 for context in own["context"].unique():
-                    artifact, edges = f"graphs/{slug(attempt.head)}-{context}.safetensors", ""
-                    if artifact in files:
-                        edges = f"edges-{number}-{context}-{fold}.safetensors"
+                    edges = f"edges-{number}-{context}-{fold}.safetensors" if head["uses_graph"] else ""
+                    if edges:
+                        artifact = f"graphs/{slug(attempt.head)}-{context}.safetensors"
                         (folder / edges).write_bytes(tracker.download(run, artifact))
                     graphs.append({"fold": fold, "context": context, "nodes": nodes, "edges": edges})
-            has_nodes = head["uses_graph"] and "graph" in head["settings"] | (head["fitted_settings"] or {})
-            unlabelled = attempt.study.unlabelled if has_nodes else []
-            methods.append(
-                {"encoder": attempt.encoder, "head": attempt.head, "unlabelled": unlabelled, "graphs": graphs}
-            )
+            unlabelled = attempt.study.unlabelled if "graph" in (head["fitted_settings"] or {}) else []
+            names = {"encoder": attempt.encoder, "head": attempt.head}
+            methods.append(names | {"unlabelled": unlabelled, "graphs": graphs})
         write_document(folder / INDEX, {"classes": target.classes, "scans": scans["scan"].tolist(), "methods": methods})
 
         further = pd.DataFrame({"scan": sorted({scan for method in methods for scan in method["unlabelled"]})})

@@ -57,9 +57,8 @@ def _fold_for(head: HeadSpec, job: Job, fold: Embedded) -> Embedded:
     if head.repeat and head.repeat.sweep:
         true, groups = (job.scans[name].to_numpy()[job.fold.train] for name in ("label", "group"))
         labels[fold.train] = torch.tensor(swept_labels(true, groups, head.repeat, len(job.target), job.fold.number))
-    return replace(
-        fold, labels=labels, codes={name: torch.tensor(codes) for name, codes in job.codes_for(head).items()}
-    )
+    codes = {name: torch.tensor(values) for name, values in job.codes_for(head).items()}
+    return replace(fold, labels=labels, codes=codes)
 
 
 def _add_encoder(outcome: Outcome, job: Job, embedding: Embedding) -> None:

@@ -7,6 +7,9 @@ from bus_core.errors import BusError
 from bus_core.heads.spec import HeadSpec
 from bus_core.targets import UNLABELLED
 
+MAX_HEADS = 200
+"""Of one job. Their keys must fit into one of MLflow's tags."""
+
 
 def with_repeats(heads: list[HeadSpec], config: StudyConfig, seed: int) -> list[HeadSpec]:
     """All that is trained on the folds of one seed. A head that reads test labels is not repeated."""
@@ -20,6 +23,10 @@ def with_repeats(heads: list[HeadSpec], config: StudyConfig, seed: int) -> list[
                 raise BusError(f"The name {name!r} is needed for a seed or a sweep. Give that head another `name`.")
             repeat = Repeat(head=head.name, seed=seed, sweep=sweep, value=value)
             trained.append(head.model_copy(update={"name": name, "repeat": repeat}))
+    if len(trained) > MAX_HEADS:
+        raise BusError(
+            f"Each fold would train {len(trained)} heads, and the limit is {MAX_HEADS}. Use fewer points or heads."
+        )
     return trained
 
 

@@ -38,8 +38,7 @@ def score_head(job: Job, head: HeadSpec, classifier: Classifier, fold: Embedded,
         facts = homophily.describe(homophily.between_units(edges, clips), labels, groups, sources, positive)
         outcome.rows.append(GraphRow(head.name, context, **facts))
         metrics["homophily"] = facts["homophily"]
-        if scores["test"].read_graph:
-            outcome.arrays[f"graphs/{slug(head.name)}-{context}"] = _stored_graph(classifier, fold, scores)
+        outcome.arrays[f"graphs/{slug(head.name)}-{context}"] = _stored_graph(classifier, fold, scores)
         if head.graph.graph == "spearman" and job.fold.number == 1 and context == head.contexts[0]:
             drawn = _part_of(edges[:, (labels[edges] != UNLABELLED).all(0)])
             outcome.rows += [EdgeRow(head.name, source, target) for source, target in ids[drawn].T]
@@ -50,7 +49,9 @@ def score_head(job: Job, head: HeadSpec, classifier: Classifier, fold: Embedded,
 
 def _stored_graph(classifier: Classifier, fold: Embedded, scores: dict[str, HeadScores]) -> dict[str, np.ndarray]:
     """For each split, the edges between rows of the job's scans, and their weights."""
-    parts = {"train": classifier.training_graph(fold)} | {split: (s.edges, s.weights) for split, s in scores.items()}
+    parts = {split: (own.edges, own.weights) for split, own in scores.items()}
+    # For a head that ignores its graph, the training graph is as empty as the others.
+    parts["train"] = classifier.training_graph(fold) if scores["test"].read_graph else parts["test"]
     edges = {split: own.astype(np.int32) for split, (own, _) in parts.items()}
     return edges | {f"{split}_weights": weights for split, (_, weights) in parts.items()}
 

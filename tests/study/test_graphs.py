@@ -113,6 +113,7 @@ def test_a_head_without_a_graph_is_not_trained_again_for_scans_without_a_label(p
         ({"encoders": ["cnn"], "sweep": {"labels": [0.5]}}, "fine-tuned on all the true labels"),
         ({"sweep": {"labels": "10,30"}}, "between 0 and 1"),
         ({"sweep": {"k": [0.5]}}, "as in labels="),
+        ({"sweep": {"noise": list(np.linspace(0, 0.5, 101))}}, "202 heads"),
         ({"seed": [1, 1]}, "different"),
     ],
 )

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from bus_core.config import SWEEPS
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.bootstrap import differences, holm
+from bus_core.evaluation.bootstrap import ALPHA, differences, holm
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
@@ -34,7 +34,9 @@ def seeds(context: ReportContext) -> Iterator[Block]:
     if len(numbers := _seeds(comparison)) < 2:
         return
     analysis = _pooled(comparison, "", 0)
-    methods = analysis.scores.preferred.query("complete and not leaks")
+    methods = analysis.scores.preferred.query("complete and not leaks").sort_values(
+        "listed", ascending=False, kind="stable"
+    )
     if methods.empty:
         return
     folds = analysis.by_fold[methods.index]
@@ -88,8 +90,10 @@ def sweeps(context: ReportContext) -> Iterator[Block]:
         .reset_index(drop=True)
         for part in (0, 1)
     )
+    if ("labels", 1) in results:  # No noise is the same point as all labels, and must not be tested twice.
+        gains = gains.query("sweep == 'labels' or value > 0").copy()
     gains["p_holm"] = holm(gains["p"].fillna(1))
-    gains["significant"] = gains["p_holm"] < 0.05
+    gains["significant"] = gains["p_holm"] < ALPHA
     over = "all folds and seeds" if len(_seeds(comparison)) > 1 else "the folds"
     if not gains.empty:
         yield _verdict(gains)
@@ -148,7 +152,7 @@ def _point(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
     pairs = methods.query("uses_graph and not is_random").merge(methods, on="encoder", suffixes=("", "_of"))
     pairs = pairs.query("kind_of == 'linear' or (is_random_of and kind_of == kind and context_of == context)")
     gains = differences(estimate, pairs["row"], pairs["row_of"], analysis.bootstrap.groups)
-    pairs = pairs[ENTRY].assign(control=pairs["head_of"], control_is_random=pairs["is_random_of"])
+    pairs = pairs[ENTRY].assign(control=pairs["head_of"])
     frame = methods[[*ENTRY, "uses_graph", "is_random"]].assign(**estimate.columns("auc"))
     return frame, pairs.reset_index(drop=True).join(gains)
 
@@ -156,17 +160,16 @@ def _point(analysis: Analysis) -> tuple[pd.DataFrame, pd.DataFrame]:
 def _verdict(gains: pd.DataFrame) -> str:
     wins = gains.assign(wins=gains["significant"] & (gains["difference"] > 0))
     won = wins.groupby(["sweep", "value", *ENTRY], as_index=False)["wins"].all().query("wins")
-    kinds = {False: "the linear probe", True: "the same head on a random graph"}
-    controls = series(text for is_random, text in kinds.items() if (gains["control_is_random"] == is_random).any())
-    test = f"by paired tests with Holm's correction for all {len(gains)} comparisons"
-    if won.empty:
-        return f"At no point does a graph head beat {controls}, {test}."
     places = [
-        f"{method_name(row | {'uses_graph': True})} at {row['sweep']} {percent(row['value'])}"
-        for row in won.to_dict("records")
+        f"{row.encoder} with {row.head}/{row.context} at {row.sweep} {percent(row.value)}" for row in won.itertuples()
     ]
     more = f", and {len(places) - MAX_NAMED} more" if len(places) > MAX_NAMED else ""
-    return f"These beat {controls}, {test}: {'; '.join(places[:MAX_NAMED])}{more}."
+    answer = f"These beat all their controls: {'; '.join(places[:MAX_NAMED])}{more}."
+    return (
+        f"{answer if places else 'At no point does a graph head beat all its controls.'} A head's controls are the "
+        "linear probe and the same head on a random graph, where the study has them. The paired tests have Holm's "
+        f"correction for all {len(gains)} comparisons."
+    )
 
 
 def _figure(context: ReportContext, frame: pd.DataFrame) -> Figure:
