@@ -3,13 +3,14 @@
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bus_core.cache.bucket import Bucket
-from bus_core.cache.files import cache_dir
+from bus_core.cache.files import cache_dir, digest
 from bus_core.data.identity.groups import is_private
+from bus_core.data.splits.folds import sides
 from bus_core.encoders.job import prepare_parts
 from bus_core.errors import BusError, Halt, public_errors
 from bus_core.reporting.build import Report, build_report
@@ -51,13 +52,21 @@ class Study:
         from bus_core.data.fingerprints import TrainingFingerprints
 
         cohort, folds = self.plan.cohort, self.plan.folds
-        if any(is_private(key) for scan in cohort.scans for key in scan.identities):
+        if any(is_private(key) for scan in cohort.scans + cohort.normal for key in scan.identities):
             self.tracker.log(self.run_id, tags={"bus.patients": "local"})
-        if not self.tracker.search(comparison=self.plan.comparison, memory="true"):
+        placed = (
+            pair for fold in folds for pair in zip(cohort.normal, sides(cohort.normal, cohort, fold), strict=True)
+        )
+        normal = {scan.id: scan for scan, side in placed if side in ("train", "validation")}
+        # Promotion reads the newest signatures. Studies on the same folds may differ in their normal scans.
+        stored, key = self.tracker.search(comparison=self.plan.comparison, memory="true"), digest(sorted(normal))
+        if not stored or (normal and stored[0].data.tags.get("bus.normal") != key):
             learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
             tested = [scan.id for row, scan in enumerate(cohort.scans) if row not in learned]
-            memory = TrainingFingerprints.of(cohort.without(tested, "only tested"), private_ids=False).arrays
-            writing.record_memory(self.tracker, self.run_id, memory)
+            known = cohort.without(tested, "only tested")
+            memory = TrainingFingerprints.of(replace(known, scans=[*known.scans, *normal.values()]), private_ids=False)
+            self.tracker.log(self.run_id, tags={"bus.normal": key})
+            writing.record_memory(self.tracker, self.run_id, memory.arrays)
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""

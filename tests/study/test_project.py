@@ -10,7 +10,10 @@ from safetensors.numpy import load
 from bus_core import evaluate, load_model, promote, run_study
 from bus_core.cache.files import cache_dir
 from bus_core.data.demo import write_cohort
+from bus_core.model.promotion.assembly import read_fingerprints
 from bus_core.reporting.build import build_report
+from bus_core.study.plan import make_plan
+from bus_core.study.study import open_study
 from bus_core.tracking.tracker import connect
 from bus_core.utils.folders import local_folder
 from tests.support import config
@@ -59,3 +62,18 @@ def test_patient_ids_reach_the_tracker_only_with_a_model(enter, tmp_path):
     assert "folder in which its study ran" in without_ids.objection
     new = write_cohort(Path("new"), count=12, seed=2)
     assert "recognises only their pictures" in evaluate(without_ids.uri, new).page.read_text()
+
+
+def test_normal_scans_that_are_added_later_join_the_signatures(enter, tmp_path):
+    enter(tmp_path)
+    sheet = write_cohort(Path("scans"), count=72, classes=("normal", "benign", "malignant"))
+    table = pd.read_csv(sheet)
+    table[table["label"] != "normal"].to_csv(lesions := sheet.with_name("lesions.csv"), index=False)
+    known = []
+    for data in (lesions, sheet):
+        plan = make_plan(config(str(data), heads=["linear"]))
+        with open_study(plan) as study:
+            study.remember_scans()
+        known.append(set(read_fingerprints(study.tracker, plan.comparison)[0].scan_ids))
+    assert known[0] < known[1] <= known[0] | {scan.id for scan in plan.cohort.normal}
+    assert len({run.data.tags["bus.comparison"] for run in study.tracker.search(kind="study")}) == 1
