@@ -74,7 +74,7 @@ def split(*data: str, out: Path, test: float = 0.2, seed: int = 0, **options: An
         test: The share of the scans that goes into the test set; 0.2 by default.
         seed: Decides which patients are drawn; 0 by default.
     """
-    print(bus_core.lock_test_set(_given(data), out, test, seed, DataOptions.checked(options, "The options")))
+    print(bus_core.lock_test_set(_given(data), out, test, seed, **options))
 
 
 def fetch(name: str, /) -> None:

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,9 +25,7 @@ from bus_core.utils.text import count
 
 
 @explaining_os_errors()
-def lock_test_set(
-    data: Data, out: Path | str, share: float = 0.2, seed: int = 0, options: DataOptions | None = None
-) -> str:
+def lock_test_set(data: Data, out: Path | str, share: float = 0.2, seed: int = 0, **options: Any) -> str:
     """Write a new label sheet whose `split` column marks a test set. It parts no patient, clip or set of duplicates.
 
     Args:
@@ -34,7 +33,7 @@ def lock_test_set(
         out: The CSV file to write. It must not exist.
         share: The share of the scans of each class and source that is tested.
         seed: Decides which patients are drawn.
-        options: How the data is read.
+        **options: The fields of `config.DataOptions`, such as `columns`.
 
     Returns:
         A sentence that says what was drawn.
@@ -47,7 +46,7 @@ def lock_test_set(
         raise BusError(f"The share of test scans must be above 0 and at most 0.5, not {share}.")
     if sheet.exists() or sheet.suffix.lower() != ".csv":
         raise BusError(f"Name a .csv file that does not exist yet, not {out}. A test set is drawn only once.")
-    cohort = read_cohort(data, options or DataOptions())
+    cohort = read_cohort(data, DataOptions.checked(options, "The options"))
     if any(scan.listed.split_in_sheet and scan.split for scan in cohort.everyone):
         raise BusError("The data has a split already, and a new one would put its test scans into training.")
     files = one_per_file(cohort.scans)
@@ -66,7 +65,7 @@ def lock_test_set(
     table = pd.DataFrame([_row(scan.listed, side, sheet.parent) for scan, side in placed]).fillna("")
     write_csv(table.loc[:, (table != "").any()].sort_values("file"), sheet)
     drawn = f"{aside.sum():,} of {count(len(files), 'scan')}, in {count(len(tested), 'group')}"
-    return f"The test set is {drawn}. From now on, use `--data {out}`, without --column and --label."
+    return f"The test set is {drawn}. From now on, use `--data {out}`, which needs no --label."
 
 
 def _row(listed: ListedFile, side: str, folder: Path) -> dict[str, object]:

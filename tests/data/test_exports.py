@@ -63,8 +63,15 @@ def test_columns_named_after_the_classes_are_the_label(sheet, columns, mapped):
 
 
 def test_no_advice_inverts_the_labels(sheet):
-    with pytest.raises(BusError, match=r"'diagnosis_B' \(1, 0\).*--column label=HEADER"):
-        sheet({"diagnosis_B": inverse(ODD), "diagnosis_M": ODD}, label=None)
+    one_hot = {"gut": inverse(ODD), "böse": ODD}
+    with pytest.raises(BusError, match=r"'gut' \(1, 0\).*--label HEADER=CLASS"):
+        sheet(one_hot, label=None)
+    assert sheet(one_hot, {"labels": {"gut": "benign", "böse": "malignant"}}, label=None)[0].label == "benign"
+    with pytest.raises(BusError, match="1 may mean either class"):
+        sheet(one_hot, {"columns": {"label": "gut"}}, label=None)
+    with pytest.raises(BusError, match="1 may mean either class"):
+        sheet({"name": ["malignant", "benign"] * 6})
+    assert sheet({"benign": inverse(ODD), "malignant": ODD})[0].label == "benign"
     for header in ("Benign lesion (1=yes)", "not_cancer"):
         with pytest.raises(BusError, match="1 may mean either class"):
             sheet({header: inverse(ODD)}, {"columns": {"label": header}}, label=None)
@@ -94,7 +101,11 @@ def test_unknown_labels_and_folders_suggest_both_options(sheet, tmp_path):
         ({"InTestSet": list(map(bool, LAST_FOUR))}, {}),
         ({"holdout": [("", "x")[n] for n in LAST_FOUR]}, {}),
         ({"train": [1] * 6 + [0] * 6, "val": [0] * 6 + [1, 1] + [0] * 4, "test": LAST_FOUR}, {}),
-        ({"test_patient": LAST_FOUR}, {"split": "test_patient"}),
+        ({"test_patient": LAST_FOUR}, {"test": "test_patient"}),
+        ({"not_test": inverse(LAST_FOUR)}, {"train": "not_test"}),
+        ({"Training": [("oui", "non")[n] for n in LAST_FOUR]}, {}),
+        ({"Testdaten": [("F", "T")[n] for n in LAST_FOUR]}, {}),
+        ({"分组": [("训练集", "测试集")[n] for n in LAST_FOUR]}, {}),
     ],
 )
 def test_a_column_of_membership_is_the_split(sheet, columns, mapped):
@@ -103,11 +114,63 @@ def test_a_column_of_membership_is_the_split(sheet, columns, mapped):
     assert all(listed.split_in_sheet and listed.split != "unused" for listed in images)
 
 
-@pytest.mark.parametrize("header", ["is_valid", "genetic test"])
-def test_a_column_that_may_mark_a_split_is_asked_about(sheet, header):
-    with pytest.raises(BusError, match=rf"split may be in '{header}' \(0, 1\).*split={header}"):
-        sheet({header: LAST_FOUR})
-    assert not any(listed.split for listed in sheet({header: LAST_FOUR}, {"columns": {"split": ""}}))
+@pytest.mark.parametrize(
+    ("header", "cells", "option"),
+    [
+        *((header, (0, 1), f"test={header}") for header in ("is_valid", "genetic test", "istest", "is_external")),
+        ("is_test", ("nie", "tak"), "test=is_test"),
+        ("purpose", ("", "test"), "split=purpose"),
+        ("use", ("train", "val"), "split=use"),
+    ],
+)
+def test_a_column_that_may_mark_a_split_is_asked_about(sheet, header, cells, option):
+    column = {header: [cells[n] for n in LAST_FOUR]}
+    with pytest.raises(BusError, match=rf"split may be in '{header}' .*{option}"):
+        sheet(column)
+    assert not any(listed.split for listed in sheet(column, {"columns": {"split": ""}}))
+
+
+def test_a_header_alone_never_says_which_side_a_doubtful_mark_means(sheet):
+    (first, *_) = sheet({"not_test": inverse(LAST_FOUR)}, {"columns": {"split": "not_test"}})
+    assert (first.split, "--column train=not_test" in first.faults["split"]) == ("", True)
+    with pytest.raises(BusError, match="--column test=is_valid"):
+        sheet({"is_valid": LAST_FOUR}, {"columns": {"fold": "is_valid"}})
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        (("1_train", "2_test"), ["train", "test"]),
+        (("imagesTr", "imagesTs"), ["train", "test"]),
+        (("BUS_train2017", "test_Bergen"), ["train", "test"]),
+        (("Ada Quill", "Test Patient"), ["", ""]),
+    ],
+)
+def test_a_word_in_the_names_of_folders_gives_the_split(tmp_path, folders, splits):
+    images = listing(tmp_path, *(f"x/{name}/benign/a.png" for name in folders), data="x").images
+    assert [listed.split for listed in images] == splits
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "shift_jis"])
+def test_a_sheet_without_labels_gives_class_folders_their_patients_and_split(tmp_path, encoding):
+    (tmp_path / "x.csv").write_text("file,patient,split,note\na.png,7,train,、\nb.png,8,test,", encoding)
+    images = listing(tmp_path, "benign/a.png", "malignant/b.png").images
+    assert [(f.label, f.patient, f.split) for f in images] == [("benign", "7", "train"), ("malignant", "8", "test")]
+
+
+def test_a_split_that_is_not_read_is_named(tmp_path):
+    (tmp_path / "labels.csv").write_text("file,label\na.png,0")
+    (tmp_path / "parts.csv").write_text("file,split\na.png,test")
+    lines = " ".join(listing(tmp_path, "a.png", "test.txt").lines)
+    assert "parts.csv is not used" in lines
+    assert "test.txt are not read" in lines
+
+
+def test_a_box_that_lacks_a_column_is_not_dropped(sheet):
+    corners = {"width": 90, "height": 90, "xmin": 1, "ymin": 2, "xmax": 30}
+    with pytest.raises(BusError, match=r"has no ymax.*--column box="):
+        sheet(corners)
+    assert not sheet(corners, {"columns": {"box": ""}})[0].masks
 
 
 def test_a_row_of_totals_or_a_stray_cell_hides_no_column_of_ones(sheet, tmp_path):
@@ -170,6 +233,9 @@ def test_two_years_of_one_clinic_keep_a_test_patient_out_of_training_without_a_q
         ("record_id", [n // 2 for n in range(12)]),
         ("Fallnummer", [n % 3 for n in range(12)]),
         ("Akte", [1 + n % 6 for n in range(12)]),
+        ("Kennung", [1001 + 7 * (n % 6) for n in range(12)]),
+        ("StudyInstanceUID", [f"1.2.840.{n % 6}" for n in range(12)]),
+        ("Nom", ["Ada", "Bea", "Cai", "Dee", "Eva", "Flo"] * 2),
         ("dossier", [f"A-{n % 6}" for n in range(12)]),
         ("woman", [name for name in ("Ada", "Bea", "Cai", "Dee", "Eva", "Flo") for _ in range(2)]),
     ],
@@ -184,6 +250,7 @@ def test_any_column_that_repeats_like_ids_is_asked_about(sheet, header, ids):
 def test_measurements_and_row_numbers_are_no_ids(sheet):
     pairs = [40 + n // 2 for n in range(12)]
     assert len(sheet({"ki67": [20, 35, 5, 20, 60, 35, 80, 15, 5, 40, 70, 15]})) == 12
+    assert len(sheet({"image_number": [1, 2, 3] * 4, "Resolution": [f"80{n % 6}x600" for n in range(12)]})) == 12
     assert len(sheet({"Age": pairs, "size_mm": pairs, "id": range(12), "side": ["L", "R"] * 6, "x": [0.5] * 12})) == 12
 
 
@@ -291,8 +358,8 @@ def test_a_drawn_test_set_parts_no_patient_and_is_never_drawn_again(tmp_path, pu
     pd.DataFrame({"Bild": files, "label": labels, "patient": patients, "age": 50}).to_csv(
         tmp_path / "x/a.csv", index=False
     )
-    out, options = tmp_path / "study/locked.csv", DataOptions(columns={"file": "Bild"})
-    assert "4 of 20 scans, in 2 groups" in lock_test_set(tmp_path / "x/a.csv", out, options=options)
+    out, options = tmp_path / "study/locked.csv", {"file": "Bild"}
+    assert "4 of 20 scans, in 2 groups" in lock_test_set(tmp_path / "x/a.csv", out, columns=options)
     table = pd.read_csv(out, dtype=str)
     assert (len(table), set(table.groupby("patient")["split"].nunique()), set(table["age"])) == (22, {1}, {"50"})
     for seed in (0, 1):
@@ -301,6 +368,6 @@ def test_a_drawn_test_set_parts_no_patient_and_is_never_drawn_again(tmp_path, pu
         assert sorted((scan.label, scan.has_outline) for scan in tested) == [(0, True)] * 2 + [(1, True)] * 2
         assert {scan.patient for scan in tested} == set(table["patient"][table["split"] == "test"])
     with pytest.raises(BusError, match="drawn only once"):
-        lock_test_set(tmp_path / "x/a.csv", out, options=options)
+        lock_test_set(tmp_path / "x/a.csv", out, columns=options)
     with pytest.raises(BusError, match="has a split already"):
         lock_test_set(out, tmp_path / "again.csv")

@@ -50,9 +50,12 @@ SAVED_AS = {
     "ids kept as text by a formula": CLEAN.replace("00123", '="00123"'),
     "a note of two lines": CLEAN.replace("patient", "patient,note").replace("123", '123,"oval, small\nrecall"'),
     "a diagnosis beside the label": CLEAN.replace("patient", "patient,diagnosis").replace("123", "123,cyst"),
-    "a second header that agrees": CLEAN.replace("patient", "patient,case")
-    .replace("123", "123,1")
-    .replace("P2", "P2,2"),
+    "a patient with several cases": CLEAN.replace("patient", "case id,patient")
+    .replace("00123", "1,00123")
+    .replace("P2", "2,P2"),
+    "an empty column beside the ids": CLEAN.replace("patient", "patient,MRN")
+    .replace("00123", ",00123")
+    .replace("P2", ",P2"),
     "bare names": CLEAN.replace("images/", "").replace(".png", ""),
 }
 
@@ -102,7 +105,7 @@ def test_mapping_one_number_withdraws_the_usual_meaning_of_the_others(load):
         (CLEAN.replace("00123", "Doe, Jane"), {}, "row 2 has more cells than the header"),
         (CLEAN.replace("label", "Befund"), {}, r"no column 'label', but .*'Befund' \(benign, malignant\)"),
         ("file,class,diagnosis\na.png,0,malignant\n", {}, r"'class' \(0\) and 'diagnosis' .*label=diagnosis"),
-        ("Case,Patient Name,file,label\n1,Ada,a.png,0\n2,Ada,b 2.png,0\n", {}, "'Patient Name' .* and 'Case' .* could"),
+        ("patient,MRN,file,label\n1,77,a.png,0\n2,77,b 2.png,0\n", {}, "--column patient=MRN"),
         ("Case,MRN (hashed),file,label\n1,H,a.png,0\n2,H,b 2.png,0\n", {}, '"patient=MRN .hashed."'),
         ('file,note,label\na.png,"oval,benign\nb 2.png,2" mass,malignant\n', {}, "row 2 opens a quotation mark"),
         ("file,label,label\na.png,0,1\n", {}, "'label' .* could each be.*Rename one"),
@@ -113,7 +116,7 @@ def test_mapping_one_number_withdraws_the_usual_meaning_of_the_others(load):
         (
             "png_file,histology,birads_class\na.png,0,3\n",
             {},
-            "no column 'file' and no column 'label'.*file=png_file.*label=histology.*birads=birads_class",
+            "no column 'file' and no column 'label', but 'png_file'.*file=HEADER --column label=HEADER",
         ),
         (CLEAN, {"columns": {"patient": "Nr"}}, "no column 'Nr'"),
         (CLEAN, {"columns": {"age": "Alter"}}, "no column 'age' to map"),
@@ -236,11 +239,11 @@ def test_a_likely_patient_column_whose_ids_repeat_is_not_passed_over(load, put):
     assert len(load(text, columns={"patient": ""})) == 6
 
 
-def test_the_reading_is_printed_with_the_likely_headers(load, capsys):
+def test_the_reading_is_printed_with_the_other_headers(load, capsys):
     load("Image,Class,anonymized_patient,Age,birads_class\na.png,0,7,50,3\nb 2.png,M,8,60,5\n")
     assert capsys.readouterr().err.splitlines() == [
         "labels.csv: file from 'Image', label from 'Class', patient from 'anonymized_patient'. "
-        "Other headers: Age, birads_class. Did you mean --column birads=birads_class?",
+        "Other headers: Age, birads_class.",
         "Labels: '0' as benign (1), 'M' as malignant (1).",
     ]
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from bus_core.config import DataOptions
 from bus_core.data.discovery.pairing import IMAGE_FOLDER
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.sheets.spellings import NORMAL, label_meanings, split_name
+from bus_core.data.sheets.spellings import NORMAL, TEST, TRAIN, label_meanings, split_name
 from bus_core.utils.text import count, series
 
 MOST_CLASSES = 20
 MASK_CURE = "Name the mask of `a.png` as `a_mask.png` or `masks/a.png`, or give its path in a sheet's `mask` column."
 UNREAD_FORMATS = {
-    "YOLO": rb"\A\d+( +[01]\.\d+){4}|(^|\n)(nc|names):",
+    "YOLO": rb"\A\d+( +0\.\d+){2}( +[01](\.\d+)?){2}|(^|\n)(nc|names):",
     "Pascal VOC": rb"<annotation[ >]",
     "CVAT": rb"<annotations>",
     "Label Studio": rb'"(from_name|annotation_id":|(rectangle|polygon|brush)labels)',
@@ -27,6 +27,8 @@ def advise(found: Sequence[ListedFile], options: DataOptions) -> Iterator[str]:
     """A sentence with the cure for each kind of file that is left without a label, a scan or a use."""
     unused = [listed.file for listed in found if listed.status == Status.NOT_AN_IMAGE]
     yield from unread_formats([*unused, *{f.sheet for f in found if f.sheet and f.status == Status.UNKNOWN_LABEL}])
+    if lists := [file.name for file in unused if file.suffix == ".txt" and split_name(file.stem) in (TRAIN, TEST)]:
+        yield f"The lists {series(lists)} are not read. To use their split, write it into a sheet's `split` column."
     if masks := [listed.file for listed in found if listed.status == Status.LONE_MASK]:
         folders = series(sorted({str(mask.parent) for mask in masks}), most=3)
         yield f"No scan was found for {count(len(masks), 'mask')} in {folders}, such as {masks[0].name}. {MASK_CURE}"
@@ -49,7 +51,7 @@ def label_cure(unknown: Sequence[str], known: Sequence[str], options: DataOption
     pairs = " ".join(f'--label "{name[:40]}=CLASS"' for name in unknown[:8])
     choices = ", ".join(dict.fromkeys([*options.classes, NORMAL]))
     cure, names = f"Correct each name, or map it: {pairs} (CLASS is one of {choices}).", [*known, *unknown]
-    if not 1 < len(names) <= MOST_CLASSES or any(name.isdecimal() or "," in name for name in unknown):
+    if not 1 < len(names) <= MOST_CLASSES or any(name.lstrip("-").isdecimal() or "," in name for name in unknown):
         return cure
     classes = f'"{",".join(names)}"' if len(names) > 2 else "NEGATIVE,POSITIVE"
     return f"{cure} If your classes are {series(names, MOST_CLASSES)}, pass --classes {classes}."

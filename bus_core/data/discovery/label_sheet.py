@@ -24,7 +24,7 @@ from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.masks.volumes import is_volume
 from bus_core.data.sheets.boxes import read_boxes
 from bus_core.data.sheets.cells import is_id, is_missing, read_numbers
-from bus_core.data.sheets.columns import Columns, column_options, read_columns
+from bus_core.data.sheets.columns import Columns, mark_cure, read_columns
 from bus_core.data.sheets.dates import read_dates
 from bus_core.data.sheets.spellings import (
     TEST,
@@ -34,15 +34,14 @@ from bus_core.data.sheets.spellings import (
     fold_name,
     label_meanings,
     name_of_test_set,
-    split_names,
+    split_name,
 )
 from bus_core.errors import BusError
 from bus_core.utils.text import series
 
-RESULTS = {"predictions": "probability", "features": "glcm_entropy"}
-"""Our own tables, and a header of each. They have `file` and `label` too, but are no label sheets."""
+RESULTS = {"predictions": "probability", "features": "glcm_entropy", "folds": "foldsplit"}
+"""Our own tables, and a header of each. They list the scans too, but are no label sheets."""
 MAX_PIXEL_MM = 5
-SPLIT_CURE = "Write train, validation or test. A column of 1 and 0 needs a header such as `is_test` or `is_train`."
 
 
 def read_sheet(
@@ -51,26 +50,30 @@ def read_sheet(
     """A listed file for each row and for each file that no row lists, and lines that say how the columns were read.
 
     `files` are all the files to account for. By default they are the files beside the listed scans.
-    Without `need_labels`, the sheet needs only a `file` column. Scans `to_score` need no patients either.
+    Without `need_labels`, the sheet needs only a `file` column. About scans `to_score`, nothing is asked.
     """
-    reader, required = _Reader(sheet), ["file", "label"] if need_labels else ["file"]
-    tables = read_columns(sheet, options)
+    reader, tables = _Reader(sheet), read_columns(sheet, options)
     for columns in tables:
-        columns.check(required, to_score)
+        columns.require(["file"] if "file" in columns.used or not need_labels else ["file", "label"])
     found = [listed for columns in tables for listed in reader.read(columns)]
-    has_masks = any("mask" in columns.index for columns in tables)
+    has_masks = any("mask" in columns.used for columns in tables)
     scans = {listed.file for listed in found if listed.status != Status.MISSING}
     leaves = {scan.parent for scan in scans}
     taken = files_of(found)
     nearby = [file for file in (files_near(leaves) if files is None else files) if file not in taken]
     paired = {listed.file: listed for listed in pair_nearby(scans, nearby)}
     folders = Folders(sheet.parent, leaves, options)
+    by_folders = not any("label" in c.used for c in tables) and len({folders.label(f) for f in leaves} - {""}) > 1
+    for columns in () if to_score else tables:
+        columns.require(["label"] if need_labels and not by_folders else [])
+        columns.ask()
 
     def completed(listed: ListedFile) -> ListedFile:
         if listed.file not in scans:
             return listed
         return replace(
             listed,
+            label=folders.label(listed.file.parent) if by_folders else listed.label,
             masks=listed.masks if has_masks else paired[listed.file].masks or listed.masks,
             patient=listed.patient or folders.patient(listed.file.parent),
         )
@@ -85,10 +88,10 @@ def read_sheet(
     return found, reader.lines
 
 
-def sheets_among(tables: list[Path], files: list[Path], options: DataOptions) -> tuple[list[Path], list[Path]]:
-    """The tables that give the labels, patients or split of some of these files, and all that list some of them."""
+def sheets_among(tables: list[Path], files: list[Path], options: DataOptions) -> dict[Path, int]:
+    """The tables that list some of these files, with a rank: 2 for labels, 1 for only patients or a split, else 0."""
     names, stems = ({loose_name(getattr(file, part)) for file in files if tables} for part in ("name", "stem"))
-    labelling, listing = list[Path](), list[Path]()
+    ranks: dict[Path, int] = {}
 
     def lists_any(columns: Columns, folder: Path) -> bool:
         listed = set(filter(None, columns.cells["file"]))
@@ -103,12 +106,11 @@ def sheets_among(tables: list[Path], files: list[Path], options: DataOptions) ->
                 result = RESULTS.get(sheet.name.partition(".")[0])
                 if (result and result in "".join(columns.table.headers)) or not lists_any(columns, sheet.parent):
                     continue
-                listing.append(sheet)
                 # Other labels may rate something else, such as image quality. To skip patients or a split could leak.
-                is_needed = columns.index.keys() & {"patient", "lesion", "split", "fold"}
-                if "label" in columns.index and (is_needed or label_meanings(columns.cells["label"], options)):
-                    labelling.append(sheet)
-    return sorted(set(labelling)), sorted(set(listing))
+                is_needed = bool(columns.used.keys() & {"patient", "lesion", "split", "fold"})
+                has_labels = "label" in columns.used and (is_needed or label_meanings(columns.cells["label"], options))
+                ranks[sheet] = max(ranks.get(sheet, 0), 2 if has_labels else int(is_needed))
+    return ranks
 
 
 def join_rows(found: list[ListedFile]) -> Iterator[ListedFile]:
@@ -135,10 +137,10 @@ class _Reader:
         )
 
     def read(self, columns: Columns) -> Iterator[ListedFile]:
-        table, index, cells = columns.table, columns.index, columns.cells
-        boxes, box_indices, box_form = read_boxes(table, index.get("box"))
+        table, cells, header = columns.table, columns.cells, columns.header("split")
+        boxes, box_indices, box_form = read_boxes(columns)
         self.lines.append(_description(columns, box_indices, box_form))
-        splits, faults = split_names(cells["split"]), columns.faults
+        splits, faults = list(map(split_name, cells["split"])), columns.faults
         try:
             dates = read_dates(cells["date"], table.name)
         except BusError as error:
@@ -159,8 +161,9 @@ class _Reader:
             box, split, fold = boxes[number], splits[number], fold_name(given["fold"])
             unread = {}
             if given["split"] and not split:
-                under = f"'{given['split']}' under '{table.headers[index['split']]}'"
-                unread["split"] = f"{row.place}: unknown split {under}. {SPLIT_CURE}"
+                cure = mark_cure(header) if given["split"] in ("0", "1") else "Write train, validation or test"
+                cause = f"{row.place}: unknown split '{given['split']}' under '{header}'"
+                unread["split"] = f"{cause}. {cure}. If it is no split, pass `--column split=`."
             if fold is None:
                 unread["fold"] = f"{row.place}: '{given['fold']}' is not a fold. Write its number."
             if not box and any(not is_missing(row.cells[index]) for index in box_indices):
@@ -185,7 +188,7 @@ class _Reader:
                 pixel_size_mm=sizes[number],
                 faults=faults | unread,
             )
-            is_note = "label" in index and not cell["label"] and listed.file.suffix.lower() not in IMAGE_SUFFIXES
+            is_note = "label" in columns.used and not cell["label"] and listed.file.suffix.lower() not in IMAGE_SUFFIXES
             if is_note and not is_file(listed.file):
                 self.lines.append(f"{row.place} names no scan, and is skipped.")
                 continue
@@ -213,15 +216,13 @@ class _Reader:
 
 def _description(columns: Columns, box_indices: list[int], box_form: str) -> str:
     headers = columns.table.headers
-    used = {column: f"'{', '.join(headers[i] for i in indices)}'" for column, indices in columns.used.items()}
+    used = {column: f"'{columns.header(column)}'" for column in columns.used}
     if box_indices:
         used["box"] = f"'{', '.join(headers[index] for index in box_indices)}' (read as {box_form})"
     line = f"{columns.table.name}: {', '.join(f'{column} from {header}' for column, header in used.items())}."
     if unused := [headers[index] for index in columns.unused if index not in box_indices]:
         line += f" Other headers: {', '.join(unused[:20])}{', ...' if unused[20:] else '.'}"
-    if "label" not in columns.index | columns.likely():
-        line += " If one of them is the label, pass --column label=HEADER."
-    return f"{line} Did you mean {column_options(likely)}?" if (likely := columns.likely()) else line
+    return line if "label" in used or not unused else f"{line} If one of them is the label, pass --column label=HEADER."
 
 
 def _pixel_sizes(cells: list[str], name: str) -> list[float | None]:

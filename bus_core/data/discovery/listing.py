@@ -85,8 +85,8 @@ class _Reader:
     need_labels: bool
     to_score: bool
     own: list[ListedFile] = field(default_factory=list)
-    titles: list[str] = field(default_factory=list)
-    """For each of `own`, the name of its worksheet, sheet or folder, if that is the name of a part of a split."""
+    titles: list[tuple[str, str]] = field(default_factory=list)
+    """For each of `own`, what `_titles` gives."""
     public: dict[str, list[ListedFile]] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     unnamed: dict[Path, str] = field(default_factory=dict)
@@ -132,7 +132,10 @@ class _Reader:
 
     def _split_by_titles(self) -> list[ListedFile]:
         """Sheets and folders such as `train.csv` and `test/` give the split, where a `split` column does not."""
-        pairs = list(zip(self.own, self.titles, strict=True))
+        # A folder such as `Test Patient` or `bus_test` is a test set only beside one for training.
+        has_training = any(split_in_title(clear or loose) == TRAIN for clear, loose in self.titles)
+        titles = [(clear or loose) if has_training else clear for clear, loose in self.titles]
+        pairs = list(zip(self.own, titles, strict=True))
         parts = {split_in_title(title) for listed, title in pairs if listed.status == Status.OK}
         if "split" in self.options.columns or not (parts > {TEST} or parts >= {TRAIN, VALIDATION}):
             return list(self.own)
@@ -154,11 +157,15 @@ class _Reader:
         taken = files_of(public)
         files = [file for file in files if file not in taken]
         tables = [file for file in files if file.suffix.lower() in SHEET_SUFFIXES]
-        labelling, listing = sheets_among([] if public else tables, files, self.options)
+        ranks = sheets_among([] if public else tables, files, self.options)
+        best = max(ranks.values(), default=0)
         # A label sheet wins over the names of folders, since it may know the patients.
-        found = [] if labelling else read_class_folders(folder, files, self.options)
+        found = [] if best else read_class_folders(folder, files, self.options)
         by_folders = any(listed.label for listed in found) and not self.options.columns
-        if sheets := labelling or ([] if by_folders else listing):
+        sheets = [sheet for sheet, rank in ranks.items() if rank == best and not by_folders]
+        unused = [table for table in (ranks if sheets else tables) if table not in sheets]
+        self.lines += [f"{table} is not used. If it is the label sheet, give it as the data." for table in unused[:3]]
+        if sheets:
             try:
                 self._read_sheets(sheets, files, item, folder)
                 return
@@ -169,11 +176,10 @@ class _Reader:
         if not (self.to_score or public) and all(listed.status == Status.NOT_AN_IMAGE for listed in found):
             cure = "Check the path; unpack an archive first."
             raise BusError(f"{item} holds no PNG, JPEG, DICOM or other image. {cure}", public=True)
-        lines = [f"{table} is not used. If it is the label sheet, give it as the data." for table in tables[:3]]
         is_class = bool(label_meanings([folder.name], self.options, short=False)) and all(
             listed.label in ("", folder.name) for listed in found
         )
-        self._add(found, lines, item, folder.parent if is_class else folder)
+        self._add(found, [], item, folder.parent if is_class else folder)
 
     def _read_sheets(self, sheets: list[Path], files: list[Path], item: str, folder: Path) -> None:
         """Several sheets are parts of one if they lie together, or in `train/` and `test/`, and share no scan."""
@@ -192,7 +198,7 @@ class _Reader:
             # A public dataset's patient ids stay its own when a sheet, such as `scans.csv`, lists its scans.
             dataset = listed.source if listed.source in DATASETS else ""
             self.own.append(replace(listed, source=listed.source or source, dataset=dataset))
-            self.titles.append(_title(listed, top))
+            self.titles.append(_titles(listed, top))
         self.lines += lines
         if any(listed.label for listed in found):
             self.lines.append(f"Labels: {line}.")
@@ -229,13 +235,13 @@ def read_labels(found: list[ListedFile], options: DataOptions) -> tuple[list[Lis
     return list(map(read, found)), ", ".join([*parts, "..."] if len(written) > 20 else parts) or "none"
 
 
-def _title(listed: ListedFile, top: Path) -> str:
-    """The name of the scan's worksheet, sheet or nearest folder up to `top` that is named after a part of a split."""
+def _titles(listed: ListedFile, top: Path) -> tuple[str, str]:
+    """The scan's worksheet, sheet or folder that is named after a part of a split, and a folder with such a word."""
     below = listed.file.parts[len(top.parts) : -1] if listed.file.is_relative_to(top) else ()
-    titles = list(filter(split_name, [*reversed(below), top.name]))
+    clear = list(filter(split_name, [*reversed(below), top.name]))
     if listed.row and listed.sheet:
-        titles = [listed.row.place.partition(", sheet '")[2].rpartition("'")[0], listed.sheet.stem, *titles]
-    return next(filter(split_in_title, titles), "")
+        clear = [listed.row.place.partition(", sheet '")[2].rpartition("'")[0], listed.sheet.stem, *clear]
+    return next(filter(split_in_title, clear), ""), next(filter(split_in_title, [*below, top.name]), "")
 
 
 def _above_parts(folder: Path) -> Path:

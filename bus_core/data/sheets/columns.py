@@ -1,203 +1,193 @@
 """Which header of a user's sheet is which of our columns."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations, groupby, pairwise
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from bus_core.config import DataOptions
 from bus_core.data.sheets import spellings
-from bus_core.data.sheets.cells import is_id, is_missing, patient_key, plain, spelling, words
-from bus_core.data.sheets.flags import PART, is_flag, label_flags, split_flags
-from bus_core.data.sheets.spellings import (
-    CASE_HEADERS,
-    HEADERS,
-    LIKELY_HEADERS,
-    TEST,
-    TRAIN,
-    label_meanings,
-    split_names,
-)
+from bus_core.data.sheets.cells import is_id, patient_key, plain, spelling, words
+from bus_core.data.sheets.flags import PART, Readings, is_flag, label_flags, split_flags, subject
+from bus_core.data.sheets.spellings import HEADERS, TEST, TRAIN, label_meanings, split_in_title, split_name
 from bus_core.data.sheets.tables import Table, positions, read_tables
 from bus_core.errors import BusError
 
-WHEN_NEEDED = ("split", "fold", "date")
-"""A fault in one of these columns stops only a study that uses the column."""
-ALWAYS_COMPARED = ("label", "patient", "lesion", "split")
-"""For any other column, a header that is exactly its name wins over the other spellings."""
+KEYS = {column: list(dict.fromkeys(map(plain, headers))) for column, headers in HEADERS.items()}
+FLAGS = {"label": label_flags, "split": split_flags}
+ONE_HOT_CURE = " If each class has its own column of 1 and 0, pass --label HEADER=CLASS for each of those instead."
 
 
 class Columns:
-    """Our columns in one table. `index` has the position of each one found, and `cells` the cells of all."""
+    """Our columns in one table. `used` has the positions of each one found, and `cells` the cells of all."""
 
     def __init__(self, table: Table, options: DataOptions) -> None:
         self.table, self.options, self._keys = table, options, [plain(header) for header in table.headers]
-        self.index: dict[str, int] = {}
+        self.used: dict[str, tuple[int, ...]] = {}
+        self.cells = {column: [""] * len(table.rows) for column in HEADERS}
         self.faults: dict[str, str] = {}
-        self._flags = {"label": label_flags(table, options), "split": split_flags(table, options)}
         for column in HEADERS:
-            header = options.columns.get(column)
-            if candidates := self._candidates(column) if header is None else positions(table.headers, header):
-                self.index[column] = self._choose(column, candidates)
-        blank = [""] * len(table.rows)
-        self.cells = {name: self._read(name, self.index[name]) if name in self.index else blank for name in HEADERS}
-
-    @property
-    def used(self) -> dict[str, list[int]]:
-        """The positions that each column is read from."""
-        flags = {column: list(own.names) for column, own in self._flags.items()}
-        return {column: flags[column] if i in flags.get(column, ()) else [i] for column, i in self.index.items()}
+            if readings := self._readings(column):
+                self.used[column] = self._choose(column, readings)
+                self.cells[column] = readings[self.used[column]]
 
     @property
     def unused(self) -> list[int]:
         used = {index for indices in self.used.values() for index in indices}
         return [index for index, key in enumerate(self._keys) if key and index not in used]
 
+    def header(self, column: str) -> str:
+        """The header that a column is read from, or several with commas; "" if the column is not found."""
+        return ", ".join(self.table.headers[index] for index in self.used.get(column, ()))
+
     def missing(self, required: Sequence[str]) -> list[str]:
         """The required and the mapped columns that the table lacks."""
-        mapped = [column for column, header in self.options.columns.items() if header]
-        return [column for column in dict.fromkeys([*required, *mapped]) if column not in self.index]
+        mapped = [c for c, name in self.options.columns.items() if name and not positions(self.table.headers, name)]
+        return list(dict.fromkeys([*(column for column in required if column not in self.used), *mapped]))
 
-    def likely(self) -> dict[str, str]:
-        """For each column that is not found, the unused header that sounds like it, if only one does."""
-        likely: dict[str, str] = {}
-        for column in (column for column in LIKELY_HEADERS if column not in self.index | self.options.columns):
-            free = [self.table.headers[i] for i in self.unused if self.table.headers[i] not in likely.values()]
-            if len(fits := [header for header in free if re.match(LIKELY_HEADERS[column], plain(header))]) == 1:
-                likely[column] = fits[0]
-        return likely
-
-    def check(self, required: Sequence[str], to_score: bool) -> None:
-        """Stop once, with all that the user must decide. Scans `to_score` need no patients, split or labels."""
-        questions = [fault for column, fault in self.faults.items() if column not in WHEN_NEEDED]
+    def require(self, required: Sequence[str]) -> None:
         if missing := self.missing(required):
             absent = " and ".join(f"no column '{self.options.columns.get(column) or column}'" for column in missing)
-            options = column_options(dict.fromkeys(missing, "HEADER") | self.likely())
-            questions.append(f"It has {absent}, but {self.table.samples()}. Add what is missing, or pass {options}")
-        elif not to_score:
-            questions += self._doubts()
-        if questions:
+            cure = f"Add what is missing, or pass {' '.join(column_option(column, 'HEADER') for column in missing)}."
+            if "label" in missing and sum(is_flag(self.table, index) for index in self.unused) > 1:
+                cure += ONE_HOT_CURE
+            raise BusError(f"{self.table.name} has {absent}, but {self.table.samples()}. {cure}")
+
+    def ask(self) -> None:
+        """Stop once, with each way in which the table may lose its labels, its patients or its test set."""
+        if questions := [*self._about_labels(), *self._about_patients(), *self._about_split()]:
             raise BusError(f"{self.table.name}: {' '.join(questions)}")
 
-    def _doubts(self) -> Iterator[str]:
-        """The ways in which a table that can be read may still lose its labels, its patients or its test set."""
-        files, labels, patients = (self.cells[column] for column in ("file", "label", "patient"))
-        rows = [(bool(file), bool(label)) for file, label in zip(files, labels, strict=True)]
+    def _readings(self, column: str) -> Readings:
+        """The ways to read a column, in the order of its spellings."""
+        flags = FLAGS[column](self.table, self.options) if column in FLAGS else {}
+        if column == "split" and self.options.columns.keys() & {TRAIN, TEST}:
+            return flags
+        if (header := self.options.columns.get(column)) is not None:
+            named = positions(self.table.headers, header)
+            flags = {indices: cells for indices, cells in flags.items() if set(indices) & set(named)}
+            return flags or {(index,): self.table.column(index) for index in named}
+        mapped = set(map(plain, self.options.columns.values()))
+        free = [index for index in self.unused if self._keys[index] not in mapped]
+        named = [index for key in KEYS[column] for index in free if self._keys[index] == key]
+        if column == "split":  # Under a header such as `set`, one `train` or `test` is enough.
+            named = [i for i in free if self._keys[i] == column or len(self._parts(i)) > (0 if i in named else 1)]
+        written: Readings = {(index,): self.table.column(index) for index in named if not self._is_body_site(index)}
+        return written | flags if column == "split" else written or flags
+
+    def _choose(self, column: str, readings: Readings) -> tuple[int, ...]:
+        """The first reading that has values. Of labels and splits, the best understood; all of those must agree."""
+        if column not in FLAGS:
+            return max(readings, key=lambda indices: any(map(is_id, readings[indices])))
+        read = self._classes if column == "label" else lambda cells: list(map(split_name, cells))
+        meanings = {indices: read(cells) for indices, cells in readings.items()}
+        for one, other in combinations(readings, 2):
+            if any(a and b and a != b for a, b in zip(meanings[one], meanings[other], strict=True)):
+                choices = dict.fromkeys(column_option(column, self.table.headers[i[0]]) for i in (one, other))
+                cure = f"Choose {' or '.join(choices)}" if len(choices) > 1 else "Rename one."
+                self.faults[column] = f"{self.table.samples(one + other)} could each be the {column} column. {cure}"
+        return max(readings, key=lambda indices: sum(map(bool, meanings[indices])))
+
+    def _classes(self, cells: list[str]) -> list[str]:
+        meanings = label_meanings(filter(is_id, cells), self.options)
+        return [meanings.get(cell, "") for cell in cells]
+
+    def _parts(self, index: int) -> set[str]:
+        """Which of training and test a column's cells name. Under other headers than ours, `TS` may be a person."""
+        key, cells = self._keys[index], {row.cells[index].strip() for row in self.table.rows}
+        if key not in KEYS["split"] or (key in KEYS["source"] and len(cells) > 1):
+            cells = {cell for cell in cells if len(cell) > 2 and cell[:3].isalpha() and plain(cell) != "external"}
+        return set(map(split_name, cells)) & {TRAIN, TEST}
+
+    def _is_body_site(self, index: int) -> bool:
+        cells = map(spelling, set(self.table.column(index)) if self._keys[index] == "site" else ())
+        return any(spellings.BODY_SITE.search(cell) or spelling(self.options.organ) in cell.split() for cell in cells)
+
+    def _about_labels(self) -> Iterator[str]:
+        labels = self.cells["label"]
+        if "label" in self.faults:
+            yield self.faults["label"]
+        rows = [(bool(file), bool(label)) for file, label in zip(self.cells["file"], labels, strict=True)]
         if rows.count((False, True)) > 1 and rows.count((True, False)) > rows.count((True, True)):
             yield "Its labels and its files are in different rows, as in a REDCap export. Copy each label to its scans."
-        if {"0", "1"} & set(map(spelling, labels)) - set(map(spelling, self.options.labels)):
-            negative = re.escape(words(self.options.classes[0]) or "benign")
-            if re.search(rf"\b(benign\w*|no[nt]|{negative})\b", words(self.table.headers[self.index["label"]])):
-                shown = self.table.samples([self.index["label"]])
-                yield f"In {shown}, 1 may mean either class. Pass --label 0=CLASS --label 1=CLASS with your classes."
-        ids = [patient for patient, label in zip(patients, labels, strict=True) if label]
+        if not {"0", "1"} & set(map(spelling, labels)) - set(map(spelling, self.options.labels)):
+            return
+        negative = re.compile(rf"\b(benign\w*|no[nt]|{re.escape(words(self.options.classes[0]) or 'benign')})\b")
+        ours = [(row, name) for row, name in enumerate(self._classes(labels)) if name]
+
+        def says_the_opposite(index: int) -> bool:
+            theirs = self._classes(self.table.column(index))
+            return len(ours) > 5 and all(theirs[row] not in ("", name) for row, name in ours)
+
+        others = [i for i in self.unused if not negative.search(words(self.table.headers[i])) and says_the_opposite(i)]
+        if others or negative.search(words(self.header("label"))):
+            shown = self.table.samples([*self.used["label"], *others])
+            yield f"In {shown}, 1 may mean either class. Say what it means: --label 0=CLASS --label 1=CLASS."
+
+    def _about_patients(self) -> Iterator[str]:
+        ids = [patient for patient, label in zip(self.cells["patient"], self.cells["label"], strict=True) if label]
         gaps = sum(bool(one) and not below for one, below in pairwise(ids))
         if gaps > max(1, len(set(ids)) / 4) and not any(one == below != "" for one, below in pairwise(ids)):
             yield "A patient's id is only in their first row, as in merged cells. Fill the other rows, or write NA."
-        marks = [i for i in self.unused if PART.search(words(self.table.headers[i])) and is_flag(self.table, i)]
-        for column, indices in (("patient", self._unused_ids()), ("split", [] if any(self.cells["split"]) else marks)):
-            if indices and column not in self.options.columns:
-                options = " or ".join(column_options({column: self.table.headers[index]}) for index in indices)
-                shown = self.table.samples(indices)
-                yield f"The {column} may be in {shown}. If so, pass {options}. If not, pass `--column {column}=`."
+        is_decided = self.options.patient_folders or "patient" in self.options.columns
+        if not is_decided and (indices := list(filter(self._repeats_like_ids, self.unused))):
+            options = " or ".join(column_option("patient", self.table.headers[index]) for index in indices)
+            otherwise = column_option("patient", self.header("patient"))
+            yield f"The patient may be in {self.table.samples(indices)}. If so, pass {options}; if not, `{otherwise}`."
 
-    def _candidates(self, column: str) -> list[int]:
-        """The positions that could hold a column, in the order of its spellings."""
-        mapped = set(map(plain, self.options.columns.values()))
-        free = [index for index in self.unused if self._keys[index] not in mapped]
-        named = [i for key in dict.fromkeys(map(plain, HEADERS[column])) for i in free if self._keys[i] == key]
-        if column == "split":
-            written = [i for i in free if self._keys[i] == column or _holds_split(self.table, i, i in named)]
-            return written + list(self._flags[column].names)[:1]
-        if column == "label":
-            return named or list(self._flags[column].names)[:1]
-        if column == "source":
-            named = [i for i in named if self._keys[i] != "site" or not self._is_body_site(i)]
-        if column not in ALWAYS_COMPARED:
-            return [index for index in named if self._keys[index] == plain(column)] or named
-        return named
+    def _repeats_like_ids(self, index: int) -> bool:
+        """Whether a column's values repeat like ids, and join rows that the patient column does not join."""
+        key, header, patients = self._keys[index], words(self.table.headers[index]), self.cells["patient"]
+        is_patient = key in KEYS["patient"] or spellings.PATIENT_HEADER.match(key)
+        if not is_patient and spellings.MEASURE_HEADER.match(header):
+            return False
+        ids = [patient_key(cell) if is_id(cell) else "" for cell in self.table.column(index)]
+        rows = zip(ids, patients, self.cells["file"], strict=True)
+        pairs = {(one, patient_key(patient) if is_id(patient) else file) for one, patient, file in rows if one}
+        number, is_named = len(values := dict(pairs)), bool(spellings.ID_HEADER.match(header))
+        if any(map(is_id, patients)):  # A `case` may only number the rows.
+            may_replace = is_patient or (is_named and plain(self.header("patient")).startswith("case"))
+            return bool(may_replace) and len(pairs) / 10 < number < len(pairs)
+        if is_patient or is_named:
+            return max(2, len(pairs) / 50) < number < len(pairs)
+        # Small numbers are measurements, unless they count up or stand in blocks.
+        are_small = all(re.fullmatch(r"/-?(\d{1,3}|\d*[.,]\d+)", value) for value in values)
+        are_counted = len(values.keys() & {f"/{n}" for n in range(number + 1)}) > 0.8 * number
+        are_ids = not are_small or are_counted or number == len(list(groupby(filter(None, ids))))
+        return are_ids and "patient" not in self.used and max(5, len(pairs) / 15) < number < len(pairs)
 
-    def _choose(self, column: str, candidates: list[int]) -> int:
-        """The candidate with the most cells that have a meaning. Candidates that disagree are a fault."""
-        if len(candidates) == 1:
-            return candidates[0]
-        meanings = {index: self._meanings(column, self._read(column, index)) for index in candidates}
-        for one, other in combinations(candidates, 2):
-            pairs = {(a, b) for a, b in zip(meanings[one], meanings[other], strict=True) if a and b}
-            group_alike = len(pairs) == len(dict(pairs)) == len({b for _, b in pairs})
-            if not (all(a == b for a, b in pairs) if column in ("file", "label", "mask", "split") else group_alike):
-                choices = dict.fromkeys(column_options({column: self.table.headers[i]}) for i in (one, other))
-                cure = f"Choose {' or '.join(choices)}" if len(choices) > 1 else "Rename one."
-                self.faults[column] = f"{self.table.samples([one, other])} could each be the {column} column. {cure}"
-        return max(candidates, key=lambda index: sum(map(bool, meanings[index])))
-
-    def _meanings(self, column: str, cells: list[str]) -> Sequence[object]:
-        """What each cell would mean in this column. A cell without a meaning gives a false value."""
-        if column == "label":
-            meanings = label_meanings(cells, self.options)
-            return [not is_missing(cell) and meanings.get(cell) for cell in cells]
-        if column == "split":
-            return split_names(cells)
-        if column in ("file", "mask"):
-            return [PureWindowsPath(cell).stem for cell in cells]
-        return [is_id(cell) and patient_key(cell) for cell in cells]
-
-    def _is_body_site(self, index: int) -> bool:
-        cells = map(spelling, set(self.table.column(index)))
-        return any(spellings.BODY_SITE.search(cell) or spelling(self.options.organ) in cell.split() for cell in cells)
-
-    def _read(self, column: str, index: int) -> list[str]:
-        flags = self._flags.get(column)
-        return flags.cells(self.table) if flags and index in flags.names else self.table.column(index)
-
-    def _unused_ids(self) -> list[int]:
-        """The columns whose values repeat like ids, and join rows that the patient column does not join."""
-        has_ids = any(map(is_id, self.cells["patient"]))
-        if self.options.patient_folders or (has_ids and self._keys[self.index["patient"]] not in CASE_HEADERS):
-            return []
-        files = zip(self.cells["patient"], self.cells["file"], strict=True)
-        used = [patient if is_id(patient) else file for patient, file in files]
-
-        def is_likely(index: int) -> bool:
-            header, ids = words(self.table.headers[index]), self._meanings("patient", self.table.column(index))
-            pairs = {(str(one), other) for one, other in zip(ids, used, strict=True) if one}
-            number = len(values := dict(pairs))
-            if not (0 if has_ids else 2) < number < len(pairs):
-                return False
-            if re.match(LIKELY_HEADERS["patient"], self._keys[index]):
-                return True
-            if has_ids or number < len(pairs) / 50 or spellings.MEASURE_HEADER.match(header):
-                return False
-            are_codes = all(re.fullmatch(r"/([^\W\d]\S*\d\S*|\w*\d[\w-]{4,})", value) for value in values)
-            are_counted = len(values.keys() & {f"/{n}" for n in range(number + 1)}) > 0.8 * number
-            in_blocks = number == len(list(groupby(filter(None, ids))))
-            by_values = "patient" not in self.index and number > max(5, len(pairs) / 15)
-            return bool(spellings.ID_HEADER.match(header)) or (by_values and (are_codes or are_counted or in_blocks))
-
-        return list(filter(is_likely, self.unused))
+    def _about_split(self) -> Iterator[str]:
+        if TEST in map(split_name, self.cells["split"]) or self.options.columns.keys() & {"split", TRAIN, TEST}:
+            return
+        for index in (*self.unused, *self.used.get("fold", ())):
+            header, cure = self.table.headers[index], ""
+            is_mark = (PART.search(words(header)) or split_in_title(header)) and "fold" not in self._keys[index]
+            has_two_values = is_mark and len(set(self.table.column(index)) - {""}) in (1, 2)
+            if is_mark and (is_flag(self.table, index) or (has_two_values and split_name(subject(header)))):
+                cure = mark_cure(header)
+            elif index in self.unused and self._parts(index):
+                cure = f"If so, pass {column_option('split', header)}"
+            if cure:
+                otherwise = column_option("split", self.header("split"))
+                yield f"The split may be in {self.table.samples([index])}. {cure}. Otherwise pass `{otherwise}`."
 
 
 def read_columns(sheet: Path, options: DataOptions, check: bool = True) -> list[Columns]:
     """The tables of a sheet that list files with labels; else those that list files; else the most likely table."""
-    for column in options.columns.keys() - HEADERS.keys():
-        raise BusError(f"There is no column '{column}' to map. Choose from: {', '.join(HEADERS)}.")
+    for column in options.columns.keys() - {*HEADERS, TRAIN, TEST}:
+        raise BusError(f"There is no column '{column}' to map. Choose from: {', '.join([*HEADERS, TRAIN, TEST])}.")
     expected = [*options.columns.values(), *(header for spellings in HEADERS.values() for header in spellings)]
     tables = [Columns(table, options) for table in read_tables(sheet, expected, check)]
     complete = [columns for columns in tables if not columns.missing(["file", "label"])]
     listing = [columns for columns in tables if not columns.missing(["file"])]
-    return complete or listing or sorted(tables, key=lambda columns: -len(columns.index))[:1]
+    return complete or listing or sorted(tables, key=lambda columns: -len(columns.used))[:1]
 
 
-def column_options(headers: Mapping[str, str]) -> str:
-    pairs = (f"{column}={header}" for column, header in headers.items())
-    return " ".join(f"--column {pair}" if re.fullmatch(r"[\w=.-]+", pair) else f'--column "{pair}"' for pair in pairs)
+def column_option(column: str, header: str) -> str:
+    return f"--column {column}={header}" if re.fullmatch(r"[\w-]*", header) else f'--column "{column}={header}"'
 
 
-def _holds_split(table: Table, index: int, is_named: bool) -> bool:
-    """Under a header such as `set`, one `train` or `test` is enough. Any other column must hold both words."""
-    cells = {row.cells[index].strip() for row in table.rows}
-    written = [cell for cell in cells if is_named or not cell or (cell[:3].isalpha() and len(cell) > 2)]
-    names = set(split_names(written))
-    if is_named:  # a `dataset` of `internal` and `external` is a source
-        return names == {TEST} or bool({TRAIN, TEST} & set(split_names([c for c in written if plain(c) != "external"])))
-    return names >= {TRAIN, TEST}
+def mark_cure(header: str) -> str:
+    """The user says what a 1 marks. A header such as `not_test` must not be trusted with that."""
+    test, train = (column_option(part, header) for part in (TEST, TRAIN))
+    return f"Pass {test} if 1 or yes marks the test scans, or {train} if it marks the training scans"

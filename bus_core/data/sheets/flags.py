@@ -2,36 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from bus_core.config import DataOptions
 from bus_core.data.sheets.cells import is_missing, spelling, words
-from bus_core.data.sheets.spellings import TEST, TRAIN, label_meanings, split_in_title, split_name
+from bus_core.data.sheets.spellings import TEST, TRAIN, label_meanings, split_name
 from bus_core.data.sheets.tables import Table, positions
 
-YES, NO = {"1", "true", "yes", "y", "x", "ja", "wahr"}, {"0", "false", "no", "n", "nein", "falsch"}
+YES = {"1", "true", "t", "yes", "y", "x", "✓", "ja", "wahr", "oui", "vrai", "sí", "si", "sim", "да", "是"}
+NO = {"0", "false", "f", "no", "n", "nein", "falsch", "non", "faux", "não", "нет", "否"}
 FILLERS = {"is", "in", "has", "use", "used", "for", "flag", "label", "class", "diagnosis", "pathology", "split"}
-PART = re.compile(r"\b(train|test|val(id|idation)?\b|h[eo]ld ?out)")
+PART = re.compile(r"\b(is)?(train|test|val(id|idation)?\b|h[eo]ld ?out)")
 
-
-class Flags(NamedTuple):
-    names: dict[int, str]
-    """What a 1 means in the column at each position."""
-    others: Sequence[str]
-    """The meanings without a column. If there is only one, it is that of a row of zeros."""
-
-    def cells(self, table: Table) -> list[str]:
-        """The columns as one column of names. A row with several ones or a stray cell gets an unknown name."""
-
-        def read(cells: Sequence[str]) -> str:
-            marked = [name for name, cell in zip(self.names.values(), cells, strict=True) if spelling(cell) in YES]
-            marked += [
-                f"{cell} (not 1 or 0)" for cell in cells if spelling(cell) not in YES | NO and not is_missing(cell)
-            ]
-            is_other = len(self.others) == 1 and not all(map(is_missing, cells))
-            return " + ".join(dict.fromkeys(marked)) or (self.others[0] if is_other else "")
-
-        return list(map(read, zip(*map(table.column, self.names), strict=True)))
+Readings = dict[tuple[int, ...], list[str]]
+"""The ways to read one of our columns: the positions that it is read from, and its cells."""
 
 
 def is_flag(table: Table, index: int) -> bool:
@@ -40,26 +23,39 @@ def is_flag(table: Table, index: int) -> bool:
     return sum(fits) > len(fits) / 2
 
 
-def label_flags(table: Table, options: DataOptions) -> Flags:
+def label_flags(table: Table, options: DataOptions) -> Readings:
     """The columns that are named after a class. There are none if the user has said what 1 and 0 mean."""
-    meanings = label_meanings([*table.headers, *map(_subject, table.headers)], options, short=False)
-    named = [meanings.get(header) or meanings.get(_subject(header)) for header in table.headers]
+    meanings = label_meanings([*table.headers, *map(subject, table.headers)], options, short=False)
+    named = [meanings.get(header) or meanings.get(subject(header)) for header in table.headers]
     names = {index: name for index, name in enumerate(named) if name and is_flag(table, index)}
     others = [name for name in options.classes if name not in names.values()]
-    is_mapped = (YES | NO) & set(map(spelling, options.labels))
-    return Flags(names if len(others) < len(options.classes) and not is_mapped else {}, others)
+    if len(others) == len(options.classes) or (YES | NO) & set(map(spelling, options.labels)):
+        return {}
+    return _as_names(table, names, others[0] if len(others) == 1 else "")
 
 
-def split_flags(table: Table, options: DataOptions) -> Flags:
-    """The columns that are named after a part of a split. A lone `valid` may rate the scan, and is asked about."""
-    subjects = {i: _subject(header) for i, header in enumerate(table.headers) if PART.search(words(header))}
-    names = {index: subject for index, subject in subjects.items() if split_name(subject)}
-    chosen = positions(table.headers, options.columns.get("split", ""))
-    names = {index: split_in_title(table.headers[index]) for index in chosen} | names
-    names = {index: name for index, name in names.items() if name and is_flag(table, index)}
+def split_flags(table: Table, options: DataOptions) -> Readings:
+    """The columns that are mapped to a part of a split, or else named after one. A lone `valid` may rate the scan."""
+    names = {i: part for part in (TRAIN, TEST) for i in positions(table.headers, options.columns.get(part, ""))}
+    if not names:
+        subjects = enumerate(map(subject, table.headers))
+        names = {i: name for i, name in subjects if PART.search(name) and split_name(name) and is_flag(table, i)}
     others = [part for part in (TRAIN, TEST) if part not in map(split_name, names.values())]
-    return Flags(names if chosen or len(others) < 2 else {}, others[:1])
+    is_chosen = names.keys() & positions(table.headers, options.columns.get("split", ""))
+    return _as_names(table, names, others[0] if others else "") if is_chosen or len(others) < 2 else {}
 
 
-def _subject(header: str) -> str:
+def subject(header: str) -> str:
+    """`test` for `is_test`, and `benign` for `label_benign`."""
     return " ".join(word for word in words(header).split() if word not in FILLERS)
+
+
+def _as_names(table: Table, names: dict[int, str], of_zeros: str) -> Readings:
+    """The columns as one column of names. A row with several ones or a stray cell gets an unknown name."""
+
+    def read(cells: Sequence[str]) -> str:
+        marked = [name for name, cell in zip(names.values(), cells, strict=True) if spelling(cell) in YES]
+        marked += [f"{cell} (not 1 or 0)" for cell in cells if spelling(cell) not in YES | NO and not is_missing(cell)]
+        return " + ".join(dict.fromkeys(marked)) or ("" if all(map(is_missing, cells)) else of_zeros)
+
+    return {tuple(names): list(map(read, zip(*map(table.column, names), strict=True)))}

@@ -30,44 +30,39 @@ HEADERS = {
     "label": ["label", "class", "classification", "diagnosis", "pathology", "target", "ground truth"],
     "patient": [*_joined("|anon|anonymized|anonymised", "patient|subject|participant",
                          "|id|no|nr|num|number|code|key|uid|identifier|name|mrn"),
-                "pat id", "pid", "case", "case id", "mrn"],
-    "lesion": ["lesion", *_joined("lesion|nodule|mass|tumor|tumour", "id|no|nr|number")],
+                "pat id", "pid", "mrn", "case id", "case"],
+    "lesion": [*_joined("lesion|nodule|mass|tumor|tumour", "id|no|nr|number"), "lesion"],
     "mask": ["mask", "masks", "mask file", "mask filename", "mask path", "segmentation"],
     "box": ["box", "bbox", "bounding box"],
     "split": ["split", "data split", "split name", "train test", "train test split", "train val test",
               "set", "subset", "partition", "dataset", "cohort", "group", "phase", "usage"],
     "fold": ["fold", "k fold", "cv fold", "test fold", "fold id", "fold no", "fold number"],
-    "source": ["source", "site", "hospital", "centre", "center", "institution", "dataset"],
+    "source": ["source", "hospital", "centre", "center", "institution", "site", "dataset"],
     "birads": ["birads", "birads category", "birads score"],
     "device": ["device", "scanner", "machine"],
     "date": ["date", *_joined("study|scan|exam|examination|acquisition", "date"), "date of exam", "date of scan"],
     "pixel_size_mm": ["pixel_size_mm", "pixel spacing mm", "mm per pixel"],
 }  # fmt: skip
+"""The spellings of each column's header. Of two in one sheet, the earlier is used."""
 
-LIKELY_HEADERS = {
-    "file": r"(?!.*(mask|seg)).*(file|image|img|path$|picture|bild)",
-    "label": r"(?!.*rads).*(malig|cancer|label|class|diagnos|patholog|histolog|outcome|result|befund)",
-    "patient": r"(?!.*(age|sex|gender|birth|weight|height|position|history|status|type|consent))"
-    r"(.*(patient|subject|person|mrn|studyid|accession|(record|hospital|chart|nhs)(n[or]|num))|pt(id|n)|(sur|last)name)",
-    "mask": r".*(mask|segment|contour)",
-    "split": r".*(split|partition)",
-    "fold": r".*fold(?!er)",
-    "birads": r".*birads",
-}
-"""Headers that are suggested for a column, and never taken without being asked for."""
-CASE_HEADERS = ("case", "caseid")
-"""Headers that may name the patient, or may only number the rows."""
-ID_HEADER = re.compile(r".*(\b(u?id|no|nr|num|code|key|name|hash)|number|nummer)$")
-MEASURE_HEADER = re.compile(
-    r".*\b(age|alter|years?|date|time|size|width|height|weight|bmi|depth|diameter|area|[mc]m|px|[xy]|\w*rads|score"
-    r"|grade|instance|frames?|view|class|category|label|reader|rater|annotator|device|site)\b"
+PATIENT_HEADER = re.compile(
+    r"(?!.*(age|sex|gender|birth|weight|height|position|history|status|type|consent|group))"
+    r"(.*(pa[tcz]ient|subject|person|mrn|studyid|accession|(record|hospital|chart|nhs)(n[or]|num))|pt(id|n)|.*stname)"
 )
+ID_HEADER = re.compile(r".*(\b(u?id|no|nr|num|code|key|(sur)?name|hash)|number|nummer)$")
+MEASURE_HEADER = re.compile(
+    r".*\b(age|alter|years?|date|time|created|size|width|height|weight|bmi|depth|diameter|area|[mc]m|px|[xy]|\w*rads"
+    r"|score|grade|instance$|frames?|slice|image|view|class|category|label|reader|rater|annotator|device|scanner|probe"
+    r"|site|location|clock|resolution|(histo|patho|diagnos|comment|descri|finding)\w*|icd|notes?|type)\b"
+)
+"""With the two above, this decides only which unused columns the user is asked about."""
 
 SPLITS = {
-    TRAIN: r"tr|train(ing)?(and)?(val(id(ation)?)?)?|development|derivation|cv\d*|crossval(idation)?|fold\d+",
-    VALIDATION: r"(internal)?val(id|idate|idation)?|dev|tune|tuning",
+    TRAIN: r"tr|train(ings?)?(and)?(val(id(ation)?)?)?|development|derivation|cv\d*|crossval(idation)?|fold\d+"
+    r"|entra[iî]nement|entrenamiento|treino|训练集?",
+    VALIDATION: r"(internal)?val(id|idate|idation|idierungs?|idaci[oó]n)?|eval(uation)?|dev|tune|tuning|验证集?",
     TEST: r"((in|ex)t(ernal)?|temporal|prospective|locked|h[eo]ldout)?test(ing)?((in|ex)t(ernal)?)?\d?"
-    r"|te|ts|h[eo]ldout|external(val(idation)?)?\d?",
+    r"|te|ts|h[eo]ldout|external(val(idation)?)?\d?|prueba|teste|测试集?",
     UNUSED: r"unused|exclude|excluded|ignore|none",
 }
 
@@ -86,25 +81,13 @@ def split_name(cell: str) -> str:
     >>> [split_name(cell) for cell in ("Training set", "val", "hold-out", "2")]
     ['train', 'validation', 'test', '']
     """
-    word = re.sub(r"((data)?set|data|cohort|split|images?|imgs?|scans)(?=\d?$)", "", plain(cell))
+    word = re.sub(r"^images|((data)?set|data|daten|cohort|split|images?|imgs?|scans)(?=\d?$)", "", plain(cell))
     return next((name for name, pattern in SPLITS.items() if re.fullmatch(pattern, word)), "")
-
-
-def split_names(cells: Sequence[str]) -> list[str]:
-    """As `split_name`, for a whole column. Beside a test set, a lone `dev` is for training.
-
-    >>> split_names(["fold0", "cv", "test"]), split_names(["dev", "test"])
-    (['train', 'train', 'test'], ['train', 'test'])
-    """
-    names = {cell: split_name(cell) for cell in set(cells)}
-    if TEST in names.values() and TRAIN not in names.values() and not any(map(is_missing, names)):
-        names |= {cell: TRAIN for cell in names if plain(cell) in ("dev", "devset")}
-    return [names[cell] for cell in cells]
 
 
 @lru_cache(2**8)
 def split_in_title(title: str) -> str:
-    """The part that a worksheet or file is named after; "" if it is none, or both training and test.
+    """The part that a worksheet, file or folder is named after; "" if it is none, or both training and test.
 
     >>> [split_in_title(title) for title in ("Test set", "train_labels", "train-test labels", "TS")]
     ['test', 'train', '', '']
@@ -124,7 +107,7 @@ def name_of_test_set(written: str) -> str:
         for kind in ("internal", "external", "temporal", "prospective")
         if re.search(rf"\b({kind}|{kind[:3]}\b)", words(written))
     ]
-    return " ".join([*kinds, TEST, *re.findall(r"(?<!\d)\d$", written)])
+    return " ".join([*kinds, TEST, *re.findall(r"(?<![\dA-Z])[\dA-Z]$", written)])
 
 
 def fold_name(cell: str) -> str | None:

@@ -22,7 +22,7 @@ from bus_core.utils.text import series
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 SHEET_SUFFIXES = {".csv", ".tsv", *WORKBOOK_SUFFIXES}
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 """The first that fits is taken. The library's own ranking puts Windows-1252 before UTF-8 with signs such as `≥`."""
 TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 HEADER_DEPTH = 30
@@ -127,7 +127,7 @@ def _text(path: Path) -> tuple[str, str]:
     fit = min(fits, key=lambda fit: ENCODINGS.index(fit.encoding), default=None)
     if fit is None or "\0" in (text := str(fit).rstrip("\0")):
         raise BusError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. {SAVE_AGAIN}")
-    return f"{path.name} ({OTHER_CODE_PAGE})" if fit.encoding == "cp1252" else path.name, text
+    return f"{path.name} ({OTHER_CODE_PAGE})" if "utf" not in fit.encoding else path.name, text
 
 
 def _split(text: str, separator: str) -> Iterator[list[str]]:

@@ -81,7 +81,10 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
     everyone, renamed = _with_test_set(everyone)
     if any(scan.split == TEST for scan in everyone):
         rule = Rule("split", VALIDATION if renamed else TEST)
-        cohort, tests, notes = _single(cohort, [s.relisted(split=s.split or TRAIN) for s in everyone], rule)
+        # Beside only a test set, `dev` and `validation` mean all that is used for development.
+        for_training = ("",) if any(scan.split in ("", TRAIN) for scan in everyone) else (VALIDATION,)
+        everyone = [scan.relisted(split=TRAIN) if scan.split in for_training else scan for scan in everyone]
+        cohort, tests, notes = _single(cohort, everyone, rule)
         if any(scan.listed.fold for scan in everyone):
             notes.append(cautions.data.fold_column_unused())
         return cohort, tests, renamed + notes
