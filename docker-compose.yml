@@ -37,6 +37,7 @@ x-worker: &worker
     - ${SCANS_FOLDER:-./data}:/data:ro
     - cache:/home/bus/.cache
     - reports:/app/reports
+    - names:/app/.bus
   healthcheck:
     <<: *health
     test: [CMD, python, -m, infra.healthy, "http://127.0.0.1:8080/health"]
@@ -149,4 +150,5 @@ volumes:
   objects:
   accounts:
   cache:
+  names:
   reports:

@@ -2,7 +2,7 @@
 FROM python:3.11.13-slim-bookworm
 
 RUN useradd --create-home --uid 1000 bus \
- && mkdir -p /app/reports /app/accounts /objects /home/bus/.cache \
+ && mkdir -p /app/reports /app/.bus /app/accounts /objects /home/bus/.cache \
  && touch /objects/.keep \
  && chown -R bus /app /objects /home/bus
 WORKDIR /app

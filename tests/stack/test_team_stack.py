@@ -70,9 +70,8 @@ def test_from_a_deployment_to_a_served_model(team, tiny_vit, tmp_path, capsys):
     wait_for(lambda: answers(f"{api}/deployments/name/tune/tune"))
     deployment = requests.get(f"{api}/deployments/name/tune/tune").json()["id"]
     parameters = {
-        "config": config("demo", encoders=[tiny_vit]).model_dump(mode="json"),
+        "config": config("demo", encoders=[tiny_vit]).model_dump(mode="json") | {"out": str(tmp_path / "a")},
         "trials": 3,
-        "out": str(tmp_path / "a"),
     }
     flow_run = requests.post(f"{api}/deployments/{deployment}/create_flow_run", json={"parameters": parameters}).json()
 
@@ -95,7 +94,7 @@ def test_from_a_deployment_to_a_served_model(team, tiny_vit, tmp_path, capsys):
     for ending, array in [
         ("/embeddings.safetensors", "embeddings"),
         ("/graphs/gcn-split.safetensors", "test"),
-        ("/model/fold-1.safetensors", "head.reference"),
+        ("/model/fold-1.safetensors", "head.mean"),
     ]:
         assert load(read(next(key for key in keys if key.endswith(ending))))[array].size
 

@@ -244,7 +244,9 @@ def test_no_name_patient_or_pixel_leaves_the_machine(tracker, tmp_path):
 
     artifacts = Path(tracker.client.get_experiment(tracker.experiment_id).artifact_location.removeprefix("file://"))
     stores = [artifacts, Path(tracker.uri.removeprefix("sqlite:///")).parent, Path(os.environ["PREFECT_HOME"])]
-    files = [file for store in stores for file in store.rglob("*") if file.is_file()]
+    files = [
+        file for store in stores for file in store.rglob("*") if file.is_file() and local_folder() not in file.parents
+    ]
     assert {"mlflow.db", "prefect.db", "memory.safetensors", "model.json"} <= {file.name for file in files}
     for file in files:
         content = file.read_bytes()
