@@ -67,8 +67,10 @@ def test_no_advice_inverts_the_labels(sheet):
     with pytest.raises(BusError, match=r"'gut' \(1, 0\).*--label HEADER=CLASS"):
         sheet(one_hot, label=None)
     assert sheet(one_hot, {"labels": {"gut": "benign", "böse": "malignant"}}, label=None)[0].label == "benign"
-    with pytest.raises(BusError, match="1 may mean either class"):
-        sheet(one_hot, {"columns": {"label": "gut"}}, label=None)
+    three = {name: [int(n % 3 == i) for n in range(12)] for i, name in enumerate(("gut", "böse", "leer"))}
+    for columns in (one_hot, three):
+        with pytest.raises(BusError, match="1 may mean either class"):
+            sheet(columns, {"columns": {"label": "gut"}}, label=None)
     with pytest.raises(BusError, match="1 may mean either class"):
         sheet({"name": ["malignant", "benign"] * 6})
     assert sheet({"benign": inverse(ODD), "malignant": ODD})[0].label == "benign"

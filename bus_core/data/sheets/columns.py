@@ -113,16 +113,21 @@ class Columns:
         if not {"0", "1"} & set(map(spelling, labels)) - set(map(spelling, self.options.labels)):
             return
         negative = re.compile(rf"\b(benign\w*|no[nt]|{re.escape(words(self.options.classes[0]) or 'benign')})\b")
-        ours = [(row, name) for row, name in enumerate(self._classes(labels)) if name]
-
-        def says_the_opposite(index: int) -> bool:
-            theirs = self._classes(self.table.column(index))
-            return len(ours) > 5 and all(theirs[row] not in ("", name) for row, name in ours)
-
-        others = [i for i in self.unused if not negative.search(words(self.table.headers[i])) and says_the_opposite(i)]
+        others = self._opposites([i for i in self.unused if not negative.search(words(self.table.headers[i]))])
         if others or negative.search(words(self.header("label"))):
             shown = self.table.samples([*self.used["label"], *others])
             yield f"In {shown}, 1 may mean either class. Say what it means: --label 0=CLASS --label 1=CLASS."
+
+    def _opposites(self, indices: list[int]) -> list[int]:
+        """The columns that together call every negative scan positive, and no positive one, as one-hot columns do."""
+        ours, positive = self._classes(self.cells["label"]), self.options.classes[-1]
+        negatives = {row for row, name in enumerate(ours) if name not in ("", positive)}
+        few = [index for index in indices if len({row.cells[index] for row in self.table.rows}) < 5]
+        ones = {
+            i: {row for row, name in enumerate(self._classes(self.table.column(i))) if name == positive} for i in few
+        }
+        opposites = {index: rows for index, rows in ones.items() if rows and rows <= negatives}
+        return list(opposites) if len(negatives) > 2 and set().union(*opposites.values()) == negatives else []
 
     def _about_patients(self) -> Iterator[str]:
         ids = [patient for patient, label in zip(self.cells["patient"], self.cells["label"], strict=True) if label]
@@ -138,18 +143,17 @@ class Columns:
     def _repeats_like_ids(self, index: int) -> bool:
         """Whether a column's values repeat like ids, and join rows that the patient column does not join."""
         key, header, patients = self._keys[index], words(self.table.headers[index]), self.cells["patient"]
-        is_patient = key in KEYS["patient"] or spellings.PATIENT_HEADER.match(key)
-        if not is_patient and spellings.MEASURE_HEADER.match(header):
+        is_patient = key in KEYS["patient"] or bool(spellings.PATIENT_HEADER.match(key))
+        has_ids, is_named = any(map(is_id, patients)), bool(spellings.ID_HEADER.match(header))
+        beside_cases = is_named and plain(self.header("patient")).startswith("case")  # They may only number the rows.
+        if not is_patient and (spellings.MEASURE_HEADER.match(header) or (has_ids and not beside_cases)):
             return False
         ids = [patient_key(cell) if is_id(cell) else "" for cell in self.table.column(index)]
         rows = zip(ids, patients, self.cells["file"], strict=True)
         pairs = {(one, patient_key(patient) if is_id(patient) else file) for one, patient, file in rows if one}
-        number, is_named = len(values := dict(pairs)), bool(spellings.ID_HEADER.match(header))
-        if any(map(is_id, patients)):  # A `case` may only number the rows.
-            may_replace = is_patient or (is_named and plain(self.header("patient")).startswith("case"))
-            return bool(may_replace) and len(pairs) / 10 < number < len(pairs)
+        number = len(values := dict(pairs))
         if is_patient or is_named:
-            return max(2, len(pairs) / 50) < number < len(pairs)
+            return (len(pairs) / 10 if has_ids else max(2, len(pairs) / 50)) < number < len(pairs)
         # Small numbers are measurements, unless they count up or stand in blocks.
         are_small = all(re.fullmatch(r"/-?(\d{1,3}|\d*[.,]\d+)", value) for value in values)
         are_counted = len(values.keys() & {f"/{n}" for n in range(number + 1)}) > 0.8 * number
