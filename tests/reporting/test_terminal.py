@@ -65,6 +65,8 @@ def test_it_repeats_the_rates_of_the_reports_model(tmp_path, undrawn):
     [row] = [line.split() for line in printed(comparison, tmp_path).splitlines() if "(the model)" in line]
     rates = pd.read_csv(tmp_path / "tables/utility.csv").loc[0, ["sensitivity", "specificity"]]
     assert row[5:7] == [f"{rate:.3f}" for rate in rates]
+    assert "threshold of 0.123" in " ".join(printed(comparison, tmp_path).split())
+    assert "threshold of" not in " ".join(printed(build(seed=1), tmp_path).split())
 
 
 def test_more_classes_have_macro_figures():

@@ -118,10 +118,8 @@ def _balanced_accuracy(context: ReportContext) -> Reply:
 
 
 def _hardest_class(context: ReportContext) -> Reply:
-    if (
-        context.chosen["by_source"]
-        or (hardest := context.by_class.nsmallest(1, "sensitivity").iloc[0])["sensitivity"] == 1
-    ):
+    hardest = context.by_class.nsmallest(1, "sensitivity").iloc[0]
+    if context.chosen["by_source"] or hardest["sensitivity"] == 1:
         return None
     return f"The class {hardest['class']}.", f"Its sensitivity is {with_interval(hardest, 'sensitivity')}."
 
@@ -153,7 +151,7 @@ def _outside_models(context: ReportContext) -> Reply:
 
 
 def _lesion_step(context: ReportContext) -> Reply:
-    if not (step := context.lesion_step).get("normal"):
+    if not (step := context.lesion_step):
         return None
     lost, cases = (step["lost"], f"{context.positive} ones") if step["positive"] else (step["lesions_lost"], "lesions")
     verdict = f"It finds none in {step['cleared']:.0%} of the normal {context.nouns}, and in {lost:.0%} of the {cases}."
@@ -165,20 +163,15 @@ def _shortcut(context: ReportContext) -> Reply:
         return None
     first, found = table.iloc[0], table.loc[table["significant"], "name"]
     auc = f"AUC for {first['class']}" if "class" in first else "AUC"
+    alone = with_interval(first, "auc")
+    verdict = f"Yes: the label can be told from {series(found, most=3)}." if len(found) else "None was found."
     if found.empty:
-        verdict, figure = (
-            "None was found.",
-            f"The nearest is {first['name']}, with an {auc} of {with_interval(first, 'auc')}.",
-        )
+        figure = f"The nearest is {first['name']}, with an {auc} of {alone}."
+    elif pd.isna(first["model_auc"]):
+        figure = f"That alone gives an {auc} of {alone}, so the model may owe nothing to tissue."
     else:
-        verdict = f"Yes: the label can be told from {series(found, most=3)}."
-        figure = (
-            f"Among {context.nouns} alike in {first['name']}, the model's {auc} is {with_interval(first, 'model_auc')}."
-        )
-        if pd.isna(first["model_auc"]):
-            figure = (
-                f"That alone gives an {auc} of {with_interval(first, 'auc')}, so the model may owe nothing to tissue."
-            )
+        within = with_interval(first, "model_auc")
+        figure = f"Among {context.nouns} alike in {first['name']}, the model's {auc} is {within}."
     if context.comparison.appearance.empty:
         figure += " Image size, colour and text were not recorded: repeat the study to check them."
     return verdict, figure

@@ -81,8 +81,9 @@ class ReportContext:
 
     @cached_property
     def lesion_step(self) -> dict[str, float]:
-        """How well the model's encoder tells lesions from normal scans. Empty if it learned from none."""
-        return lesion_check.of_study(self.comparison, self.chosen["encoder"])
+        """How well the model's encoder tells lesions from normal scans. Empty without normal test scans."""
+        figures = lesion_check.of_study(self.comparison, self.chosen["encoder"])
+        return figures if figures.get("normal") else {}
 
     @cached_property
     def clinical(self) -> ClinicalAnalysis:

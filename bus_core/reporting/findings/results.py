@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.scores import Scores
@@ -52,7 +53,7 @@ def results_table(scores: Scores, rows: pd.DataFrame, model: pd.DataFrame | None
     else:
         columns += tables.MACRO_COLUMNS
         caption.append("Macro is the mean over the classes, each against the rest.")
-    if model is not None and (winner := scores.winner) is not None:
+    if model is not None and (winner := scores.winner) is not None and _agree(rows.loc[[winner.name]], model):
         rates = rows.columns.intersection(model.filter(like="_at_threshold").columns)
         rows.loc[[winner.name], rates] = model[rates].to_numpy()
         if pd.notna(threshold := model["threshold"].iloc[0]):
@@ -70,6 +71,11 @@ def results_table(scores: Scores, rows: pd.DataFrame, model: pd.DataFrame | None
         caption.append(f"A method that is given masks has a row for all test {nouns} of each source.")
     most = MAX_ROWS if len(rows) <= MAX_ROWS else MAX_ROWS // 2
     return Table("summary", "Test scores", " ".join(caption), rows, columns, most)
+
+
+def _agree(rows: pd.DataFrame, model: pd.DataFrame) -> bool:
+    """A notebook may show a result whose folder has since been given to another study."""
+    return len(rows) == len(model) and np.allclose(rows["auc"], model["auc"], rtol=0, atol=1e-6, equal_nan=True)
 
 
 def _roles(scores: Scores) -> pd.Series:

@@ -67,6 +67,8 @@ def write_features(cohort: Cohort, values: pd.DataFrame, out: Path) -> str:
     target = cohort.facts.target
     mark, warning = ({SIMULATED.column: True}, SIMULATED.warning) if cohort.facts.simulated else ({}, "")
     names = pd.DataFrame({"file": [str(scan.file) for scan in cohort.scans], "label": map(target.name_of, labels)})
+    if any(scan.clip for scan in cohort.scans):
+        names["frame"] = cohort.table()["frame"]
     with replacing(out, "features") as draft, house_style():
         write_csv(names.join(values).assign(**mark).sort_values("file"), draft / "features.csv")
         if not target.positive or any(len(set(groups[labels == label])) < 2 for label in target.labels):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from bus_core.data.locations import LocalScan
 from bus_core.reporting.findings.context import ReportContext
-from bus_core.reporting.pages.pictures import FULL, SMALL, local_picture
+from bus_core.reporting.pages.pictures import FULL, SMALL, Picture, local_picture
 from bus_core.reporting.render.marks import warning
 from bus_core.reporting.render.wording import method_name
 from bus_core.tracking.writing import found_lesions
@@ -53,13 +54,17 @@ def write_mistakes(context: ReportContext, suspects: pd.DataFrame, local: Mappin
     runs = context.chosen["runs"] if isinstance(context.chosen["runs"], tuple) else ()
     found = {scan: grid for run in runs for scan, grid in found_lesions(run).items()}
 
+    @cache  # The scans of one patient show each other as their other views.
+    def pictured(scan: str, side: int) -> Picture | None:
+        return local_picture(local.get(scan), side, found.get(scan))
+
     def case(row: dict[str, Any], side: int) -> dict[str, Any]:
         scan = local.get(row["scan"])
         return row | {
             "local": scan,
             "name": scan.file.name if scan else row["scan"],
             "link": scan.file.absolute().as_uri() if scan and scan.file.suffix.lower() in OPENS_IN_BROWSER else "",
-            "picture": local_picture(scan, side, found.get(row["scan"])),
+            "picture": pictured(row["scan"], side),
             "looked": row["scan"] in found,
         }
 

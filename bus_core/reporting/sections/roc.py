@@ -75,7 +75,7 @@ def with_comparators(context: ReportContext, stem: str) -> Chart:
         theirs = [fold._replace(probabilities=comparator.scores[fold.scans]).scored() for fold in folds]
         look = {"color": KINDS.get(row["kind"], SLATE), "marker": marker, "fillstyle": fill, "markeredgewidth": 0.7}
         if row["name"] == birads.NAME:
-            _draw_birads(axes, scores.pooled(context.chosen.name), comparator.scores, _label(row, "BI-RADS") + part)
+            _draw_birads(axes, context, _label(row, "BI-RADS") + part)
         elif comparator.is_call:
             _draw_point(axes, row, label=name + part, **look)
         else:
@@ -113,14 +113,15 @@ def _draw_point(axes: Axes, row: TableRow, **look: Any) -> None:
     axes.plot(1 - row["specificity"], row["sensitivity"], linestyle="", clip_on=False, zorder=3, **look)
 
 
-def _draw_birads(axes: Axes, test: Cases, ratings: np.ndarray, label: str) -> None:
+def _draw_birads(axes: Axes, context: ReportContext, label: str) -> None:
     """BI-RADS has a few categories and no curve, so each category is a named point."""
-    rated = test._replace(probabilities=ratings[test.scans]).scored()
+    test = context.clinical.analysis.scores.pooled(context.chosen.name)
+    rated = test._replace(probabilities=context.clinical.ratings[test.scans]).scored()
     false, true, cuts = roc_curve(rated.labels, rated.probabilities, drop_intermediate=False)
     axes.plot(
         false, true, ":", color=GREY, marker="d", linewidth=0.7, markevery=slice(1, None), clip_on=False, label=label
     )
-    names = {score: name for name, score in birads.SCORES.items()} | {birads.SCORES["4"]: "4/4b"}
+    names = {birads.SCORES.get(name): name for name in sorted(set(context.tested["birads"]))}
     for x, y, cut in zip(false[1:], true[1:], cuts[1:], strict=True):
         axes.annotate(f"≥{names[cut]}", (x, y), (3, -8), textcoords="offset points", color=SLATE, fontsize=6)
 

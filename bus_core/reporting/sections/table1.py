@@ -45,7 +45,7 @@ def table1(context: ReportContext) -> Table:
 
     layout = [tables.text("Characteristic", "title"), *(column(*pair) for pair in enumerate(columns))]
     caption = f"Numbers of {context.nouns}, with their share of the column."
-    if (scans["patient"] != "").any():
+    if _has_several_views(scans):
         caption += " n: their known patients. A patient with several classes counts in each."
     caption += f" A group is one patient's {context.nouns} and their near-duplicates."
     return Table("table1", f"The {context.nouns} and their patients", caption, frame, layout, MAX_ROWS, shown=shown)
@@ -63,6 +63,11 @@ def _splits(context: ReportContext) -> Subsets:
 
 def _known(ids: pd.Series) -> int:
     return int(ids[ids != ""].nunique())
+
+
+def _has_several_views(scans: pd.DataFrame) -> bool:
+    """Otherwise the numbers of patients would only repeat those of scans."""
+    return _known(scans["patient"]) < (scans["patient"] != "").sum()
 
 
 def _units(context: ReportContext, parts: list[pd.DataFrame]) -> Iterator[Line]:
@@ -89,12 +94,12 @@ def _medians(context: ReportContext, parts: list[pd.DataFrame]) -> Iterator[Line
 
 def _levels(scans: pd.DataFrame, subsets: Subsets, parts: list[pd.DataFrame]) -> Iterator[Line]:
     """A characteristic with only one level is only in the CSV."""
-    names = [name for name, _ in subsets]
+    names, several = [name for name, _ in subsets], _has_several_views(scans)
     for (name, level), inside in subsets.items():
         members = [part[inside[scans.index.get_indexer(part.index)]] for part in parts]
         patients = [_known(own["patient"]) for own in members]
         cells = [
-            Cell(f"{len(own):,} ({len(own) / max(len(part), 1):.0%})", f"n = {n:,}" if n else "")
+            Cell(f"{len(own):,} ({len(own) / max(len(part), 1):.0%})", f"n = {n:,}" if n and several else "")
             for own, part, n in zip(members, parts, patients, strict=True)
         ]
         records = [(name, level, *map(len, members))]
