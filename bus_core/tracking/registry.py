@@ -170,7 +170,8 @@ def _save_pyfunc(
     path: Path, folder: Path, needs_mask: bool, columns: Sequence[str], outputs: Mapping[str, str]
 ) -> None:
     # MLflow notes where it copied code from; a scratch folder says nothing of the user's machine.
-    code = shutil.copytree(PACKAGE, folder.parent / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"))
+    unused = shutil.ignore_patterns("__pycache__", "ready")
+    code = shutil.copytree(PACKAGE, folder.parent / PACKAGE.name, ignore=unused)
     optional = dict.fromkeys(["lesion", "patient", "source", "box", *columns])
     inputs = [
         ColSpec("binary", "image"),
