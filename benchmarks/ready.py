@@ -3,7 +3,7 @@
     python -m benchmarks.ready build USG UCLM       # trains the model, and writes bus_core/ready/breast
     python -m benchmarks.ready measure BUSI BUS_UC  # scores two unseen hospitals, and adds the figures to the card
     python -m benchmarks.ready others               # photographs, CT and MR
-    python -m benchmarks.ready size USG UCLM        # the diameter on USG, from a model of UCLM alone
+    python -m benchmarks.ready size USG UCLM        # the diameter on USG, from a finder of UCLM alone
 
 Each word in capitals is a dataset's name or folder. Further folders with normal scans of BUSI may follow BUS_UC.
 """
@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 import pydicom
@@ -23,10 +24,13 @@ from bus_core import BusError, StudyConfig, load_cohort, load_model, predict, pr
 from bus_core.config import DataOptions
 from bus_core.data.cohort import read_cohort
 from bus_core.data.images.reading import read_image
+from bus_core.encoders.job import prepare_parts
 from bus_core.formats.model_files import READY_FOLDER, ModelFiles
 from bus_core.model.card import model_card
 from bus_core.model.promotion.screening import lesion_figures
 from bus_core.segmentation.maps import longest_diameter
+from bus_core.study.job import compute
+from bus_core.study.plan import make_plan
 from bus_core.thresholds.figures import auc_estimate, rates
 from bus_core.tracking.download import READY, stored_model
 
@@ -38,14 +42,10 @@ METHOD = (
 )
 
 
-def train(name: str, *data: str) -> str:
-    """`best` with the larger DINOv2, and with the head that needs no training embeddings."""
-    best = read_study("best").model_dump(exclude_unset=True)
-    heads = [head for head in best["heads"] if head["kind"] == "linear"]
-    recipe = {"name": READY, "experiment": name, "data": data, "encoders": ["dinov2-base@found"], "heads": heads}
-    promoted = promote(name=name, run=run_study(StudyConfig.model_validate(best | recipe)).run_id)
-    print(promoted.summary)
-    return promoted.uri
+def recipe(*data: str, **changes: object) -> StudyConfig:
+    """`best` with the larger DINOv2."""
+    changes |= {"name": READY, "experiment": "ready", "data": data, "encoders": ["dinov2-base@found"]}
+    return StudyConfig.model_validate(read_study("best").model_dump(exclude_unset=True) | changes)
 
 
 def write_card() -> None:
@@ -53,7 +53,9 @@ def write_card() -> None:
 
 
 def build(usg: str, uclm: str) -> None:
-    with stored_model(train("ready", usg, uclm)) as stored:
+    promoted = promote(name="ready", run=run_study(recipe(usg, uclm)).run_id)
+    print(promoted.summary)
+    with stored_model(promoted.uri) as stored:
         files = ModelFiles.read(stored.folder)
     study = files.manifest.study.model_copy(update={"run_id": "", "command": "python -m benchmarks.ready build"})
     shutil.rmtree(FOLDER, ignore_errors=True)
@@ -91,7 +93,7 @@ def measure(busi: str, bus_uc: str, *more_normal: str) -> None:
 
 def others() -> None:
     """A DICOM file's header already tells its modality, so its pixels are also scored alone."""
-    pictures = Path(skimage.data_dir).iterdir()
+    pictures = (Path(skimage.__file__).parent / "data").iterdir()
     scans = {file.name: file for file in pictures if file.suffix in (".png", ".jpg")}
     for file in (Path(pydicom.__file__).parent / "data/test_files").glob("*.dcm"):
         if pydicom.dcmread(file, force=True, stop_before_pixels=True).get("Modality") in ("CT", "MR"):
@@ -104,14 +106,17 @@ def others() -> None:
 
 
 def size(usg: str, uclm: str) -> None:
-    model, cohort = load_model(train("uclm", uclm)), load_cohort(usg)
-    table = predict(model, [scan.file for scan in cohort.scans]).assign(**cohort.table()[["label", "group"]])
-    table.to_csv("size.csv", index=False)
-    errors = (table["size_mm"] - [longest_diameter(scan.mask()) * scan.pixel_size_mm for scan in cohort.scans]).abs()
-    print(f"{errors.count()} of {len(errors)} lesions have a size. Median error: {errors.median():.2f} mm.")
-    print(f"With a missing size as the worst: {errors.fillna(np.inf).median():.2f} mm.")
-    print(f"Off by over 5 mm: {(errors > 5).sum()}. AUC: {auc_estimate(table)}.")
-    print(pd.crosstab(table["label"], table["decision"]))
+    """One fold of the recipe, which tests USG. A lesion without an outline counts with the diameter 0."""
+    plan = make_plan(recipe(usg, uclm, protocol="leave-source-out"))
+    (job,) = (job for job in plan.jobs if job.scans["source"].iloc[job.fold.test[0]] == "breast-lesions-usg")
+    prepare_parts(plan.cohort, job.encoder.parts)
+    found, errors = compute(job).found, []
+    for scan in (scan for scan in plan.cohort.scans if scan.id in found):
+        mask = scan.mask()
+        outline = cv2.resize(found[scan.id], mask.shape[::-1], interpolation=cv2.INTER_LINEAR) > 127
+        errors.append(abs(longest_diameter(outline) - longest_diameter(mask)) * scan.pixel_size_mm)
+    print(f"Of {len(errors)} lesions, {np.sum(np.array(errors) > 5)} are off by over 5 mm.")
+    print(f"The median error is {np.median(errors):.2f} mm.")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from bus_core.cache.files import digest
 from bus_core.cautions import Caution
 from bus_core.data.cohort import NO_MASK, Cohort
 from bus_core.data.discovery.listing import Data
-from bus_core.data.scan import Scan
+from bus_core.data.scan import Scan, by_file
 from bus_core.data.splits.given import tested_part
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.evaluation.clinical.inputs import study_tables
@@ -141,10 +141,8 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[Caution]
 
 def _lesion_scores(predictor: Predictor, cohort: Cohort, answers: dict[Scan, Prediction]) -> pd.DataFrame:
     """The table of `lesion_check`, for the scored scans and the normal scans that belong to no scan left out."""
-    known = {scan.group for scan in cohort.dropped}.union(
-        predictor.fingerprints.scan_ids if predictor.fingerprints else ()
-    )
-    normal = [scan for scan in cohort.normal if known.isdisjoint([scan.id, *scan.identity.linked])]
+    dropped = {scan.group for scan in cohort.dropped} - {scan.group for scan in cohort.scans}
+    normal = [scan for scan in cohort.normal if dropped.isdisjoint(scan.identity.linked)]
     scores = {frames[0]: result.lesion_score for frames, result in predict_scans(predictor, cohort, normal)}
     scores |= {scan: result.lesion_score for scan, result in answers.items()}
     positive = predictor.target.positive_label
@@ -155,9 +153,8 @@ def _lesion_scores(predictor: Predictor, cohort: Cohort, answers: dict[Scan, Pre
 def _about_training(predictor: Predictor, asked: Cohort, cohort: Cohort) -> list[Caution]:
     manifest = predictor.manifest
     trained, local = manifest.sources, manifest.adaptation.sources if manifest.adaptation else []
-    seen = (
-        len(asked.scans) - len(cohort.scans) - cohort.facts.left_out.get(NO_MASK, 0) if predictor.fingerprints else None
-    )
+    left_out = len(by_file(asked.scans)) - len(by_file(cohort.scans)) - cohort.facts.left_out.get(NO_MASK, 0)
+    seen = left_out if predictor.fingerprints else None
     notes = [cautions.model.model_trained_on([s.name for s in trained], [s.name for s in local], seen)]
     if manifest.simulated:
         notes.append(cautions.model.model_simulated())
