@@ -14,6 +14,15 @@ def few_training_masks(encoder: str, masks: int, scans: int) -> str:
     return f"{encoder} learns from masks, and {masks} of the {scans} scans have a usable one."
 
 
+@caution("limit")
+def ready_finder(masks: int) -> str:
+    return (
+        ("" if masks else "No scan has a mask. ")
+        + "The lesion finder is that of ready:breast, which learned from breast scans of other hospitals. "
+        "Check its outlines in errors.html."
+    )
+
+
 @caution("alert")
 def pretrained_on_sources(encoder: str, sources: list[str]) -> str:
     return f"{encoder} was pretrained on {series(sources)}, so its figures on those scans are not independent."

@@ -4,6 +4,7 @@ A readout turns a network's features into an embedding. A new pooling is a class
 READOUTS. The row's key is then a setting, as in `dinov2@found`.
 """
 
+from pathlib import Path
 from typing import NamedTuple
 
 from bus_core.formats.encoder import Backbone
@@ -62,6 +63,9 @@ BACKBONES = {
     ),
 }
 
+READY, READY_FOLDER = "ready:breast", Path(__file__).parents[1] / "ready" / "breast"
+"""The model that ships. As an encoder, it brings its backbone and its trained lesion finder."""
+
 HANDCRAFTED = {
     "clinical": "ten shape and texture features of the outlined lesion",
     "hog": "histograms of oriented gradients of the whole scan, in grey and resized to 224 x 224 pixels",
@@ -73,6 +77,7 @@ class ReadoutKind(NamedTuple):
     readout: str
     """`module:Class`, within `readouts/`."""
     description: str = ""
+    """With a finder, the words "the lesion that a small network finds" follow."""
     learns: bool = False
     """Whether each fold fits weights of its own."""
     uses_labels: bool = False
@@ -82,8 +87,6 @@ class ReadoutKind(NamedTuple):
     """Whether it pools the patch tokens of a transformer's middle layers, in place of running the final block."""
 
 
-_FOUND = "the lesion that a small network finds, which is trained on the training scans' masks"
-
 READOUTS = {
     "tuned": ReadoutKind(
         "base:FineTuned", "with its last block and a 512-wide projection fine-tuned", learns=True, uses_labels=True
@@ -91,13 +94,13 @@ READOUTS = {
     "frozen": ReadoutKind("base:Readout", "frozen"),
     "lesion": ReadoutKind(
         "pooling:LesionPooling",
-        f"frozen, joined with the mean token inside and around {_FOUND}",
+        "frozen, joined with the mean token inside and around",
         learns=True,
         finder="LocalFinder",
     ),
     "found": ReadoutKind(
         "pooling:FoundPooling",
-        f"frozen, with its tokens averaged inside, around and on the rim of {_FOUND}",
+        "frozen, with its tokens averaged inside, around and on the rim of",
         learns=True,
         finder="GlobalFinder",
         reads_patches=True,

@@ -6,18 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
+from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from bus_core.cache.arrays import ArrayCache, Arrays
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
+from bus_core.encoders.catalogue import READY_FOLDER
 from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.inputs.prepared import prepared
 from bus_core.encoders.inputs.steps import OUTLINE, preprocess
 from bus_core.encoders.job import EncoderJob, missing_embeddings
 from bus_core.encoders.parts import PASS_THROUGH, Part
-from bus_core.encoders.pipeline import Output, Pipeline
+from bus_core.encoders.pipeline import Output, Pipeline, with_prefix
 from bus_core.heads.training import Epoch
 from bus_core.segmentation import lesion_check
 from bus_core.segmentation.maps import dice
@@ -83,7 +85,10 @@ def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None) -> Arrays
     network = cache.network  # Loading it may draw random numbers, so that comes before the seed.
     torch.manual_seed(job.seed)
     pipeline = Pipeline(part, network, job.device)
-    if finder := pipeline.finder:
+    if (finder := pipeline.finder) and part.has_ready_finder:
+        folds = sorted(READY_FOLDER.glob("fold-*"))
+        finder.load_state_dict(with_prefix(load_file(folds[(job.fold.number - 1) % len(folds)]), "encoder-0.finder."))
+    elif finder:
         rows = job.fold.train[scans["mask_content"].to_numpy()[job.fold.train] != ""]
         finder.fit(
             lambda batch, step: pipeline.patches(cache.read(rows[batch], step % len(part.inputs))),

@@ -17,7 +17,7 @@ from bus_core.config import FineTuning
 from bus_core.data.cohort import Cohort
 from bus_core.data.splits.folds import Fold, sides
 from bus_core.encoders.inputs.prepared import prepare_inputs, scan_table
-from bus_core.encoders.parts import PASS_THROUGH, EncoderSpec, Part
+from bus_core.encoders.parts import PASS_THROUGH, EncoderSpec, NetworkPart, Part
 from bus_core.runtime import Device
 from bus_core.targets import Target
 
@@ -63,6 +63,8 @@ class EncoderJob:
             taught = [self.recipe.model_dump(), labels, len(self.target)]
         else:
             taught = [scans["source"].tolist(), scans["has_outline"].tolist()]
+        if isinstance(part, NetworkPart) and part.ready_finder:
+            taught += [part.ready_finder, self.fold.number]
         if part.checks_lesion and len(self.normal):
             columns = ["content", "source", "group"]
             taught += [scans[columns].to_numpy().tolist(), self.normal[[*columns, "split"]].to_numpy().tolist()]

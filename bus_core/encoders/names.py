@@ -1,12 +1,14 @@
 """Parses an encoder's name, such as `dinov2@found@variants=3+column:age`, into its parts."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
+from bus_core.cache.files import digest
 from bus_core.cache.keys import file_digest
 from bus_core.config import Checkpoint, StudyConfig
-from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED, READOUTS
+from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED, READOUTS, READY, READY_FOLDER
 from bus_core.encoders.inputs.pictures import SIZE, VARIANTS, VIEWS
 from bus_core.encoders.parts import ColumnPart, EncoderSpec, HandcraftedPart, NetworkPart, Part, PluginPart, TablePart
 from bus_core.encoders.weights.files import locate
@@ -66,8 +68,19 @@ def _resolve_part(text: str, config: StudyConfig) -> tuple[str, Part]:
         if not (file := expanded(source).absolute()).is_file():
             raise BusError(f"There is no table of embeddings at {source!r}. Check the path after `table:`.")
         return f"table:{file.stem}-{file_digest(file)[:6]}", TablePart(file=str(file))
+    if base.lower() == READY:
+        _refuse_settings(base, settings, allowed={"frozen"})
+        return READY, _ready()
     is_class = is_plugin(base) and base not in config.checkpoints and not expanded(base).is_file()
     return _plugin(base, settings) if is_class else _network(base, settings, config)
+
+
+def _ready() -> NetworkPart:
+    manifest = json.loads((READY_FOLDER / "model.json").read_bytes())
+    part = NetworkPart.model_validate(manifest["encoder"]["parts"][0])
+    backbone = part.backbone.model_copy(update={"saw": tuple(source["name"] for source in manifest["sources"])})
+    finder = digest([file_digest(file) for file in sorted(READY_FOLDER.glob("fold-*"))])
+    return part.model_copy(update={"backbone": backbone, "ready_finder": finder})
 
 
 def _plugin(text: str, settings: Settings) -> tuple[str, PluginPart]:
@@ -177,7 +190,7 @@ def _backbone(text: str, checkpoints: dict[str, Checkpoint]) -> tuple[str, Backb
         return text, _timm_backbone(text.removeprefix("timm:"))
     raise BusError(
         f"There is no encoder or checkpoint {text!r}. Choose from {', '.join([*BACKBONES, *HANDCRAFTED])}, timm:NAME, "
-        "a file, package.module:Class, table:FILE or column:NAME. "
+        f"{READY}, a file, package.module:Class, table:FILE or column:NAME. "
         f"The settings are @{', @'.join(MODES + PICTURES)}, @{'=, @'.join(NUMBERS)}=."
     )
 

@@ -19,6 +19,7 @@ from bus_core.encoders.weights.files import exact_weights, share_weights, stored
 from bus_core.errors import BusError
 from bus_core.formats import encoder as schema
 from bus_core.utils.plugins import is_importable
+from bus_core.utils.text import series
 
 
 class Blueprint(NamedTuple):
@@ -66,6 +67,10 @@ class Part(ABC):
     @property
     def learns(self) -> bool:
         return self.readout_kind.learns
+
+    @property
+    def has_ready_finder(self) -> bool:
+        return False
 
     @property
     def checks_lesion(self) -> bool:
@@ -130,6 +135,10 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
         return READOUTS[self.readout]
 
     @property
+    def has_ready_finder(self) -> bool:
+        return bool(self.ready_finder)
+
+    @property
     def blueprint(self) -> Blueprint:
         if self.readout_kind.reads_patches:
             return self._blueprint(*adjacent(self.layers))._replace(network="vit:PatchNetwork")
@@ -162,7 +171,11 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
             text += f", read at {'layers' if len(self.layers) > 1 else 'layer'} {', '.join(map(str, self.layers))}"
         if self.readout_kind.reads_patches and len(self.layers) > self.sections:
             text += " (adjacent ones averaged)"
-        return f"{text}, {self.readout_kind.description} ({self._describe_input(' and normalised as in pretraining')})"
+        readout = self.readout_kind.description
+        if self.readout_kind.finder:
+            masks = f"the masks of {series(self.backbone.saw)}" if self.ready_finder else "the training scans' masks"
+            readout += f" the lesion that a small network finds, which is trained on {masks}"
+        return f"{text}, {readout} ({self._describe_input(' and normalised as in pretraining')})"
 
     def _blueprint(self, *layers: object) -> Blueprint:
         own = self.backbone
@@ -264,6 +277,10 @@ class EncoderSpec(schema.EncoderSchema):
     def finds_lesion(self) -> bool:
         """Whether it finds the lesion in a new scan, and so gives an outline and takes a box."""
         return any(part.readout_kind.finder for part in self.parts)
+
+    @property
+    def learns_from_masks(self) -> bool:
+        return any(part.readout_kind.finder and not part.has_ready_finder for part in self.parts)
 
     @property
     def is_fine_tuned(self) -> bool:

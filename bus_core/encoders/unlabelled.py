@@ -2,6 +2,7 @@
 
 import filecmp
 import os
+import shlex
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import scale
 
 from bus_core.cache.files import atomic_write
-from bus_core.config import DataOptions, StudyConfig
+from bus_core.config import CLASSES, DataOptions, StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort
 from bus_core.data.discovery.listing import Data
 from bus_core.data.scan import Scan, by_file
@@ -64,10 +65,12 @@ def suggest(data: Data, count: int, out: Path, options: DataOptions, encoder: st
     sheet, rest = _label_sheet(scans, out), out.with_stem(f"{out.stem}-rest")
     _write(sheet.loc[chosen], out)
     _write(sheet.drop(index=chosen), rest)
-    classes = "" if options.classes == DataOptions().classes else f" --classes {','.join(options.classes)}"
+    command = ["bus", "run", "--data", f"{out},{rest}"]
+    if options.classes != CLASSES:
+        command += ["--classes", ",".join(options.classes)]
     return (
         f"Wrote the {counted(count, 'scan')} to label first to {out}, and the other {len(scans) - count} to {rest}. "
-        f"Fill in the column `label` of {out.name}, and run `bus run --data {out},{rest}{classes}`."
+        f"Fill in the column `label` of {out.name}, and run `{shlex.join(command)}`."
     )
 
 
@@ -75,7 +78,7 @@ def embed_files(cohort: Cohort, files: list[list[Scan]], encoder: str, device: s
     """Shape (files, width): the embedding of each still, and the mean embedding of each clip's frames."""
     config = StudyConfig(frozen=True)
     spec = resolve_encoder(encoder, config)
-    if any(part.learns or isinstance(part.inputs[0], SheetInput) for part in spec.parts):
+    if spec.is_fine_tuned or spec.learns_from_masks or any(isinstance(step, SheetInput) for step in spec.inputs):
         raise BusError(
             f"The encoder {spec.name} learns from a study's training scans or reads a sheet, so it cannot embed scans "
             "on its own. Choose a pretrained one, such as dinov2."

@@ -53,6 +53,8 @@ class NetworkSchema(PictureSchema):
     readout: str
     layers: tuple[int, ...] = ()
     """The layers of a vision transformer that are read, counted from 1."""
+    ready_finder: str = ""
+    """A digest of the ready model's weights, if the part takes their lesion finder and trains none."""
 
 
 class PluginSchema(PictureSchema):

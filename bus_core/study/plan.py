@@ -14,6 +14,7 @@ from bus_core.cautions import Caution
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
+from bus_core.encoders.catalogue import READY
 from bus_core.encoders.inputs.prepared import scan_table
 from bus_core.encoders.job import EncoderJob, normal_scans
 from bus_core.encoders.names import resolve_encoder
@@ -25,6 +26,9 @@ from bus_core.runtime import Device
 from bus_core.study.nodes import CODES, column_codes, scan_codes, with_unlabelled
 from bus_core.study.repeats import with_repeats
 from bus_core.utils.source_code import source_digest
+
+BEST = "dinov2@found"
+"""The encoder of the study `best`. The ready model's takes its place if no scan has a mask."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -101,6 +105,8 @@ def make_plan(config: StudyConfig) -> Plan:
     cohort = read_cohort(config.data, config)
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
+    if not any(scan.masks for scan in cohort.scans):
+        encoders = {resolve_encoder(READY, config) if e.name == BEST else e: own for e, own in encoders.items()}
     if config.shuffle_labels:
         cohort = _shuffled(cohort, config.seeds[0])
     splits = {s: split_cohort(cohort, config.protocol, config.folds, s, config.test_from) for s in config.seeds}
@@ -170,12 +176,12 @@ def _graph_notes(heads: list[HeadSpec], codes: dict[str, np.ndarray], unlabelled
 
 
 def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
-    if encoder.finds_lesion:
+    if encoder.learns_from_masks:
         for fold in folds:
             if not any(cohort.scans[row].masks for row in fold.train):
                 raise BusError(
                     f"{encoder.name} learns from masks, and no training scan of {fold.name} has one. "
-                    "Add data with masks, or choose an encoder without `@found` or `@lesion`."
+                    f"Add data with masks, or choose `--encoder {READY}`, whose lesion finder is trained already."
                 )
 
 
@@ -184,7 +190,9 @@ def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec])
         yield cautions.study.labels_shuffled()
     masks, sources = sum(bool(scan.masks) for scan in cohort.scans), {scan.source for scan in cohort.scans}
     for encoder in encoders:
-        if encoder.finds_lesion and masks < len(cohort.scans):
+        if any(part.has_ready_finder for part in encoder.parts):
+            yield cautions.study.ready_finder(masks)
+        if encoder.learns_from_masks and masks < len(cohort.scans):
             yield cautions.study.few_training_masks(encoder.name, masks, len(cohort.scans))
         if seen := sources & {source for backbone in encoder.backbones for source in backbone.saw}:
             yield cautions.study.pretrained_on_sources(encoder.name, sorted(seen))

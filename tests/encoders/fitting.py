@@ -1,13 +1,11 @@
 """Runs an encoder as a study does, and then as a registered model does."""
 
-from dataclasses import replace
-
 import torch
 
 from bus_core.config import StudyConfig
 from bus_core.encoders.embedding import embed
 from bus_core.encoders.inference import StoredEncoder
-from bus_core.encoders.job import normal_scans, prepare_parts
+from bus_core.encoders.job import prepare_parts
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.parts import EncoderSpec
 from bus_core.formats.encoder import EncoderSchema
@@ -28,7 +26,7 @@ class Fitted:
     def __init__(self, sheet, encoder):
         plan = make_plan(config(str(sheet), encoders=[encoder]))
         self.scans, self.job, self.fold = plan.cohort.scans, plan.jobs[0], plan.jobs[0].fold
-        self.cohort, self.job = plan.cohort, replace(self.job, normal=normal_scans(plan.cohort, self.fold))
+        self.cohort = plan.cohort
         check_space([self.job])
         prepare_parts(plan.cohort, self.job.encoder.parts)
         self.embedding = embed(self.job)

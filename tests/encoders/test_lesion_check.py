@@ -1,11 +1,14 @@
 """Is there a lesion, is it an ultrasound scan, and how large is the lesion?"""
 
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.numpy import save_file
 from scipy.spatial.distance import pdist
 from sklearn.covariance import LedoitWolf
 from sklearn.metrics import roc_auc_score
@@ -13,9 +16,12 @@ from sklearn.metrics import roc_auc_score
 from bus_core.data.demo import write_cohort
 from bus_core.encoders import familiarity
 from bus_core.encoders.embedding import embed
+from bus_core.errors import BusError
 from bus_core.results.rows import LesionScoreRow
 from bus_core.segmentation.maps import ellipse, longest_diameter
+from bus_core.study.plan import make_plan
 from tests.encoders.fitting import Fitted
+from tests.support import config
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +30,8 @@ def fitted(tiny_vit, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BUS_CACHE_DIR", str(cache := tmp_path_factory.mktemp("cache")))
         patch.setattr("bus_core.segmentation.finder.STEPS", 60)
-        fitted = Fitted(sheet, f"{tiny_vit}@found@size=128")
+        fitted = Fitted(sheet, text := f"{tiny_vit}@found@size=128")
+        fitted.text = text
         fitted.model, fitted.cache = fitted.stored(tmp_path_factory.mktemp("model")), cache
     return fitted
 
@@ -63,6 +70,33 @@ def test_only_normal_training_scans_teach_and_the_embeddings_do_not_move(fitted,
         np.testing.assert_array_equal(without.values, fitted.values)
         assert without.lesion_scores.empty
         assert "check.weights" not in without.learned[0]
+
+
+def test_best_without_masks_takes_the_ready_finder_and_says_so(fitted, tmp_path, monkeypatch):
+    ready = tmp_path / "ready"
+    ready.mkdir()
+    manifest = {"encoder": fitted.job.encoder.model_dump(), "sources": [{"name": "elsewhere"}]}
+    (ready / "model.json").write_text(json.dumps(manifest))
+    save_file({f"encoder-0.{k}": v for k, v in fitted.embedding.learned[0].items()}, ready / "fold-1.safetensors")
+    for module in ("names", "embedding"):
+        monkeypatch.setattr(f"bus_core.encoders.{module}.READY_FOLDER", ready)
+    for scan in fitted.scans[:40]:
+        (folder := tmp_path / "bare" / ("benign", "malignant")[scan.label]).mkdir(parents=True, exist_ok=True)
+        shutil.copy(scan.file, folder)
+    data = str(tmp_path / "bare")
+    with pytest.raises(BusError, match="choose `--encoder ready:breast`"):
+        make_plan(config(data, encoders=[fitted.text]))
+
+    monkeypatch.setattr("bus_core.study.plan.BEST", fitted.job.encoder.name)
+    notes = " ".join(map(str, make_plan(config(data, encoders=[fitted.text])).notes))
+    assert "No scan has a mask. The lesion finder is that of ready:breast" in notes
+    bare = Fitted(data, fitted.text)
+    assert bare.job.encoder.name == "ready:breast"
+    assert "the masks of elsewhere" in bare.job.encoder.describe()
+    np.testing.assert_allclose(bare.values, fitted.values[:40], atol=2e-3)
+    encoded = bare.stored(tmp_path).encode(bare.scans[0].pixels())
+    np.testing.assert_allclose(encoded.embeddings[0][0], bare.values[0], atol=2e-3)
+    assert encoded.lesion_scores == []
 
 
 def test_familiarity_is_scikit_learns_mahalanobis_distance():
