@@ -99,6 +99,8 @@ def test_an_edit_of_any_file_renews_its_stage_and_all_later_ones(changed_stages,
         ("encoders/networks/", "encoders/weights/", "encoders/feature_cache", "runtime"): 1,
         # These only choose a job's values, which the keys hold, or they serve stored models.
         ("encoders/__init__", "encoders/catalogue", "encoders/names", "encoders/job", "encoders/inference"): 3,
+        # Nothing that these compute from the embeddings is cached.
+        ("encoders/familiarity", "encoders/unlabelled"): 3,
         ("encoders/", "segmentation/", "heads/training"): 2,
         ("heads/",): 3,
     }
