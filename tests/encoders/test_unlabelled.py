@@ -73,23 +73,24 @@ def test_what_cannot_be_embedded_is_refused(pool, tiny_vit, tmp_path, encoder, n
 
 def test_the_suggested_sheet_is_filled_in_and_read_back_with_the_rest(rows, pool, tmp_path):
     first, rest = tmp_path / "work/first.csv", tmp_path / "work/first-rest.csv"
-    assert f"bus run --data {first},{rest}`" in suggest(pool, 10, first, OPTIONS, "hog")
+    assert f"bus run --data {first},{rest}`" in suggest(pool, 30, first, OPTIONS, "hog")
     chosen = pd.read_csv(first)
-    assert (len(chosen), chosen["patient"].nunique(), chosen["label"].count()) == (10, 10, 0)
+    assert (len(chosen), chosen["patient"].nunique(), chosen["label"].count()) == (30, 30, 0)
 
     truth = rows.set_index("file")["label"]
     chosen.assign(label=[truth[str((first.parent / file).resolve())] for file in chosen["file"]]).to_csv(
         first, index=False
     )
     cohort = load_cohort([first, rest])
-    assert (len(cohort.scans), len(cohort.unlabelled), len(cohort.facts.sources)) == (10, 38, 1)
-    assert any(scan.identity.linked for scan in cohort.unlabelled)
+    assert (len(cohort.scans), len(cohort.unlabelled), len(cohort.facts.sources)) == (30, 18, 1)
+    other_views = pd.read_csv(rest)["patient"].isin(chosen["patient"]).sum()
+    assert sum(bool(scan.identity.linked) for scan in cohort.unlabelled) == other_views > 0
 
     # A second round keeps the labels, in the sheet of the rest and in the sheet that was in the way.
     filled = first.read_bytes()
     suggest([first, rest], 5, first, OPTIONS, "hog")
     assert (tmp_path / "work/first.kept-1.csv").read_bytes() == filled
-    assert pd.read_csv(rest)["label"].count() == 10
+    assert pd.read_csv(rest)["label"].count() == 30
     assert not set(pd.read_csv(first)["file"]) & set(chosen["file"])
 
 
