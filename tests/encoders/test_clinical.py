@@ -75,7 +75,7 @@ def test_equal_to_scikit_image_on_the_full_frame(shift):
 def test_busi_has_the_published_ranges_and_edge_count(real_data):
     import torch
 
-    from bus_core.graphs.construction import above, spearman_points, undirected
+    from bus_core.graphs.construction import above, spearman_points
 
     def measured(label):
         files = sorted(next(real_data.glob(f"busi/*/{label}")).glob("*).png"))
@@ -89,7 +89,7 @@ def test_busi_has_the_published_ranges_and_edge_count(real_data):
     assert [benign[:, solidity].min(), benign[:, solidity].max()] == pytest.approx([0.865, 0.993], abs=0.001)
     assert [malignant[:, solidity].min(), malignant[:, solidity].max()] == pytest.approx([0.692, 0.974], abs=0.001)
     points = spearman_points(torch.tensor(np.vstack([benign, malignant])))
-    assert undirected(above(points, None), 647).shape[1] == 208_981
+    assert above(points, None).shape[1] == 2 * 208_981
 
 
 def test_scans_without_a_mask_are_counted_and_named(tmp_path, capsys):
