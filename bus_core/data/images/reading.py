@@ -181,10 +181,10 @@ def upright(picture: Image.Image, index: int) -> Image.Image:
 def displayed(picture: Image.Image) -> Image.Image:
     """A decoded frame as a viewer shows it: opaque, and in mode L or RGB."""
     if picture.mode.startswith(("I", "F")):
-        levels = np.unique(picture)
+        levels = np.unique(values := np.asarray(picture))
         # A dark picture with 16 bits would pass for 14 bits, which exports do not use, or for fewer than 256 levels.
         has_16_bits = levels[-1] >= 2**12 or (np.diff(levels) >= 2**8).all()
-        picture = Image.fromarray(to_8_bits(np.asarray(picture), 16 if has_16_bits else 0))
+        picture = Image.fromarray(to_8_bits(values, 16 if has_16_bits else 0))
     elif picture.has_transparency_data:
         # Some exports hide bright pixels under a transparent border.
         layer, picture = picture.convert("RGBA"), Image.new("RGB", picture.size)

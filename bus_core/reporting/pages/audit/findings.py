@@ -163,7 +163,7 @@ def _datasets(cohort: Cohort) -> Iterator[Finding]:
 def _remarks(cohort: Cohort) -> Iterator[Finding]:
     scans = usable_scans(cohort)
     if clips := [f"{scan.file} ({count(scan.facts.frames, 'frame')})" for scan in scans if scan.clip]:
-        used = f"Each gives up to {count(cohort.facts.frames, 'frame')} (`--frames`), and counts as one scan."
+        used = f"Each gives up to {count(cohort.facts.frames, 'frame')}, and counts as one scan."
         yield Finding(f"{count(len(clips), 'clip')}. {used}", clips)
     for remark in Remark:
         if files := _files(scan for scan in cohort.scans + cohort.classless if remark in scan.facts.remarks):

@@ -79,7 +79,7 @@ def _strip(file: Path, count: int) -> str:
     def draw() -> str:
         frames = [Image.fromarray(frame.colours()) for frame in read_frames(file, min(count, STRIP_FRAMES))]
         small = [ImageOps.contain(frame, (2 * STRIP_HEIGHT, STRIP_HEIGHT)) for frame in frames]
-        strip = np.hstack([ImageOps.expand(frame, (0, 0, 2, 0), "white") for frame in small])
+        strip = np.hstack([np.asarray(ImageOps.expand(frame, (0, 0, 2, 0), "white")) for frame in small])
         return thumbnail(strip, max(strip.shape))
 
     return cached_json("thumbnails", [decoding_key(), file_signature(file), count, STRIP_HEIGHT], draw)
