@@ -62,7 +62,7 @@ async function refresh() {
 function view() {
   const wasEmpty = byId("work").hidden;
   byId("drop").hidden = document.body.classList.toggle("working", scans.length > 0);
-  byId("work").hidden = !scans.length;
+  byId("work").hidden = byId("clear").hidden = !scans.length;
   if (wasEmpty !== byId("work").hidden) byId("about").open = !scans.length;
   if (!scans.length) document.body.classList.remove("viewing");
   byId("undo").disabled = !earlier.length;
@@ -95,9 +95,9 @@ function viewInputs(scan, answer) {
   byId("reject").ariaPressed = String(Boolean(scan.rejected));
   byId("draw").ariaPressed = "false";
   byId("unbox").hidden = !scan.box;
-  byId("hint").textContent = scan.box
-    ? "The score is for your box."
-    : "If the lesion is elsewhere, drag a box around it. If the scan shows none, reject the outline.";
+  const outlined = "If the lesion is elsewhere, drag a box around it. If the scan shows none, reject the outline.";
+  const bare = "If you see a lesion, drag a box around it.";
+  byId("hint").textContent = scan.box ? "The score is for your box." : answer?.lesion_found && !scan.rejected ? outlined : bare;
 }
 
 function select(id) {
@@ -181,6 +181,8 @@ on("list", "click", ({ target }) => {
     if (byId("viewer").offsetParent === null) open(true);
   }
 });
+// A click is lost if a new answer replaces the row while the button is down, so the focus selects too.
+on("list", "focusin", ({ target }) => target.matches(".row") && idOf(target) !== current()?.id && select(idOf(target)));
 on("list", "keydown", (event) => {
   const action = {
     ArrowDown: () => step(1),
@@ -192,7 +194,6 @@ on("list", "keydown", (event) => {
   }[event.key];
   if (!action || !event.target.matches(".row")) return;
   event.preventDefault();
-  select(idOf(event.target));
   action();
   if (event.key !== "Enter") rowOf(chosen)?.focus();
 });

@@ -14,7 +14,7 @@ from pydantic import Base64Bytes, BaseModel, Field
 
 from bus_core.cache.files import digest
 from bus_core.data.discovery.pairing import pair_files
-from bus_core.data.images.reading import IMAGE_SUFFIXES, decode
+from bus_core.data.images.reading import IMAGE_SUFFIXES, decode, middle_of
 from bus_core.data.listed import Status
 from bus_core.data.masks.lesion import UnusableMask
 from bus_core.data.masks.reading import read_lesion
@@ -103,7 +103,8 @@ def pair(paths: list[str]) -> list[dict[str, Any]]:
     files = list(map(_stand_in, paths))
     found = {listed.file: listed for listed in pair_files(set(files), Path())}
     # Of two files with one path, nobody can say which is meant.
-    unique = {file: files.index(file) for file, count in Counter(files).items() if count == 1}
+    counts = Counter(files)
+    unique = {file: index for index, file in enumerate(files) if counts[file] == 1}
     masks = {i: [unique[m] for m in found[file].masks if m in unique] for file, i in unique.items() if file in found}
     paired = {mask for own in masks.values() for mask in own}
     statuses = [found[file].status if file in found else Status.LONE_MASK for file in files]
@@ -131,7 +132,8 @@ def _score(model: Predictor, upload: Upload) -> dict[str, Any]:
     frame = decode(upload.scan, prediction.frame if prediction else upload.frame)
     pixels = frame.pixels()
     try:
-        mask = read_lesion(upload.masks, upload.scan, frame).mask if upload.masks else None
+        if upload.masks and frame.index == middle_of(frame.frames):  # A clip's mask belongs to that frame.
+            mask = read_lesion(upload.masks, upload.scan, frame).mask
     except UnusableMask as fault:
         prediction = prediction and prediction.with_remark(str(fault))
     shown = picture(pixels, LARGE, mask, prediction.lesion if prediction else None)

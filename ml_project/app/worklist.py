@@ -12,7 +12,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from bus_core.errors import BusError
-from bus_core.model.inference.prediction import Prediction, Result
+from bus_core.model.inference.prediction import Prediction
 from bus_core.model.predictor import Predictor
 
 
@@ -29,11 +29,9 @@ NEEDS_INPUT = Verdict(1.6, "needs input", "open")
 WAITING = Verdict(4, "waiting", "none")
 
 
-def verdict_of(result: Result) -> Verdict:
-    if isinstance(result, BusError):
-        return NOT_SCORED
-    kind = ("positive", "open", "negative", "none")[result.attention]
-    return Verdict(result.attention, result.decision or "no decision", kind)
+def verdict_of(prediction: Prediction) -> Verdict:
+    kind = ("positive", "open", "negative", "none")[prediction.attention]
+    return Verdict(prediction.attention, prediction.decision or "no decision", kind)
 
 
 class Item(BaseModel):
@@ -85,16 +83,16 @@ class Item(BaseModel):
     def patient(self) -> tuple[str, str]:
         """A key and a title: the patient or exam in its DICOM header, or else its folder."""
         if self.first and self.first.patient:
-            return self.first.patient, f"Patient {self.first.patient_id}"
+            return f"patient {self.first.patient}", f"Patient {self.first.patient_id}"
         if self.first and self.first.exam:
-            return self.first.exam, f"Exam …{self.first.exam[-8:]}"
+            return f"exam {self.first.exam}", f"Exam …{self.first.exam[-8:]}"
         folder = self.file.rpartition("/")[0]
-        return f"{folder}/", f"Folder {folder}" if folder else "No patient id"
+        return f"folder {folder}", f"Folder {folder}" if folder else "No patient id"
 
     @property
     def name(self) -> str:
         """The file's name, with its folder unless the patient's title gives that."""
-        return PurePosixPath(self.file).name if self.patient[0].endswith("/") else self.file
+        return PurePosixPath(self.file).name if self.patient[0].startswith("folder") else self.file
 
     @property
     def box_text(self) -> str:
@@ -106,7 +104,7 @@ class Lesion:
     letter: str
     """Empty for a scan that stands alone."""
     views: list[Item]
-    answer: Result | None
+    answer: Prediction | None
     """The views' combined answer; None if the scan stands alone or no view has a score."""
 
 
@@ -133,9 +131,8 @@ class Worklist:
             outline_rejected=[item.rejected for item in items],
             label=[item.label for item in items],
             lesion=[item.lesion for item in items],
-            lesion_probability=[getattr(answer, "probability", None) for answer in answers],
-            lesion_decision=[getattr(answer, "decision", None) for answer in answers],
-            lesion_error=[str(answer) if isinstance(answer, BusError) else "" for answer in answers],
+            lesion_probability=[answer and answer.probability for answer in answers],
+            lesion_decision=[answer and answer.decision for answer in answers],
             **({"simulated": True} if self.model.manifest.simulated else {}),
         )
         table.insert(0, "file", [item.file for item in items])
@@ -154,7 +151,7 @@ class Worklist:
                 **{name: item.columns.get(name, "") for name in self.model.encoder.columns},
             }
             for item in self.items
-            if item.first and (item.label or not item.first.withheld)
+            if item.first and (item.label or item.box or not item.first.withheld)
         ]
         if not rows:
             raise BusError("There is no scored scan for a sheet.")
@@ -163,7 +160,9 @@ class Worklist:
 
     def _lesion(self, views: list[Item]) -> Lesion:
         letter, scored = views[0].lesion, [view.prediction for view in views if view.prediction]
-        try:
-            return Lesion(letter, views, self.model.combine(scored) if letter and scored else None)
-        except BusError as error:
-            return Lesion(letter, views, error)
+        if not (letter and scored):
+            return Lesion(letter, views, None)
+        answer = self.model.combine(scored)
+        if unscored := len(views) - len(scored):
+            answer = answer.with_remark(f"The answer leaves out {unscored} of the {len(views)} views, for no score.")
+        return Lesion(letter, views, answer)

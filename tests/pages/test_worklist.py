@@ -166,6 +166,21 @@ def test_the_reason_comes_first_where_there_is_no_verdict(model, browser, inside
         assert page.locator(".row .note").all_inner_texts() == [reason, "score 0.00 · 14 mm", ""]
 
 
+def test_a_lesions_answer_leaves_out_a_rejected_view_and_says_when_one_has_no_score(model, address, browser, thirty):
+    files = [file for file in thirty["file"] if model.predict(file).lesion_found][:3]
+    page = visit(browser, address)
+    upload(page, *files)
+    listed(page, 3)
+    button(page, "These are all views of one lesion").click()
+    row(page, files[0].name).click()
+    button(page, "Reject the outline").click()
+    row(page, files[1].name).click()
+    type_box(page, [5000, 5000, 6000, 6000])
+    expect(page.locator("article")).to_contain_text("is not inside the scan")
+    expect(page.locator(".combined")).to_contain_text("leaves out 1 of the 3 views, for no score")
+    assert table(page)["lesion_probability"].tolist() == pytest.approx([model.predict(files[2]).probability] * 3)
+
+
 def test_leaving_warns_until_the_work_is_downloaded(address, browser, inside):
     page, warnings = visit(browser, address), []
     page.on("dialog", lambda dialog: (warnings.append(dialog.type), dialog.dismiss()))
