@@ -37,7 +37,7 @@ COMMANDS = {
     "predict": "Score files or folders, and print a CSV.",
     "evaluate": "Validate a frozen model on new data.",
     "adapt": "Fit a model to your hospital from some labelled scans, and register the result.",
-    "app": "Open a web page on this machine, on which anyone can try a model on their scans.",
+    "app": "Open a worklist in the browser that scores your scans, with ready:breast or the model that you name.",
     "ui": "Open the MLflow and Prefect UIs on this machine, and serve the deployments, until Ctrl-C.",
     "serve": "Serve the deployments to the Prefect server that PREFECT_API_URL names.",
     "cache": "Show what the cache holds, or clear it.",

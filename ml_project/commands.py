@@ -11,6 +11,7 @@ import bus_core
 from bus_core.config import PRESETS, DataOptions, ReportOptions, StudyConfig, listed, read_study
 from bus_core.errors import BusError
 from bus_core.model.request import AdaptOptions, EvaluateOptions, Inference, PredictOptions, Promotion
+from bus_core.tracking.download import READY
 from ml_project.options import command_line, options_of
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 Study = Annotated[str, Parameter(help=f"A YAML file, or one of {', '.join(PRESETS)}. Other options override it.")]
 Out = Annotated[Path | None, Parameter(help="The report's folder; reports/EXPERIMENT by default.")]
-ModelUri = Annotated[str, Parameter(help="Such as models:/NAME@champion.")]
+ModelUri = Annotated[str, Parameter(help=f"Such as models:/NAME@champion, or {READY}, the model that ships.")]
 Encoder = Annotated[str, Parameter(help="An encoder, which is used frozen.", show_default=True)]
 Device = Annotated[str, Parameter(help=Inference.model_fields["device"].description)]
 Port = Annotated[int, Parameter(help="A port on this machine.", show_default=True)]
@@ -204,7 +205,7 @@ def serve() -> None:
 
 
 @options_of(Inference)
-def app(model_uri: ModelUri, /, *, port: Port = 7860, **options: Any) -> None:
+def app(model_uri: ModelUri = READY, /, *, port: Port = 7860, **options: Any) -> None:
     from ml_project.app import server
 
     server.serve(bus_core.load_model(model_uri, **options), port)

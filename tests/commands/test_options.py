@@ -12,6 +12,7 @@ import pytest
 import bus_core
 from bus_core.config import StudyConfig, listed
 from bus_core.model.request import AdaptOptions, EvaluateOptions, PredictOptions, Promotion
+from ml_project import commands
 from ml_project.cli import COMMANDS, _as_flags, app
 from tests.support import ROOT
 
@@ -115,6 +116,10 @@ def test_each_command_has_a_documented_function(command):
         assert "Example" in function.__doc__ or ">>>" in function.__doc__
         assert "Args:" in function.__doc__ or not inspect.signature(function).parameters
         assert f"`{name}(" in (ROOT / "docs/api.md").read_text()
+
+
+def test_the_app_has_the_ready_model_by_default():
+    assert inspect.signature(commands.app).parameters["model_uri"].default == "ready:breast"
 
 
 def test_every_public_name_loads():
