@@ -42,7 +42,7 @@ class Job(EncoderJob):
     key: str
     """Stands for all that the results depend on, except the heads and what only graphs are given."""
     labelled_keys: list[str]
-    """The `embedding_keys` of the labelled scans alone."""
+    """Keys of the labelled scans' embeddings."""
     unlabelled: list[int]
     """The rows of the scans without a label that are on the training side."""
     codes: dict[str, np.ndarray]
@@ -133,12 +133,14 @@ def make_plan(config: StudyConfig) -> Plan:
             alone = EncoderJob(
                 encoder, fold, labelled, recipe, seed, device, cohort.facts.target, normal=normal_scans(cohort, fold)
             )
+            # A cell of a scan without a label can turn a column of numbers into categories, for all scans.
+            keys = (replace(alone, scans=scans) if encoder.columns else alone).embedding_keys
             training = np.flatnonzero(np.array(sides(unlabelled, cohort, fold)) == "train") + len(labelled)
             job = Job(
                 **{field.name: getattr(alone, field.name) for field in fields(alone)} | {"scans": scans},
                 heads=with_repeats(its_heads, config, seed),
-                key=digest(_comparison(own, seed), encoder.name, fold.number, alone.embedding_keys, job_code),
-                labelled_keys=alone.embedding_keys,
+                key=digest(_comparison(own, seed), encoder.name, fold.number, keys, job_code),
+                labelled_keys=keys,
                 unlabelled=training.tolist(),
                 codes=codes,
                 has_seeds=len(splits) > 1,
@@ -199,7 +201,10 @@ def _notes(config: StudyConfig, cohort: Cohort, encoders: Iterable[EncoderSpec])
 
 
 def _shuffled(cohort: Cohort, seed: int) -> Cohort:
-    labels = np.random.default_rng(seed).permutation([scan.label for scan in cohort.scans]).tolist()
+    """The frames of a clip keep one label."""
+    units = {scan.clip or scan.id: scan.label for scan in cohort.scans}
+    drawn = dict(zip(units, np.random.default_rng(seed).permutation(list(units.values())).tolist(), strict=True))
+    labels = [drawn[scan.clip or scan.id] for scan in cohort.scans]
     scans = [replace(scan, label=label) for scan, label in zip(cohort.scans, labels, strict=True)]
     return replace(
         cohort,

@@ -14,7 +14,7 @@ from bus_core.config import Repeat
 from bus_core.errors import BusError, public_errors
 from bus_core.formats.run import RESULTS, SCANS, STUDY, StudyRecord
 from bus_core.results.comparison import Comparison, StudyMetadata
-from bus_core.results.rows import COLUMNS, JOB_TABLES, STUDY_TABLES, FailureRow, HeadRow, OriginRow
+from bus_core.results.rows import COLUMNS, JOB_TABLES, STUDY_TABLES, FailureRow, HeadRow, OriginRow, probability_fields
 from bus_core.tracking.joining import Attempt, Joined, is_finished, join
 from bus_core.tracking.tracker import Tracker
 
@@ -81,10 +81,14 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
     tables |= _job_tables(joined.shown, results)
     if tables["folds"].empty:
         tables["folds"] = _folds_of_predictions(tables["predictions"], tables["scans"])
+    tables["repeats"] = _repeats(joined.repeats, results)
+    if not (target := studies[0].facts.cohort.target).is_binary:
+        # The study that stored a result may have had another --positive.
+        for table in (tables["predictions"], tables["repeats"]):
+            table["probability"] = [probability_fields(own, target.positive_label)[0] for own in table["probabilities"]]
     comparison = Comparison(
         facts=_metadata(studies[0].facts, joined, unrelated=len(others) - len(related)),
         origins=pd.DataFrame(map(_origin, joined.shown), columns=COLUMNS["origins"]),
-        repeats=_repeats(joined.repeats, results),
         failures=_failures(joined.failed),
         **tables,
     )

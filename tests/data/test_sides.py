@@ -68,6 +68,13 @@ def test_scans_without_a_class_follow_the_given_test_set(load, column, learned, 
     assert sides(scans, splits.cohort, splits.folds[0]) == [row[3] for row in others]
 
 
+def test_beside_only_a_test_set_dev_scans_without_a_class_are_for_training(load):
+    labelled = [(n % 2, f"p{n}", "test" if n < 4 else "dev") for n in range(12)]
+    cohort = load([*labelled, ("", "u", "dev")], ["label", "patient", "split"])
+    splits = split_cohort(cohort, None, 3, 0)
+    assert sides(cohort.unlabelled, splits.cohort, splits.folds[0]) == ["train"]
+
+
 def test_three_classes_are_in_every_part_of_a_given_split(load):
     classes = ("brain", "femur", "thorax")
     cohort = load(

@@ -25,7 +25,9 @@ from bus_core.study.export import export, load_graph
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
 from bus_core.study.repeats import swept_labels
+from bus_core.study.study import open_study
 from bus_core.targets import UNLABELLED
+from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.tracker import connect
 from tests.study.test_job import first_job
 from tests.support import ROOT, config
@@ -220,3 +222,25 @@ def test_a_sweep_of_one_seed_without_a_graph_head_takes_three_classes(project):
     sweep = pd.read_csv(report.page.parent / "tables/sweep.csv")
     assert sweep["value"].tolist() == [0.5, 1]
     assert sweep["auc"][1] == pytest.approx(report.results["auc"].mean())
+
+
+def test_results_that_are_reused_follow_a_changed_positive_class(project):
+    classes = ("femur", "brain", "thorax")
+    study = config(str(write_cohort(Path("scans"), count=48, classes=classes)), heads="knn", classes=classes)
+    for positive in ("femur", "thorax"):
+        with open_study(make_plan(study.overridden(positive=positive, sweep={"labels": 0.5}))) as opened:
+            for job in opened.pending:
+                opened.prepare().run_job(job)
+    assert opened.pending == []
+    comparison = read_comparison(opened.tracker, opened.run_id).comparison
+    for rows in (comparison.predictions, comparison.repeats):
+        assert rows["probability"].tolist() == [own[2] for own in rows["probabilities"]] != []
+
+
+def test_a_column_that_scans_without_a_label_turn_into_categories_changes_every_heads_key(partly_labelled):
+    table = pd.read_csv(partly_labelled).astype({"room": str})
+    table.loc[::4, "room"] = "3b"
+    table.to_csv(file := Path(partly_labelled).with_name("rooms.csv"), index=False)
+    plans = [make_plan(config(str(file), encoders="column:room", heads=h)) for h in (["linear"], ["linear", "gcn"])]
+    file.unlink()
+    assert len({plan.jobs[0].result_keys["linear"] for plan in plans}) == 2

@@ -1,5 +1,5 @@
 import shutil
-from dataclasses import replace
+from dataclasses import make_dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +8,11 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
-from bus_core import clear_cache
+from bus_core import clear_cache, load_cohort
 from bus_core.encoders.inputs.prepared import prepare_inputs
 from bus_core.results.rows import PredictionRow
 from bus_core.study.job import compute
-from bus_core.study.plan import make_plan
+from bus_core.study.plan import _shuffled, make_plan
 from bus_core.targets import Target
 from tests.support import config
 
@@ -100,3 +100,13 @@ def test_a_job_with_three_classes_counts_each_clip_once(sheet):
     pooled = np.vstack([softmax(np.log(each[:4]).mean(0)), each[4:]])
     expected = roc_auc_score(scans["label"][job.fold.test[3:]], pooled, multi_class="ovr")
     assert outcome.metrics["linear_single_auc"] == pytest.approx(expected)
+
+
+def test_shuffled_labels_are_drawn_once_for_each_clip():
+    frame = make_dataclass("Frame", ["id", "clip", "label"])
+    scans = [frame(f"s{n}", f"c{n // 4}", n // 4 % 2) for n in range(40)]
+    labels = np.array([scan.label for scan in _shuffled(replace(load_cohort("demo"), scans=scans), 0).scans])
+    clips = labels.reshape(10, 4)
+    assert (clips == clips[:, :1]).all()
+    assert labels.sum() == 20
+    assert labels.tolist() != [scan.label for scan in scans]

@@ -39,6 +39,8 @@ class Rule:
     """The source, part or fold that is tested, or the first day of testing."""
     parts: int = 1
     """The number of parts into which chance divides the groups."""
+    training: str = TRAIN
+    """The part of a given split that is trained on."""
 
     def mark(self, scan: Scan) -> str:
         """The side that the scan's own source, split, fold or date asks for; "" if it is left to chance."""
@@ -47,7 +49,9 @@ class Rule:
             return UNUSED if not listed.date else TEST if str(listed.date) >= self.tested else TRAIN
         if self.by != "chance" and getattr(listed, self.by) == self.tested:
             return TEST
-        return listed.split if self.by == "split" else ""
+        if self.by != "split":
+            return ""
+        return TRAIN if listed.split == self.training else listed.split
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,10 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
         everyone = [scan if scan.listed.split_in_sheet else scan.relisted(split="", fold="") for scan in everyone]
     everyone, renamed = _with_test_set(everyone)
     if any(scan.split == TEST for scan in everyone):
-        rule = Rule("split", VALIDATION if renamed else TEST)
         # Beside only a test set, `dev` and `validation` mean all that is used for development.
-        for_training = ("",) if any(scan.split in ("", TRAIN) for scan in everyone) else (VALIDATION,)
-        everyone = [scan.relisted(split=TRAIN) if scan.split in for_training else scan for scan in everyone]
+        training = "" if any(scan.split in ("", TRAIN) for scan in everyone) else VALIDATION
+        everyone = [scan.relisted(split=TRAIN) if scan.split == training else scan for scan in everyone]
+        rule = Rule("split", VALIDATION if renamed else TEST, training=training)
         cohort, tests, notes = _single(cohort, everyone, rule)
         if any(scan.listed.fold for scan in everyone):
             notes.append(cautions.data.fold_column_unused())
