@@ -76,8 +76,8 @@ def _one_class(scores: Scores) -> Iterator[Caution]:
         if shows_fixed_rates(scores):
             rules[f"a threshold of {scores.facts.threshold:.3g}"] = test.at(scores.facts.threshold)
         for where, cases in rules.items():
-            if len(called := np.unique(cases.decisions)) == 1:
-                found.setdefault((where, scores.target.name_of(called[0])), []).append(method_name(row))
+            if len(labels := np.unique(cases.decisions)) == 1:
+                found.setdefault((where, scores.target.name_of(labels[0])), []).append(method_name(row))
     for (where, called), methods in found.items():
         yield results.one_class_predicted(where, called, methods)
 

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_curve
 from bus_core.evaluation.cases import Cases
 from bus_core.evaluation.clinical import birads
 from bus_core.reporting.findings.context import ReportContext
-from bus_core.reporting.render.charts import DASHES, GREY, INK, MARKERS, SLATE, Chart, key, panels, wrapped
+from bus_core.reporting.render.charts import DASHES, GREY, INK, MARKERS, SLATE, Chart, Look, key, panels, wrapped
 from bus_core.reporting.render.wording import MINUS, TableRow, head_name, number
 
 FALSE_RATES = np.linspace(0, 1, 501)
@@ -33,7 +33,7 @@ def of_methods(context: ReportContext, heads: dict[str, pd.DataFrame], stem: str
     figure, grid = panels(down, across, 2.2 * down + 0.7, width=1.4 + 2 * across)
     for axes, (title, rows) in zip(grid.flat, plots.items(), strict=False):
         for row, (shade, dashes) in zip(rows.to_dict("records"), cycle(product([None, SLATE], DASHES))):
-            look = {"color": context.palette.colour(row["encoder"]), "label": number(row["auc"])}
+            look: Look = {"color": context.palette.colour(row["encoder"]), "label": number(row["auc"])}
             if len(encoders) == 1:
                 look = {"color": shade or look["color"], "linestyle": dashes, "label": _label(row, head_name(row))}
             _draw_curve(axes, context.scores.cases[row["entry"]], **look)
@@ -73,7 +73,12 @@ def with_comparators(context: ReportContext, stem: str) -> Chart:
             else ""
         )
         theirs = [fold._replace(probabilities=comparator.scores[fold.scans]).scored() for fold in folds]
-        look = {"color": KINDS.get(row["kind"], SLATE), "marker": marker, "fillstyle": fill, "markeredgewidth": 0.7}
+        look: Look = {
+            "color": KINDS.get(row["kind"], SLATE),
+            "marker": marker,
+            "fillstyle": fill,
+            "markeredgewidth": 0.7,
+        }
         if row["name"] == birads.NAME:
             _draw_birads(axes, context, _label(row, "BI-RADS") + part)
         elif comparator.is_call:
@@ -102,11 +107,11 @@ def _with_long_legend(lines: int) -> tuple[Any, Axes]:
     return figure, axes
 
 
-def _draw_curve(axes: Axes, folds: Sequence[Cases], **look: Any) -> None:
+def _draw_curve(axes: Axes, folds: Sequence[Cases], linewidth: float = 1, **look: Any) -> None:
     curves = [roc_curve(fold.labels, fold.probabilities)[:2] for fold in folds if len(set(fold.labels)) == 2]
     if curves:
         found = np.mean([np.interp(FALSE_RATES, *curve) for curve in curves], axis=0)
-        axes.plot([0, *FALSE_RATES], [0, *found], **{"linewidth": 1} | look)
+        axes.plot([0, *FALSE_RATES], [0, *found], linewidth=linewidth, **look)
 
 
 def _draw_point(axes: Axes, row: TableRow, **look: Any) -> None:
