@@ -1,4 +1,4 @@
-"""Do twenty suggested scans train a better probe than twenty random ones? The figures of docs/unlabelled.md.
+"""Do twenty suggested scans train a better probe than twenty random ones?
 
     python -m benchmarks.suggestions DATA...
 

@@ -301,9 +301,6 @@ class EncoderSpec(schema.EncoderSchema):
         """For the methods of a manuscript: the networks, what is trained, and the preprocessing."""
         return "; joined with ".join(part.describe() for part in self.parts)
 
-    def check_promotable(self) -> None:  # TEMPORARY
-        """`export` refuses an encoder that a model could not run."""
-
     def export(self, folder: Path) -> Self:
         """Copy the pretrained weights into a model's folder. Returns the encoder without any path of this machine."""
         return self.model_copy(update={"parts": tuple(part.export(folder) for part in self.parts)})
