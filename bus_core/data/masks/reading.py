@@ -70,10 +70,10 @@ def _read(source: MaskSource, scan: Path | None, frame: Frame) -> Lesion:
                 return Lesion(_dicom(stream, frame))
             if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"[")):
                 annotation = annotation_for(source, scan)
-                _check_grid(frame, annotation.size, annotation.is_upright)
+                _check_grid(frame, annotation.size or (), annotation.is_upright)
                 return annotation.lesion(frame.shape)
             if is_volume_data(head):
-                _check_grid(frame, None)
+                _check_grid(frame)
                 slices = read_volume(stream, head, frame.shape)
                 return Lesion(_of_frame(lambda index: lesion_in(_as_bytes(slices[index])), len(slices), frame))
             picture, pages = open_picture(stream)
@@ -86,7 +86,7 @@ def _read(source: MaskSource, scan: Path | None, frame: Frame) -> Lesion:
         raise UnusableMask(MaskProblem.MISSING if missing else MaskProblem.UNREADABLE, detail) from error
 
 
-def _check_grid(frame: Frame, size: tuple[int, ...] | None, is_upright: bool = False) -> None:
+def _check_grid(frame: Frame, size: tuple[int, ...] = (), is_upright: bool = False) -> None:
     """Some tools obey a scan's orientation tag and some do not. Only after a quarter turn can the size tell which."""
     if frame.orientation > 1 and not (is_upright or (frame.orientation > 4 and size == frame.shape != size[::-1])):
         raise UnusableMask(MaskProblem.AXES, "its scan is turned by an EXIF tag; save the scan upright, as a PNG")

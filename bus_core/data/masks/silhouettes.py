@@ -158,7 +158,7 @@ def _fill_outlines(mask: np.ndarray) -> np.ndarray:
         around, extent = np.s_[y : y + height, x : x + width], max(width, height)
         canvas = np.zeros((height, width), np.uint8)
         inside = cv2.drawContours(canvas, [contour], 0, [1], cv2.FILLED, offset=(-x, -y)).view(bool)
-        area, stroke = np.count_nonzero(drawn := mask[around] & inside), _half_width(drawn)
+        area, stroke = int(np.count_nonzero(drawn := mask[around] & inside)), _half_width(drawn)
         if extent >= MIN_EXTENT and area < 0.6 * inside.sum() and _half_width(inside) > 2.5 * stroke:
             filled[around] |= inside
             stroke = _half_width(inside)
