@@ -13,6 +13,7 @@ from bus_core.reporting.render.wording import (
     head_name,
     heading,
     method_name,
+    number,
     percent,
     with_interval,
 )
@@ -133,7 +134,8 @@ def _added_value(context: ReportContext) -> Reply:
         return None
     row = context.clinical.added_value.iloc[0]
     verdict = _verdict(row, "Yes.", "No.", "Not shown.")
-    return verdict, f"Adding the model changes the AUC of BI-RADS by {difference(row)}."
+    alone = f"For {context.positive}, BI-RADS alone has an AUC of {number(row['second_score'])}"
+    return verdict, f"{alone}; adding the model changes it by {difference(row)}."
 
 
 def _outside_models(context: ReportContext) -> Reply:
@@ -171,6 +173,9 @@ def _shortcut(context: ReportContext) -> Reply:
         figure = f"That alone gives an {auc} of {alone}, so the model may owe nothing to tissue."
     else:
         within = with_interval(first, "model_auc")
+        overall = context.by_class.set_index("class").loc[first["class"]] if "class" in first else context.chosen
+        falls = first["model_auc_high"] < overall["auc"]
+        verdict += f" The model {'seems' if falls else 'is not shown'} to rely on that."
         figure = f"Among {context.nouns} alike in {first['name']}, the model's {auc} is {within}."
     if context.comparison.appearance.empty:
         figure += " Image size, colour and text were not recorded: repeat the study to check them."
@@ -199,6 +204,9 @@ def _other_methods(context: ReportContext) -> Reply:
     if not others:
         return None
     leads, best = context.analysis.leads, ranked.loc[others[0]]
+    same_inputs = all(best[key] == context.chosen[key] for key in ("encoder", "context"))
+    if same_inputs and best["uses_graph"] != context.chosen["uses_graph"]:
+        return None  # The question on the graph has this comparison.
     if best.name != ranked.index[0]:
         verdict = "No, it is ahead of all." if leads["significant"][others].all() else "No, but some are about as good."
         return verdict, f"Its {metric} minus that of {_other(context, best)} is {difference(leads.loc[best.name])}."

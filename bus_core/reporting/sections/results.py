@@ -49,7 +49,10 @@ def blocks(context: ReportContext) -> Iterator[Block]:
 
 def scores_table(context: ReportContext, methods: pd.DataFrame, model: pd.DataFrame | None = None) -> Table:
     """The results table of these rows of `Analysis.summary`, with intervals. Its CSV has one row for each method."""
-    table = results_table(context.scores, result_rows(context.scores, methods, context.by_source), model)
+    rows = result_rows(context.scores, methods, context.by_source)
+    if model is not None:  # The model comes first.
+        rows = rows.iloc[(rows.index != context.chosen.name).argsort(kind="stable")]
+    table = results_table(context.scores, rows, model)
     caption = [table.caption, "The CSV pools the sources."] if table.frame["source"].any() else [table.caption]
     different = methods[methods["ranked"]].drop(list(context.scores.identical), errors="ignore")
     caption += ["With 95% intervals.", *context_meanings(different)]
