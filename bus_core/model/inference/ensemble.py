@@ -137,7 +137,7 @@ class Ensemble(Scorer):
         doubt, cut = self._doubt(frame, encoded), self.manifest.lesion_cut
         lesion_score = float(np.mean(encoded.lesion_scores)) if encoded.lesion_scores and cut is not None else None
         outline, pixel_size = encoded.lesion if mask is None else mask, frame.pixel_size_mm or pixel_size
-        is_measurable = pixel_size and outline is not None and outline.any()
+        size_mm = round(longest_diameter(outline) * pixel_size, 1) if pixel_size and outline is not None else 0
         return Prediction(
             score=score,
             threshold=self.threshold,
@@ -150,7 +150,7 @@ class Ensemble(Scorer):
             lesion_score=lesion_score,
             cleared=lesion_score is not None and cut is not None and lesion_score < cut,
             lesion_found=None if encoded.lesion is None else bool(encoded.lesion.any()),
-            size_mm=round(longest_diameter(outline) * pixel_size, 1) if is_measurable else None,
+            size_mm=size_mm or None,
             remarks=(*(f"{each[0].upper()}{each[1:]}. {each.advice}" for each in frame.remarks), *encoded.remarks),
             patient_id=frame.patient,
             patient=patient_key(frame.patient) if is_id(frame.patient) else "",

@@ -78,7 +78,7 @@ def assemble(
     threshold = fitted if target.is_binary else None
     if threshold and sensitivity:
         threshold.check_supported(target.positive)
-    ultrasound, limit = {}, None
+    ultrasound, limit = dict[str, Tensor](), None
     if "scan_tokens" in stored:  # They are the same in every fold.
         ultrasound, limit = screening.ultrasound_check(stored["scan_tokens"][rows], scans.iloc[rows])
     measured = _card_figures(candidate, threshold, encoder.needs_mask)
