@@ -24,8 +24,9 @@ from bus_core import BusError, StudyConfig, load_cohort, load_model, predict, pr
 from bus_core.config import DataOptions
 from bus_core.data.cohort import read_cohort
 from bus_core.data.images.reading import read_image
+from bus_core.encoders.catalogue import READY_FOLDER as FOLDER
 from bus_core.encoders.job import prepare_parts
-from bus_core.formats.model_files import READY_FOLDER, ModelFiles
+from bus_core.formats.model_files import ModelFiles
 from bus_core.model.card import model_card
 from bus_core.model.promotion.screening import lesion_figures
 from bus_core.segmentation.maps import longest_diameter
@@ -34,7 +35,6 @@ from bus_core.study.plan import make_plan
 from bus_core.thresholds.figures import auc_estimate, rates
 from bus_core.tracking.download import READY, stored_model
 
-FOLDER = READY_FOLDER / "breast"
 UNSEEN = "never seen"
 METHOD = (
     f' The figures marked "{UNSEEN}" are those of the whole model, at hospitals that gave it no scan. There, a cancer '

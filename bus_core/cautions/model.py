@@ -95,3 +95,11 @@ def lesion_step(figures: dict[str, str]) -> str:
         'The model says "no lesion found" below a cut of its lesion score. The other figures use the scores of those '
         f"scans all the same. Of this step: {'; '.join(f'{name} {value}' for name, value in figures.items())}."
     )
+
+
+@caution("alert")
+def positives_without_verdict(scans: int, total: int, positive: str) -> str:
+    return (
+        f'{scans} of the {total} local {positive} scans get "no lesion found" or no decision. The figures use their '
+        "scores all the same, so the sensitivity in use is lower."
+    )

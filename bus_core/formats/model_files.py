@@ -16,8 +16,6 @@ from bus_core.formats.model import MANIFEST, Document, Manifest, upgrade
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, Tensor]
 
-READY_FOLDER = Path(__file__).parents[1] / "ready"
-"""Has a model's folder for each model that ships."""
 SCANS, EMBEDDINGS = "training/scans.json", "training/embeddings.safetensors"
 FINGERPRINTS, STUDY_FINGERPRINTS = "training/fingerprints.safetensors", "training/study-fingerprints.safetensors"
 

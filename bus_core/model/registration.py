@@ -55,6 +55,7 @@ def register(
         alias = registry.place(version, objection)
     uri = f"models:/{name}/{version}" if tags.parent else f"models:/{name}@{alias}"
     verdict = f"It is not the champion: {objection}" if objection else "It is the champion."
-    printed = cautions.model.scans_counted_as_patients, cautions.model.no_training_record
+    kinds = cautions.model
+    printed = kinds.scans_counted_as_patients, kinds.no_training_record, kinds.positives_without_verdict
     notes = [str(note) for note in model.measured.cautions if note.is_a(*printed)]
     return Registered(uri, version, objection, "\n".join([headline, *details, *notes, verdict, uri]))

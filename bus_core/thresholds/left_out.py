@@ -52,6 +52,8 @@ class Refit:
         No test scan is used. A fine-tuned encoder has learned the labels of its training scans, so then only
         validation scans are scored.
         """
+        if self.head.graph and "unlabelled" in self.stored:
+            return  # The run does not say which of these nodes belong to the source that is left out.
         scans = self.scans
         train, validation = (np.isin(np.arange(len(scans)), self.stored[split]) for split in ("train", "validation"))
         labels, sources = scans["label"].to_numpy(), scans["source"].factorize(sort=True)[0]

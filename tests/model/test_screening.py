@@ -9,7 +9,7 @@ from PIL import Image
 from pydicom.data import get_testdata_file
 from scipy.spatial.distance import pdist
 
-from bus_core import evaluate, load_model, predict, promote
+from bus_core import adapt, evaluate, load_model, predict, promote
 from bus_core.data.demo import simulate, write_cohort
 from bus_core.model.inference.prediction import IF_REAL, NO_LESION, Prediction, combine
 from bus_core.model.promotion.screening import lesion_cut
@@ -89,3 +89,18 @@ def test_rows_have_the_patient_and_a_size_only_where_the_pixel_size_is_known(mod
     table, diameter = predict(model, tmp_path / "new.csv"), pdist(np.argwhere(mask)).max()
     assert table["size_mm"].tolist() == pytest.approx([0.2 * diameter, 0.1 * diameter, np.nan], abs=0.3, nan_ok=True)
     assert table[["patient", "study"]].to_numpy().tolist() == [["P-007", "1.2.3"], ["", ""], ["", ""]]
+
+
+def test_views_of_the_class_normal_do_not_average_a_cancer_away():
+    cancer, healthy = (
+        Prediction(score, np.nan, ("normal", *CLASSES), False) for score in [(0.1, 0.2, 0.7), (0.9, 0.05, 0.05)]
+    )
+    assert combine([healthy, cancer, healthy, healthy]).decision == "malignant"
+    assert combine([healthy, healthy]).decision == "normal"
+
+
+def test_adapt_objects_when_local_cancers_get_no_decision(models, tmp_path, monkeypatch):
+    monkeypatch.setattr("bus_core.model.inference.ensemble._is_blank", lambda pixels: pixels.sum() % 2 == 0)
+    adapted = adapt(models.masks, write_cohort(tmp_path / "local", count=60, seed=5), name=new_name())
+    assert "gives no decision in" in adapted.objection
+    assert "so the sensitivity in use is lower" in adapted.summary

@@ -93,3 +93,11 @@ def test_each_source_is_scored_by_a_head_that_never_saw_it_nor_any_test_label(fo
 
 def test_scans_that_a_fine_tuned_encoder_learned_from_are_not_scored(fold):
     assert list(scored(*fold, tuned=True).index) == list(range(120, 180))
+
+
+def test_a_graph_with_unlabelled_nodes_is_not_refitted_without_them(fold):
+    scans, stored = fold
+    stored["unlabelled"] = torch.zeros(4, 3)
+    assert not list(
+        Refit(scans, Target(("a", "b")), stored, stored_head("gcn", {}), "single", 0).left_out_scores(False)
+    )

@@ -26,7 +26,7 @@ from bus_core.model.registration import Registered, register
 from bus_core.model.request import AdaptOptions
 from bus_core.model.scans import check_columns, predict_scans, read_data, reversed_labels, usable_scans
 from bus_core.runtime import Device
-from bus_core.thresholds.figures import Threshold, auc_estimate, rates, without_patients
+from bus_core.thresholds.figures import Threshold, auc_estimate, positives, rates, without_patients
 from bus_core.tracking.download import stored_model
 from bus_core.tracking.registry import Registry
 from bus_core.tracking.tracker import connect
@@ -90,6 +90,11 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
             if before[0].value < 0.5:
                 yield f"its parent's local AUC, {before[0]}, is below chance. Check that the labels are not swapped."
             yield from fit.threshold.objections(positive)
+            if (lost := 1 - positives(scores)["judged"].mean()) > 1 - sensitivity:
+                yield (
+                    f"it finds no lesion or gives no decision in {lost:.0%} of the local {positive} scans, so no "
+                    "threshold reaches the sensitivity. Train on local scans with `bus run`."
+                )
             if (auc := after.figures[0]).lowest <= 0.5:
                 yield f"its local AUC, {auc}, may be no better than chance. Add patients, or train on local scans."
             if champion := registry.champion():
@@ -106,14 +111,14 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
 def score_local(model: Ensemble, cohort: Cohort) -> tuple[pd.DataFrame, torch.Tensor]:
     """The cohort's table with the `probability` before adaptation, and embeddings of shape (folds, scans, width).
 
-    A clip has one row, and the mean embedding of its frames.
+    `judged` says that the decision is a class. A clip has one row, and the mean embedding of its frames.
     """
     results = {
-        frames[0].id: (model.mean_of_folds(result.by_fold), torch.stack(result.embeddings).mean(1))
+        frames[0].id: (model.mean_of_folds(result.by_fold), result.has_verdict, torch.stack(result.embeddings).mean(1))
         for frames, result in predict_scans(model, cohort, cohort.scans)
     }
-    probabilities, embeddings = zip(*results.values(), strict=True)
-    table = pd.DataFrame({"scan": list(results), "probability": probabilities}).merge(cohort.table())
+    probabilities, judged, embeddings = zip(*results.values(), strict=True)
+    table = pd.DataFrame({"scan": list(results), "probability": probabilities, "judged": judged}).merge(cohort.table())
     return table, torch.stack(embeddings, 1)
 
 
@@ -182,6 +187,8 @@ def _card_figures(
         method += " A local probe did not help, so only the calibration and the threshold are new."
     notes = [cautions.model.adapted_to_one_hospital(), *facts.notes, *_inherited_cautions(parent)]
     notes += [*without_patients(after, facts.sources), *fit.threshold.cautions(positive)]
+    if not (judged := positives(after)["judged"]).all():
+        notes.append(cautions.model.positives_without_verdict(int((~judged).sum()), len(judged), positive))
     figures = [auc_estimate(after.assign(probability=after["rank"]).sort_index()), *rates(after, after["threshold"])]
     figures += [figure.model_copy(update={"name": f"{figure.name} before adapting"}) for figure in before]
     threshold = fit.threshold.describe(positive, "the local scans")

@@ -229,7 +229,7 @@ def disagreement(parts: Sequence[Prediction], name: str) -> list[str]:
 def combine(predictions: Iterable[Prediction]) -> Prediction:
     """One answer for one model's predictions of the views of one lesion: the mean of their logits.
 
-    A view without a verdict is left out, because a view of healthy tissue would average a cancer away.
+    Views without a verdict or of the class `normal` are left out, because healthy tissue would average a cancer away.
     """
     given = list(predictions)
     if not given or not all(isinstance(view, Prediction) for view in given):
@@ -241,7 +241,8 @@ def combine(predictions: Iterable[Prediction]) -> Prediction:
             f"These scans have {len(patients)} different patient ids in their DICOM files, so they are not views of "
             "one lesion. Combine only the scans of one patient."
         )
-    views = [view for view in given if view.has_verdict] or [view for view in given if view.withheld] or given
+    judged, withheld = [view for view in given if view.has_verdict], [view for view in given if view.withheld]
+    views = [view for view in judged if view.decision.casefold() != "normal"] or judged or withheld or given
     first, counts, found = views[0], [view.views for view in views], [view.lesion_found for view in views]
     remarks = [remark for view in views for remark in view.remarks]
     if left_out := len(given) - len(views):
