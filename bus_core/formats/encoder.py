@@ -95,7 +95,7 @@ class EncoderSchema(Strict):
 
 def _typed(part: dict[str, Any]) -> dict[str, Any]:
     backbone = part["backbone"]
-    picture = {name: part[name] for name in ("weights", "view", "size", "variants") if name in part}
+    picture: dict[str, Any] = {name: part[name] for name in ("weights", "view", "size", "variants") if name in part}
     match backbone["family"], part["view"]:
         case "measured", "table":
             return {"kind": "table", "file": part["source"]}
