@@ -24,7 +24,6 @@ from bus_core import BusError, StudyConfig, load_cohort, load_model, predict, pr
 from bus_core.config import DataOptions
 from bus_core.data.cohort import read_cohort
 from bus_core.data.images.reading import read_image
-from bus_core.encoders.catalogue import READY_FOLDER as FOLDER
 from bus_core.encoders.job import prepare_parts
 from bus_core.formats.model_files import ModelFiles
 from bus_core.model.card import model_card
@@ -33,7 +32,9 @@ from bus_core.segmentation.maps import longest_diameter
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
 from bus_core.thresholds.figures import auc_estimate, rates
-from bus_core.tracking.download import READY, stored_model
+from bus_core.tracking.download import stored_model
+from bus_core.utils.folders import READY
+from bus_core.utils.folders import READY_FOLDER as FOLDER
 
 UNSEEN = "never seen"
 METHOD = (

@@ -11,7 +11,7 @@ import bus_core
 from bus_core.config import PRESETS, DataOptions, ReportOptions, StudyConfig, listed, read_study
 from bus_core.errors import BusError
 from bus_core.model.request import AdaptOptions, EvaluateOptions, Inference, PredictOptions, Promotion
-from bus_core.tracking.download import READY
+from bus_core.utils.folders import READY
 from ml_project.options import command_line, options_of
 
 if TYPE_CHECKING:

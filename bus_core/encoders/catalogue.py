@@ -4,7 +4,6 @@ A readout turns a network's features into an embedding. A new pooling is a class
 READOUTS. The row's key is then a setting, as in `dinov2@found`.
 """
 
-from pathlib import Path
 from typing import NamedTuple
 
 from bus_core.formats.encoder import Backbone
@@ -62,9 +61,6 @@ BACKBONES = {
         licence="Apache-2.0",
     ),
 }
-
-READY, READY_FOLDER = "ready:breast", Path(__file__).parents[1] / "ready" / "breast"
-"""The model that ships. As an encoder, it brings its backbone and its trained lesion finder."""
 
 HANDCRAFTED = {
     "clinical": "ten shape and texture features of the outlined lesion",

@@ -13,7 +13,6 @@ from torch.nn.functional import adaptive_avg_pool2d
 from bus_core.cache.arrays import ArrayCache, Arrays
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
-from bus_core.encoders.catalogue import READY_FOLDER
 from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.inputs.prepared import prepared
 from bus_core.encoders.inputs.steps import OUTLINE, preprocess
@@ -24,6 +23,7 @@ from bus_core.heads.training import Epoch
 from bus_core.segmentation import lesion_check
 from bus_core.segmentation.maps import dice
 from bus_core.targets import UNLABELLED
+from bus_core.utils.folders import READY_FOLDER
 
 BATCH = 32
 

@@ -8,13 +8,13 @@ from typing import Any
 from bus_core.cache.files import digest
 from bus_core.cache.keys import file_digest
 from bus_core.config import Checkpoint, StudyConfig
-from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED, READOUTS, READY, READY_FOLDER
+from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED, READOUTS
 from bus_core.encoders.inputs.pictures import SIZE, VARIANTS, VIEWS
 from bus_core.encoders.parts import ColumnPart, EncoderSpec, HandcraftedPart, NetworkPart, Part, PluginPart, TablePart
 from bus_core.encoders.weights.files import locate
 from bus_core.errors import BusError, public_errors
 from bus_core.formats.encoder import Backbone
-from bus_core.utils.folders import expanded
+from bus_core.utils.folders import READY, READY_FOLDER, expanded
 from bus_core.utils.plugins import class_key, is_plugin
 
 MODES = tuple(name for name in READOUTS if name != "tuned")

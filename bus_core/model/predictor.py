@@ -20,7 +20,8 @@ from bus_core.model.inference.scorer import distances
 from bus_core.model.inference.self_check import run_check
 from bus_core.model.request import PredictOptions
 from bus_core.runtime import Device
-from bus_core.tracking.download import READY, stored_model
+from bus_core.tracking.download import stored_model
+from bus_core.utils.folders import READY
 
 
 @explaining_os_errors()

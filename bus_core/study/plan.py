@@ -14,7 +14,6 @@ from bus_core.cautions import Caution
 from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
-from bus_core.encoders.catalogue import READY
 from bus_core.encoders.inputs.prepared import scan_table
 from bus_core.encoders.job import EncoderJob, normal_scans
 from bus_core.encoders.names import resolve_encoder
@@ -25,6 +24,7 @@ from bus_core.heads.spec import HeadSpec, resolve_heads
 from bus_core.runtime import Device
 from bus_core.study.nodes import CODES, column_codes, scan_codes, with_unlabelled
 from bus_core.study.repeats import with_repeats
+from bus_core.utils.folders import READY
 from bus_core.utils.source_code import source_digest
 
 BEST = "dinov2@found"

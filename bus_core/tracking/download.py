@@ -11,12 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from bus_core.cache.keys import PACKAGE
 from bus_core.errors import BusError
-from bus_core.utils.folders import expanded
+from bus_core.utils.folders import READY, READY_FOLDER, expanded
 
-READY = "ready:breast"
-"""The model that ships with the package."""
 _SCHEMES = ("models:/", "runs:/")
 
 
@@ -60,7 +57,7 @@ def _prepare_process() -> None:
 
 def _fetch(uri: str, scratch: str) -> StoredModel:
     if uri == READY:
-        return StoredModel(PACKAGE / "ready" / "breast", READY, "")
+        return StoredModel(READY_FOLDER, READY, "")
     if (root := expanded(uri).absolute()).is_dir():
         name, version = root.name, ""
     elif uri.startswith(_SCHEMES):

@@ -1,4 +1,4 @@
-"""Paths that the user typed, and the folders of a project."""
+"""Paths that the user typed, the folders of a project, and the folder of the model that ships."""
 
 import os
 import tempfile
@@ -7,6 +7,8 @@ from pathlib import Path
 from bus_core.errors import BusError
 
 SQLITE = "sqlite:///"
+READY, READY_FOLDER = "ready:breast", Path(__file__).parents[1] / "ready" / "breast"
+"""The model that ships. As an encoder, it brings its backbone and its trained lesion finder."""
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:

@@ -10,9 +10,9 @@ import skimage
 from PIL import Image
 
 from bus_core import BusError, adapt, evaluate, load_cohort, load_model, predict
-from bus_core.encoders.catalogue import READY_FOLDER as FOLDER
 from bus_core.formats.model_files import ModelFiles
 from bus_core.model.card import model_card
+from bus_core.utils.folders import READY_FOLDER as FOLDER
 
 
 @pytest.fixture
