@@ -12,6 +12,7 @@ from bus_core.errors import BusError
 from bus_core.evaluation.analysis import Analysis
 from bus_core.evaluation.calibration import calibrate, fit_platt, fit_temperature, temper
 from bus_core.evaluation.cases import pool_clips, probabilities_of
+from bus_core.evaluation.decision import rate
 from bus_core.evaluation.design import Design
 from bus_core.evaluation.scores import Scores
 from bus_core.formats.model import Estimate
@@ -65,6 +66,15 @@ class Candidate:
             return rows.assign(probability=calibrate(rows["probability"], slope, intercept))
         tempered = [temper(own, factor) for own, factor in zip(rows["probabilities"], slope, strict=True)]
         return rows.assign(probability=[own[view.positive_label] for own in tempered], label=view.labels(rows["label"]))
+
+    def class_sensitivities(self) -> dict[str, Estimate]:
+        """With several classes: for each, the share of its test scans for which it is the most probable class."""
+        test = self.scores("test")
+        right, figures = probabilities_of(test).argmax(1) == test["label"], {}
+        for label, own in test.groupby("label"):
+            name, share = self.target.name_of(label), rate(right[own.index], own["group"])
+            figures[name] = estimate(f"sensitivity for {name}", share.value, share.low, share.high)
+        return figures
 
     def test_figure(self, metric: str, name: str) -> Estimate | None:
         """The report's figure: the mean over test folds. None if no fold has the classes that it needs."""

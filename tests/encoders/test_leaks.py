@@ -30,7 +30,7 @@ def plan(sheet, tmp_path):
     def planned(kind, make):
         if kind == "column":
             rows.assign(extra=make(labels)).to_csv(file, index=False)
-            return make_plan(config(str(file), encoders=["hog+column:extra"]))
+            return make_plan(config(str(file), encoders=["hog+column:extra"], columns={"patient": ""}))
         rows.to_csv(file, index=False)
         table = pd.DataFrame(np.column_stack(make(labels))).add_prefix("e").assign(file=rows["file"])
         table.to_csv(tmp_path / "table.csv", index=False)

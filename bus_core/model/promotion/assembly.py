@@ -156,7 +156,8 @@ def _card_figures(candidate: Candidate, threshold: Threshold | None, needs_mask:
     notes = [*report_cautions(candidate.comparison), *without_patients(candidate.scans, facts.cohort.sources)]
     if not threshold:
         more = candidate.test_figure("f1", "macro F1"), candidate.test_figure("balanced_accuracy", "balanced accuracy")
-        figures, rule = list(filter(None, [candidate.test_auc, *more])), "The decision is the most probable class."
+        figures = [*filter(None, [candidate.test_auc, *more]), *candidate.class_sensitivities().values()]
+        rule = "The decision is the most probable class."
         return CardFigures(figures=figures, method=method, threshold=rule, cautions=notes)
 
     sources = [(name, rows) for name, rows in test.groupby("source") if rows["label"].nunique() > 1]

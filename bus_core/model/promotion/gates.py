@@ -21,6 +21,8 @@ from bus_core.utils.text import count
 
 MIN_GROUPS = 20
 """Of each class among the test scans. With fewer, the bootstrap's lower bound cannot be trusted."""
+MIN_SENSITIVITY = 0.5
+"""For the positive one of several classes. A good macro AUC can hide that a rare class is hardly ever chosen."""
 REPEATED_SCANS = 8
 CPU_TOLERANCE, GPU_TOLERANCE = 0.02, 0.1
 """The largest difference of two probabilities that counts as rounding."""
@@ -75,6 +77,11 @@ def weak_evidence(candidate: Candidate, threshold: Threshold | None, minimum_auc
         yield f"the lower bound of its test AUC, {auc}, is below the minimum of {minimum_auc} (--minimum-auc)."
     if threshold:
         yield from threshold.objections(target.positive)
+    elif (found := candidate.class_sensitivities().get(target.positive)) and found.value < MIN_SENSITIVITY:
+        yield (
+            f"it gives most {target.positive} scans another class: their sensitivity is {found}. A model of two "
+            "classes has a threshold that finds them. Study two classes, add patients, or pass --force."
+        )
 
 
 def taken_back(registry: Registry, version: str, tags: VersionTags) -> Iterator[str]:
