@@ -200,7 +200,8 @@ def with_masks(cohort: Cohort, purpose: str) -> Cohort:
             public=True,
         )
     if bare:
-        say(f"Leaving out {len(bare)} scans without an outline, which {purpose} needs; see `bus inspect`.", public=True)
+        say(f"Leaving out {count(len(bare), 'scan')} without an outline, which {purpose} needs:", public=True)
+        say("\n".join(dict.fromkeys(f"  {scan.file}" for scan in bare)))
     # A given split may take a dropped scan back, but not one without a mask.
     return cohort.rebuilt([s if s.has_outline else replace(s, left_out=NO_MASK) for s in cohort.everyone])
 
