@@ -75,7 +75,7 @@ def test_the_app_gives_the_scores_of_bus_predict(inside, predict, browser, addre
 
     type_box(page, [10, 20, 60, 70])
     row(page, files[2].name).click()
-    place = page.locator("article .scan image").bounding_box()
+    place = wait_for(page.locator("article .scan image").bounding_box, 20)
     page.mouse.move(place["x"] + 0.3 * place["width"], place["y"] + 0.3 * place["height"])
     page.mouse.down()
     page.mouse.move(place["x"] + 0.6 * place["width"], place["y"] + 0.7 * place["height"])

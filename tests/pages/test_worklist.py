@@ -93,7 +93,7 @@ def test_a_list_of_thirty_by_keyboard(model, address, browser, thirty):
 
 def swipe(page, target):
     """A finger moves up and a little sideways, as it does to scroll."""
-    place, session = target.bounding_box(), page.context.new_cdp_session(page)
+    place, session = wait_for(target.bounding_box, 20), page.context.new_cdp_session(page)
     for step, kind in enumerate(["touchStart", *["touchMove"] * 8]):
         point = {"x": place["x"] + place["width"] * 0.4 + 4 * step, "y": place["y"] + place["height"] * 0.8 - 15 * step}
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
@@ -120,6 +120,8 @@ def test_a_list_of_thirty_by_touch(address, browser, thirty):
     expect(page.locator("article")).to_contain_text("The score is for your box")
     expect(button(page, "Draw a box")).to_have_attribute("aria-pressed", "false")
     button(page, "Previous scan").tap()
+    expect(page.locator("article header")).to_contain_text("29 of 30")
+    expect(page.locator("article .scan")).to_be_in_viewport()
     top = page.evaluate("scrollY")
     swipe(page, page.locator("article .scan"))
     wait_for(lambda: page.evaluate("scrollY") > top, 20)
