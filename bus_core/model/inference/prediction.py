@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from html import escape
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -199,6 +200,9 @@ class Prediction:
 
     def __str__(self) -> str:
         return " ".join([self.sentence, *self.remarks])
+
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(str(self))}</p>"
 
 
 Result = Prediction | BusError
