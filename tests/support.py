@@ -77,3 +77,9 @@ def running(*command, env=None, **options):
                 with suppress(psutil.NoSuchProcess):
                     end(member)
             family = psutil.wait_procs(family, timeout=3)[1]
+
+
+def read_mask(masks, scan):
+    from bus_core.data.masks.reading import read_lesion
+
+    return read_lesion(masks, scan).mask

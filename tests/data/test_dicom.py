@@ -18,8 +18,8 @@ from bus_core.data.identity.duplicates import copies_of
 from bus_core.data.images.frame import Remark
 from bus_core.data.images.landmarks import Landmarks
 from bus_core.data.images.reading import decode, read_image
-from bus_core.data.masks.reading import read_mask
 from bus_core.errors import BusError
+from tests.support import read_mask
 
 SHIPPED = Path(pydicom.__file__).parent / "data" / "test_files"
 REVERSED_PALETTE = {

@@ -16,9 +16,10 @@ from pydicom.pixels import pack_bits
 
 from bus_core.data.masks.annotations import Box, annotated_images
 from bus_core.data.masks.lesion import MaskProblem, MaskState, UnusableMask
-from bus_core.data.masks.reading import read_lesion, read_mask
+from bus_core.data.masks.reading import read_lesion
 from bus_core.data.quality.facts import examine
 from bus_core.errors import BusError
+from tests.support import read_mask
 
 CORNERS = [[10, 5], [40, 5], [40, 15], [20, 15], [20, 30], [10, 30]]
 LPS = "left-posterior-superior"

@@ -22,11 +22,6 @@ BOX_OVERSHOOT = 0.1
 """How far a box may reach beyond the picture, as a share of the picture's side."""
 
 
-def read_mask(masks: Sequence[MaskSource], scan: Path | bytes) -> np.ndarray:
-    """The `mask` of `read_lesion`."""
-    return read_lesion(masks, scan).mask
-
-
 def read_lesion(masks: Sequence[MaskSource], scan: Path | bytes, frame: Frame | None = None) -> Lesion:
     """The union of the masks, as booleans in the shape of `read_image(scan)`.
 
