@@ -1,4 +1,4 @@
-# The team stack. First run `python3 infra/make_env.py`; docs/team-stack.md says the rest.
+# The team stack. First run `python3 infra/make_env.py`; docs/how-to/team-stack.md says the rest.
 name: bus-graph
 
 x-service: &service

@@ -1,4 +1,4 @@
-"""Graphs over scans. A graph of your own needs `GraphBuilder` and `Nodes`; docs/graphs.md shows how."""
+"""Graphs over scans. A graph of your own needs `GraphBuilder` and `Nodes`; see docs/how-to/your-own-method.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -127,8 +127,8 @@ def test_breast_bus(root, add):
 
 
 def test_the_dataset_that_the_docs_add_is_read(root, add, monkeypatch):
-    code = (ROOT_OF_PROJECT / "docs/data.md").read_text("utf-8").rpartition("```python")[2].partition("```")[0]
-    exec(code, module := {})
+    page = (ROOT_OF_PROJECT / "docs/how-to/contribute.md").read_text("utf-8")
+    exec(page.rpartition("```python")[2].partition("```")[0], module := {})
     monkeypatch.setitem(DATASETS, "example", module["DATASET"])
     add("Example-2024/scans/17.png", "Example-2024/outlines/17.png")
     (root / "Example-2024/cases.csv").write_text("Image,Patient,Pathology\n17,4,Malignant\n")

@@ -332,7 +332,8 @@ def test_built_in_heads_are_planned_without_pytorch():
 
 
 def test_the_heads_in_the_manual_work(write_gat):
-    gat, nearest_mean, check = re.findall(r"```python\n(.*?)```", (ROOT / "docs/heads.md").read_text(), re.DOTALL)
+    page = (ROOT / "docs/how-to/your-own-method.md").read_text()
+    gat, nearest_mean, check = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:3]
     assert gat in GAT
     cells = {"__name__": "__main__"}
     exec(nearest_mean + check, cells)

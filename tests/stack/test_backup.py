@@ -1,4 +1,4 @@
-"""The backup and the restore of docs/team-stack.md, as written there, on real PostgreSQL and MinIO."""
+"""The backup and the restore of docs/how-to/team-stack.md, as written there, on real PostgreSQL and MinIO."""
 
 import re
 import subprocess
@@ -18,7 +18,7 @@ PASSWORD = "a password for the team"
 
 def follow_the_docs(step, host, superuser, folder):
     """Run here what the block runs in containers. The test itself starts and stops the services."""
-    section = (ROOT / "docs/team-stack.md").read_text().partition("## Backup and restore")[2]
+    section = (ROOT / "docs/how-to/team-stack.md").read_text().partition("## Backup and restore")[2]
     block = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[("backup", "restore").index(step)]
 
     def as_process(match):

@@ -127,7 +127,7 @@ def test_mistakes_are_found_before_any_training(partly_labelled, changes, messag
 def test_check_head_takes_a_graph(project):
     check_head("gcn", graph=EXAMPLE, epochs=20)
     assert (ROOT / "examples/other_patients.py").read_text().partition("\n\n")[2] in (
-        ROOT / "docs/graphs.md"
+        ROOT / "docs/how-to/your-own-method.md"
     ).read_text()
     with pytest.raises(BusError, match="another score alone"):
         check_head("gcn", graph=Crowded, epochs=2)
