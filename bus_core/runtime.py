@@ -6,7 +6,7 @@ import re
 import shutil
 import warnings
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
 from bus_core.config import FineTuning
@@ -33,6 +33,9 @@ class Device:
 
     name: str
     """As PyTorch takes it: `cpu`, `cuda`, `cuda:N` or `mps`."""
+    is_mixed: bool | None = None
+    """Whether trunks use 16-bit products. A study decides that. Otherwise only CUDA uses them, so that a stored model
+    gives the same scores on every CPU."""
 
     @classmethod
     def choose(cls, name: str = "") -> Self:
@@ -73,12 +76,15 @@ class Device:
         has_bfloat16 = self.is_cpu and processor_has("avx512_bf16") and not Environment().dask_address
         return recipe if has_bfloat16 or self.is_cuda else recipe.model_copy(update={"mixed_precision": False})
 
-    def precision(self, training: FineTuning | None = None) -> str:
-        """The type of the products in an encoder. On a CPU, only training may use fewer than 32 bits.
+    def for_study(self, recipe: FineTuning) -> Self:
+        """The device whose trunks use 16-bit products if it has them and the recipe allows them."""
+        return replace(self, is_mixed=self.adapt(recipe).mixed_precision)
 
-        bfloat16 in a trunk would make a model's scores depend on the processor.
-        """
-        is_mixed = training.mixed_precision if training else self.is_cuda
+    def precision(self, training: FineTuning | None = None) -> str:
+        """The type of the products in a trunk, or in this `training`."""
+        is_mixed = self.is_cuda if self.is_mixed is None else self.is_mixed
+        if training:
+            is_mixed = training.mixed_precision
         return ("float16" if self.is_cuda else "bfloat16") if is_mixed else "float32"
 
     def describe(self, training: FineTuning | None = None) -> str:

@@ -32,9 +32,11 @@ def write_checkpoint(architecture, file, seed=0):
 
 
 def config(sheet, **changes):
+    """A quick study. It runs in float32, so that a stored model gives exactly its study's scores."""
     from bus_core.config import StudyConfig
 
-    quick = {"data": [sheet], "encoders": ["clinical"], "heads": QUICK_HEADS, "folds": 2, "fine_tuning": {"epochs": 2}}
+    recipe = {"epochs": 2, "mixed_precision": False}
+    quick = {"data": [sheet], "encoders": ["clinical"], "heads": QUICK_HEADS, "folds": 2, "fine_tuning": recipe}
     return StudyConfig.model_validate(quick | changes)
 
 

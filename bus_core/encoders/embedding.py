@@ -157,7 +157,7 @@ def bytes_needed(jobs: Sequence[EncoderJob]) -> int:
         if part.blueprint == PASS_THROUGH:
             continue  # Handcrafted features and columns are small.
         cache = FeatureCache(part, pd.concat([scans, jobs[0].normal]) if part.checks_lesion else scans, device)
-        pipeline, examples = Pipeline(part, cache.network, device), preprocess(part.inputs, pixels, pixels > 0)
+        pipeline, examples = Pipeline(part, cache.network, cache.device), preprocess(part.inputs, pixels, pixels > 0)
         variants = list(map(pipeline.extract, examples))
         for example, features, store in zip(examples, variants, cache.stores, strict=True):
             count = sum(not store.path(key).exists() for key in cache.keys)

@@ -14,7 +14,7 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
 from bus_core.encoders.inputs.pictures import SIZE
 from bus_core.encoders.inputs.prepared import prepared
-from bus_core.encoders.job import feature_keys
+from bus_core.encoders.job import feature_keys, trunk_device
 from bus_core.encoders.networks.base import Features, Network
 from bus_core.encoders.networks.cpu import sharing_cores
 from bus_core.encoders.parts import Blueprint, Part
@@ -22,7 +22,7 @@ from bus_core.runtime import Device
 from bus_core.utils.progress import say, track
 
 Rows = Sequence[int] | np.ndarray | torch.Tensor
-CPU_BATCH, GPU_BATCH = 8, 64
+CPU_BATCH, GPU_BATCH = 4, 64
 """At the usual size. Larger pictures come in smaller batches."""
 MAX_HELD_BYTES = 600_000_000
 """Training reads each scan many times, so this much stays in memory."""
@@ -32,7 +32,7 @@ class FeatureCache:
     """The output of one part's trunk for the scans of a `scan_table`."""
 
     def __init__(self, part: Part, scans: pd.DataFrame, device: Device, bucket: Bucket | None = None) -> None:
-        self.part, self.device, self.bucket = part, device, bucket
+        self.part, self.device, self.bucket = part, trunk_device([part], device), bucket
         self.keys = part.inputs[0].keys(scans)
         self.stores = [ArrayCache(f"trunks/{key}", bucket) for key in feature_keys(part, device)]
         """One for each variant."""
@@ -41,7 +41,7 @@ class FeatureCache:
 
     @property
     def network(self) -> Network:
-        return _loaded(self.part.blueprint, self.part.weights_file(self.bucket), self.device)
+        return _loaded(self.part.blueprint, self.part.weights_file(self.bucket), self.device.name)
 
     def fill(self) -> int:
         """Compute what is missing or damaged, and return how many scans that was."""
@@ -87,6 +87,6 @@ class FeatureCache:
 
 
 @lru_cache(maxsize=2)
-def _loaded(blueprint: Blueprint, weights: Path | None, device: Device) -> Network:
+def _loaded(blueprint: Blueprint, weights: Path | None, device: str) -> Network:
     """Each device has its own copy, so a network is never moved while another study uses it."""
-    return blueprint.build(weights).to(device.name)
+    return blueprint.build(weights).to(device)

@@ -18,7 +18,7 @@ from bus_core.data.cohort import Cohort
 from bus_core.data.splits.folds import Fold, sides
 from bus_core.encoders.inputs.prepared import prepare_inputs, scan_table
 from bus_core.encoders.parts import PASS_THROUGH, EncoderSpec, NetworkPart, Part
-from bus_core.runtime import Device
+from bus_core.runtime import CPU, Device
 from bus_core.targets import Target
 
 FEATURE_CODE = ("encoders/networks", "encoders/weights", "encoders/feature_cache.py", "runtime.py")
@@ -87,9 +87,16 @@ def prepare_parts(cohort: Cohort, parts: Iterable[Part], bucket: Bucket | None =
         prepare_inputs(replace(cohort, scans=cohort.normal), steps, bucket)
 
 
+def trunk_device(parts: Iterable[Part], device: Device) -> Device:
+    """On a CPU only plain vision transformers run in bfloat16. They keep the sum of their blocks in float32, while
+    other networks would round at every layer, and a user's class is not known to bear it."""
+    has_transformer = any(part.blueprint.network.startswith("vit:") for part in parts)
+    return CPU if device.is_cpu and not has_transformer else device
+
+
 def feature_keys(part: Part, device: Device) -> tuple[str, ...]:
     """For each variant, a key of all that the trunk's output depends on besides the scan."""
-    versions = library_versions()
+    versions, device = library_versions(), trunk_device([part], device)
     machine = [] if part.blueprint == PASS_THROUGH else [versions["torch"], versions["timm"], device.describe()]
     return tuple(digest(part.blueprint, machine, code_digest(*FEATURE_CODE), step.folder) for step in part.inputs)
 

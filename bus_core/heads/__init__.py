@@ -1,4 +1,4 @@
-"""Heads classify embeddings. These are the names that a head of your own needs; docs/heads.md shows how."""
+"""Heads classify embeddings. A head of your own needs these names; see docs/how-to/your-own-method.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -15,7 +15,7 @@ from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
-from bus_core.encoders.job import EncoderJob, normal_scans
+from bus_core.encoders.job import EncoderJob, normal_scans, trunk_device
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.parts import EncoderSpec
 from bus_core.errors import BusError, public_errors
@@ -93,12 +93,13 @@ class Plan:
     @property
     def device(self) -> str:
         """The device and its precision, in words."""
-        return self.jobs[0].device.describe(next((job.fine_tuning for job in self.jobs if job.fine_tuning), None))
+        device = trunk_device((part for job in self.jobs for part in job.encoder.parts), self.jobs[0].device)
+        return device.describe(next((job.fine_tuning for job in self.jobs if job.fine_tuning), None))
 
 
 def make_plan(config: StudyConfig) -> Plan:
     with public_errors():
-        device = Device.choose(config.device)
+        device = Device.choose(config.device).for_study(config.fine_tuning)
         heads = {text: resolve_heads(config, text) for text in config.encoders}
         encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
         _check_sweep(config, encoders)

@@ -7,6 +7,7 @@ import yaml
 
 from bus_core.cache.files import digest
 from bus_core.data.cohort import Cohort
+from bus_core.encoders.job import trunk_device
 from bus_core.formats.run import EncoderRecord, StudyRecord
 from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import slug
@@ -97,7 +98,7 @@ def job_params(job: Job) -> dict[str, object]:
         "encoder": job.encoder.name,
         "fold": job.fold.number,
         "seed": job.seed,
-        "device": job.device.describe(job.fine_tuning),
+        "device": trunk_device(job.encoder.parts, job.device).describe(job.fine_tuning),
         **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
     if job.fine_tuning:

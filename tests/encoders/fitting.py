@@ -23,8 +23,8 @@ def network_of(text):
 class Fitted:
     """The first fold of a study."""
 
-    def __init__(self, sheet, encoder):
-        plan = make_plan(config(str(sheet), encoders=[encoder]))
+    def __init__(self, sheet, encoder, **changes):
+        plan = make_plan(config(str(sheet), encoders=[encoder], **changes))
         self.scans, self.job, self.fold = plan.cohort.scans, plan.jobs[0], plan.jobs[0].fold
         self.cohort = plan.cohort
         check_space([self.job])

@@ -31,7 +31,7 @@ SAVED = config("mine.csv", k=5, labels={"0": "benign"}, experiment="ours").model
     [
         ({"k": None, "protocol": None}, {}),
         ({"k": None, "seed": 4}, {"seed": 4}),
-        ({"fine_tuning": {"patience": 3}}, {"fine_tuning": {"epochs": 2, "patience": 3}}),
+        ({"fine_tuning": {"patience": 3}}, {"fine_tuning": SAVED["fine_tuning"] | {"patience": 3}}),
         ({"labels": {"B": "benign"}}, {"labels": {"B": "benign"}}),
         (SAVED | {"k": None}, {"k": None}),
         ({name: value for name, value in SAVED.items() if name != "experiment"}, {"experiment": ""}),

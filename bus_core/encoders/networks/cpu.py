@@ -1,4 +1,4 @@
-"""Quicker float32 on a CPU. Results change only in their rounding."""
+"""Quicker frozen networks on a CPU. Results change only in their rounding."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -6,34 +6,54 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.nn.functional import conv2d, linear
+from torch import Tensor, nn
+from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
 
 from bus_core.utils.machine import processor_has
 
 MAX_WORKERS = 8
 """Each holds a batch's activations in memory."""
+MAX_TOKENS = 1100
+"""With more, the whole matrix of attention takes too much memory."""
+_packed = {torch.float32: WeakIdKeyDictionary(), torch.bfloat16: WeakIdKeyDictionary()}
+"""For each precision, the frozen weights in the layout that oneDNN multiplies with."""
 
 
 def quick_linear_layers() -> AbstractContextManager[object]:
-    """PyTorch gives linear layers to MKL, which does not use AVX-512 on AMD processors. oneDNN does."""
-    return LinearAsConvolution() if processor_has("AuthenticAMD", "avx512f") else nullcontext()
+    """For use within `Device.autocast`. In float32 PyTorch calls MKL, which does not use AVX-512 on AMD processors."""
+    features = ["avx512_bf16"] if torch.is_autocast_enabled("cpu") else ["AuthenticAMD", "avx512f"]
+    return OneDnn() if processor_has(*features) and torch.backends.mkldnn.is_available() else nullcontext()
 
 
-class LinearAsConvolution(TorchFunctionMode):
-    """Within this context, a linear layer on tokens runs as a 1 x 1 convolution, which PyTorch gives to oneDNN."""
+class OneDnn(TorchFunctionMode):
+    """Within this context and without gradients, oneDNN runs frozen linear layers on tokens, and bfloat16 attention."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is linear and args and args[0].is_cpu and args[0].ndim > 2:
-            function = _linear
+        if function in (linear, scaled_dot_product_attention) and args and not torch.is_grad_enabled():
+            function = _linear if function is linear else _attention
         return function(*args, **kwargs or {})
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    row = x.reshape(1, 1, -1, x.shape[-1]).movedim(-1, 1)
-    # Dilation does not change a 1 x 1 kernel. Without it, a single thread would be sent back to MKL.
-    return conv2d(row, weight[..., None, None], bias, dilation=2).movedim(1, -1).reshape(*x.shape[:-1], -1)
+    kind = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
+    is_frozen = isinstance(weight, nn.Parameter) and not weight.requires_grad
+    if not (is_frozen and x.is_cpu and x.ndim > 2 and kind in _packed):
+        return linear(x, weight, bias)
+    if (packed := _packed[kind].get(weight)) is None:
+        packed = _packed[kind][weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(kind), x[..., 0].numel())
+    bias = None if bias is None else bias.to(kind)
+    return torch.ops.mkldnn._linear_pointwise(x.to(kind), packed, bias, "none", [], "")
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
+    is_plain = not more and not any(isinstance(option, Tensor) or option for option in options.values())
+    if not (is_plain and query.is_cpu and query.dtype == torch.bfloat16 and key.shape[-2] <= MAX_TOKENS):
+        return scaled_dot_product_attention(query, key, value, *more, **options)
+    # The softmax ignores what all keys share. Without that part, the logits are small enough for bfloat16.
+    key = key - key.mean(-2, keepdim=True)
+    return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
 
 
 @contextmanager

@@ -91,7 +91,7 @@ class PatchNetwork(Vit):
         """`patches` has the shape (scans, groups, rows, columns, width)."""
         tokens = self.tokens(pictures, self.layers)
         groups = [torch.stack([self.normalised_patches(tokens[layer]) for layer in group]) for group in self.groups]
-        return {"patches": torch.stack([as_grid(group.mean(0)).half() for group in groups], 1)}
+        return {"patches": torch.stack([as_grid(group.mean(0)) for group in groups], 1).half()}
 
     def patch_grid(self, features: Features) -> Tensor:
         return features["patches"].mean(1)

@@ -24,7 +24,7 @@ MIN_GROUPS = 20
 MIN_SENSITIVITY = 0.5
 """For the positive one of several classes. A good macro AUC can hide that a rare class is hardly ever chosen."""
 REPEATED_SCANS = 8
-CPU_TOLERANCE, GPU_TOLERANCE = 0.02, 0.1
+FLOAT32_TOLERANCE, MIXED_TOLERANCE = 0.02, 0.1
 """The largest difference of two probabilities that counts as rounding."""
 MIN_AGREEING = 0.8
 """Rounding may change the neighbours of a few scans, and so their scores, but not those of many."""
@@ -51,8 +51,10 @@ def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Ten
             now = np.reshape([by_fold[fold] for fold in recorded["fold"][own]], scores[own].shape)
             differences.append(abs(now - scores[own]).max(1))
     if differences:
-        difference, on_cpu = np.concatenate(differences), study.versions.get("device", "cpu").startswith("cpu")
-        if (difference <= (CPU_TOLERANCE if on_cpu and model.device.is_cpu else GPU_TOLERANCE)).mean() < MIN_AGREEING:
+        difference = np.concatenate(differences)
+        devices = study.versions.get("device", "cpu"), model.device.describe()
+        is_exact = all(device.partition(" (")[0] in ("cpu", "cpu, float32") for device in devices)
+        if (difference <= (FLOAT32_TOLERANCE if is_exact else MIXED_TOLERANCE)).mean() < MIN_AGREEING:
             raise BusError(
                 f"{candidate.encoder} with {candidate.head} does not give the scores that its study recorded: scored "
                 f"one at a time, {len(differences)} of the study's scans differ by up to {difference.max():.2f}. An "
