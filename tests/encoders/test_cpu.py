@@ -43,6 +43,16 @@ def test_attention_in_bfloat16_bears_large_logits_and_keeps_its_options(options)
     torch.testing.assert_close(ours.double(), exact, atol=0.03, rtol=0)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch was built without oneDNN.")
+@pytest.mark.parametrize("tokens", [320, 325])
+def test_attention_on_many_tokens_in_float32_is_exact(tokens):
+    query, key, value = torch.randn(2, tokens, 3, 2, 16, generator=torch.manual_seed(0)).permute(2, 0, 3, 1, 4)
+    attend = torch.nn.functional.scaled_dot_product_attention
+    with torch.no_grad(), OneDnn():
+        ours = attend(query, key, value)
+    torch.testing.assert_close(ours, attend(query.double(), key.double(), value.double()).float())
+
+
 @pytest.mark.parametrize(("cores", "each"), [(1, 1), (2, 1), (12, 2)])
 def test_workers_divide_the_cores_and_give_them_back(cores, each):
     before = torch.get_num_threads()

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import linear, pad, scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -15,8 +15,8 @@ from bus_core.utils.machine import processor_has
 
 MAX_WORKERS = 8
 """Each holds a batch's activations in memory."""
-MAX_TOKENS = 1100
-"""With more, the whole matrix of attention takes too much memory."""
+MIN_TOKENS, MAX_TOKENS = 300, 1100
+"""With fewer, PyTorch's float32 attention is about as quick. With more, its whole matrix takes too much memory."""
 _packed = {torch.float32: WeakIdKeyDictionary(), torch.bfloat16: WeakIdKeyDictionary()}
 """For each precision, the frozen weights in the layout that oneDNN multiplies with."""
 
@@ -28,7 +28,7 @@ def quick_linear_layers() -> AbstractContextManager[object]:
 
 
 class OneDnn(TorchFunctionMode):
-    """Within this context and without gradients, oneDNN runs frozen linear layers on tokens, and bfloat16 attention."""
+    """Within this context and without gradients, oneDNN runs frozen linear layers on tokens, and attention."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in (linear, scaled_dot_product_attention) and args and not torch.is_grad_enabled():
@@ -44,16 +44,33 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if (packed := _packed[kind].get(weight)) is None:
         packed = _packed[kind][weight] = torch.ops.mkldnn._reorder_linear_weight(weight.to(kind), x[..., 0].numel())
     bias = None if bias is None else bias.to(kind)
-    return torch.ops.mkldnn._linear_pointwise(x.to(kind), packed, bias, "none", [], "")
+    return _product(x.to(kind), packed, bias)
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A linear layer. With a weight that is neither packed nor contiguous, it is a thousand times slower."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
 def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
     is_plain = not more and not any(isinstance(option, Tensor) or option for option in options.values())
-    if not (is_plain and query.is_cpu and query.dtype == torch.bfloat16 and key.shape[-2] <= MAX_TOKENS):
+    suits = is_plain and query.is_cpu and key.shape[-2] <= MAX_TOKENS
+    if suits and query.dtype == torch.float32 and key.shape[-2] >= MIN_TOKENS and query.shape == key.shape:
+        return _attention_by_head(query, key, value)
+    if not (suits and query.dtype == torch.bfloat16):
         return scaled_dot_product_attention(query, key, value, *more, **options)
     # The softmax ignores what all keys share. Without that part, the logits are small enough for bfloat16.
     key = key - key.mean(-2, keepdim=True)
     return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+
+
+def _attention_by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    extra = -key.shape[-2] % 16  # Whole vectors of keys are much quicker. The bias hides the added ones.
+    bias = pad(torch.zeros(key.shape[-2]), (0, extra), value=-torch.inf)
+    key, value = pad(key * query.shape[-1] ** -0.5, (0, 0, 0, extra)), pad(value.mT, (0, extra))
+    heads = zip(*(x.flatten(0, -3).contiguous() for x in (query, key, value)), strict=True)
+    mixed = [_product(_product(q, k, bias).softmax(-1), v) for q, k, v in heads]
+    return torch.stack(mixed).unflatten(0, query.shape[:-2])
 
 
 @contextmanager
