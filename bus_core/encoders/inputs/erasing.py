@@ -11,7 +11,7 @@ MAX_SIDE = 1280
 """A larger scan is reduced first, which bounds the time."""
 MIN_STEP = 24
 """The least difference in grey between a mark and the pixel beside it."""
-STEEPNESS = 3.0
+STEEPNESS = 3
 """The step must also exceed this many times the median step nearby."""
 WHITE = 250
 
@@ -34,16 +34,16 @@ def _bright_strokes(pixels: np.ndarray) -> np.ndarray:
     height = cv2.morphologyEx(pixels, cv2.MORPH_TOPHAT, _square(widest))
     step = pixels - cv2.erode(pixels, _square(3))
     coarse = np.ascontiguousarray(step[::3, ::3])
-    usual = cv2.resize(cv2.medianBlur(coarse, 15), pixels.shape[::-1]).astype(np.float32)
-    least = MIN_STEP + STEEPNESS * usual
-    least_here = np.where(pixels >= WHITE, MIN_STEP, least)
+    usual = cv2.resize(cv2.medianBlur(coarse, 15), pixels.shape[::-1])
+    least = cv2.convertScaleAbs(usual, alpha=STEEPNESS, beta=MIN_STEP)  # Bytes are quick, and no step exceeds 255.
+    least_here = least - (least - MIN_STEP) * (pixels >= WHITE)
     steep = np.minimum(step, height)
     # Layers of tissue are sharp from top to bottom too, but never from side to side.
     sideways = np.minimum(pixels - cv2.erode(pixels, np.ones((1, 3), np.uint8)), height) > least_here
     near = cv2.dilate(sideways.view(np.uint8), _square(2 * widest + 1)).view(bool)
-    edges = (near & (steep > least_here)) | (steep > 2 * least)
+    edges = (near & (steep > least_here)) | (steep > cv2.add(least, least))
     # The inside of a stroke has no step. It is as bright as the edge next to it.
-    beside = cv2.dilate(np.where(edges, pixels, 0), _square(widest - 2))
+    beside = cv2.dilate(pixels * edges, _square(widest - 2))
     return edges | ((beside > 0) & (height > least) & (pixels >= beside - np.minimum(beside, MIN_STEP)))
 
 
