@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from bus_core.encoders.inputs.pictures import SIZE
 from bus_core.encoders.networks.base import Features, FinalBlock, Network
+from bus_core.encoders.networks.places import places
 
 CHANNELS = (1, 32, 64, 128)
 
@@ -38,10 +39,5 @@ class Convolutions(FinalBlock):
         self.blocks.to(memory_format=torch.channels_last)
 
     def forward(self, features: Features) -> Tensor:
-        return self._map(features).movedim(1, -1).flatten(1)
-
-    def focus(self, features: Features) -> Tensor:
-        return self._map(features).norm(dim=1)
-
-    def _map(self, features: Features) -> Tensor:
-        return self.blocks((features["pixels"][..., None] / 127.5 - 1).movedim(-1, 1))
+        maps = self.blocks((features["pixels"][..., None] / 127.5 - 1).movedim(-1, 1))
+        return places(maps.movedim(1, -1)).flatten(1)
