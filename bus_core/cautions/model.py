@@ -1,9 +1,14 @@
 """Cautions about a registered model and its evaluation on new scans."""
 
+import re
 from shlex import quote
 
 from bus_core.cautions.caution import Caution, caution
 from bus_core.utils.text import count, series
+
+
+def _named(sources: list[str]) -> str:
+    return series(re.sub(r"^own data\b", "an unnamed collection", source) for source in sources)
 
 
 @caution("limit")
@@ -57,8 +62,8 @@ def far_below_chance(auc: str, negative: str, positive: str) -> str:
 @caution("alert")
 def model_trained_on(sources: list[str], adapted_to: list[str], seen: int | None) -> str:
     """`seen` counts the scans that were left out as known to the model. It is None without a training record."""
-    text = f"The model was trained on {series(sources)}"
-    text += f", and adapted to {series(adapted_to)}." if adapted_to else "."
+    text = f"The model was trained on {_named(sources)}"
+    text += f", and adapted to {_named(adapted_to)}." if adapted_to else "."
     if seen:
         text += f" {seen} scans here are training scans, copies of them or of the same patients, and are left out."
     elif seen == 0:

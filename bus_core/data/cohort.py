@@ -1,7 +1,7 @@
 """The scans that a study uses."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -27,6 +27,7 @@ from bus_core.utils.progress import say
 from bus_core.utils.text import count, series
 
 NO_MASK = "no usable mask"
+MANY_FOLDERS = 5
 PATIENT_CURE = "Add a `patient` column, or use --patient-folders if each patient has a folder."
 
 
@@ -139,9 +140,9 @@ def load_cohort(data: Data, columns: Mapping[str, str] = {}, labels: Mapping[Any
     return read_cohort(data, DataOptions.checked({"columns": columns, "labels": labels, **options}, "load_cohort"))
 
 
-def read_cohort(data: Data, options: DataOptions, need_labels: bool = True) -> Cohort:
-    """As `load_cohort`, with the options in one object. Without `need_labels`, all scans may be in `unlabelled`."""
-    listing = list_data(data, options, need_labels)
+def read_cohort(data: Data, options: DataOptions, need_labels: bool = True, inputs: Collection[str] = ()) -> Cohort:
+    """As `load_cohort`, with the options in one object. `list_data` explains the other arguments."""
+    listing = list_data(data, options, need_labels, inputs=inputs)
     for line in listing.lines:
         say(line)
     _refuse_faulty_rows(listing.images)
@@ -159,8 +160,10 @@ def read_cohort(data: Data, options: DataOptions, need_labels: bool = True) -> C
         say(f"Using {len(used)} of {cohort.facts.found} images ({_tally(left_out)}); see `bus inspect`.", public=True)
     if clips := sum(bool(scan.clip) for scan in used):
         say(f"Using up to {count(options.frames, 'frame')} of each of {count(clips, 'clip')}.", public=True)
-    if need_labels and (unknown := sum(not scan.patient and not scan.listed.dataset for scan in used)):
-        risk = f"No patient id for {count(unknown, 'scan')}, so a patient can be in training and test."
+    if need_labels and (unknown := [scan for scan in used if not scan.patient and not scan.listed.dataset]):
+        if not options.patient_folders and "patient" not in options.columns:
+            _ask_about_folders(unknown)
+        risk = f"No patient id for {count(len(unknown), 'scan')}, so a patient can be in training and test."
         say(f"{risk} {PATIENT_CURE}", public=True)
     if problems := Counter(scan.mask_problem for scan in used if scan.mask_problem):
         say(f"Used without a mask ({_tally(problems)}); see `bus inspect`.", public=True)
@@ -208,6 +211,20 @@ def with_masks(cohort: Cohort, purpose: str) -> Cohort:
 
 def _tally(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{reason}: {number}" for reason, number in counts.items())
+
+
+def _ask_about_folders(scans: list[Scan]) -> None:
+    """Stop if the scans of one class lie in many folders, and a split could part the scans of a folder."""
+    folders, groups = defaultdict(set), defaultdict(set)
+    for scan in scans:
+        folders[scan.source, scan.split, scan.label].add(scan.file.parent)
+        groups[scan.file.parent].add(scan.group)
+    fullest = max(groups, key=lambda folder: len(groups[folder]))
+    if max(map(len, folders.values())) >= MANY_FOLDERS and len(groups[fullest]) > 1:
+        raise BusError(
+            f"The scans have no patient ids, and lie in {len(groups):,} folders, such as {fullest}. If each patient "
+            "has a folder, pass --patient-folders; if not, `--column patient=`."
+        )
 
 
 def _refuse_faulty_rows(images: list[ListedFile]) -> None:

@@ -160,12 +160,87 @@ def test_a_sheet_without_labels_gives_class_folders_their_patients_and_split(tmp
     assert [(f.label, f.patient, f.split) for f in images] == [("benign", "7", "train"), ("malignant", "8", "test")]
 
 
-def test_a_split_that_is_not_read_is_named(tmp_path):
-    (tmp_path / "labels.csv").write_text("file,label\na.png,0")
-    (tmp_path / "parts.csv").write_text("file,split\na.png,test")
-    lines = " ".join(listing(tmp_path, "a.png", "test.txt").lines)
-    assert "parts.csv is not used" in lines
-    assert "test.txt are not read" in lines
+@pytest.mark.parametrize("data", ["", "labels.csv"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("test.txt", "scans/b.png 1\n"),
+        ("ImageSets/Main/val.txt", "b\n"),
+        ("splits.json", '{"train": ["a"], "test": ["b"]}'),
+        ("test_files.csv", "b.png\n"),
+        ("parts.csv", "file,split\na.png,train\nb.png,test"),
+        ("people.csv", "patient,is_test\n007,0\n008,1"),
+    ],
+)
+def test_a_split_that_is_not_read_stops_what_would_train_on_its_test_scans(tmp_path, put, data, name, text):
+    put("a.png"), put("b.png")
+    (tmp_path / "labels.csv").write_text("file,label,patient\na.png,0,7\nb.png,1,8")
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / name).write_text(text)
+    cohort, question = load_cohort(tmp_path / data), f"may be in {name.rpartition('/')[2]}.*--column split="
+    with pytest.raises(BusError, match=question):
+        split_cohort(cohort, None, 3, 0)
+    with pytest.raises(BusError, match=question):
+        given.tested_part(cohort, None)
+    assert len(given.tested_part(load_cohort(tmp_path / data, {"split": ""}), None).scans) == 2
+
+
+def test_a_second_worksheet_with_the_split_or_the_patients_is_asked_about(tmp_path):
+    with pd.ExcelWriter(tmp_path / "x.xlsx") as book:
+        for name, column in {"A": {"label": [0, 1]}, "B": {"split": ["train", "test"]}, "C": {"patient": 7}}.items():
+            pd.DataFrame({"file": ["a.png", "b.png"]} | column).to_excel(book, sheet_name=name, index=False)
+    with pytest.raises(BusError, match=r"patient of each scan may be in x\.xlsx, sheet 'C'.*--column patient="):
+        listing(tmp_path, "a.png", "b.png")
+    assert "sheet 'B'" in listing(tmp_path, columns={"patient": ""}).images[0].faults["split"]
+
+
+def test_lists_of_other_scans_or_of_all_scans_and_other_label_sheets_raise_no_question(tmp_path):
+    files = {"test.txt": "z.png", "train.txt": "a.png\nb.png", "locked.csv": "file,label,split\na.png,0,test"}
+    for name, text in (files | {"x.csv": "file,label\na.png,0\nb.png,1"}).items():
+        (tmp_path / name).write_text(text)
+    assert not any(listed.faults for listed in listing(tmp_path, "a.png", "b.png", data="x.csv").images)
+
+
+def test_the_protocol_of_the_papers_study_does_not_train_on_a_given_test_set(tmp_path, put):
+    for name in ("train/benign/a.png", "train/malignant/b.png", "test/benign/c.png"):
+        put(name)
+    with pytest.raises(BusError, match=r"holdout would train on it\. Pass --protocol given"):
+        split_cohort(load_cohort(tmp_path), "holdout", 1, 0)
+
+
+def test_many_folders_of_scans_without_patient_ids_are_asked_about(tmp_path, put):
+    for number in range(10):
+        put(f"benign/{'ABCDE'[number // 2]}/{number}.png")
+    with pytest.raises(BusError, match=r"5 folders.*--patient-folders.*--column patient="):
+        load_cohort(tmp_path)
+    for options, groups in (({"patient_folders": True}, 5), ({"columns": {"patient": ""}}, 10)):
+        assert len({scan.group for scan in load_cohort(tmp_path, **options).scans}) == groups
+
+
+def test_ids_that_repeat_only_across_two_sheets_are_asked_about(tmp_path):
+    for name, start in (("train", 0), ("test", 6)):
+        rows = [f"{n}.png,{n % 2},R{n - start // 2}" for n in range(start, start + 6)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["file,label,record_id", *rows]))
+    with pytest.raises(BusError, match=r"together.*--column patient=record_id"):
+        listing(tmp_path, *(f"{n}.png" for n in range(12)))
+
+
+def test_a_column_that_is_named_as_an_input_is_not_taken_for_ids(sheet, tmp_path):
+    with pytest.raises(BusError, match="--column patient=Marker"):
+        sheet({"Marker": [1001 + 7 * (n % 6) for n in range(12)]})
+    assert len(list_data(tmp_path / "labels.csv", DataOptions(), inputs=["marker"]).images) == 12
+
+
+@pytest.mark.parametrize(("header", "cell"), [("bbox", "[10, 20, 40, 30]"), ("box", "[50, 20, 40, 30]")])
+def test_the_form_of_a_box_is_asked_for_unless_it_is_certain(sheet, tmp_path, header, cell):
+    with pytest.raises(BusError, match=f"--column box={header} for x0.*--column box_xywh={header} for left"):
+        sheet({header: cell})
+    first, *_ = list_data(tmp_path, DataOptions(), need_labels=False, to_score=True).images
+    assert (first.box, "--column box_xywh" in first.faults["box"]) == (None, True)
+    box = sheet({header: cell}, {"columns": {"box_xywh": header}})[0].box
+    assert (box.x1 - box.x0, box.y1) == (40, 50)
+    assert str(sheet({header: "10,20,40,30"}, {"columns": {"box": header}})[0].box) == "10,20,40,30"
+    assert not sheet({header: cell}, {"columns": {"box": ""}})[0].masks
 
 
 def test_a_box_that_lacks_a_column_is_not_dropped(sheet):

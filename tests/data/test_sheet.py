@@ -282,7 +282,7 @@ def test_a_folder_that_the_user_did_not_type_is_not_published(tmp_path, put, mon
     "columns",
     [
         'box\n"10,20,50,40"',
-        'bbox\n"[10, 20, 40, 20]"',
+        'box_xywh\n"[10, 20, 40, 20]"',
         "xmin,ymin,xmax,ymax\n10,20,50,40",
         "bbox_x,bbox_y,bbox_w,bbox_h\n10,20,40,20",
     ],

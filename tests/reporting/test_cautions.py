@@ -4,6 +4,7 @@ import pytest
 
 from bus_core.cautions import Caution, results
 from bus_core.cautions.caution import sentence
+from bus_core.cautions.model import model_trained_on
 from bus_core.evaluation.scores import Scores
 from bus_core.reporting.findings import cautions as checks
 from tests.evaluation.synthetic import build, head, rescored
@@ -95,3 +96,7 @@ def test_a_threshold_from_too_few_cases_is_pointed_out_in_the_report_and_not_on_
     assert is_warned(checks.limits(Scores(strict)))
     assert not is_warned(checks.cautions(strict))
     assert not is_warned(checks.limits(Scores(build(scans=600))))
+
+
+def test_a_source_without_a_name_is_not_called_the_readers_own_data():
+    assert str(model_trained_on(["busi", "own data"], [], None)).endswith("on busi and an unnamed collection.")

@@ -9,7 +9,7 @@ from pathlib import Path
 from bus_core.config import DataOptions
 from bus_core.data.discovery.pairing import IMAGE_FOLDER
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.sheets.spellings import NORMAL, TEST, TRAIN, label_meanings, split_name
+from bus_core.data.sheets.spellings import NORMAL, label_meanings, split_name
 from bus_core.utils.text import count, series
 
 MOST_CLASSES = 20
@@ -27,8 +27,6 @@ def advise(found: Sequence[ListedFile], options: DataOptions) -> Iterator[str]:
     """A sentence with the cure for each kind of file that is left without a label, a scan or a use."""
     unused = [listed.file for listed in found if listed.status == Status.NOT_AN_IMAGE]
     yield from unread_formats([*unused, *{f.sheet for f in found if f.sheet and f.status == Status.UNKNOWN_LABEL}])
-    if lists := [file.name for file in unused if file.suffix == ".txt" and split_name(file.stem) in (TRAIN, TEST)]:
-        yield f"The lists {series(lists)} are not read. To use their split, write it into a sheet's `split` column."
     if masks := [listed.file for listed in found if listed.status == Status.LONE_MASK]:
         folders = series(sorted({str(mask.parent) for mask in masks}), most=3)
         yield f"No scan was found for {count(len(masks), 'mask')} in {folders}, such as {masks[0].name}. {MASK_CURE}"

@@ -45,12 +45,12 @@ MAX_PIXEL_MM = 5
 
 
 def read_sheet(
-    sheet: Path, options: DataOptions, files: list[Path] | None = None, need_labels: bool = True, to_score: bool = False
-) -> tuple[list[ListedFile], list[str]]:
-    """A listed file for each row and for each file that no row lists, and lines that say how the columns were read.
+    sheet: Path, options: DataOptions, files: list[Path] | None = None, need_labels: bool = True
+) -> tuple[list[ListedFile], list[str], list[Columns]]:
+    """A listed file for each row and for each file that no row lists, lines on how it was read, and its tables.
 
     `files` are all the files to account for. By default they are the files beside the listed scans.
-    Without `need_labels`, the sheet needs only a `file` column. About scans `to_score`, nothing is asked.
+    Without `need_labels`, the sheet needs only a `file` column.
     """
     reader, tables = _Reader(sheet), read_columns(sheet, options)
     for columns in tables:
@@ -64,9 +64,8 @@ def read_sheet(
     paired = {listed.file: listed for listed in pair_nearby(scans, nearby)}
     folders = Folders(sheet.parent, leaves, options)
     by_folders = not any("label" in c.used for c in tables) and len({folders.label(f) for f in leaves} - {""}) > 1
-    for columns in () if to_score else tables:
-        columns.require(["label"] if need_labels and not by_folders else [])
-        columns.ask()
+    for columns in tables if need_labels and not by_folders else ():
+        columns.require(["label"])
 
     def completed(listed: ListedFile) -> ListedFile:
         if listed.file not in scans:
@@ -85,7 +84,7 @@ def read_sheet(
         is_stray = status == Status.LONE_MASK and not has_masks and file.is_relative_to(sheet.parent)
         if file not in taken and (files is not None or file.parent in leaves or is_stray):
             found.append(ListedFile(file, status=Status.NOT_LISTED if status == Status.OK else status))
-    return found, reader.lines
+    return found, reader.lines, tables
 
 
 def sheets_among(tables: list[Path], files: list[Path], options: DataOptions) -> dict[Path, int]:
@@ -167,7 +166,7 @@ class _Reader:
             if fold is None:
                 unread["fold"] = f"{row.place}: '{given['fold']}' is not a fold. Write its number."
             if not box and any(not is_missing(row.cells[index]) for index in box_indices):
-                unread["box"] = f"{row.place}: the box is not {box_form} in pixels."
+                unread["box"] = columns.box_question or f"{row.place}: the box is not {box_form} in pixels."
             listed = ListedFile(
                 file=self._find(cell["file"], row.place),
                 label=cell["label"],
@@ -216,7 +215,7 @@ class _Reader:
 
 def _description(columns: Columns, box_indices: list[int], box_form: str) -> str:
     headers = columns.table.headers
-    used = {column: f"'{columns.header(column)}'" for column in columns.used}
+    used = {column: f"'{columns.header(column)}'" for column in columns.used if column != "box_xywh"}
     if box_indices:
         used["box"] = f"'{', '.join(headers[index] for index in box_indices)}' (read as {box_form})"
     line = f"{columns.table.name}: {', '.join(f'{column} from {header}' for column, header in used.items())}."

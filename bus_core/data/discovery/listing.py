@@ -1,7 +1,7 @@
 """From what the user typed after `--data` to files: the demo, a dataset's name, a folder or a sheet."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -12,11 +12,13 @@ from bus_core.data.datasets.fetch import fetch
 from bus_core.data.demo import DEMO, demo_sheet
 from bus_core.data.discovery.advice import advise, label_cure, unread_formats
 from bus_core.data.discovery.class_folders import read_class_folders
-from bus_core.data.discovery.files import absolute, find_files, is_file, is_folder
+from bus_core.data.discovery.files import absolute, files_in, find_files, folders_in, is_file, is_folder
 from bus_core.data.discovery.label_sheet import join_rows, read_sheet, sheets_among
 from bus_core.data.discovery.pairing import files_beside
+from bus_core.data.discovery.side_files import SPLIT_FOLDER, check_side_files
 from bus_core.data.listed import ListedFile, Status, files_of
 from bus_core.data.sheets.cells import plain, spelling
+from bus_core.data.sheets.columns import Columns, ask
 from bus_core.data.sheets.spellings import (
     NO_CLASS,
     TEST,
@@ -48,11 +50,14 @@ class Listing:
     """The lines that say how files without a label or a scan can be put to use."""
 
 
-def list_data(data: Data, options: DataOptions, need_labels: bool = True, to_score: bool = False) -> Listing:
+def list_data(
+    data: Data, options: DataOptions, need_labels: bool = True, to_score: bool = False, inputs: Collection[str] = ()
+) -> Listing:
     """List the files of `demo`, a dataset's name, a folder or a label sheet, or of a list of those.
 
     Without `need_labels`, a sheet needs no label column. A folder that is listed `to_score` may be empty, may hold
-    a faulty sheet, or may be only the `images/` of a dataset.
+    a faulty sheet, or may be only the `images/` of a dataset, and nothing is asked about it. `inputs` are the
+    headers that the user has named as an input or a subgroup.
 
     >>> len(list_data("demo", DataOptions()).images)
     120
@@ -69,7 +74,11 @@ def list_data(data: Data, options: DataOptions, need_labels: bool = True, to_sco
     # One sheet's unlisted image may well be in another.
     described = files_of(listed for listed in found if listed.status not in UNDESCRIBED)
     rest = {listed.file: listed for listed in found if listed.status in UNDESCRIBED and listed.file not in described}
-    found = [listed for listed in found if listed.status not in UNDESCRIBED] + list(rest.values())
+    found = [listed for listed in found if listed.status not in UNDESCRIBED]
+    if not to_score:
+        ask(reader.tables, inputs)
+        found = check_side_files(found, dict.fromkeys(reader.beside), [c.table for c in reader.tables], options)
+    found += rest.values()
     advice = [] if to_score else list(advise(found, options))
     return Listing(
         [listed for listed in found if listed.status != Status.NOT_AN_IMAGE],
@@ -90,6 +99,9 @@ class _Reader:
     public: dict[str, list[ListedFile]] = field(default_factory=dict)
     lines: list[str] = field(default_factory=list)
     unnamed: dict[Path, str] = field(default_factory=dict)
+    tables: list[Columns] = field(default_factory=list)
+    beside: list[Path] = field(default_factory=list)
+    """The files in the user's folders, and beside the user's sheets."""
 
     def read(self, item: str) -> None:
         path = absolute(item)
@@ -104,10 +116,14 @@ class _Reader:
             cure = next(unread_formats([path]), cure)
             raise BusError(f"'{item}' is not a folder, a sheet or a dataset. {cure}", public=True)
         else:
-            found, lines = read_sheet(path, self.options, None, self.need_labels)
+            found, lines, tables = read_sheet(path, self.options, None, self.need_labels)
             if not found:
                 raise BusError(f"{item} has no rows under its header. Add a row for each scan.", public=True)
             self._add(found, lines, item, path.parent)
+            self.tables += tables
+            lists = [folder for folder in folders_in(path.parent) if SPLIT_FOLDER.fullmatch(folder.name.lower())]
+            self.beside += [*files_in(path.parent), *(file for folder in lists for file in find_files(folder))]
+            self.beside += [listed.file for listed in found if listed.status == Status.NOT_AN_IMAGE]
 
     def finish(self) -> list[ListedFile]:
         """All files. A public dataset takes its labels from a mapped column too, such as its BI-RADS."""
@@ -156,12 +172,13 @@ class _Reader:
             self.public.setdefault(listed.dataset, []).append(listed)
         taken = files_of(public)
         files = [file for file in files if file not in taken]
+        self.beside += files
         tables = [file for file in files if file.suffix.lower() in SHEET_SUFFIXES]
         ranks = sheets_among([] if public else tables, files, self.options)
         best = max(ranks.values(), default=0)
         # A label sheet wins over the names of folders, since it may know the patients.
         found = [] if best else read_class_folders(folder, files, self.options)
-        by_folders = any(listed.label for listed in found) and not self.options.columns
+        by_folders = any(listed.label for listed in found) and not any(self.options.columns.values())
         sheets = [sheet for sheet, rank in ranks.items() if rank == best and not by_folders]
         unused = [table for table in (ranks if sheets else tables) if table not in sheets]
         self.lines += [f"{table} is not used. If it is the label sheet, give it as the data." for table in unused[:3]]
@@ -183,13 +200,14 @@ class _Reader:
 
     def _read_sheets(self, sheets: list[Path], files: list[Path], item: str, folder: Path) -> None:
         """Several sheets are parts of one if they lie together, or in `train/` and `test/`, and share no scan."""
-        readings = [read_sheet(sheet, self.options, files, self.need_labels, self.to_score) for sheet in sheets]
-        scans = [{listed.file for listed in found if listed.row} for found, _ in readings]
+        readings = [read_sheet(sheet, self.options, files, self.need_labels) for sheet in sheets]
+        scans = [{listed.file for listed in found if listed.row} for found, *_ in readings]
         if len({_above_parts(sheet.parent) for sheet in sheets}) > 1 or sum(map(len, scans)) > len(set.union(*scans)):
             names = ", ".join(str(sheet.relative_to(folder)) for sheet in sheets)
             raise BusError(f"{folder} holds several label sheets ({names}). Give each one that you mean.")
-        for found, lines in readings:
+        for found, lines, tables in readings:
             self._add(found, lines, item, folder)
+            self.tables += tables
 
     def _add(self, found: list[ListedFile], lines: list[str], item: str, top: Path) -> None:
         labelled, line = read_labels(found, self.options)

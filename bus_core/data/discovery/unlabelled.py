@@ -36,7 +36,7 @@ def find_scans(paths: Iterable[Path | str], options: DataOptions) -> list[Listed
     for path in given:
         whole = absolute(path)
         if path in sheets:
-            rows = [listed for listed in read_sheet(whole, options, need_labels=False, to_score=True)[0] if listed.row]
+            rows = [listed for listed in read_sheet(whole, options, need_labels=False)[0] if listed.row]
             found = read_labels(rows, options)[0]
         elif is_folder(path):
             found = [replace(e, file=path / e.file.relative_to(whole)) for e in _in_folder(whole, options)]

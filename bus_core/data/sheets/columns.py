@@ -1,7 +1,7 @@
 """Which header of a user's sheet is which of our columns."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations, groupby, pairwise
 from pathlib import Path
 
@@ -10,10 +10,11 @@ from bus_core.data.sheets import spellings
 from bus_core.data.sheets.cells import is_id, patient_key, plain, spelling, words
 from bus_core.data.sheets.flags import PART, Readings, is_flag, label_flags, split_flags, subject
 from bus_core.data.sheets.spellings import HEADERS, TEST, TRAIN, label_meanings, split_in_title, split_name
-from bus_core.data.sheets.tables import Table, positions, read_tables
+from bus_core.data.sheets.tables import SheetRow, Table, positions, read_tables
 from bus_core.errors import BusError
 
 KEYS = {column: list(dict.fromkeys(map(plain, headers))) for column, headers in HEADERS.items()}
+EXPECTED = [header for headers in HEADERS.values() for header in headers]
 FLAGS = {"label": label_flags, "split": split_flags}
 ONE_HOT_CURE = " If each class has its own column of 1 and 0, pass --label HEADER=CLASS for each of those instead."
 
@@ -26,6 +27,7 @@ class Columns:
         self.used: dict[str, tuple[int, ...]] = {}
         self.cells = {column: [""] * len(table.rows) for column in HEADERS}
         self.faults: dict[str, str] = {}
+        self.box_question = ""
         for column in HEADERS:
             if readings := self._readings(column):
                 self.used[column] = self._choose(column, readings)
@@ -53,10 +55,10 @@ class Columns:
                 cure += ONE_HOT_CURE
             raise BusError(f"{self.table.name} has {absent}, but {self.table.samples()}. {cure}")
 
-    def ask(self) -> None:
-        """Stop once, with each way in which the table may lose its labels, its patients or its test set."""
-        if questions := [*self._about_labels(), *self._about_patients(), *self._about_split()]:
-            raise BusError(f"{self.table.name}: {' '.join(questions)}")
+    def questions(self, inputs: Collection[str]) -> list[str]:
+        """Each way in which the table may lose its labels, its patients, its test set or its boxes."""
+        found = [*self._about_labels(), *self._about_gaps(), *self.about_patients(inputs), *self._about_split()]
+        return [*found, self.box_question] if self.box_question else found
 
     def _readings(self, column: str) -> Readings:
         """The ways to read a column, in the order of its spellings."""
@@ -129,13 +131,16 @@ class Columns:
         opposites = {index: rows for index, rows in ones.items() if rows and rows <= negatives}
         return list(opposites) if len(negatives) > 2 and set().union(*opposites.values()) == negatives else []
 
-    def _about_patients(self) -> Iterator[str]:
+    def _about_gaps(self) -> Iterator[str]:
         ids = [patient for patient, label in zip(self.cells["patient"], self.cells["label"], strict=True) if label]
         gaps = sum(bool(one) and not below for one, below in pairwise(ids))
         if gaps > max(1, len(set(ids)) / 4) and not any(one == below != "" for one, below in pairwise(ids)):
             yield "A patient's id is only in their first row, as in merged cells. Fill the other rows, or write NA."
+
+    def about_patients(self, inputs: Collection[str]) -> Iterator[str]:
         is_decided = self.options.patient_folders or "patient" in self.options.columns
-        if not is_decided and (indices := list(filter(self._repeats_like_ids, self.unused))):
+        unknown = [index for index in self.unused if self._keys[index] not in map(plain, inputs)]
+        if not is_decided and (indices := list(filter(self._repeats_like_ids, unknown))):
             options = " or ".join(column_option("patient", self.table.headers[index]) for index in indices)
             otherwise = column_option("patient", self.header("patient"))
             yield f"The patient may be in {self.table.samples(indices)}. If so, pass {options}; if not, `{otherwise}`."
@@ -180,11 +185,26 @@ def read_columns(sheet: Path, options: DataOptions, check: bool = True) -> list[
     """The tables of a sheet that list files with labels; else those that list files; else the most likely table."""
     for column in options.columns.keys() - {*HEADERS, TRAIN, TEST}:
         raise BusError(f"There is no column '{column}' to map. Choose from: {', '.join([*HEADERS, TRAIN, TEST])}.")
-    expected = [*options.columns.values(), *(header for spellings in HEADERS.values() for header in spellings)]
+    expected = [*options.columns.values(), *EXPECTED]
     tables = [Columns(table, options) for table in read_tables(sheet, expected, check)]
     complete = [columns for columns in tables if not columns.missing(["file", "label"])]
     listing = [columns for columns in tables if not columns.missing(["file"])]
     return complete or listing or sorted(tables, key=lambda columns: -len(columns.used))[:1]
+
+
+def ask(tables: Sequence[Columns], inputs: Collection[str]) -> None:
+    """Stop once, with the questions about all tables. `inputs` are headers whose use the user has named."""
+    asked = {columns.table.name: questions for columns in tables if (questions := columns.questions(inputs))}
+    if len(tables) > 1 and not any(next(columns.about_patients(inputs), "") for columns in tables):
+        # An id may occur once in train.csv and once in test.csv.
+        headers = tuple({plain(header): header for columns in tables for header in columns.table.headers}.values())
+        rows = [row for columns in tables for row in columns.table.rows]
+        own = ({plain(header): cell for header, cell in zip(row.headers, row.cells, strict=True)} for row in rows)
+        rows = [SheetRow("", headers, [cells.get(plain(header), "") for header in headers]) for cells in own]
+        if questions := list(Columns(Table("", headers, rows), tables[0].options).about_patients(inputs)):
+            asked["The sheets together"] = questions
+    if asked:
+        raise BusError(" ".join(f"{name}: {' '.join(questions)}" for name, questions in asked.items()))
 
 
 def column_option(column: str, header: str) -> str:

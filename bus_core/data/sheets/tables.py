@@ -91,7 +91,7 @@ def read_tables(path: Path, expected: Iterable[str], check: bool = True) -> list
         if check and _has_unread_merges(path):
             raise BusError(f"{path} has cells that are merged over rows. Save it as .xlsx, in which they are read.")
         return tables
-    name, text = _text(path)
+    name, text = read_text(path)
     separator = max(",;\t|", key=lambda separator: fit(header(_split(text, separator))))
     grid = list(_split(text, separator))
     return [_table(name, grid, grid.index(header(grid)), wanted, separator if check and fit(header(grid))[0] else "")]
@@ -115,7 +115,7 @@ def _has_unread_merges(path: Path) -> bool:
     return bool(content and content.exists() and re.search(rb'number-rows-spanned="(?!1")', content.read_bytes()))
 
 
-def _text(path: Path) -> tuple[str, str]:
+def read_text(path: Path) -> tuple[str, str]:
     """The file's name for messages, and its text."""
     try:
         data = path.read_bytes()

@@ -67,6 +67,13 @@ def split_cohort(
         raise BusError(
             f"--test-from names the test set, and so does the protocol {chosen}. Drop one of the two.", public=True
         )
+    is_marked = any(scan.split == TEST or "split" in scan.listed.faults for scan in cohort.scans)
+    if chosen == "holdout" and in_sheet and is_marked:  # A study that ships sets this protocol.
+        raise BusError(
+            "The data has a test set of its own, and the protocol holdout would train on it. Pass --protocol given, "
+            "or `--column split=` to ignore that test set.",
+            public=True,
+        )
     for label, name in enumerate(cohort.facts.classes):
         if not any(scan.label == label for scan in cohort.scans):
             cause = "The data has one class only" if cohort.facts.target.is_binary else "The data lacks a class"
