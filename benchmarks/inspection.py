@@ -114,7 +114,8 @@ def listed_pairs(flaws: Path) -> Pairs:
 
 
 def joined_pairs(scans_csv: Path) -> Pairs:
-    table = pd.read_csv(scans_csv)
+    """Among the scans with a lesion, which is all that `listed_pairs` covers."""
+    table = pd.read_csv(scans_csv).query("label in @CLASSES")
     return pairs_within([Path(file).stem for file in rows["file"]] for _, rows in table.groupby("duplicate_set"))
 
 

@@ -152,7 +152,7 @@ class Scores:
         ]
         types = {"entry": int, "fold": int} | dict.fromkeys(["threshold", *self.measures], float)
         table = pd.DataFrame(rows, columns=list(types)).astype(types).join(self.methods[ENTRY], on="entry")
-        graphs = self.comparison.graphs
+        graphs = self.comparison.graphs.drop(columns="used")
         graph_types = dict.fromkeys(graphs.columns, float) | dict.fromkeys(ENTRY, str) | {"fold": int}
         return table.merge(graphs.astype(graph_types), on=[*ENTRY, "fold"], how="left")
 

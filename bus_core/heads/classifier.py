@@ -138,6 +138,11 @@ class Classifier(nn.Module):
         """Whether a score draws on the most similar training scans."""
         return isinstance(self.settings, NeighbourSettings)
 
+    @property
+    def has_shut_gate(self) -> bool:
+        """With a gate of 0, `gated-gnn` is the linear head."""
+        return self.kind == "gated-gnn" and not self.network.gate
+
     def fit(self, fold: Embedded, context: Context, watch: Watcher | None = None) -> list[Epoch]:
         """Train for one context, whose validation scans decide when to stop."""
         labels = fold.labels.clone()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bus_core import cautions
 from bus_core.cautions import Caution
-from bus_core.config import DataOptions
+from bus_core.config import ClinicalOptions, DataOptions
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.discovery.listing import Data
 from bus_core.data.fingerprints import TrainingFingerprints
@@ -38,7 +38,8 @@ def read_data(data: Data | Cohort, options: DataOptions, model: Ensemble) -> Coh
             f"The model's classes are {series(model.classes)}. Leave out --classes, and say what your labels "
             f"mean, as in --label {classes[-1]}={model.classes[-1]}."
         )
-    return data if isinstance(data, Cohort) else read_cohort(data, options.model_copy(update=task))
+    inputs = [*model.encoder.columns, *(options.subgroups if isinstance(options, ClinicalOptions) else ())]
+    return data if isinstance(data, Cohort) else read_cohort(data, options.model_copy(update=task), inputs=inputs)
 
 
 def usable_scans(

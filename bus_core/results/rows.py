@@ -125,6 +125,8 @@ class GraphRow(NamedTuple):
     malignant: float
     between_groups: float
     within_source: float
+    used: bool | None = None
+    """Whether the neighbours had any weight in the scores. Formats 1 and 2 did not record it."""
 
 
 class CurveRow(NamedTuple):

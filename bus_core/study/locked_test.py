@@ -17,7 +17,7 @@ from bus_core.data.scan import one_per_file
 from bus_core.data.sheets.cells import plain
 from bus_core.data.sheets.spellings import TEST, TRAIN, UNUSED
 from bus_core.data.splits.folds import Fold, sides
-from bus_core.data.splits.given import Rule
+from bus_core.data.splits.given import Rule, refuse_faults
 from bus_core.data.splits.splitter import GroupSplitter
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.utils.safe_csv import write_csv
@@ -47,6 +47,7 @@ def lock_test_set(data: Data, out: Path | str, share: float = 0.2, seed: int = 0
     if sheet.exists() or sheet.suffix.lower() != ".csv":
         raise BusError(f"Name a .csv file that does not exist yet, not {out}. A test set is drawn only once.")
     cohort = read_cohort(data, DataOptions.checked(options, "The options"))
+    refuse_faults(cohort.everyone, "split")
     if any(scan.listed.split_in_sheet and scan.split for scan in cohort.everyone):
         raise BusError("The data has a split already, and a new one would put its test scans into training.")
     files = one_per_file(cohort.scans)

@@ -103,7 +103,7 @@ def make_plan(config: StudyConfig) -> Plan:
         heads = {text: resolve_heads(config, text) for text in config.encoders}
         encoders = {resolve_encoder(text, config): heads[text] for text in config.encoders}
         _check_sweep(config, encoders)
-    cohort = read_cohort(config.data, config)
+    cohort = read_cohort(config.data, config, inputs=[*config.subgroups, *(c for e in encoders for c in e.columns)])
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
     if not any(scan.masks for scan in cohort.scans):

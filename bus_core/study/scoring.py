@@ -36,7 +36,8 @@ def score_head(job: Job, head: HeadSpec, classifier: Classifier, fold: Embedded,
         edges, groups, sources = scores["test"].edges, job.scans["group"].to_numpy(), job.scans["source"].to_numpy()
         positive = job.target.positive_label
         facts = homophily.describe(homophily.between_units(edges, clips), labels, groups, sources, positive)
-        outcome.rows.append(GraphRow(head.name, context, **facts))
+        used = bool(edges.size) and not classifier.has_shut_gate
+        outcome.rows.append(GraphRow(head.name, context, **facts, used=used))
         metrics["homophily"] = facts["homophily"]
         outcome.arrays[f"graphs/{slug(head.name)}-{context}"] = _stored_graph(classifier, fold, scores)
         if head.graph.graph == "spearman" and job.fold.number == 1 and context == head.contexts[0]:

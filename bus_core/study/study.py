@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import cache_dir, digest
 from bus_core.data.identity.groups import is_private
+from bus_core.data.scan import Scan
 from bus_core.data.splits.folds import sides
 from bus_core.encoders.job import prepare_parts
 from bus_core.errors import BusError, Halt, public_errors
@@ -52,21 +53,29 @@ class Study:
         from bus_core.data.fingerprints import TrainingFingerprints
 
         cohort, folds = self.plan.cohort, self.plan.folds
-        if any(is_private(key) for scan in cohort.scans + cohort.normal for key in scan.identities):
+        if any(is_private(key) for scan in self.plan.nodes.scans + cohort.normal for key in scan.identities):
             self.tracker.log(self.run_id, tags={"bus.patients": "local"})
-        placed = (
-            pair for fold in folds for pair in zip(cohort.normal, sides(cohort.normal, cohort, fold), strict=True)
-        )
-        normal = {scan.id: scan for scan, side in placed if side in ("train", "validation")}
-        # Promotion reads the newest signatures. Studies on the same folds may differ in their normal scans.
-        stored, key = self.tracker.search(comparison=self.plan.comparison, memory="true"), digest(sorted(normal))
-        if not stored or (normal and stored[0].data.tags.get("bus.normal") != key):
+
+        def learned_from(scans: list[Scan]) -> list[Scan]:
+            placed = (pair for fold in folds for pair in zip(scans, sides(scans, cohort, fold), strict=True))
+            return list({scan.id: scan for scan, side in placed if side in ("train", "validation")}.values())
+
+        def record(others: list[Scan], name: str) -> None:
             learned = {row for fold in folds for rows in (fold.train, fold.validation) for row in rows.tolist()}
-            tested = [scan.id for row, scan in enumerate(cohort.scans) if row not in learned]
-            known = cohort.without(tested, "only tested")
-            memory = TrainingFingerprints.of(replace(known, scans=[*known.scans, *normal.values()]), private_ids=False)
-            self.tracker.log(self.run_id, tags={"bus.normal": key})
-            writing.record_memory(self.tracker, self.run_id, memory.arrays)
+            known = replace(cohort, scans=[cohort.scans[row] for row in sorted(learned)] + others)
+            writing.record_memory(
+                self.tracker, self.run_id, TrainingFingerprints.of(known, private_ids=False).arrays, name
+            )
+
+        normal = learned_from(cohort.normal)
+        # Promotion reads the newest signatures. Studies on the same folds may differ in their normal scans.
+        stored = self.tracker.search(comparison=self.plan.comparison, memory="true")
+        key = digest(sorted(scan.id for scan in normal))
+        if not stored or (normal and stored[0].data.tags.get("bus.normal") != key):
+            record(normal, writing.MEMORY)
+            self.tracker.log(self.run_id, tags={"bus.normal": key, "bus.memory": "true"})
+        if unlabelled := self.plan.nodes.scans[len(cohort.scans) :]:
+            record(normal + learned_from(unlabelled), writing.GRAPH_MEMORY)
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""

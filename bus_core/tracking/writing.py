@@ -25,6 +25,8 @@ from bus_core.utils.outputs import written_files
 from bus_core.utils.safe_csv import write_csv
 
 MEMORY = "memory.safetensors"
+GRAPH_MEMORY = "graph-memory.safetensors"
+"""For the heads with a graph: the same signatures, and those of the nodes without a label."""
 LOCAL_FILES = ("predictions.csv", "folds.csv", "suspects.csv", "errors.html")
 _CURVES = ("train_loss", "validation_loss", "train_accuracy", "validation_accuracy", "validation_auc")
 
@@ -65,10 +67,9 @@ def data_tags(cohort: CohortMetadata) -> dict[str, str]:
     return {"bus.data": cohort.fingerprint, "bus.simulated": str(cohort.simulated).lower()}
 
 
-def record_memory(tracker: Tracker, run_id: str, memory: Arrays) -> None:
+def record_memory(tracker: Tracker, run_id: str, memory: Arrays, name: str) -> None:
     with tracker.uploading(run_id) as folder:
-        (folder / MEMORY).write_bytes(save(memory))
-    tracker.log(run_id, tags={"bus.memory": "true"})
+        (folder / name).write_bytes(save(memory))
 
 
 def record_report(tracker: Tracker, run_id: str, out: Path) -> None:

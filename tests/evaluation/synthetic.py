@@ -137,7 +137,8 @@ def build(
                     predictions.append((entry, splits[fold][used], ids[used], expit(2 * logit - 0.5)))
                     if one["uses_graph"]:
                         h = min(0.55 + 0.12 * gap + 0.015 * rng.normal(), 0.99)
-                        rows["graphs"].append((*entry, 1400, h, 0.55, (h - 0.55) / 0.45, h, h - 0.1, h - 0.02, 0.8))
+                        measured = (1400, h, 0.55, (h - 0.55) / 0.45, h, h - 0.1, h - 0.02, 0.8)
+                        rows["graphs"].append((*entry, *measured, True))
                 add_training(rows, (encoder, fold, one["head"], one["contexts"][0]), rng)
                 if one["head"] == "ffn-gnn" and fold == 1:
                     near = ids[np.argsort(separation * label + noise)][:: max(1, scans // 60)]

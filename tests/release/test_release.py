@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from bus_core import BusError, load_model
+from bus_core import BusError, load_graph, load_model
 from ml_project.cli import app
 
 ENTRY = ["encoder", "head", "context"]
@@ -141,3 +141,15 @@ def test_a_model_scores_a_loops_middle_frame_and_withholds_no_decision(bus, name
     blank = model.predict(np.zeros((96, 128), np.uint8))
     assert blank.unfamiliar
     assert blank.decision in model.classes
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_stored_study_can_be_exported(bus, tmp_path):
+    bus("export", "--run", stored_run("study"), "--out", tmp_path)
+    results = pd.read_csv("expected/study/results.csv").query("context != 'joint'")
+    assert results["homophily"].notna().any()
+    for row in results.itertuples():
+        data = load_graph(tmp_path, row.encoder, row.head, row.fold, row.context)
+        assert len(data.x) == len(data.scan) == (data.train_mask | data.val_mask | data.test_mask).sum()
+        ends = data.y[data.edge_index[:, data.test_mask[data.edge_index[1]]]]
+        assert (ends[0] == ends[1]).float().mean().item() == pytest.approx(row.homophily, abs=1e-3, nan_ok=True)

@@ -1,5 +1,6 @@
 """Scans without a label, graphs from outside, sweeps, seeds and the export."""
 
+import re
 import shutil
 import sys
 from dataclasses import replace
@@ -14,12 +15,16 @@ from torch_geometric.nn import LabelPropagation
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import homophily
 
-from bus_core import load_model, promote, run_study
+from bus_core import load_cohort, load_model, promote, run_study
 from bus_core.config import Repeat, StudyConfig
 from bus_core.data.demo import write_cohort
 from bus_core.errors import BusError
+from bus_core.evaluation.analysis import Analysis
 from bus_core.graphs import GraphBuilder
 from bus_core.heads import check_head
+from bus_core.reporting.findings.answer import answer
+from bus_core.reporting.findings.context import ReportContext
+from bus_core.reporting.findings.methods import paragraphs
 from bus_core.results.rows import PredictionRow
 from bus_core.study.export import export, load_graph
 from bus_core.study.job import compute
@@ -27,6 +32,7 @@ from bus_core.study.plan import make_plan
 from bus_core.study.repeats import swept_labels
 from bus_core.study.study import open_study
 from bus_core.targets import UNLABELLED
+from bus_core.thresholds.candidate import choose
 from bus_core.tracking.reading import read_comparison
 from bus_core.tracking.tracker import connect
 from tests.study.test_job import first_job
@@ -244,3 +250,27 @@ def test_a_column_that_scans_without_a_label_turn_into_categories_changes_every_
     plans = [make_plan(config(str(file), encoders="column:room", heads=h)) for h in (["linear"], ["linear", "gcn"])]
     file.unlink()
     assert len({plan.jobs[0].result_keys["linear"] for plan in plans}) == 2
+
+
+def test_only_a_graph_model_knows_its_unlabelled_nodes_and_a_shut_gate_is_not_said_to_use_neighbours(
+    project, monkeypatch
+):
+    table = pd.read_csv(sheet := write_cohort(Path("scans"), count=60))
+    pool = table["patient"].isin(table["patient"].unique()[::4])
+    table.assign(label=table["label"].mask(pool)).to_csv(partly := sheet.with_name("partly.csv"), index=False)
+    table[pool].to_csv(labelled_later := sheet.with_name("later.csv"), index=False)
+    monkeypatch.setattr("bus_core.heads.builtin.gated_gnn.GATES", torch.zeros(1))
+    monkeypatch.setattr("bus_core.reporting.report.write_report", lambda _, out, *__: out.mkdir(parents=True))
+    report = run_study(config(str(partly), heads=["gated-gnn", head("mutual", "mutual")]))
+
+    def unseen(head):
+        model = load_model(promote(name=project, head=head).uri)
+        return len(model.fingerprints.leave_out_seen(load_cohort(labelled_later), ["demo-a", "demo-b"]).scans)
+
+    assert (unseen("gated-gnn"), unseen("mutual")) == (pool.sum(), 0)
+    context = ReportContext(Analysis(choose(report.comparison, head="gated-gnn").comparison))
+    text = paragraphs(context)["Heads"]
+    assert "The neighbours had no weight in any score" in text
+    assert not re.search(r"\d neighbours|is linked to", text)
+    assert "use no neighbours" in answer(context)["Which model?"][1]
+    assert len(ReportContext(Analysis(report.comparison)).without_neighbours) == 1

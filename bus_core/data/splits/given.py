@@ -92,7 +92,7 @@ def given_split(cohort: Cohort, test_from: datetime.date | None) -> Given:
         if any(scan.listed.fold for scan in everyone):
             notes.append(cautions.data.fold_column_unused())
         return cohort, tests, renamed + notes
-    _refuse_faults(everyone, "fold")
+    refuse_faults(everyone, "fold")
     if any(scan.listed.fold for scan in everyone):
         return _by_fold(cohort, everyone)
     raise BusError(
@@ -120,7 +120,7 @@ def tested_part(cohort: Cohort, test_from: datetime.date | None) -> Cohort:
 
 def _with_test_set(everyone: list[Scan]) -> tuple[list[Scan], list[Caution]]:
     """Without a test set or folds, test the validation scans: clinical papers call the test set by that name."""
-    _refuse_faults(everyone, "split")
+    refuse_faults(everyone, "split")
     if any(scan.split == TEST or scan.listed.fold for scan in everyone):
         return everyone, []
     renamed = [scan.relisted(split=TEST) if scan.split == VALIDATION else scan for scan in everyone]
@@ -128,7 +128,7 @@ def _with_test_set(everyone: list[Scan]) -> tuple[list[Scan], list[Caution]]:
 
 
 def _dated(cohort: Cohort, first_day: datetime.date) -> list[Scan]:
-    _refuse_faults(cohort.everyone, "date")
+    refuse_faults(cohort.everyone, "date")
     days = [scan.listed.date for scan in cohort.scans if scan.listed.date]
     if not days:
         cure = "Add a `date` column, or name yours with --column date=HEADER."
@@ -223,7 +223,8 @@ def _judged_again(
     return cohort.rebuilt(judged)
 
 
-def _refuse_faults(scans: list[Scan], column: str) -> None:
+def refuse_faults(scans: list[Scan], column: str) -> None:
+    """Stop if the `split`, `fold` or `date` of a scan could not be read."""
     for scan in scans:
         if column in scan.listed.faults:
             raise BusError(scan.listed.faults[column])

@@ -16,6 +16,7 @@ from bus_core.data.discovery.listing import Data
 from bus_core.data.fingerprints import TrainingFingerprints
 from bus_core.data.identity.groups import require_patient_ids
 from bus_core.data.sheets.spellings import TEST, UNUSED
+from bus_core.data.splits.given import refuse_faults
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.formats.model import Adaptation, CardFigures, Estimate, Manifest, VersionTags
 from bus_core.formats.model_files import ModelFiles
@@ -125,8 +126,7 @@ def score_local(model: Ensemble, cohort: Cohort) -> tuple[pd.DataFrame, torch.Te
 def _local_cohort(parent: Ensemble, cohort: Cohort, files: ModelFiles) -> Cohort:
     """The scans that the model's study has not learned from, outside any locked test set."""
     require_patient_ids(cohort.everyone, lambda scan: scan.split == TEST, cohort.patient_ids)
-    if faults := [scan.listed.faults["split"] for scan in cohort.everyone if "split" in scan.listed.faults]:
-        raise BusError(faults[0])
+    refuse_faults(cohort.everyone, "split")
     locked = {scan.group for scan in cohort.everyone if scan.split == TEST}
     if kept := [scan.id for scan in cohort.scans if scan.group in locked or scan.split == UNUSED]:
         cohort = cohort.without(kept, "not for training, by the given split")

@@ -110,15 +110,21 @@ def assemble(
     )
 
 
-def read_fingerprints(tracker: Tracker, comparison: str) -> tuple[TrainingFingerprints, list[str] | None]:
-    """The fingerprints of a comparison's scans and patients.
+def read_fingerprints(
+    tracker: Tracker, comparison: str, trained: TrainedHead | None = None
+) -> tuple[TrainingFingerprints, list[str] | None]:
+    """The fingerprints of a comparison's scans and patients, and of the unlabelled nodes of a `trained` head's graph.
 
     Also returns the keys of the patients that came from the project's local record, or None if that record is not here.
     """
     if not (runs := tracker.search(comparison=comparison, memory="true")):
         raise BusError("The run that held the scans' signatures was deleted. Repeat the study; its jobs are reused.")
-    fingerprints = TrainingFingerprints(stored_arrays.load(tracker.download(runs[0], writing.MEMORY)))
-    studies = tracker.search(comparison=comparison, patients="local")
+    name, studies = writing.MEMORY, tracker.search(comparison=comparison, patients="local")
+    has_nodes = trained and any(note.is_a(cautions.study.unlabelled_nodes) for note in trained.study.notes)
+    if trained and has_nodes and "graph" in (trained.rows[0].fitted_settings or {}):
+        name, runs = writing.GRAPH_MEMORY, [tracker.client.get_run(trained.study.run_id)]
+        studies.sort(key=lambda run: run.info.run_id != trained.study.run_id)
+    fingerprints = TrainingFingerprints(stored_arrays.load(tracker.download(runs[0], name)))
     identities = next(filter(None, (known_identities(run.info.run_id) for run in studies)), {})
     keys = sorted({key for scan in fingerprints.scan_ids for key in identities.get(scan, ())})
     patients = None if studies and not identities else keys

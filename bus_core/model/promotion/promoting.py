@@ -44,7 +44,7 @@ def promote(name: str = "", **options: Any) -> Registered:
     trained, key = recorded.trained(candidate.encoder, candidate.head), recorded.anchor.data.tags["bus.comparison"]
 
     with tracker.explaining(), tempfile.TemporaryDirectory(prefix="bus-", ignore_cleanup_errors=True) as scratch:
-        fingerprints, patients = read_fingerprints(tracker, key)
+        fingerprints, patients = read_fingerprints(tracker, key, trained)
         files, threshold, embeddings = assemble(
             tracker, trained, candidate, fingerprints, Path(scratch), request.sensitivity
         )

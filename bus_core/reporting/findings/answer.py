@@ -59,6 +59,8 @@ def _model(context: ReportContext) -> Reply:
     parts = context.facts.encoders.get(chosen["encoder"], chosen["encoder"]).split("; joined with ")
     encoder = series(dict.fromkeys(map(_first_clause, parts)), most=3)
     text = f"In the tables it is {method_name(chosen)}."
+    if chosen.name in context.without_neighbours:
+        text += " Its scores use no neighbours."
     if (methods := len(context.analysis.ranked)) > 1:
         text += f" Validation {context.nouns} chose it among {methods:,} methods."
     if twins := [method for method, twin in scores.identical.items() if twin == chosen.name]:

@@ -76,6 +76,15 @@ class ReportContext:
         return rows[[*ENTRY, "source", *figures]].assign(threshold=self.threshold)
 
     @cached_property
+    def without_neighbours(self) -> set[int]:
+        """The graph methods whose scores draw on no neighbour in any fold, as when a gate stays shut."""
+        methods, graphs = self.scores.methods, self.comparison.graphs
+        unused = graphs.assign(unused=graphs["used"].eq(False)).groupby(list(ENTRY))["unused"].all()
+        found = set(methods.index[methods.set_index(list(ENTRY)).index.isin(unused.index[unused])])
+        twins = {method for method, twin in self.scores.identical.items() if not methods["uses_graph"][twin]}
+        return found | twins & set(methods.query("uses_graph").index)
+
+    @cached_property
     def by_class(self) -> pd.DataFrame:
         return by_class(self.analysis, self.chosen.name)
 

@@ -137,11 +137,16 @@ def _heads(context: ReportContext) -> Iterator[str]:
         yield f"A head turned the embedding into the probability of {classes}."
     for head, own in methods.groupby("head", sort=False):
         yield f"The head “{head}” was {own['description'].iloc[0].rstrip('.')}."
-        if any(words := set(map(_settings, own["settings"]))):
+        settings = own["settings"]
+        if idle := [method_name(methods.loc[method]) for method in own.index if method in context.without_neighbours]:
+            yield f"The neighbours had no weight in any score of {series(idle, most=MAX_DESCRIBED)}."
+        if len(idle) == len(own):
+            settings = [{name: value for name, value in values.items() if name != "k"} for values in settings]
+        if any(words := set(map(_settings, settings))):
             yield f"It used {words.pop() if len(words) == 1 else 'the settings in tables/models.csv'}."
     if tuned := [head for head in context.comparison.trials["head"].unique() if head in set(methods["head"])]:
         yield f"Further settings of {series(tuned)} were tuned on each fold's validation {context.nouns}."
-    yield from context_meanings(methods.drop(list(context.scores.identical), errors="ignore"))
+    yield from context_meanings(methods.drop([*context.scores.identical, *context.without_neighbours], errors="ignore"))
 
 
 def _model(context: ReportContext) -> Iterator[str]:
