@@ -42,6 +42,15 @@ def threshold_from_one_source() -> str:
     )
 
 
+@caution("limit")
+def encoder_knew_sources(learned_from: str) -> str:
+    return (
+        "To set the threshold, sources were left out of the head's training only. The encoder had learned from their "
+        f"{learned_from}, so the figures on those sources may be too good. Check the threshold at a new hospital with "
+        "`bus evaluate`."
+    )
+
+
 @caution("alert")
 def no_training_record() -> str:
     return (

@@ -1,7 +1,10 @@
-"""Sets a model's threshold with heads that never learned from a source, to see how scores move at a new hospital."""
+"""Sets a model's threshold with heads that never learned from a source, to see how scores move at a new hospital.
+
+Only the head is trained again. A finder or a fine-tuned encoder has still learned from the source.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -35,8 +38,15 @@ class Refit:
     context: Context
     seed: int
 
+    def only(self, sections: np.ndarray) -> "Refit":
+        """With the sections of the embedding where `sections` is true."""
+        widths, kept = self.stored["widths"], torch.tensor(sections)
+        columns = kept.repeat_interleave(widths)
+        cut = {name: self.stored[name][..., columns] for name in ("embeddings", "variants") if name in self.stored}
+        return replace(self, stored=self.stored | cut | {"widths": widths[kept]})
+
     def train(self, kept: np.ndarray) -> Classifier:
-        """The head, trained as its study trained it, but only on the scans where `kept` is true."""
+        """The head, trained as its study trained it, but only on the labelled scans where `kept` is true."""
         stored = self.stored
         train, validation = (rows[torch.tensor(kept)[rows]] for rows in (stored["train"], stored["validation"]))
         known, labels = torch.cat([train, validation]), torch.full((len(kept),), UNLABELLED)
@@ -52,8 +62,6 @@ class Refit:
         No test scan is used. A fine-tuned encoder has learned the labels of its training scans, so then only
         validation scans are scored.
         """
-        if self.head.graph and "unlabelled" in self.stored:
-            return  # The run does not say which of these nodes belong to the source that is left out.
         scans = self.scans
         train, validation = (np.isin(np.arange(len(scans)), self.stored[split]) for split in ("train", "validation"))
         labels, sources = scans["label"].to_numpy(), scans["source"].factorize(sort=True)[0]

@@ -1,8 +1,8 @@
 """The threshold that `bus promote` gives a method of a study."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.design import Design
@@ -24,8 +24,10 @@ def fit_threshold(tracker: Tracker, trained: TrainedHead, candidate: Candidate, 
     validation = candidate.against_the_rest("validation")
     if Design.of(candidate.comparison.facts).leaves_sources_out:
         return model_threshold(validation, [candidate.against_the_rest("test")], sensitivity)
-    can_refit = candidate.target.is_binary and candidate.scans["source"].nunique() > 1
-    return model_threshold(validation, list(_refitted(tracker, trained, candidate)) if can_refit else [], sensitivity)
+    if not candidate.target.is_binary or candidate.scans["source"].nunique() < 2:
+        return model_threshold(validation, [], sensitivity)
+    thresholds = [model_threshold(validation, scores, sensitivity) for scores in _refitted(tracker, trained, candidate)]
+    return min(thresholds, key=lambda threshold: (threshold.value, -threshold.sources_left_out))
 
 
 def model_threshold(validation: pd.DataFrame, left_out: list[pd.DataFrame], sensitivity: float) -> Threshold:
@@ -38,7 +40,11 @@ def model_threshold(validation: pd.DataFrame, left_out: list[pd.DataFrame], sens
     return replace(threshold, value=min(threshold.value, Threshold.choose(inside, sensitivity, left_out=True).value))
 
 
-def _refitted(tracker: Tracker, trained: TrainedHead, candidate: Candidate) -> Iterator[pd.DataFrame]:
+def _refitted(tracker: Tracker, trained: TrainedHead, candidate: Candidate) -> list[list[pd.DataFrame]]:
+    """The scores of the sources left out: from the whole embedding, and from the parts of it that saw no label.
+
+    A fine-tuned part knows every source, and so hides how far the scores fall at a new one. The other parts show it.
+    """
     # These import PyTorch, which the report of a study of one source does without.
     from safetensors.torch import load
 
@@ -46,13 +52,18 @@ def _refitted(tracker: Tracker, trained: TrainedHead, candidate: Candidate) -> I
     from bus_core.heads.spec import stored_head
     from bus_core.thresholds.left_out import Refit
 
-    is_fine_tuned, seed = EncoderSpec.model_validate(trained.encoder).is_fine_tuned, candidate.comparison.facts.seed
+    parts, seed = EncoderSpec.model_validate(trained.encoder).parts, candidate.comparison.facts.seed
+    tuned = np.repeat([part.readout_kind.uses_labels for part in parts], [part.sections for part in parts])
+    whole, frozen = list[pd.DataFrame](), list[pd.DataFrame]()
     for run, row in zip(trained.runs, trained.rows, strict=True):
         stored, head = load(tracker.download(run, "embeddings.safetensors")), row.fitted_settings or {}
         refit = Refit(
             candidate.scans, candidate.target, stored, stored_head(row.kind, head), candidate.trained_in, seed
         )
-        yield from refit.left_out_scores(is_fine_tuned)
+        whole += refit.left_out_scores(encoder_saw_labels=bool(tuned.any()))
+        if tuned.any() and not tuned.all():
+            frozen += refit.only(~tuned).left_out_scores(encoder_saw_labels=False)
+    return [whole, frozen] if frozen else [whole]
 
 
 def _mean_of_folds(scores: pd.DataFrame) -> pd.DataFrame:

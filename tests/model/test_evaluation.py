@@ -78,3 +78,9 @@ def test_mistakes_in_the_options_are_refused_before_the_model_is_loaded(tmp_path
     (tmp_path / "file").touch()
     with pytest.raises(BusError, match="Cannot write the report"):
         evaluate("no model", "no data", out=tmp_path / "file/out")
+
+
+def test_the_card_says_that_the_finder_knew_the_sources_that_set_the_threshold(models):
+    found, plain = (" ".join(map(str, load_model(uri).measured.cautions)) for uri in (models.finder, models.plain))
+    assert "had learned from their masks" in found
+    assert "had learned from" not in plain

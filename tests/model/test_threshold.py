@@ -1,16 +1,23 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from safetensors.torch import save
 from scipy.stats import beta, norm
 
 from bus_core import BusError
+from bus_core.config import StudyConfig
+from bus_core.encoders.names import resolve_encoder
 from bus_core.heads.spec import stored_head
 from bus_core.model.promotion.screening import familiar_distance
+from bus_core.results.rows import HeadRow
 from bus_core.targets import Target
 from bus_core.thresholds.figures import Threshold, rates
 from bus_core.thresholds.left_out import Refit
-from bus_core.thresholds.shipped import model_threshold
+from bus_core.thresholds.shipped import fit_threshold, model_threshold
+from bus_core.tracking.reading import TrainedHead
 
 
 def cases(scores, group=None, source="a"):
@@ -95,9 +102,32 @@ def test_scans_that_a_fine_tuned_encoder_learned_from_are_not_scored(fold):
     assert list(scored(*fold, tuned=True).index) == list(range(120, 180))
 
 
-def test_a_graph_with_unlabelled_nodes_is_not_refitted_without_them(fold):
+def test_a_graph_with_unlabelled_nodes_keeps_the_margin_for_a_new_source(fold):
     scans, stored = fold
     stored["unlabelled"] = torch.zeros(4, 3)
-    assert not list(
-        Refit(scans, Target(("a", "b")), stored, stored_head("gcn", {}), "single", 0).left_out_scores(False)
+    refit = Refit(scans, Target(("a", "b")), stored, stored_head("label-propagation", {}), "single", 0)
+    assert len(pd.concat(refit.left_out_scores(False))) == 180
+
+
+def test_a_fine_tuned_part_does_not_hide_how_far_the_scores_fall_at_a_new_source(fold):
+    """Source b shifts the frozen feature. The tuned one has learned to undo that, and would not at a third source."""
+    scans, stored = fold
+    label, noise = scans["label"].to_numpy(), np.random.default_rng(0).normal(size=(2, 240))
+    x = np.stack([3 * label - 2 * (scans["source"] == "b"), 3 * label], 1) + noise.T
+    stored |= {"embeddings": torch.tensor(x).float(), "widths": torch.tensor([1, 1])}
+    encoder = resolve_encoder("hog+cnn", StudyConfig()).model_dump()
+    trained = TrainedHead(["run"], [HeadRow("linear", "linear", "", {}, False)], encoder, None)
+    facts = SimpleNamespace(fold_names=["1"], protocol="cv", test_from="", seed=0)
+    validation = scans[120:180].assign(probability=0.1 + 0.8 * label[120:180])
+    candidate = SimpleNamespace(
+        scans=scans,
+        target=Target(("a", "b")),
+        trained_in="single",
+        comparison=SimpleNamespace(facts=facts),
+        against_the_rest=lambda _: validation,
     )
+    tracker = SimpleNamespace(download=lambda *_: save({name: value.contiguous() for name, value in stored.items()}))
+    frozen = scored(scans, stored | {"embeddings": stored["embeddings"][:, :1], "widths": torch.tensor([1])})
+    hidden = model_threshold(validation, [scored(scans, stored, tuned=True)], 0.9).value
+    assert fit_threshold(tracker, trained, candidate, 0.9).value == model_threshold(validation, [frozen], 0.9).value
+    assert model_threshold(validation, [frozen], 0.9).value < hidden / 2

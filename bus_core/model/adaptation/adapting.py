@@ -200,7 +200,7 @@ def _inherited_cautions(parent: Manifest) -> list[Caution]:
     kinds, notes = cautions.model, parent.measured.cautions
     if parent.adaptation:
         return [note for note in notes if note.is_a(kinds.inherited)]
-    outdated = kinds.threshold_unreliable, kinds.threshold_from_one_source
+    outdated = kinds.threshold_unreliable, kinds.threshold_from_one_source, kinds.encoder_knew_sources
     return [kinds.inherited(note) for note in notes if not note.is_a(*outdated)]
 
 

@@ -81,7 +81,7 @@ def assemble(
     ultrasound, limit = dict[str, Tensor](), None
     if "scan_tokens" in stored:  # They are the same in every fold.
         ultrasound, limit = screening.ultrasound_check(stored["scan_tokens"][rows], scans.iloc[rows])
-    measured = _card_figures(candidate, threshold, encoder.needs_mask)
+    measured = _card_figures(candidate, threshold, encoder)
     cut, figures, notes = screening.lesion_cut(candidate)
     measured.figures.extend(figures)
     measured.cautions.extend(notes)
@@ -149,7 +149,7 @@ def _encoder_state(download: Callable[[str], bytes], encoder: EncoderSpec) -> di
     }
 
 
-def _card_figures(candidate: Candidate, threshold: Threshold | None, needs_mask: bool) -> CardFigures:
+def _card_figures(candidate: Candidate, threshold: Threshold | None, encoder: EncoderSpec) -> CardFigures:
     facts, target, test = candidate.comparison.facts, candidate.target, candidate.scores("test")
     classes = series(f"{(test['label'] == label).sum()} {name}" for label, name in enumerate(target.classes))
     method = (
@@ -169,7 +169,7 @@ def _card_figures(candidate: Candidate, threshold: Threshold | None, needs_mask:
     sources = [(name, rows) for name, rows in test.groupby("source") if rows["label"].nunique() > 1]
     figures = [auc_estimate(rows, f"AUC on {name}") for name, rows in sources] if len(sources) > 1 else []
     # Some sources' outlines nearly give the label away, and a pooled figure would hide that.
-    if not (needs_mask and figures) and candidate.test_auc:
+    if not (encoder.needs_mask and figures) and candidate.test_auc:
         figures.insert(0, candidate.test_auc)
     figures += rates(candidate.against_the_rest("test"), threshold.value)
     method += " The rates are at the model's threshold."
@@ -181,6 +181,8 @@ def _card_figures(candidate: Candidate, threshold: Threshold | None, needs_mask:
     notes += threshold.cautions(target.positive)
     if left := threshold.sources_left_out:
         scans = f"the scans of {left} sources, each scored by a head that was trained without it, with a safety margin"
+        if (encoder.is_fine_tuned or encoder.learns_from_masks) and not Design.of(facts).leaves_sources_out:
+            notes.append(cautions.model.encoder_knew_sources("labels" if encoder.is_fine_tuned else "masks"))
     else:
         scans = "validation scans"
         notes.append(cautions.model.threshold_from_one_source())

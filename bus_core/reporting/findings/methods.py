@@ -181,8 +181,8 @@ def _thresholds(context: ReportContext) -> Iterator[str]:
     if context.threshold is not None:
         yield f"By this rule the model got one threshold, {context.threshold:.3g}, on its calibrated probability."
         if context.comparison.scans["source"].nunique() > 1:
-            yield "If sources were large enough to be left out of training in turn, the threshold was set on their"
-            yield "scores, with a margin for a new source."
+            yield "If sources were large enough to be left out of the head's training in turn, the threshold was set on"
+            yield "their scores, with a margin for a new source. The encoder was not trained again without them."
         if context.folds > 1:
             yield "All folds helped to set it, so the test rates are not an independent check of this threshold."
     if shows_fixed_rates(context.scores):
