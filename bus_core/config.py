@@ -113,18 +113,28 @@ class Checkpoint(Strict):
     std: tuple[float, float, float] | None = None
 
 
-class FineTuning(Strict):
-    """How an encoder's last block is trained, with Adam."""
+MAX_BLOCKS = 99
 
+
+class FineTuning(Strict):
+    """How an encoder is trained, with Adam."""
+
+    blocks: Annotated[int, Field(ge=1, le=MAX_BLOCKS)] | Literal["all"] | None = None
+    """How many of the last blocks are trained, or all. If not set, that is one block, and none with @found."""
+    augment: bool = False
+    """Alter each training scan afresh in every epoch."""
+    rank: int = Field(0, ge=0, le=256)
+    """Train adapters of this rank in a vision transformer's blocks, in place of the blocks' own weights."""
     epochs: int = Field(50, ge=1)
-    patience: int = Field(10, ge=1)
+    patience: int | None = Field(10, ge=1)
+    """Stop after this many epochs without a gain, and keep the best one. With null, train on and keep the last one."""
     batch_size: int = Field(32, ge=1)
     learning_rate: float = Field(1e-4, gt=0)
     weight_decay: float = Field(1e-4, ge=0)
     stop_on: StopOn = "auc"
     """The validation metric that chooses the epoch. The papers use accuracy, which fails when one class is rare."""
     mixed_precision: bool = True
-    """Train with 16-bit products on a device that has them."""
+    """Use 16-bit products on a device that has them, in the trunk and in training."""
 
 
 class Search(Strict):

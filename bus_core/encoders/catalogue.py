@@ -73,7 +73,7 @@ class ReadoutKind(NamedTuple):
     readout: str
     """`module:Class`, within `readouts/`."""
     description: str = ""
-    """With a finder, the words "the lesion that a small network finds" follow."""
+    """`{blocks}` says what is fine-tuned. With a finder, the words "the lesion that a small network finds" follow."""
     learns: bool = False
     """Whether each fold fits weights of its own."""
     uses_labels: bool = False
@@ -85,7 +85,7 @@ class ReadoutKind(NamedTuple):
 
 READOUTS = {
     "tuned": ReadoutKind(
-        "base:FineTuned", "with its last block and a 512-wide projection fine-tuned", learns=True, uses_labels=True
+        "base:FineTuned", "{blocks}, and a trained 512-wide projection", learns=True, uses_labels=True
     ),
     "frozen": ReadoutKind("base:Readout", "frozen"),
     "lesion": ReadoutKind(
@@ -96,7 +96,7 @@ READOUTS = {
     ),
     "found": ReadoutKind(
         "pooling:FoundPooling",
-        "frozen, with its tokens averaged inside, around and on the rim of",
+        "{blocks}, and its tokens averaged inside, around and on the rim of",
         learns=True,
         finder="GlobalFinder",
         reads_patches=True,

@@ -1,7 +1,8 @@
 """Fits an encoder on one fold, and embeds all scans. Heads, trials and later studies reuse the cached result."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -15,13 +16,15 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
 from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.inputs.prepared import prepared
-from bus_core.encoders.inputs.steps import OUTLINE, preprocess
-from bus_core.encoders.job import EncoderJob, missing_embeddings
-from bus_core.encoders.parts import PASS_THROUGH, Part
+from bus_core.encoders.inputs.steps import OUTLINE
+from bus_core.encoders.job import EncoderJob
+from bus_core.encoders.parts import Part
 from bus_core.encoders.pipeline import Output, Pipeline, with_prefix
+from bus_core.encoders.tuning.tuner import Tuner
 from bus_core.heads.training import Epoch
 from bus_core.segmentation import lesion_check
-from bus_core.segmentation.maps import dice
+from bus_core.segmentation.finder import Finder
+from bus_core.segmentation.maps import dice, mean_map
 from bus_core.targets import UNLABELLED
 from bus_core.utils.folders import READY_FOLDER
 
@@ -41,7 +44,7 @@ class Embedding:
     curve: list[Epoch]
     """The curve of the first part that was fine-tuned."""
     found: np.ndarray | None
-    """The first finder's probability of lesion from 0 to 255, over the whole scan, of shape (scans, side, side)."""
+    """The finders' mean probability of lesion from 0 to 255, over the whole scan, of shape (scans, side, side)."""
     dice: np.ndarray | None
     """For each scan, the Dice score of `found`; NaN for a scan without an outline."""
     lesion_scores: pd.DataFrame
@@ -56,7 +59,9 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
     for part, key in zip(job.encoder.parts, job.embedding_keys, strict=True):
         with lock(key):
             if store.gather([key]):
-                store.write(key, _fit_and_embed(part, job, bucket))
+                progress = store.path(key).with_suffix(".pt")
+                store.write(key, _fit_and_embed(part, job, bucket, progress))
+                progress.unlink(missing_ok=True)
         parts.append(store.read(key))
         stacks.append(parts[-1].pop("embeddings"))
         widths += [stacks[-1].shape[2] // part.sections] * part.sections
@@ -64,7 +69,9 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
     def take_first(name: str) -> np.ndarray | None:
         return next(filter(len, [arrays.pop(name) for arrays in parts if name in arrays]), None)
 
-    curve, found, overlaps, scores, tokens = map(take_first, ("curve", "found", "dice", "lesion_scores", "scan_tokens"))
+    curve, scores, tokens = map(take_first, ("curve", "lesion_scores", "scan_tokens"))
+    maps = [torch.from_numpy(arrays.pop("found")).float() for arrays in parts if "found" in arrays]
+    found = mean_map(maps).round().byte() if maps else None
     turns = np.arange(max(map(len, stacks)))
     return Embedding(
         values=np.hstack([stack.mean(0) for stack in stacks]),
@@ -72,44 +79,63 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
         variants=np.concatenate([stack[turns % len(stack)] for stack in stacks], 2) if len(turns) > 1 else None,
         learned=parts,
         curve=[] if curve is None else [Epoch(int(row[0]), *row[1:]) for row in curve.tolist()],
-        found=found,
-        dice=overlaps,
+        found=None if found is None else found.numpy(),
+        dice=None if found is None else _dice(found > 127, job.scans, bucket),
         lesion_scores=pd.DataFrame() if scores is None else _score_rows(job, scores),
         scan_tokens=tokens,
     )
 
 
-def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None) -> Arrays:
+def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None, progress: Path) -> Arrays:
     cache, scans = FeatureCache(part, job.scans, job.device, bucket), job.scans
     cache.fill()
     network = cache.network  # Loading it may draw random numbers, so that comes before the seed.
     torch.manual_seed(job.seed)
-    pipeline = Pipeline(part, network, job.device)
+    pipeline = Pipeline(part, network, cache.device)
+    masks = None
     if (finder := pipeline.finder) and part.has_ready_finder:
         folds = sorted(READY_FOLDER.glob("fold-*"))
         finder.load_state_dict(with_prefix(load_file(folds[(job.fold.number - 1) % len(folds)]), "encoder-0.finder."))
     elif finder:
-        rows = job.fold.train[scans["mask_content"].to_numpy()[job.fold.train] != ""]
-        finder.fit(
-            lambda batch, step: pipeline.patches(cache.read(rows[batch], step % len(part.inputs))),
-            _given_masks(scans.iloc[rows], finder.side, bucket),
-            scans["source"].to_numpy()[rows],
-        )
+        masks = _fit_finder(pipeline, cache, job)
     blind = replace(job, scans=scans.assign(label=scans["label"].mask(scans.index.isin(job.fold.test), UNLABELLED)))
-    curve, output = pipeline.readout.fit(cache, blind), _output(pipeline, cache)
+    pipeline.readout.fit(cache, blind)
+    curve = Tuner(pipeline, cache, blind, masks).fit(progress) if part.readout_kind.uses_labels else []
+    output = _output(pipeline, cache)
     arrays = {"embeddings": output.embeddings.transpose(0, 1).numpy(), "curve": np.array(curve, dtype=float)}
     if finder:
-        found, scores = output.lesion, np.full(len(scans), np.nan, np.float32)
-        if len(outlined := np.flatnonzero(scans["has_outline"])):
-            scores[outlined] = dice(found[outlined] > 0.5, _given_masks(scans.iloc[outlined], finder.side, bucket))
-        arrays |= {"found": (255 * found).round().byte().numpy(), "dice": scores}
-        arrays["scan_tokens"] = output.scan_tokens.numpy()
+        arrays |= {"found": (255 * output.lesion).round().byte().numpy(), "scan_tokens": output.scan_tokens.numpy()}
     if part.checks_lesion and len(job.normal) and lesion_check.can_learn(_checked(job).query("split == 'train'")):
         normal = FeatureCache(part, job.normal, job.device, bucket)
         normal.fill()
         evidence = torch.cat([output.evidence, _output(pipeline, normal).evidence])
         pipeline.check, arrays["lesion_scores"] = _fit_check(evidence, _checked(job))
     return arrays | {name: value.cpu().numpy() for name, value in pipeline.learned().items()}
+
+
+def _fit_finder(pipeline: Pipeline, cache: FeatureCache, job: EncoderJob) -> Tensor:
+    """Returns the masks of all scans, with -1 for those that are unknown or must not be learned from."""
+    finder, scans = cast(Finder, pipeline.finder), job.scans
+    rows = job.fold.train[scans["mask_content"].to_numpy()[job.fold.train] != ""]
+    masks = torch.full((len(scans), finder.side, finder.side), -1.0)
+    masks[rows] = _given_masks(scans.iloc[rows], finder.side, cache.bucket)
+    if pipeline.blocks:  # They are still as pretrained, so the finder starts on the frozen trunk's output.
+        cache = FeatureCache(cache.part.untuned, scans, job.device, cache.bucket)
+        with torch.random.fork_rng(devices=[]):
+            cache.fill()
+    finder.fit(
+        lambda batch, step: pipeline.patches(cache.read(rows[batch], step % len(cache.stores))),
+        masks[rows],
+        scans["source"].to_numpy()[rows],
+    )
+    return masks
+
+
+def _dice(found: Tensor, scans: pd.DataFrame, bucket: Bucket | None) -> np.ndarray:
+    scores = np.full(len(scans), np.nan, np.float32)
+    if len(outlined := np.flatnonzero(scans["has_outline"])):
+        scores[outlined] = dice(found[outlined], _given_masks(scans.iloc[outlined], found.shape[1], bucket))
+    return scores
 
 
 def _output(pipeline: Pipeline, cache: FeatureCache) -> Output:
@@ -147,23 +173,3 @@ def _given_masks(scans: pd.DataFrame, side: int, bucket: Bucket | None) -> Tenso
     store = prepared(OUTLINE, keys := OUTLINE.keys(scans), bucket)
     masks = (torch.from_numpy(store.read(key)["input"])[None] / 255 for key in keys)
     return torch.cat([adaptive_avg_pool2d(mask, side) for mask in masks])
-
-
-def bytes_needed(jobs: Sequence[EncoderJob]) -> int:
-    """What the jobs of one study will add to the cache. This loads each network, so faulty weights are refused too."""
-    scans, device, trunks, total = jobs[0].scans, jobs[0].device, {}, 0
-    pixels = np.random.default_rng(0).integers(256, size=(64, 64), dtype=np.uint8)
-    for part, keys in missing_embeddings(jobs).items():
-        if part.blueprint == PASS_THROUGH:
-            continue  # Handcrafted features and columns are small.
-        cache = FeatureCache(part, pd.concat([scans, jobs[0].normal]) if part.checks_lesion else scans, device)
-        pipeline, examples = Pipeline(part, cache.network, cache.device), preprocess(part.inputs, pixels, pixels > 0)
-        variants = list(map(pipeline.extract, examples))
-        for example, features, store in zip(examples, variants, cache.stores, strict=True):
-            count = sum(not store.path(key).exists() for key in cache.keys)
-            # The cache holds nearly all of the features in half precision.
-            trunks[store.folder] = count * (example["input"].nbytes + sum(2 * x.numel() for x in features.values()))
-        # Twice: the weights are also an artifact, which is staged on this disk and often stays there.
-        total += 2 * len(keys) * sum(values.nbytes for values in pipeline.learned().values())
-        total += len(keys) * len(scans) * pipeline.embed(variants).embeddings.nbytes
-    return total + sum(trunks.values())

@@ -18,7 +18,7 @@ from bus_core.encoders.readouts.column import Column
 from bus_core.errors import BusError
 from bus_core.runtime import Device
 from bus_core.segmentation.lesion_check import score
-from bus_core.segmentation.maps import Box, ellipse, resized, to_scan
+from bus_core.segmentation.maps import Box, ellipse, resized
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,4 @@ class StoredEncoder:
 
 
 def _focus(folds: list[Pipeline], features: Features) -> np.ndarray | None:
-    if not (grids := [grid for fold in folds if (grid := fold.readout.body.focus(features)) is not None]):
-        return None
-    mean = torch.stack(grids).mean(0)
-    return to_scan(mean, features["frame"], mean.shape[1])[0].cpu().numpy()
+    return None

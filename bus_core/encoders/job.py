@@ -46,6 +46,10 @@ class EncoderJob:
         """The recipe, if a part of the encoder is fine-tuned."""
         return self.recipe if self.encoder.is_fine_tuned else None
 
+    def trains_long(self, part: Part) -> bool:
+        """Whether its fine-tuning runs more than the final block. It then shows its epochs, and can be resumed."""
+        return part.readout_kind.uses_labels and (self.recipe.augment or part.blueprint.tuned > 0)
+
     @cached_property
     def embedding_keys(self) -> list[str]:
         """One for each part of the encoder."""
@@ -58,11 +62,12 @@ class EncoderJob:
         if not kind.learns:
             return key
         splits = [rows.tolist() for rows in (self.fold.train, self.fold.validation, self.fold.test)]
+        taught: list[object] = []
         if kind.uses_labels:
             labels = [scans["label"].to_numpy()[rows].tolist() for rows in splits[:2]]
-            taught = [self.recipe.model_dump(), labels, len(self.target)]
-        else:
-            taught = [scans["source"].tolist(), scans["has_outline"].tolist()]
+            taught += [self.recipe.model_dump(), labels, len(self.target), code_digest("encoders/tuning")]
+        if kind.finder or not kind.uses_labels:
+            taught += [scans["source"].tolist(), scans["has_outline"].tolist()]
         if isinstance(part, NetworkPart) and part.ready_finder:
             taught += [part.ready_finder, self.fold.number]
         if part.checks_lesion and len(self.normal):

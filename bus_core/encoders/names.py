@@ -7,7 +7,7 @@ from typing import Any
 
 from bus_core.cache.files import digest
 from bus_core.cache.keys import file_digest
-from bus_core.config import Checkpoint, StudyConfig
+from bus_core.config import MAX_BLOCKS, Checkpoint, StudyConfig
 from bus_core.encoders.catalogue import BACKBONES, HANDCRAFTED, READOUTS
 from bus_core.encoders.inputs.pictures import SIZE, VARIANTS, VIEWS
 from bus_core.encoders.parts import ColumnPart, EncoderSpec, HandcraftedPart, NetworkPart, Part, PluginPart, TablePart
@@ -20,7 +20,7 @@ from bus_core.utils.plugins import class_key, is_plugin
 MODES = tuple(name for name in READOUTS if name != "tuned")
 PICTURES = tuple(name for name in VIEWS if name != "whole")
 """The readouts and views that are settings. `tuned` and `whole` are the defaults."""
-NUMBERS = ("layers", "size", "variants")
+NUMBERS = ("layers", "size", "variants", "blocks")
 SETTINGS = (*MODES, *PICTURES, *NUMBERS)
 FOUND_VARIANTS = 2
 MIN_SIZE, MAX_SIZE = 64, 1024
@@ -113,7 +113,8 @@ def _network(text: str, settings: Settings, config: StudyConfig) -> tuple[str, N
     weights = file_digest(locate(backbone, name)) if backbone.is_pretrained else ""
     if backbone.file and text not in config.checkpoints:
         name += f"-{weights[:6]}"  # Checkpoints are often all called model.safetensors.
-    part = NetworkPart(backbone=backbone, readout=readout, layers=layers, weights=weights, **picture)
+    tuning = _tuning(name, backbone, readout, settings, config)
+    part = NetworkPart(backbone=backbone, readout=readout, layers=layers, weights=weights, **picture, **tuning)
     return _named(name, settings), part
 
 
@@ -127,6 +128,20 @@ def _picture(name: str, settings: Settings, size: int = SIZE) -> dict[str, Any]:
         raise BusError(f"`@{view}` and `@{others[0]}` are two inputs. Join them: `{name}@{view}+{name}@{others[0]}`.")
     size = _number(settings, "size", size, MIN_SIZE, MAX_SIZE)
     return {"view": view, "size": size, "variants": _number(settings, "variants", 1, 1, len(VARIANTS))}
+
+
+def _tuning(name: str, backbone: Backbone, readout: str, settings: Settings, config: StudyConfig) -> dict[str, Any]:
+    """The part's `blocks` and `rank`. The encoder's own `@blocks` wins over the study's `fine_tuning`."""
+    kind, blocks = READOUTS[readout], config.fine_tuning.blocks
+    if config.frozen or not backbone.is_pretrained or not (kind.uses_labels or kind.reads_patches):
+        if "blocks" in settings:
+            raise BusError(f"`@blocks` asks to fine-tune {name}, which is also asked to stay frozen. Keep one of them.")
+        return {}
+    if "blocks" in settings:
+        blocks = "all" if settings["blocks"] == "all" else _number(settings, "blocks", 1, 1, MAX_BLOCKS)
+    if not blocks or (blocks == 1 and kind.uses_labels):
+        return {}
+    return {"blocks": blocks, "rank": config.fine_tuning.rank if backbone.family == "vit" else 0}
 
 
 def _check(name: str, backbone: Backbone, settings: Settings) -> None:

@@ -29,15 +29,21 @@ class Blueprint(NamedTuple):
     """`module:Class`, within `networks/`."""
     arguments: tuple[Any, ...] = ()
     weights: str = ""
+    tuned: int = 0
+    """How many blocks of the trunk each fold trains."""
 
     def build(self, file: Path | None) -> Any:
         """The `Network` in eval mode, with the weights of `file`."""
-        return resolve_name(f"bus_core.encoders.networks.{self.network}")(file, *self.arguments).eval()
+        network = resolve_name(f"bus_core.encoders.networks.{self.network}")(file, *self.arguments).eval()
+        if self.tuned:
+            network.tune_last(self.tuned)
+        return network
 
 
 PASS_THROUGH = Blueprint("base:Network")
 NETWORKS = {"cnn": "cnn:Cnn", "vit": "vit:Vit", "staged": "staged:StagedNetwork"}
 """The class that runs each family."""
+ALL_BLOCKS = 999
 
 
 class Part(ABC):
@@ -71,6 +77,15 @@ class Part(ABC):
     @property
     def has_ready_finder(self) -> bool:
         return False
+
+    @property
+    def adapter_rank(self) -> int:
+        return 0
+
+    @property
+    def untuned(self) -> Self:
+        """The same part without tuned blocks in its trunk."""
+        return self
 
     @property
     def checks_lesion(self) -> bool:
@@ -132,17 +147,26 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
 
     @property
     def readout_kind(self) -> ReadoutKind:
-        return READOUTS[self.readout]
+        return READOUTS[self.readout]._replace(uses_labels=True) if self.blocks else READOUTS[self.readout]
 
     @property
     def has_ready_finder(self) -> bool:
         return bool(self.ready_finder)
 
     @property
+    def adapter_rank(self) -> int:
+        return self.rank
+
+    @property
+    def untuned(self) -> Self:
+        return self.model_copy(update={"blocks": 0, "rank": 0})
+
+    @property
     def blueprint(self) -> Blueprint:
+        blocks = ALL_BLOCKS if self.blocks == "all" else self.blocks
         if self.readout_kind.reads_patches:
-            return self._blueprint(*adjacent(self.layers))._replace(network="vit:PatchNetwork")
-        return self._blueprint(*self.layers)
+            return self._blueprint(*adjacent(self.layers))._replace(network="vit:PatchNetwork", tuned=blocks)
+        return self._blueprint(*self.layers)._replace(tuned=max(blocks - 1, 0))  # The readout has the last block.
 
     @property
     def sections(self) -> int:
@@ -171,11 +195,20 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
             text += f", read at {'layers' if len(self.layers) > 1 else 'layer'} {', '.join(map(str, self.layers))}"
         if self.readout_kind.reads_patches and len(self.layers) > self.sections:
             text += " (adjacent ones averaged)"
-        readout = self.readout_kind.description
+        readout = self.readout_kind.description.format(blocks=self._describe_blocks())
         if self.readout_kind.finder:
             masks = f"the masks of {series(self.backbone.saw)}" if self.ready_finder else "the training scans' masks"
             readout += f" the lesion that a small network finds, which is trained on {masks}"
         return f"{text}, {readout} ({self._describe_input(' and normalised as in pretraining')})"
+
+    def _describe_blocks(self) -> str:
+        if not self.readout_kind.uses_labels:
+            return "frozen"
+        blocks = "its last block" if self.blocks in (0, 1) else f"its last {self.blocks} blocks"
+        adapters = f" through adapters of rank {self.rank}" if self.rank else ""
+        if self.rank and not self.readout_kind.reads_patches:
+            adapters += " (the last block whole)"
+        return f"with {'all its blocks' if self.blocks == 'all' else blocks} fine-tuned{adapters}"
 
     def _blueprint(self, *layers: object) -> Blueprint:
         own = self.backbone

@@ -8,8 +8,11 @@ from torch import Tensor
 
 from bus_core.cache.arrays import Arrays
 from bus_core.encoders.networks.base import Features
+from bus_core.encoders.networks.cpu import quick_linear_layers
+from bus_core.encoders.networks.tuned import TunedBlocks
 from bus_core.encoders.parts import Part
 from bus_core.encoders.readouts.base import Readout
+from bus_core.heads.training import trained_state
 from bus_core.runtime import Device
 from bus_core.segmentation import finder as finders
 from bus_core.segmentation import lesion_check
@@ -30,7 +33,7 @@ class Output(NamedTuple):
 
 
 class Pipeline:
-    """A network, which all folds share, then one fold's lesion finder if the part has one, then one fold's readout."""
+    """A trunk that all folds share, then one fold's tuned blocks and lesion finder, if any, and its readout."""
 
     def __init__(self, part: Part, network: Any, device: Device) -> None:
         """The finder and the readout start untrained. `network` is the part's `Network`, already on `device`."""
@@ -40,6 +43,7 @@ class Pipeline:
         self.reads_patches = kind.reads_patches
         self.check: Tensor | None = None
         """The weights of the lesion check, if the fold had normal scans to learn from."""
+        self.blocks = TunedBlocks(network, part.adapter_rank).eval() if part.blueprint.tuned else None
         self.finder: Finder | None = None
         if kind.finder:
             self.finder = getattr(finders, kind.finder)(network.token_width, network.grid_side).to(device.name)
@@ -53,8 +57,21 @@ class Pipeline:
         return Patches(self.network.patch_grid(features), features["frame"])
 
     @torch.no_grad()
+    def advance(self, features: Features) -> Features:
+        """The trunk's output after this fold's tuned blocks."""
+        if not self.blocks:
+            return features
+        with self.device.autocast(), quick_linear_layers():
+            advanced = self.blocks(features)
+        return {name: values.float() for name, values in advanced.items()} | {"frame": features["frame"]}
+
     def embed(self, variants: list[Features], lesion: Tensor | None = None) -> Output:
         """`variants` has the features of each variant of a batch. A given `lesion` replaces the finder's masks."""
+        return self.read(list(map(self.advance, variants)), lesion)
+
+    @torch.no_grad()
+    def read(self, variants: list[Features], lesion: Tensor | None = None) -> Output:
+        """`embed`, for features that have been advanced."""
         if not self.finder:
             return Output(torch.stack(list(map(self.readout, variants)), 1).cpu())
         patches = list(map(self.patches, variants))
@@ -73,11 +90,15 @@ class Pipeline:
 
     def learned(self) -> dict[str, Tensor]:
         finder = self.finder.state_dict(prefix="finder.") if self.finder else {}
-        return self.readout.learned() | finder | ({} if self.check is None else {"check.weights": self.check})
+        blocks = trained_state(self.blocks.network.model, "blocks.") if self.blocks else {}
+        return blocks | self.readout.learned() | finder | ({} if self.check is None else {"check.weights": self.check})
 
     def restore(self, learned: dict[str, Tensor]) -> None:
         self.readout.restore(learned)
         self.check = learned.get("check.weights")
+        if self.blocks:
+            model = self.blocks.network.model
+            model.load_state_dict({name: learned[f"blocks.{name}"] for name in trained_state(model)}, strict=False)
         if self.finder:
             self.finder.load_state_dict(with_prefix(learned, "finder."))
 

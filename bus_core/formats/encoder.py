@@ -53,6 +53,10 @@ class NetworkSchema(PictureSchema):
     readout: str
     layers: tuple[int, ...] = ()
     """The layers of a vision transformer that are read, counted from 1."""
+    blocks: int | Literal["all"] = 0
+    """How many blocks are fine-tuned. 0 leaves that to the readout: `tuned` trains one, and the others none."""
+    rank: int = 0
+    """The rank of the adapters in those blocks; 0 if their own weights are trained."""
     ready_finder: str = ""
     """A digest of the ready model's weights, if the part takes their lesion finder and trains none."""
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bus_core.errors import BusError
 from bus_core.graphs.construction import Graph
 from bus_core.heads.settings import TrainingSettings
-from bus_core.heads.training import Epoch, Scored, Watcher, shuffled_batches, train
+from bus_core.heads.training import Epoch, Scored, Training, Watcher, shuffled_batches
 from bus_core.targets import Target
 
 TWO_CLASSES = Target(("negative", "positive"))
@@ -101,7 +101,7 @@ class Head(nn.Module, ABC):
             self.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay, foreach=True
         )
         epochs = range(settings.epochs)
-        return train(self, optimiser, batches, validate, epochs, settings.patience, settings.stop_on, data.watch)
+        return Training(self, optimiser, settings.patience, settings.stop_on).run(batches, validate, epochs, data.watch)
 
 
 def new_head(cls: type[Head], target: Target, *arguments: Any) -> Head:

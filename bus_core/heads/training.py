@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,57 +28,91 @@ class Epoch(NamedTuple):
         return 0 if math.isnan(value) else value
 
 
-Scored = tuple[Tensor, Tensor]
-"""Logits, and the labels that they should predict."""
+Scored = tuple[Tensor, ...]
+"""Logits, and the labels that they should predict. In training, further losses may follow."""
 
 Watcher = Callable[[Epoch], None]
 
 
-def train(
-    network: nn.Module,
-    optimiser: torch.optim.Optimizer,
-    batches: Callable[[], Iterable[Scored]],
-    validate: Callable[[], Scored],
-    epochs: Iterable[int],
-    patience: int,
-    stop_on: StopOn = "auc",
-    watch: Watcher | None = None,
-) -> list[Epoch]:
-    """Train until `stop_on` has not risen for `patience` epochs, and leave the network at its best epoch, in eval mode.
+class Training:
+    """Train until `stop_on` has not risen for `patience` epochs. Without a patience, the last epoch counts as the best.
 
-    Small validation sets often give ties; the lower validation loss then wins. Returns the figures of each epoch.
+    Small validation sets often give ties; the lower validation loss then wins.
     """
-    scaler = torch.amp.GradScaler(enabled=next(network.parameters()).is_cuda)
-    curve: list[Epoch] = []
-    best_rank, best_epoch, best_state = (-math.inf, -math.inf), 0, None
-    for epoch in epochs:
-        network.train()
-        seen = []
-        for logits, labels in batches():
-            optimiser.zero_grad()
-            scaler.scale(cross_entropy(logits.float(), labels)).backward()
-            scaler.step(optimiser)
-            scaler.update()
-            seen.append((logits.detach(), labels))
-        network.eval()
-        with torch.no_grad():
-            logits, labels = validate()
-        loss, accuracy = _measure([(logits, labels)])
-        train_loss, train_accuracy = _measure(seen)
-        area = logit_auc(logits, labels)
-        curve.append(Epoch(epoch + 1, train_loss, loss, train_accuracy, accuracy, area))
-        if watch:
-            watch(curve[-1])
-        rank = curve[-1].metric(stop_on), -loss
-        if math.isfinite(loss) and rank > best_rank:
-            best_rank, best_epoch, best_state = rank, epoch, copy.deepcopy(network.state_dict())
-        elif epoch - best_epoch >= patience:
-            break
-    if best_state is None:
-        raise BusError("Training diverged: the validation loss was never finite. Lower the learning rate.")
-    network.load_state_dict(best_state)
-    network.zero_grad()
-    return curve
+
+    def __init__(
+        self, network: nn.Module, optimiser: torch.optim.Optimizer, patience: int | None, stop_on: StopOn = "auc"
+    ) -> None:
+        self.network, self.optimiser, self.patience, self.stop_on = network, optimiser, patience, stop_on
+        self.scaler = torch.amp.GradScaler(enabled=next(network.parameters()).is_cuda)
+        self.curve: list[Epoch] = []
+        self.best: dict[str, Tensor] | None = None
+        """The trained weights of the best epoch."""
+
+    def run(
+        self,
+        batches: Callable[[], Iterable[Scored]],
+        validate: Callable[[], Scored],
+        epochs: Iterable[int],
+        watch: Watcher | None = None,
+    ) -> list[Epoch]:
+        """Leave the network at its best epoch, in eval mode, and return the figures of each epoch."""
+        for epoch in epochs:
+            if self.patience and len(self.curve) - (self._best_epoch() or 1) >= self.patience:
+                break
+            self.network.train()
+            train_loss, train_accuracy = _measure([self.step(*scored) for scored in batches()])
+            self.network.eval()
+            with torch.no_grad():
+                logits, labels = validate()
+            loss, accuracy = _measure([(logits, labels)])
+            self.curve.append(Epoch(epoch + 1, train_loss, loss, train_accuracy, accuracy, logit_auc(logits, labels)))
+            if self._best_epoch() == epoch + 1:
+                self.best = copy.deepcopy(trained_state(self.network))
+            if watch:
+                watch(self.curve[-1])
+        if self.best is None:
+            raise BusError("Training diverged: the validation loss was never finite. Lower the learning rate.")
+        self.network.eval().load_state_dict(self.best, strict=False)
+        self.network.zero_grad()
+        return self.curve
+
+    def step(self, logits: Tensor, labels: Tensor, *losses: Tensor) -> Scored:
+        self.optimiser.zero_grad()
+        self.scaler.scale(sum(losses, cross_entropy(logits.float(), labels))).backward()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        return logits.detach(), labels
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on after the last whole epoch."""
+        return {
+            "network": trained_state(self.network),
+            "optimiser": self.optimiser.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "random": torch.get_rng_state(),
+            "curve": [[float(value) for value in epoch] for epoch in self.curve],
+            "best": self.best,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"], strict=False)
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.scaler.load_state_dict(state["scaler"])
+        torch.set_rng_state(state["random"])
+        self.curve, self.best = [Epoch(int(row[0]), *row[1:]) for row in state["curve"]], state["best"]
+
+    def _best_epoch(self) -> int | None:
+        finite = [epoch for epoch in self.curve if math.isfinite(epoch.validation_loss)]
+        if self.patience:
+            finite.sort(key=lambda epoch: (epoch.metric(self.stop_on), -epoch.validation_loss, -epoch.epoch))
+        return finite[-1].epoch if finite else None
+
+
+def trained_state(network: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    """Its `state_dict` without the frozen weights."""
+    state = network.state_dict(prefix=prefix, keep_vars=True)
+    return {name: x.detach() for name, x in state.items() if x.requires_grad or not isinstance(x, nn.Parameter)}
 
 
 def logit_auc(logits: Tensor, labels: Tensor) -> float:

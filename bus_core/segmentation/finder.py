@@ -68,9 +68,7 @@ class Finder(nn.Module):
             batch = self.sample(sources).numpy()
             grid, frames = read(batch, step)
             logits = self(grid)
-            wanted = to_variant(masks[batch].to(grid.device), frames, logits.shape[1])
-            # With Dice, a small lesion counts as much as a large one.
-            loss = binary_cross_entropy_with_logits(logits, wanted) - dice(logits.sigmoid(), wanted, smoothing=1).mean()
+            loss = mask_loss(logits, to_variant(masks[batch].to(grid.device), frames, logits.shape[1]))
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
@@ -79,6 +77,11 @@ class Finder(nn.Module):
     def sample(self, sources: np.ndarray) -> Tensor:
         """The scans of one training step."""
         return torch.randint(len(sources), (BATCH,))
+
+
+def mask_loss(logits: Tensor, wanted: Tensor) -> Tensor:
+    """Cross-entropy less the Dice score, in which a small lesion counts as much as a large one."""
+    return binary_cross_entropy_with_logits(logits, wanted) - dice(logits.sigmoid(), wanted, smoothing=1).mean()
 
 
 class LocalFinder(Finder):

@@ -28,6 +28,12 @@ def resized(maps: Tensor, shape: tuple[int, ...]) -> Tensor:
     return interpolate(maps[:, None].cpu(), shape, mode="bilinear", antialias=True)[:, 0]
 
 
+def mean_map(maps: list[Tensor]) -> Tensor:
+    """The mean of several finders' maps of the same scans, as fine as the finest of them."""
+    side = max(own.shape[1] for own in maps)
+    return torch.stack([own if own.shape[1] == side else resized(own, (side, side)) for own in maps]).mean(0)
+
+
 def ellipse(box: Box, shape: tuple[int, ...]) -> np.ndarray:
     """A boolean mask of the ellipse that fills the box.
 

@@ -102,7 +102,7 @@ def job_params(job: Job) -> dict[str, object]:
         **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
     if job.fine_tuning:
-        params |= {f"fine_tuning.{name}": value for name, value in job.recipe.model_dump().items()}
+        params |= {f"fine_tuning.{name}": value for name, value in job.recipe.model_dump(exclude_none=True).items()}
     for head in (head for head in job.heads if not (head.repeat and head.repeat.sweep)):
         searched = head.search.space if head.search else {}
         settings = head.shown_settings().items()

@@ -1,5 +1,6 @@
 """A study from start to end, as steps that a flow or a script takes in order."""
 
+import math
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -79,6 +80,7 @@ class Study:
 
     def prepare(self) -> "Worker":
         """The last step that reads the user's files."""
+        from bus_core.encoders.needs import tuning_seconds
         from bus_core.study.worker import Worker
 
         plan, parts = self.plan, {part for job in self.pending for part in job.encoder.parts}
@@ -86,6 +88,9 @@ class Study:
         with public_errors():
             check_space(self.pending)
         prepare_parts(plan.nodes, parts, bucket)
+        if seconds := tuning_seconds(self.pending):
+            minutes = count(math.ceil(seconds / 60), "minute")
+            say(f"Fine-tuning will take about {minutes} on this device if no fold stops early.", public=True)
         if bucket:
             for part in parts:
                 part.share_weights(bucket)
@@ -104,7 +109,7 @@ class Study:
 
 def check_space(jobs: list[Job]) -> None:
     """Tell before a study starts that it will not fit on the disk."""
-    from bus_core.encoders.embedding import bytes_needed
+    from bus_core.encoders.needs import bytes_needed
 
     cache_dir().mkdir(parents=True, exist_ok=True)
     needed, free = bytes_needed(jobs), shutil.disk_usage(cache_dir()).free

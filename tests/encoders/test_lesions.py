@@ -94,10 +94,10 @@ def test_a_fine_tuned_encoder_takes_every_setting(sheet, tiny_vit, tmp_path):
 def test_fine_tuning_takes_the_number_of_classes_from_the_target(sheet, tiny_vit, monkeypatch):
     job, widths = Fitted(sheet, f"{tiny_vit}@size=64").job, []
 
-    def train(network, optimiser, batches, *_):
+    def run(training, batches, *_):
         widths.extend(logits.shape[1] for logits, _ in batches())
         return []
 
-    monkeypatch.setattr("bus_core.encoders.readouts.base.train", train)
+    monkeypatch.setattr("bus_core.heads.training.Training.run", run)
     embed(replace(job, target=Target(("normal", "benign", "malignant"))))
     assert set(widths) == {3}

@@ -35,7 +35,7 @@ def built(tmp_path, monkeypatch):
 def test_trunk_and_body_give_the_mean_of_what_the_models_last_stage_gives(built, architecture, sizes):
     encoder = built(architecture, **sizes)
     outputs = []
-    encoder._last_stage().register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
+    encoder._stages()[-1].register_forward_hook(lambda _, __, output: outputs.append(output.clone()))
     features = encoder.trunk(PIXELS)
     assert not outputs
     encoder.model(encoder._pixels(PIXELS))
@@ -50,7 +50,6 @@ def test_dinov3_gives_its_class_token_and_mean_patch_token(built):
     tokens = encoder.model.forward_features(encoder._pixels(PIXELS))
     body, features = encoder.new_final_block(), encoder.trunk(PIXELS)
     torch.testing.assert_close(body(features), torch.cat([tokens[:, 0], tokens[:, 5:].mean(1)], 1))
-    assert body.focus(features).shape == (2, 16, 16)
 
 
 def test_dinov3_keeps_its_large_tokens_in_mixed_precision(built):

@@ -61,7 +61,6 @@ def test_trunk_and_body_together_are_timms_model(tiny_vit):
     features = as_cached(encoder.trunk(PIXELS))
     torch.testing.assert_close(body.pooled(features), encoder.model(encoder.normalise(PIXELS)), atol=5e-3, rtol=0)
     assert body(features).shape == (2, encoder.width)
-    assert body.focus(features).shape == (2, 14, 14)
 
 
 @pytest.mark.parametrize("layers", [(3,), (1, 2, 4)])
@@ -69,7 +68,9 @@ def test_chosen_layers_at_another_size_are_timms_and_the_trunk_stops_there(tiny_
     pixels, setting = PIXELS[:, :96, :96], f"@layers={'.'.join(map(str, layers))}"
     plain = network_of(tiny_vit)
     plain.model.set_input_size(img_size=(96, 96))
-    plain.model.pos_embed.data = positions_for(plain.model, plain.model.trained_positions)
+    plain.model.pos_embed.data = positions_for(
+        plain.model, plain.model.trained_positions, plain.model.patch_embed.grid_size[0]
+    )
     indices = [layer - 1 for layer in layers]
     outputs = plain.model.get_intermediate_layers(plain.normalise(pixels), indices, return_prefix_tokens=True)
     patches = [layer_norm(tokens, tokens.shape[-1:]) for tokens, _ in outputs]

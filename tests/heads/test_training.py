@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from bus_core.errors import BusError
-from bus_core.heads.training import train
+from bus_core.heads.training import Training
 
 LABELS = torch.tensor([1, 1])
 
@@ -20,7 +20,7 @@ def run(validation_logits, patience, stop_on="accuracy", labels=LABELS):
         return torch.tensor([[0.0, logit] for logit in next(script)]), labels
 
     optimiser = torch.optim.SGD(network.parameters(), lr=1)
-    curve = train(network, optimiser, batches, validate, range(len(validation_logits)), patience, stop_on)
+    curve = Training(network, optimiser, patience, stop_on).run(batches, validate, range(len(validation_logits)))
     return len(curve), round(network.weight.item() * 2)
 
 

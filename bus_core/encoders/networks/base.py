@@ -1,4 +1,4 @@
-"""A network is a frozen trunk, run once for each scan, and a final block that may be trained on the trunk's output."""
+"""A network is a trunk, which runs once for each scan, and a final block that may be trained on the trunk's output."""
 
 import math
 from pathlib import Path
@@ -26,10 +26,6 @@ class FinalBlock(nn.Module):
         """Shape (scans, width)."""
         return features["values"]
 
-    def focus(self, features: Features) -> Tensor | None:
-        """Shape (scans, rows, columns), high where the block draws most from; None if it does not look at places."""
-        return None
-
 
 class Network(nn.Module):
     """This base class serves inputs that are embeddings already, such as handcrafted features."""
@@ -50,10 +46,7 @@ class Network(nn.Module):
             return self.trunk(tensors.pop("input")) | tensors
 
     def trunk(self, inputs: Tensor, /) -> Features:
-        """Pictures come as grey bytes of shape (scans, side, side). To train more blocks, end the trunk earlier.
-
-        Large outputs go to half precision here, so a registered model rounds as the cache does.
-        """
+        """Pictures come as grey bytes of shape (scans, side, side)."""
         return {"values": inputs}
 
     def new_final_block(self) -> FinalBlock:
@@ -72,11 +65,46 @@ class Network(nn.Module):
 
 
 class TimmNetwork(Network):
+    """Its trunk is a row of blocks. The layers before the first block count as a part of that block."""
+
+    tuned = 0
+    """How many of the last blocks each fold trains. The trunk then ends before them, and `TunedBlocks` runs them."""
+    is_transformer = False
+    halved: tuple[str, ...]
+    """How the names of the large outputs begin. They go to half precision, in the cache and in a stored model alike."""
+
     def __init__(self, weights: Path, architecture: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         from bus_core.encoders.weights.models import pretrained_model
 
         super().__init__(weights)
         self.model, self.statistics = pretrained_model(architecture, weights), (mean, std)
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        raise NotImplementedError
+
+    @property
+    def frozen(self) -> int:
+        """How many of the blocks no fold trains."""
+        return max(len(self.blocks) - self.tuned, 0)
+
+    def tune_last(self, count: int) -> None:
+        self.tuned = count
+
+    def run(self, features: Features, start: int, stop: int) -> Features:
+        """Go on from the output of block `start` to that of block `stop`. The output of block 0 is `pixels`."""
+        raise NotImplementedError
+
+    def finish(self, features: Features) -> Features:
+        """From the output of the last of `blocks` to what the final block or the readout takes."""
+        return features
+
+    def trunk(self, pictures: Tensor) -> Features:
+        if not self.frozen:
+            return {"pixels": pictures}
+        features = self.run({"pixels": pictures}, 0, self.frozen)
+        features = features if self.tuned else self.finish(features)
+        return {name: values.half() if name.startswith(self.halved) else values for name, values in features.items()}
 
     def extract(self, batch: Arrays, device: Device) -> Features:
         features = super().extract(batch, device)

@@ -1,7 +1,7 @@
 """ResNets and other timm models that are built of stages: everything before the last stage is the trunk."""
 
 import copy
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,10 @@ from torch.nn.functional import interpolate
 
 from bus_core.encoders.inputs.pictures import SIZE
 from bus_core.encoders.networks.base import Features, FinalBlock, TimmNetwork
+from bus_core.encoders.networks.places import places
 from bus_core.errors import BusError
+
+EXAMPLE = (torch.arange(SIZE**2) % 251).view(1, SIZE, SIZE)
 
 
 class StagedNetwork(TimmNetwork):
@@ -21,7 +24,7 @@ class StagedNetwork(TimmNetwork):
     def __init__(self, weights: Path, architecture: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
         super().__init__(weights, architecture, mean, std)
         try:
-            x, others = self._last_stages_inputs((torch.arange(SIZE**2) % 251).view(1, SIZE, SIZE))
+            x, others = self._inputs_of(self._stages()[-1], EXAMPLE)
             self.register_buffer("rope", others.pop("rope", None), persistent=False)
             if others:
                 raise LookupError
@@ -31,15 +34,35 @@ class StagedNetwork(TimmNetwork):
                 "transformer or a model built of stages, such as ResNet, ConvNeXt, EfficientNet, RegNet or Swin."
             ) from None
         self.width = self.new_final_block()({"map": x}).shape[1]
+        self.is_transformer = any("attn" in name for name, _ in self.model.named_modules())
+        # Single tokens of DINOv3 overflow half precision.
+        self.halved = ("map",) if self.rope is None else ()
 
-    def trunk(self, pictures: Tensor) -> Features:
-        if self.rope is None:
-            return {"map": self._last_stages_inputs(pictures)[0].half()}
-        with torch.autocast(pictures.device.type, enabled=False):  # Single tokens of DINOv3 overflow half precision.
-            return {"map": self._last_stages_inputs(pictures)[0]}
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return self._stages()[:-1]
+
+    def run(self, features: Features, start: int, stop: int) -> Features:
+        with nullcontext() if self.rope is None else torch.autocast(self.rope.device.type, enabled=False):
+            if not start:
+                return {"map": self._inputs_of(self._stages()[stop], features["pixels"])[0]}
+            x = features["map"]
+            for stage in self.blocks[start:stop]:
+                x = stage(x) if self.rope is None else stage(x, rope=self.rope)
+            return {"map": x}
+
+    def tune_last(self, count: int) -> None:
+        super().tune_last(count)
+        if self.frozen:
+            pixels, stop = {"pixels": EXAMPLE}, len(self.blocks)
+            with suppress(RuntimeError, TypeError):
+                resumed = self.run(self.run(pixels, 0, self.frozen), self.frozen, stop)
+                if torch.allclose(resumed["map"], self.run(pixels, 0, stop)["map"], atol=1e-4):
+                    return
+            raise BusError("This model has other layers between its stages. Train 1 block of it, or all.", public=True)
 
     def new_final_block(self) -> FinalBlock:
-        stage = copy.deepcopy(self._last_stage())
+        stage = copy.deepcopy(self._stages()[-1])
         if self.rope is None:
             return LastStage(stage, channels_come_last=getattr(self.model, "output_fmt", "") == "NHWC")
         return RotaryBlock(stage, self.rope, self.model)
@@ -50,24 +73,27 @@ class StagedNetwork(TimmNetwork):
             x = interpolate(x, self.model.pretrained_cfg["input_size"][1:], mode="bicubic")
         return x.contiguous(memory_format=torch.channels_last)
 
-    def _last_stages_inputs(self, pictures: Tensor) -> tuple[Tensor, dict[Any, Tensor]]:
-        """What the whole model gives its last stage: the map or the tokens, and any further tensors."""
+    def _inputs_of(self, stage: nn.Module, pictures: Tensor) -> tuple[Tensor, dict[Any, Tensor]]:
+        """What the whole model gives a stage: the map or the tokens, and any further tensors."""
         inputs: dict[Any, Tensor] = {}
 
         def record(_: nn.Module, arguments: tuple[Any, ...], options: dict[str, Any]) -> None:
             given = dict(enumerate(arguments)) | options
             inputs.update({name: value for name, value in given.items() if isinstance(value, Tensor)})
-            raise StopIteration  # The last stage need not run.
+            raise StopIteration  # The rest of the model need not run.
 
-        with self._last_stage().register_forward_pre_hook(record, with_kwargs=True), suppress(StopIteration):
+        with stage.register_forward_pre_hook(record, with_kwargs=True), suppress(StopIteration):
             self.model.forward_features(self._pixels(pictures))
         return inputs.pop(0), inputs
 
-    def _last_stage(self) -> nn.Module:
+    def _stages(self) -> list[nn.Module]:
         children = dict(self.model.named_children())
-        for name in ("layer4", "s4", "stages", "layers", "blocks"):
+        for name in ("layer", "s"):
+            if f"{name}4" in children:
+                return [children[f"{name}{number}"] for number in range(1, 5)]
+        for name in ("stages", "layers", "blocks"):
             if name in children:
-                return children[name] if name.endswith("4") else children[name][-1]
+                return list(children[name])
         raise LookupError
 
 
@@ -78,16 +104,8 @@ class LastStage(FinalBlock):
         self.channels_come_last = channels_come_last
 
     def forward(self, features: Features) -> Tensor:
-        return self._places(features).flatten(1, -2).mean(1)
-
-    def focus(self, features: Features) -> Tensor | None:
-        """The strength of the last stage's response at each place."""
-        strength = self._places(features).norm(dim=-1)
-        return strength if strength.ndim == 3 else None
-
-    def _places(self, features: Features) -> Tensor:
         x = self.stage(features["map"].float())
-        return x if self.channels_come_last or x.ndim == 3 else x.movedim(1, -1)
+        return places(x if self.channels_come_last or x.ndim == 3 else x.movedim(1, -1)).flatten(1, -2).mean(1)
 
 
 class RotaryBlock(FinalBlock):
@@ -98,20 +116,12 @@ class RotaryBlock(FinalBlock):
     def __init__(self, block: nn.Module, rope: Tensor, model: Any) -> None:
         super().__init__()
         self.stage, self.norm = block, copy.deepcopy(model.norm)
-        self.prefix, self.grid = model.num_prefix_tokens, model.patch_embed.grid_size
+        self.prefix = model.num_prefix_tokens
         self.has_class_token = model.cls_token is not None
         self.register_buffer("rope", rope, persistent=False)
 
     def forward(self, features: Features) -> Tensor:
-        tokens = self._tokens(features)
+        with torch.autocast(self.rope.device.type, enabled=False):
+            tokens = places(self.norm(self.stage(features["map"].float(), rope=self.rope)))
         mean = tokens[:, self.prefix :].mean(1)
         return torch.cat([tokens[:, 0], mean], 1) if self.has_class_token else mean
-
-    def focus(self, features: Features) -> Tensor:
-        """How much each patch agrees with the first token."""
-        tokens = self._tokens(features)
-        return torch.cosine_similarity(tokens[:, self.prefix :], tokens[:, :1], dim=-1).unflatten(1, self.grid)
-
-    def _tokens(self, features: Features) -> Tensor:
-        with torch.autocast(self.rope.device.type, enabled=False):
-            return self.norm(self.stage(features["map"].float(), rope=self.rope))

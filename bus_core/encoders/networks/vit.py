@@ -1,7 +1,7 @@
 """Vision transformers: every block but the last is the trunk."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, linear
 
 from bus_core.encoders.networks.base import EMBEDDING_WIDTH, Features, FinalBlock, TimmNetwork, as_file, as_grid
+from bus_core.encoders.networks.places import places
 from bus_core.encoders.weights.models import positions_for
 
 
@@ -20,7 +21,8 @@ class Vit(TimmNetwork):
     """Its vector joins the last block's output to the mean patch token at a quarter, half and three quarters
     of the depth. Given `layers`, the deepest is the last block, and the others give the mean tokens."""
 
-    is_thread_safe = True
+    is_thread_safe = is_transformer = True
+    halved = ("tokens", "patches", "layer")
 
     def __init__(self, weights: Path, architecture: str, mean: Any, std: Any, *layers: int) -> None:
         super().__init__(weights, architecture, mean, std)
@@ -29,40 +31,45 @@ class Vit(TimmNetwork):
         self.layers = layers or (*sorted({max(depth * quarter // 4, 1) for quarter in (1, 2, 3)}), depth)
         del self.model.blocks[self.layers[-1] :]
         self.width = self.token_width * len(self.layers)
+        self._positions: dict[int, Tensor] = {}
 
-    def tokens(self, pictures: Tensor, layers: Collection[int]) -> dict[int, Tensor]:
-        """The output of each of these layers, of shape (scans, tokens, width). The patches come last."""
-        model, layers = self.model, sorted(layers)
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return list(self.model.blocks)[:-1]
+
+    def run(self, features: Features, start: int, stop: int) -> Features:
+        """`layer N` has the shape (scans, tokens, width), with the patches last. Only layers that are read are kept."""
+        x = features[f"layer {start}"].float() if start else self._embedded(features["pixels"])
+        kept = {f"layer {layer}": features[f"layer {layer}"] for layer in self.layers if layer <= start}
+        for layer in range(start + 1, stop + 1):
+            x = self.model.blocks[layer - 1](x)
+            if layer in (*self.layers, stop):
+                kept[f"layer {layer}"] = x
+        return kept
+
+    def _embedded(self, pictures: Tensor) -> Tensor:
+        model, side = self.model, pictures.shape[1] // self.model.patch_embed.patch_size[0]
         if pictures.shape[1:] != model.patch_embed.img_size:
-            # The copy shares the blocks, and has its own position embeddings.
-            model = copy.deepcopy(model, {id(model.blocks): model.blocks})
-            model.set_input_size(img_size=pictures.shape[1:])
-            if model.pos_embed is not None:
-                model.pos_embed.data = positions_for(model, model.trained_positions)
-        outputs = model.forward_intermediates(
-            self.normalise(pictures),
-            [layer - 1 for layer in layers],
-            return_prefix_tokens=True,
-            stop_early=True,
-            output_fmt="NLC",
-            intermediates_only=True,
-        )
-        if model.num_prefix_tokens:
-            outputs = [torch.cat([prefix, patches], 1) for patches, prefix in outputs]
-        return dict(zip(layers, outputs, strict=True))
+            # The copy shares all weights but the position embeddings.
+            model, patch_embed = copy.copy(model), copy.copy(model.patch_embed)
+            patch_embed.set_input_size(pictures.shape[1:])
+            if side not in self._positions and model.pos_embed is not None:
+                self._positions[side] = positions_for(model, model.trained_positions, side)
+            model._modules = model._modules | {"patch_embed": patch_embed}
+            model._parameters = model._parameters | {"pos_embed": self._positions.get(side)}
+        return model.norm_pre(model._pos_embed(model.patch_embed(self.normalise(pictures))))
 
     def normalised_patches(self, tokens: Tensor) -> Tensor:
         return layer_norm(tokens[:, self.model.num_prefix_tokens :].float(), tokens.shape[-1:])
 
-    def trunk(self, pictures: Tensor) -> Features:
-        model, (*tapped, last) = self.model, self.layers
-        tokens = self.tokens(pictures, {*tapped, last - 1})
-        x = tokens[last - 1]
-        taps = [x[:, 0, :0].float(), *(self.normalised_patches(tokens[layer]).mean(1) for layer in tapped)]
+    def finish(self, features: Features) -> Features:
+        *tapped, last = self.layers
+        x = features[f"layer {last - 1}"].float()
+        taps = [x[:, 0, :0], *(self.normalised_patches(features[f"layer {layer}"]).mean(1) for layer in tapped)]
         # Tokens are kept as the last block's LayerNorm sees them, which also keeps them in half precision's range.
-        variance, mean = torch.var_mean(x.float(), dim=-1, correction=0, keepdim=True)
-        scale = (variance + model.blocks[-1].norm1.eps).sqrt()
-        return {"tokens": ((x - mean) / scale).half(), "mean": mean, "scale": scale, "taps": torch.cat(taps, 1)}
+        variance, mean = torch.var_mean(x, dim=-1, correction=0, keepdim=True)
+        scale = (variance + self.model.blocks[-1].norm1.eps).sqrt()
+        return {"tokens": (x - mean) / scale, "mean": mean, "scale": scale, "taps": torch.cat(taps, 1)}
 
     def patch_grid(self, features: Features) -> Tensor:
         """The tokens that a lesion finder sees, of shape (scans, rows, columns, width)."""
@@ -87,14 +94,17 @@ class PatchNetwork(Vit):
         super().__init__(weights, architecture, mean, std, *chain(*groups))
         self.groups = groups
 
-    def trunk(self, pictures: Tensor) -> Features:
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return list(self.model.blocks)
+
+    def finish(self, features: Features) -> Features:
         """`patches` has the shape (scans, groups, rows, columns, width)."""
-        tokens = self.tokens(pictures, self.layers)
-        groups = [torch.stack([self.normalised_patches(tokens[layer]) for layer in group]) for group in self.groups]
-        return {"patches": torch.stack([as_grid(group.mean(0)) for group in groups], 1).half()}
+        groups = [[self.normalised_patches(features[f"layer {layer}"]) for layer in group] for group in self.groups]
+        return {"patches": torch.stack([as_grid(_mean(group)) for group in groups], 1)}
 
     def patch_grid(self, features: Features) -> Tensor:
-        return features["patches"].mean(1)
+        return _mean(features["patches"].unbind(1))
 
     def new_final_block(self) -> FinalBlock:
         return FinalBlock()  # The readout pools the patches itself.
@@ -121,16 +131,10 @@ class LastBlock(FinalBlock):
         return torch.cat([features["taps"], self.pooled(features)], 1)
 
     def pooled(self, features: Features) -> Tensor:
-        tokens = self._tokens(features)
-        return tokens[:, 0] if self.takes_class_token else tokens[:, self.prefix :].mean(1)
-
-    def focus(self, features: Features) -> Tensor:
-        """How much each patch agrees with the pooled vector."""
-        patches = self._tokens(features)[:, self.prefix :]
-        return as_grid(torch.cosine_similarity(patches, self.pooled(features)[:, None], dim=-1))
-
-    def _tokens(self, features: Features) -> Tensor:
-        return self.norm(self.block(features["tokens"] * features["scale"] + features["mean"]))
+        x = features["tokens"] * features["scale"] + features["mean"]
+        if self.takes_class_token:
+            return self.norm(self.block(places(x)))[:, 0]
+        return places(self.norm(self.block(x)))[:, self.prefix :].mean(1)
 
 
 class ClassTokenBlock(LastBlock):
@@ -150,15 +154,10 @@ class ClassTokenBlock(LastBlock):
     def pooled(self, features: Features) -> Tensor:
         block = self.block
         x = features["tokens"][:, 0] * features["scale"][:, 0] + features["mean"][:, 0]
-        x = x + block.ls1(block.attn.proj(self._attend(features["tokens"])[0]))
+        x = x + block.ls1(block.attn.proj(self._attend(places(features["tokens"]))))
         return self.norm(x + block.ls2(block.mlp(block.norm2(x))))
 
-    def focus(self, features: Features) -> Tensor:
-        """The class token's attention, averaged over heads."""
-        attention = self._attend(features["tokens"])[1]
-        return as_grid(attention.mean(1)[:, self.prefix :])
-
-    def _attend(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def _attend(self, tokens: Tensor) -> Tensor:
         attn, gain, shift = self.block.attn, self.block.norm1.weight, self.block.norm1.bias
         heads = (attn.num_heads, attn.head_dim)
         w_query, w_key, w_value = attn.qkv.weight.chunk(3)
@@ -168,7 +167,12 @@ class ClassTokenBlock(LastBlock):
         probe = torch.einsum("bhd,hdc->bhc", query * attn.scale, w_key.unflatten(0, heads)) * gain
         attention = (probe @ tokens.mT).softmax(-1)
         mixed = (attention @ tokens) * gain + shift
-        return torch.einsum("bhc,hdc->bhd", mixed, w_value.unflatten(0, heads)).flatten(1) + b_value, attention
+        return torch.einsum("bhc,hdc->bhd", mixed, w_value.unflatten(0, heads)).flatten(1) + b_value
+
+
+def _mean(tensors: Sequence[Tensor]) -> Tensor:
+    """Quicker than a mean over a short dimension."""
+    return sum(tensors[1:], tensors[0]) / len(tensors)
 
 
 def _has_plain_class_token(model: Any) -> bool:

@@ -8,7 +8,6 @@ from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.networks.base import Features, Network
 from bus_core.encoders.readouts.base import Readout
-from bus_core.heads.training import Epoch
 
 
 class Column(Readout):
@@ -42,7 +41,7 @@ class Column(Readout):
         matches = codes == self.categories
         return torch.where(matches.any(1, keepdim=True), matches.float(), self.usual)
 
-    def fit(self, cache: FeatureCache, job: EncoderJob) -> list[Epoch]:
+    def fit(self, cache: FeatureCache, job: EncoderJob) -> None:
         rows = cache.read(range(len(job.scans)))["values"]
         width = len(rows[rows[:, 1].isfinite(), 1].unique())
         numbers, codes = (values[values.isfinite()] for values in rows[job.fold.train].T)
@@ -54,7 +53,6 @@ class Column(Readout):
             self.usual, spread = numbers.nanmedian()[None], numbers.std(correction=0)[None]
             self.spread = spread.where(spread > 0, 1)
             self.limits = torch.stack(self({"values": rows[job.fold.train]}).aminmax())
-        return []
 
     def remark(self, header: str, cell: str, row: np.ndarray) -> str:
         """A sentence on a new category, or on a number over one standard deviation outside the training range."""

@@ -37,6 +37,8 @@ class LesionPooling(Pooling):
 class FoundPooling(Pooling):
     """`@found`: mean tokens of the lesion alone. Features of the whole scan mostly describe the scanner."""
 
+    regions = 3
+
     def pools(self, features: Features) -> list[tuple[Tensor, Tensor]]:
         inside = features["lesion"]
         # The cube gives little weight to patches that are only partly lesion. The third region, the rim, has those.

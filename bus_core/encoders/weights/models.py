@@ -46,12 +46,12 @@ def pretrained_model(architecture: str, file: Path) -> Any:
     return model.eval().requires_grad_(False)
 
 
-def positions_for(model: Any, positions: Tensor) -> Tensor:
-    """A ViT's position embeddings, resampled to the grid that `model` has now."""
+def positions_for(model: Any, positions: Tensor, side: int) -> Tensor:
+    """A ViT's position embeddings, resampled to a grid of `side` x `side` patches."""
     prefix = 0 if model.no_embed_class else model.num_prefix_tokens
     if not ((positions.shape[1] - prefix) ** 0.5).is_integer():
         return positions
-    return resample_abs_pos_embed(positions, list(model.patch_embed.grid_size), None, prefix, antialias=False)
+    return resample_abs_pos_embed(positions, [side, side], None, prefix, antialias=False)
 
 
 def fits(architecture: str, state: State) -> bool:
@@ -105,7 +105,7 @@ def _fitted(state: State, model: Any) -> State:
 
 def _at_our_size(state: State, model: Any) -> State:
     if isinstance(model, VisionTransformer) and "pos_embed" in state:
-        return state | {"pos_embed": positions_for(model, state["pos_embed"])}
+        return state | {"pos_embed": positions_for(model, state["pos_embed"], model.patch_embed.grid_size[0])}
     return state
 
 
