@@ -6,6 +6,7 @@
     python -m benchmarks.ready size USG UCLM        # the diameter on USG, from a finder of UCLM alone
 
 Each word in capitals is a dataset's name or folder. Further folders with normal scans of BUSI may follow BUS_UC.
+`measure` also writes each scan's answer to BUSI.csv and BUS-UC.csv.
 """
 
 import shutil
@@ -25,13 +26,14 @@ from bus_core.config import DataOptions
 from bus_core.data.cohort import read_cohort
 from bus_core.data.images.reading import read_image
 from bus_core.encoders.job import prepare_parts
+from bus_core.evaluation.decision import rate
 from bus_core.formats.model_files import ModelFiles
 from bus_core.model.card import model_card
 from bus_core.model.promotion.screening import lesion_figures
 from bus_core.segmentation.maps import longest_diameter
 from bus_core.study.job import compute
 from bus_core.study.plan import make_plan
-from bus_core.thresholds.figures import auc_estimate, rates
+from bus_core.thresholds.figures import auc_estimate, estimate, rates
 from bus_core.tracking.download import stored_model
 from bus_core.utils.folders import READY
 from bus_core.utils.folders import READY_FOLDER as FOLDER
@@ -39,7 +41,8 @@ from bus_core.utils.folders import READY_FOLDER as FOLDER
 UNSEEN = "never seen"
 METHOD = (
     f' The figures marked "{UNSEEN}" are those of the whole model, at hospitals that gave it no scan. There, a cancer '
-    "without a decision or with no lesion found counts as missed."
+    "without a decision or with no lesion found counts as missed. Earlier results at both hospitals were known when "
+    "the recipe was chosen, and when the rules for no lesion found and no decision were revised."
 )
 
 
@@ -81,6 +84,8 @@ def measure(busi: str, bus_uc: str, *more_normal: str) -> None:
         own = [auc_estimate(lesions), *rates(called, 0.5)]
         check = table.assign(score=table["lesion_score"], normal=table["label"] < 0, positive=table["label"] == 1)
         own += lesion_figures(check, model.manifest.lesion_cut, "malignant")
+        withheld = rate(table["decision"].fillna("") == "", table["group"])
+        own.append(estimate("share of scans without a decision", withheld.value, withheld.low, withheld.high))
         figures += [figure.model_copy(update={"name": f"{name} ({UNSEEN}): {figure.name}"}) for figure in own]
         print(name, pd.crosstab(table["label"], table["decision"]), sep="\n")
     print("\n".join(f"{figure.name}: {figure}" for figure in figures))

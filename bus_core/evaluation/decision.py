@@ -31,6 +31,16 @@ def cases_needed(miss_rate: float) -> float:
     return math.ceil(1 / miss_rate - 1 - ROUNDING) if miss_rate else math.inf
 
 
+def case_weights(groups: ArrayLike, sources: ArrayLike | None = None) -> np.ndarray:
+    """A weight for each scan. They sum to the number of groups, and large `sources` weigh about the same."""
+    group = pd.factorize(np.asarray(groups))[0]
+    weights = 1 / np.bincount(group)[group]
+    if sources is not None:
+        source = pd.factorize(np.asarray(sources))[0]
+        weights /= np.bincount(source, weights)[source] + HALF_WEIGHT_CASES
+    return weights * (group.max() + 1) / weights.sum()
+
+
 def threshold_for(
     labels: ArrayLike, probabilities: ArrayLike, groups: ArrayLike, sensitivity: float, sources: ArrayLike | None = None
 ) -> float:
@@ -49,13 +59,9 @@ def threshold_for(
     if not len(positive):
         return math.nan
     positive = positive[np.argsort(scores[positive], kind="stable")]
-    group = pd.factorize(np.asarray(groups)[positive])[0]
-    weights, cases, allowed = 1 / np.bincount(group)[group], group.max() + 1, miss_rate(sensitivity)
-    if sources is not None:
-        source = pd.factorize(np.asarray(sources)[positive])[0]
-        weights /= np.bincount(source, weights)[source] + HALF_WEIGHT_CASES
-        weights *= cases / weights.sum()
-        allowed = miss_rate(sensitivity, source.max() + 1)
+    origins = None if sources is None else np.asarray(sources)[positive]
+    weights = case_weights(np.asarray(groups)[positive], origins)
+    cases, allowed = weights.sum(), miss_rate(sensitivity, 0 if origins is None else len(set(origins)))
     rank = np.sum((weights.cumsum() - weights + 1) / (cases + 1) <= allowed + ROUNDING)
     # Just below the score, so that rounding cannot drop the scans that tie with it.
     return float(scores[positive[max(rank - 1, 0)]]) * (1 - ROUNDING)

@@ -6,27 +6,35 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit, logit, ndtr
 
 from bus_core.evaluation.bootstrap import GroupBootstrap
-from bus_core.evaluation.decision import rate, threshold_for
+from bus_core.evaluation.decision import case_weights, rate
 from bus_core.evaluation.metrics import weighted_auc
 from bus_core.results.comparison import Comparison
 
 KEPT = 0.98
 """The share of new cancers that the cut aims to keep. A cleared cancer gets no diagnosis at all."""
+SHIFT = 1
+"""The standard deviation, in logits, by which a case's score is taken to move at another hospital."""
+CUTS = np.linspace(-25, 0, 501)
+"""In logits. A scan that the check takes for a lesion is never cleared, however high the known cases score."""
 
 
-def cut_for(scans: pd.DataFrame, kept: float = KEPT, left_out: bool = False) -> float:
-    """The cut by `decision.threshold_for`, on the positive scans; if there is none, on all scans with a lesion.
+def cut_for(scans: pd.DataFrame) -> float:
+    """A low quantile of the positive scans' scores; if there is none, of all scans with a lesion.
 
-    `left_out` says that each scan was scored without training on its source, and that the cut is for a new source.
+    Each score is blurred by `SHIFT`, so no single case decides. The quantile is half of the share that may be lost.
+    The other half is the margin for chance, which takes about 0.5 / n with n cases.
 
-    >>> cancers = pd.DataFrame({"score": [0.4, 0.7], "group": [1, 2], "normal": False, "positive": True})
-    >>> round(cut_for(cancers), 3)
-    0.4
+    >>> cancers = pd.DataFrame({"score": [0.7, 0.99], "group": [1, 2], "source": "a", "positive": True})
+    >>> round(cut_for(cancers), 2)
+    0.23
     """
-    cases = scans["positive"] if scans["positive"].any() else ~scans["normal"]
-    return threshold_for(cases, scans["score"], scans["group"], kept, scans["source"] if left_out else None)
+    cases = scans[scans["positive"] if scans["positive"].any() else ~scans["normal"]]
+    below = ndtr((CUTS[:, None] - logit(cases["score"].to_numpy(dtype=float))) / SHIFT)
+    shares = np.average(below, axis=1, weights=case_weights(cases["group"], cases["source"]))
+    return float(expit(np.interp((1 - KEPT) / 2, shares, CUTS)))
 
 
 def measure(scans: pd.DataFrame, cut: float | pd.Series, seed: int = 0) -> dict[str, float]:

@@ -15,6 +15,8 @@ PEAK_WEIGHT = 0.5
 """It is fixed, because the finder's peak is far higher on the lesions that it learned from than on new ones."""
 MIN_GROUPS = 3
 """Of normal scans, and of lesions."""
+MIN_CLASS_SIZE = 10
+"""A source with fewer normal scans or lesions is weighted as if it had this many, as in the linear head."""
 
 
 def peaks(maps: Tensor) -> Tensor:
@@ -33,12 +35,17 @@ def fit(evidence: Tensor, scans: pd.DataFrame) -> Tensor:
 
     tokens = evidence[:, :-1].double().numpy()
     mean, spread = tokens.mean(0), tokens.std(0) + 1e-6
+    tokens = (tokens - mean) / spread
     # Normal scans and lesions weigh the same, and so do the sources of each.
-    cell = scans.groupby(["normal", "source"])["source"].transform("size")
-    weights = len(scans) / (2 * cell * scans.groupby("normal")["source"].transform("nunique"))
-    probe = LogisticRegression(C=INVERSE_PENALTY, max_iter=1000).fit(
-        (tokens - mean) / spread, ~scans["normal"], weights
-    )
+    sizes = scans.groupby(["normal", "source"])["source"].transform("size")
+    weights = 1 / sizes.clip(lower=MIN_CLASS_SIZE)
+    weights *= len(scans) / (2 * weights.groupby(scans["normal"]).transform("sum"))
+    # Normal scans often come from one source, and the probe would learn that any other scanner means a lesion.
+    # So it is not shown the directions in which the sources' mean lesions differ.
+    lesions = pd.DataFrame(tokens, scans.index)[~scans["normal"] & (sizes >= MIN_CLASS_SIZE)]
+    shifts = np.diff(lesions.groupby(scans["source"]).mean(), axis=0)
+    tokens -= tokens @ np.linalg.pinv(shifts) @ shifts
+    probe = LogisticRegression(C=INVERSE_PENALTY, max_iter=1000).fit(tokens, ~scans["normal"], weights)
     slopes = probe.coef_[0] / spread
     return torch.from_numpy(np.r_[slopes, PEAK_WEIGHT, probe.intercept_[0] - slopes @ mean]).float()
 

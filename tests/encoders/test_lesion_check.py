@@ -12,12 +12,14 @@ from safetensors.numpy import save_file
 from scipy.spatial.distance import pdist
 from sklearn.covariance import LedoitWolf
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
 
 from bus_core.data.demo import write_cohort
 from bus_core.encoders import familiarity
 from bus_core.encoders.embedding import embed
 from bus_core.errors import BusError
 from bus_core.results.rows import LesionScoreRow
+from bus_core.segmentation import lesion_check
 from bus_core.segmentation.maps import ellipse, longest_diameter
 from bus_core.study.plan import make_plan
 from tests.encoders.fitting import Fitted
@@ -72,6 +74,16 @@ def test_only_normal_training_scans_teach_and_the_embeddings_do_not_move(fitted,
         assert "check.weights" not in without.learned[0]
 
 
+def test_the_check_does_not_take_a_scanner_without_normal_scans_for_a_sign_of_a_lesion():
+    scans = pd.DataFrame({"source": np.repeat(list("aab"), 200), "normal": np.repeat([True, False, False], 200)})
+    evidence = torch.randn(600, 41, generator=torch.Generator().manual_seed(0))
+    evidence[200:, :20] += 1
+    evidence[400:, 20:40] += 2
+    weights = lesion_check.fit(evidence, scans)
+    assert weights[:20].sum() > 1
+    assert abs(2 * weights[20:40].sum()) < 0.1
+
+
 def test_best_without_masks_takes_the_ready_finder_and_says_so(fitted, tmp_path, monkeypatch):
     ready = tmp_path / "ready"
     ready.mkdir()
@@ -99,11 +111,15 @@ def test_best_without_masks_takes_the_ready_finder_and_says_so(fitted, tmp_path,
     assert encoded.lesion_scores == []
 
 
-def test_familiarity_is_scikit_learns_mahalanobis_distance():
+def test_familiarity_is_scikit_learns_mahalanobis_distance_of_a_tokens_direction():
     random = np.random.default_rng(0)
     tokens = (random.normal(size=(60, 80)) @ random.normal(size=(80, 80)) / 100 + 1).astype(np.float32)
-    ours = familiarity.distance(familiarity.fit(torch.tensor(tokens[:50])), torch.tensor(tokens))
-    np.testing.assert_allclose(ours, np.sqrt(LedoitWolf().fit(tokens[:50]).mahalanobis(tokens) / 80), rtol=2e-3)
+    centre = tokens[:50].mean(0)
+    offsets = normalize(tokens) - centre / np.linalg.norm(centre)
+    expected = np.sqrt(LedoitWolf(assume_centered=True).fit(offsets[:50]).mahalanobis(offsets) / 80)
+    state = familiarity.fit(torch.tensor(tokens[:50]))
+    for length in (1, 3):
+        np.testing.assert_allclose(familiarity.distance(state, torch.tensor(length * tokens)), expected, rtol=2e-3)
 
 
 def test_the_diameter_is_the_longest_line_across_the_largest_piece():

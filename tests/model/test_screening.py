@@ -5,16 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 from pydicom.data import get_testdata_file
 from scipy.spatial.distance import pdist
 
 from bus_core import adapt, evaluate, load_model, predict, promote
 from bus_core.data.demo import simulate, write_cohort
+from bus_core.encoders import familiarity
 from bus_core.model.inference.prediction import IF_REAL, NO_LESION, Prediction, combine
-from bus_core.model.promotion.screening import lesion_cut
+from bus_core.model.promotion.screening import lesion_cut, ultrasound_check
+from bus_core.results.rows import COLUMNS
 from bus_core.thresholds.candidate import choose
 from tests.data.conftest import dicom  # noqa: F401 - a fixture
+from tests.evaluation.synthetic import build, head
 from tests.model.conftest import new_name, study
 
 CLASSES = ("benign", "malignant")
@@ -29,12 +33,8 @@ def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tr
     assert "AUC of lesion against normal" in [figure.name for figure in model.measured.figures]
     assert "AUC of lesion against normal" in evaluate(uri, new).page.read_text()
 
-    scores = report.comparison.lesion_scores
-    tested = scores["split"] == "test"
-    lowest = scores[~tested & ~scores["normal"]].groupby("scan")["score"].mean().min()
+    lowest = report.comparison.lesion_scores.query("not normal").groupby("scan")["score"].mean().min()
     assert 0 < model.manifest.lesion_cut <= lowest
-    blind = replace(report.comparison, lesion_scores=scores.assign(score=scores["score"].mask(tested, 0)))
-    assert lesion_cut(choose(blind))[0] == model.manifest.lesion_cut
 
     model.manifest = model.manifest.model_copy(update={"lesion_cut": table["lesion_score"].median()})
     table = predict(model, new).query("not unfamiliar")
@@ -47,6 +47,30 @@ def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tr
     assert boxed.sentence.endswith(IF_REAL)
     assert IF_REAL in boxed.row()["remarks"]
     assert (boxed.rejected().decision, boxed.rejected().lesion.any()) == (NO_LESION, False)
+
+
+@pytest.mark.parametrize(("protocol", "folds"), [("given", 1), ("holdout", 1), ("cv", 3)])
+def test_a_scan_sets_the_cut_only_if_some_fold_learns_from_it(protocol, folds):
+    comparison = build(heads=[head("linear")], protocol=protocol, folds=folds)
+    rows = comparison.predictions.merge(comparison.scans).assign(normal=False, score=0.9, left_out_score=np.nan)
+
+    def cut(split, column="score"):
+        changed = rows.assign(**{column: rows[column].mask(rows["split"] == split, 0.01)})
+        return lesion_cut(choose(replace(comparison, lesion_scores=changed[COLUMNS["lesion_scores"]])))[0]
+
+    assert max(cut("validation"), cut("validation", "left_out_score")) < 0.1 < cut("none")
+    assert (cut("test") == cut("test", "left_out_score") == cut("none")) == (folds == 1)
+
+
+def test_the_limit_admits_a_third_scanner_that_lies_a_little_further_than_the_second():
+    def scanner(axis, shift):
+        return 5 + torch.randn(500, 40) + shift * torch.eye(40)[axis]
+
+    torch.manual_seed(0)
+    scans = pd.DataFrame({"source": np.repeat(["a", "b"], 500), "group": range(1000)})
+    state, limit = ultrasound_check(torch.cat([scanner(0, 0), scanner(0, 10)]), scans)
+    assert (familiarity.distance(state, scanner(1, 11)) > limit).float().mean() <= 0.01
+    assert (familiarity.distance(state, scanner(1, 25)) > limit).all()
 
 
 def test_a_model_that_never_saw_a_normal_scan_says_so(models):

@@ -10,13 +10,12 @@ from bus_core.cautions import Caution
 from bus_core.encoders import familiarity
 from bus_core.evaluation import lesion_check
 from bus_core.evaluation.decision import cases_needed, miss_rate
-from bus_core.evaluation.design import Design
 from bus_core.formats.model import Estimate
 from bus_core.thresholds.candidate import Candidate
 from bus_core.thresholds.figures import estimate
 
 FAMILIAR_SHARE, TIMES_MEDIAN = 0.99, 1.6
-ULTRASOUND_SHARE, ULTRASOUND_MARGIN = 0.995, 2.5
+ULTRASOUND_SHARE, NEW_SOURCE_MARGIN, ONE_SOURCE_MARGIN = 0.995, 1.1, 2.5
 PARTS = 5
 
 
@@ -29,8 +28,9 @@ def familiar_distance(nearest: np.ndarray) -> float:
 def ultrasound_check(tokens: Tensor, scans: pd.DataFrame) -> tuple[dict[str, Tensor], float]:
     """The state of `familiarity`, and the limit of the distance. `tokens` has a row for each of `scans`.
 
-    The limit admits nearly all scans of a source that was left out of the fit. With one source nothing shows how far
-    another scanner lies, so the limit is then a multiple of the usual distance of a new patient.
+    The limit admits nearly all scans of a source that was left out of the fit, with a margin for scanners that lie
+    further still. With one source nothing shows how far another scanner lies, so the limit is then a multiple of the
+    usual distance of a new patient.
     """
 
     def left_out(column: str) -> np.ndarray:
@@ -40,32 +40,32 @@ def ultrasound_check(tokens: Tensor, scans: pd.DataFrame) -> tuple[dict[str, Ten
         return torch.cat([torch.empty(0), *found]).numpy()
 
     by_source = left_out("source")
-    limit = np.quantile(by_source, ULTRASOUND_SHARE) if len(by_source) else 0
+    limit = NEW_SOURCE_MARGIN * np.quantile(by_source, ULTRASOUND_SHARE) if len(by_source) else 0
     if len(by_source) < len(scans):
-        limit = max(limit, ULTRASOUND_MARGIN * np.median(left_out("group")))
+        limit = max(limit, ONE_SOURCE_MARGIN * np.median(left_out("group")))
     return familiarity.fit(tokens), float(limit)
 
 
 def lesion_cut(candidate: Candidate) -> tuple[float | None, list[Estimate], list[Caution]]:
     """The lesion score below which no lesion is found, with its figures and cautions for the card.
 
-    The cut is None if the study had no normal scans. No test label of a source that was trained on takes part.
+    The cut is None if the study had no normal scans. It is set on scans that the model learns from, each scored by
+    the folds that did not train on it. So a test set that no fold learned from takes no part.
     """
     if candidate.encoder not in set(candidate.comparison.lesion_scores["encoder"]):
         return None, [], []
-    validation, test = (_lesion_scores(candidate, split, "score") for split in ("validation", "test"))
-    leaves_out = Design.of(candidate.comparison.facts).leaves_sources_out
-    outside = test if leaves_out else _lesion_scores(candidate, "validation", "left_out_score")
-    cut, notes = lesion_check.cut_for(validation), []
-    if not outside["normal"].all():
-        cut = min(cut, lesion_check.cut_for(outside, left_out=True))
-    cases = pd.concat([validation, outside]).query("positive")["group"].nunique()
+    rows, positive = lesion_check.scored_scans(candidate.comparison, candidate.encoder), candidate.target.positive
+    is_test = rows["split"] == "test"
+    held_out = rows if len(candidate.comparison.facts.fold_names) > 1 else rows[~is_test]
+    tables, notes = [_mean_of_folds(held_out, column) for column in ("score", "left_out_score")], []
+    cases = held_out.query("positive")["group"].nunique()
     if cases < (needed := cases_needed(miss_rate(lesion_check.KEPT))):
         # So few cases do not show how low a new one may score. Other lesions are the next best evidence.
-        cut = min(cut, lesion_check.cut_for(validation.assign(positive=False)))
-        if positive := candidate.target.positive:
+        tables += [table.assign(positive=False) for table in tables]
+        if positive:
             notes.append(cautions.model.lesion_cut_unreliable(cases, int(needed), positive))
-    return cut, lesion_figures(test, cut, candidate.target.positive), notes
+    cut = min(lesion_check.cut_for(table) for table in tables if not table["normal"].all())
+    return cut, lesion_figures(_mean_of_folds(rows[is_test], "score"), cut, positive), notes
 
 
 def lesion_figures(scans: pd.DataFrame, cut: float, positive: str) -> list[Estimate]:
@@ -80,8 +80,7 @@ def lesion_figures(scans: pd.DataFrame, cut: float, positive: str) -> list[Estim
     return [estimate(names[key], *(measured[key + end] for end in ("", "_low", "_high"))) for key in known]
 
 
-def _lesion_scores(candidate: Candidate, split: str, column: str) -> pd.DataFrame:
+def _mean_of_folds(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     """The table of `lesion_check`, with the mean of a `column` over the folds that scored a scan."""
-    rows = lesion_check.scored_scans(candidate.comparison, candidate.encoder).query("split == @split")
     rows = rows.assign(score=rows[column]).dropna(subset="score")
     return rows.groupby(["scan", "source", "group", "normal", "positive"], as_index=False)["score"].mean()
