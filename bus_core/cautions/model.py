@@ -95,6 +95,14 @@ def scans_without_lesion(scans: int, total: int) -> str:
     return f"{scans} of the {total} scans show no lesion that the model can find. They are included."
 
 
+@caution("alert")
+def sensitivity_in_use(sensitivity: str, positive: str) -> str:
+    return (
+        f'Some {positive} scans get "no lesion found" or no decision. If those count as missed, the sensitivity is '
+        f"{sensitivity}."
+    )
+
+
 @caution("limit")
 def lesion_cut_unreliable(cases: int, needed: int, positive: str) -> str:
     return (

@@ -1,13 +1,14 @@
 """What a sheet, a folder or a dataset says about one file, before the file is opened."""
 
 import datetime
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
 from bus_core.data.masks.annotations import Box
 from bus_core.data.sheets.cells import patient_key
+from bus_core.data.sheets.spellings import TRAIN, UNUSED
 from bus_core.data.sheets.tables import SheetRow
 
 Masks = tuple[Path | Box, ...]
@@ -77,6 +78,30 @@ class ListedFile:
     def patient_key(self) -> str:
         """Equal for the scans of one patient, and "" if the patient is unknown."""
         return patient_key(self.patient, self.dataset)
+
+    def cells(self, has_split: bool, path: Callable[[Path], str] = str) -> dict[str, str]:
+        """A row of a label sheet that is read back as this file. A split that could not be read still stops a study.
+
+        `has_split` says that the user gives a split for some file of the sheet, and `path` writes a path.
+        """
+        side = (self.test_set or self.split) if self.split_in_sheet else ""
+        side = "" if side == UNUSED or not has_split else side or TRAIN
+        boxes = [mask for mask in self.masks if isinstance(mask, Box)] or filter(None, [self.box])
+        return {
+            "file": path(self.file),
+            "source": self.source,
+            "label": self.label,
+            "patient": self.patient or self.rounded_id,
+            "mask": ";".join(path(mask) for mask in self.masks if isinstance(mask, Path)),
+            "birads": self.birads,
+            "device": self.device,
+            "lesion": self.lesion,
+            "box": ";".join(map(str, boxes)),
+            "split": "unclear" if "split" in self.faults else side,
+            "fold": "unclear" if "fold" in self.faults else self.fold if self.split_in_sheet else "",
+            "date": str(self.date or ""),
+            "pixel_size_mm": str(self.pixel_size_mm or ""),
+        }
 
 
 def files_of(found: Iterable[ListedFile]) -> set[Path]:

@@ -118,25 +118,8 @@ def spread_over(
 
 def _label_sheet(scans: list[Scan], out: Path) -> pd.DataFrame:
     """What a study needs to know of each scan. Columns that no scan has are left out."""
-    rows = [
-        {
-            "file": _path(listed.file, out),
-            "label": listed.label,
-            "patient": listed.patient or listed.rounded_id,
-            "lesion": listed.lesion,
-            "source": listed.source,
-            "mask": ";".join(_path(mask, out) for mask in listed.masks if isinstance(mask, Path)),
-            "box": str(listed.box or ""),
-            "birads": listed.birads,
-            "device": listed.device,
-            "split": listed.split if listed.split_in_sheet else "",
-            "fold": listed.fold if listed.split_in_sheet else "",
-            "date": str(listed.date or ""),
-            "pixel_size_mm": str(listed.pixel_size_mm or ""),
-        }
-        for listed in (scan.listed for scan in scans)
-    ]
-    sheet = pd.DataFrame(rows)
+    has_split = any(scan.listed.split_in_sheet and scan.split for scan in scans)
+    sheet = pd.DataFrame([scan.listed.cells(has_split, lambda file: _path(file, out)) for scan in scans])
     return sheet.loc[:, sheet.ne("").any() | (sheet.columns == "label")]
 
 

@@ -31,6 +31,7 @@ from bus_core.results.comparison import StudyMetadata
 from bus_core.results.outcome import Outcome
 from bus_core.results.rows import DiceRow, HeadRow, PredictionRow, probability_fields
 from bus_core.segmentation.maps import dice
+from bus_core.thresholds.figures import rates
 from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, open_run
 from bus_core.tracking.tracker import connect
@@ -133,6 +134,10 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[Caution]
         notes.append(cautions.model.unfamiliar_scans(unfamiliar, len(predictions)))
     if without_lesion := sum(each.lesion_found is False and not each.withheld for each in predictions):
         notes.append(cautions.model.scans_without_lesion(without_lesion, len(predictions)))
+    if target.is_binary and any(scan.label and not each.has_verdict for scan, each in answers.items()):
+        called = [float(each.decision == target.positive) for each in predictions]
+        sensitivity, *_ = rates(pd.DataFrame(scores).assign(probability=called), 1)
+        notes.append(cautions.model.sensitivity_in_use(str(sensitivity), target.positive))
     if manifest.lesion_cut is not None:
         figures = lesion_figures(_lesion_scores(predictor, cohort, answers), manifest.lesion_cut, target.positive)
         notes.append(cautions.model.lesion_step({figure.name: str(figure) for figure in figures}))

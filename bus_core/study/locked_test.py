@@ -12,7 +12,6 @@ from bus_core.data.cohort import read_cohort
 from bus_core.data.discovery.files import absolute
 from bus_core.data.discovery.listing import Data
 from bus_core.data.listed import ListedFile
-from bus_core.data.masks.annotations import Box
 from bus_core.data.scan import one_per_file
 from bus_core.data.sheets.cells import plain
 from bus_core.data.sheets.spellings import TEST, TRAIN, UNUSED
@@ -69,21 +68,13 @@ def lock_test_set(data: Data, out: Path | str, share: float = 0.2, seed: int = 0
     return f"The test set is {drawn}. From now on, use `--data {out}`, which needs no --label."
 
 
-def _row(listed: ListedFile, side: str, folder: Path) -> dict[str, object]:
+def _row(listed: ListedFile, side: str, folder: Path) -> dict[str, str]:
     """Our columns as they were understood, and then the other columns of the user's sheet."""
 
     def path(file: Path) -> str:
         return Path(os.path.relpath(file, folder) if file.anchor == folder.anchor else file).as_posix()
 
-    ours: dict[str, object] = {
-        "file": path(listed.file),
-        "label": listed.label,
-        "split": "exclude" if side == UNUSED else side,
-        "patient": listed.patient or listed.rounded_id,
-        "mask": ";".join(path(mask) for mask in listed.masks if isinstance(mask, Path)),
-        "box": ";".join(str(mask) for mask in listed.masks if isinstance(mask, Box)),
-        **{name: getattr(listed, name) for name in ("source", "lesion", "birads", "device", "date", "pixel_size_mm")},
-    }
+    ours = listed.cells(False, path) | {"split": "exclude" if side == UNUSED else side}
     taken = {"", *map(plain, ours)}
     theirs = zip(listed.row.headers, listed.row.cells, strict=True) if listed.row else ()
     return ours | {header: cell for header, cell in theirs if plain(header) not in taken}

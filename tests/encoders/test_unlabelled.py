@@ -107,3 +107,9 @@ def test_suggestions_reach_small_clusters_and_skip_labelled_ones():
     assert sorted(cluster[spread_over(points, groups, 4, nobody)]) == [0, 1, 2, 3]
     assert sorted(cluster[spread_over(points, groups, 3, groups == 0)]) == [1, 2, 3]
     assert sorted(groups[spread_over(points, groups % 4, 4, nobody)] % 4) == [0, 1, 2, 3]
+
+
+def test_the_suggested_sheets_do_not_hide_a_split_that_was_not_read(rows, pool, tmp_path):
+    (tmp_path / "test.txt").write_text(rows["file"][0])
+    suggest(pool, 3, tmp_path / "first.csv", OPTIONS, "hog")
+    assert set(pd.read_csv(tmp_path / "first-rest.csv")["split"]) == {"unclear"}

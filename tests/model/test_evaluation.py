@@ -84,3 +84,12 @@ def test_the_card_says_that_the_finder_knew_the_sources_that_set_the_threshold(m
     found, plain = (" ".join(map(str, load_model(uri).measured.cautions)) for uri in (models.finder, models.plain))
     assert "had learned from their masks" in found
     assert "had learned from" not in plain
+
+
+def test_the_sensitivity_is_also_given_with_cancers_without_a_decision_as_missed(models, tmp_path, monkeypatch):
+    monkeypatch.setattr("bus_core.model.inference.ensemble._is_blank", lambda pixels: pixels.sum() % 2 == 0)
+    monkeypatch.setattr("bus_core.reporting.report.write_report", lambda _, out, *__: out.mkdir(parents=True))
+    new = write_cohort(tmp_path / "new", count=24, seed=2)
+    cancers = load_model(models.masks).predict_files(new).query("label == 'malignant'")
+    notes = " ".join(map(str, evaluate(models.masks, new, patient_ids="per-source").comparison.facts.notes))
+    assert f"count as missed, the sensitivity is {(cancers['decision'] == 'malignant').mean():.3f}" in notes

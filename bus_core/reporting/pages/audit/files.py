@@ -7,9 +7,7 @@ import pandas as pd
 
 from bus_core.data.cohort import Cohort
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.masks.annotations import Box
 from bus_core.data.scan import Scan, by_file, one_per_file
-from bus_core.data.sheets.spellings import TRAIN, UNUSED
 from bus_core.evaluation.clinical.shortcuts import MARKS
 from bus_core.targets import UNLABELLED
 
@@ -61,26 +59,15 @@ def file_table(cohort: Cohort, other_files: list[ListedFile]) -> pd.DataFrame:
     has_split = any(listed.split_in_sheet and listed.split for listed in all_images(cohort))
 
     def row(listed: ListedFile, scan: Scan | None = None) -> dict[str, str]:
-        return {
-            "file": str(listed.file),
-            "source": listed.source,
-            "label": listed.label,
-            "patient": listed.patient or listed.rounded_id,
+        cells = listed.cells(has_split) | ({"split": "exclude"} if listed.status in NEVER_SCANS else {})
+        found = {
             "group": scan.group if scan else "",
             "status": _status(scan) if scan else str(listed.status),
             "detail": "; ".join(filter(None, [listed.detail, *(_details(scan, frames[scan.file]) if scan else ())])),
             "duplicate_set": str(scan.identity.duplicate_set or "") if scan else "",
             "scan": scan.id if scan else "",
-            "mask": ";".join(str(mask) for mask in listed.masks if not isinstance(mask, Box)),
-            "birads": listed.birads,
-            "device": listed.device,
-            "lesion": listed.lesion,
-            "box": ";".join(str(mask) for mask in listed.masks if isinstance(mask, Box)),
-            "split": _split_cell(listed, has_split),
-            "fold": "unclear" if "fold" in listed.faults else listed.fold if listed.split_in_sheet else "",
-            "date": str(listed.date or ""),
-            "pixel_size_mm": str(listed.pixel_size_mm or ""),
         }
+        return {name: cells[name] for name in ("file", "source", "label", "patient")} | found | cells
 
     rows = [row(scan.listed, scan) for scan in all_scans(cohort)] + list(map(row, cohort.others + other_files))
     table = pd.DataFrame(sorted(rows, key=lambda row: (row["source"], row["file"])), dtype=object).map(printable)
@@ -94,13 +81,3 @@ def _details(scan: Scan, frames: list[Scan]) -> Iterator[str]:
         yield MARKED
     if scan.clip:
         yield f"clip of {scan.facts.frames} frames"
-
-
-def _split_cell(listed: ListedFile, has_split: bool) -> str:
-    """The cell that is read back as the same side. A split that could not be read must still stop a study."""
-    if listed.status in NEVER_SCANS:
-        return "exclude"
-    if "split" in listed.faults:
-        return "unclear"
-    own = (listed.test_set or listed.split) if listed.split_in_sheet else ""
-    return "" if own == UNUSED or not has_split else own or TRAIN
