@@ -69,6 +69,8 @@ def assemble(
         folds.append(FoldModel(number=number, settings=settings, slope=slope, intercept=intercept))
         states.append({f"head.{name}": value for name, value in head.items()} | _encoder_state(download, encoder))
         embeddings.append(embedded)
+        if number == 1:  # A model checks a picture with its first fold's encoder.
+            tokens = stored.get("scan_tokens")
         record.labels.append(dict(zip(train["scan"], train["label"].tolist(), strict=True)))
         record.embeddings.append(reference)
         learned |= {*stored["train"].tolist(), *stored["validation"].tolist()}
@@ -79,8 +81,8 @@ def assemble(
     if threshold and sensitivity:
         threshold.check_supported(target.positive)
     ultrasound, limit = dict[str, Tensor](), None
-    if "scan_tokens" in stored:  # They are the same in every fold.
-        ultrasound, limit = screening.ultrasound_check(stored["scan_tokens"][rows], scans.iloc[rows])
+    if tokens is not None:
+        ultrasound, limit = screening.ultrasound_check(tokens[rows], scans.iloc[rows])
     measured = _card_figures(candidate, threshold, encoder)
     cut, figures, notes = screening.lesion_cut(candidate)
     measured.figures.extend(figures)
