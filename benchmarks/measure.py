@@ -1,6 +1,7 @@
 """Time and peak memory of a command, in a workspace of its own."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -8,18 +9,26 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
+RELEASE = "b079490"
 
 
 class Cost(NamedTuple):
     seconds: float
     gigabytes: float
     trunk: float = 0
-    """Seconds from a study's line "Encoding" ("Running the trunk" in release 0.1.0) to its first line "Training"."""
+    """Seconds from a study's line "Encoding" to its first line "Training"."""
 
     def __str__(self) -> str:
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB" + (
             f"; trunk {self.trunk:.1f} s, all else {self.seconds - self.trunk:.1f} s" if self.trunk else ""
         )
+
+
+def release(workspace: Path) -> Path:
+    """A folder in `workspace` with the code of the second release, from this clone's history."""
+    subprocess.run(["git", "archive", "--output", workspace / "release.tar", RELEASE], cwd=ROOT, check=True)
+    shutil.unpack_archive(workspace / "release.tar", workspace / RELEASE)
+    return workspace / RELEASE
 
 
 def enter(workspace: Path, code: Path = ROOT) -> None:
@@ -39,7 +48,7 @@ def cost(module: str, *words: object) -> Cost:
     command = [sys.executable, "-u", "-m", module, *map(str, words)]
     process, first = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True), {}
     for line in process.stdout:
-        first.setdefault(line.replace("Running the trunk", "Encoding").partition(" ")[0], time.perf_counter())
+        first.setdefault(line.partition(" ")[0], time.perf_counter())
         print(line, end="", file=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
