@@ -1,7 +1,7 @@
 """A vision transformer's trunk against OpenVINO, in float32 and in bfloat16, and what each does to the mean token.
 
-    pip install --no-deps --target PEER openvino    # Without its dependencies, it has no telemetry.
-    PYTHONPATH=PEER python -m benchmarks.trunk ENCODER DATA...
+pip install --no-deps --target PEER openvino    # Without its dependencies, it has no telemetry.
+PYTHONPATH=PEER python -m benchmarks.trunk ENCODER DATA...
 """
 
 import statistics

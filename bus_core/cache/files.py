@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,12 +13,12 @@ from typing import Any
 import platformdirs
 from filelock import FileLock
 
-from bus_core.utils.environment import Environment
 from bus_core.utils.folders import expanded
 
 
 def cache_dir() -> Path:
-    return expanded(Environment().cache_dir or platformdirs.user_cache_dir("bus-graph")).absolute()
+    # This runs for every scan, and an `Environment()` would take a millisecond.
+    return expanded(os.environ.get("BUS_CACHE_DIR") or platformdirs.user_cache_dir("bus-graph")).absolute()
 
 
 def digest(*parts: object) -> str:

@@ -51,9 +51,11 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in NUMERIC_LIBRARIES}
 
 
+@cache
 def software_key() -> str:
-    """A key for all of our code, and the libraries that compute results."""
-    return digest(code_digest("**/*.py"), library_versions())
+    """A key for all of our code and templates, and the libraries that compute results. Parsing would take a second."""
+    files = sorted([*PACKAGE.glob("**/*.py"), *PACKAGE.glob("*/templates/*")])
+    return digest([file.read_text(encoding="utf-8") for file in files], library_versions())
 
 
 def changed_since_import() -> bool:

@@ -24,7 +24,7 @@ from bus_core.utils.progress import say, track
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 CPU_BATCH, GPU_BATCH = 4, 64
 """At the usual size. Larger pictures come in smaller batches."""
-MAX_HELD_BYTES = 600_000_000
+MAX_HELD_BYTES = 280_000_000
 """Training reads each scan many times, so this much stays in memory."""
 
 
@@ -84,6 +84,11 @@ class FeatureCache:
         arrays = {name: values.cpu().numpy() for name, values in features.items()}
         for row, key in enumerate(keys):
             store.write(key, {name: values[row] for name, values in arrays.items()})
+
+
+def forget_networks() -> None:
+    """A network that is loaded again has no packed weights, and reads from its file only the weights that it uses."""
+    _loaded.cache_clear()
 
 
 @lru_cache(maxsize=2)

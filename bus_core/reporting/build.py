@@ -10,7 +10,7 @@ import pandas as pd
 from rich.console import Console
 
 from bus_core.cache.files import digest, lock
-from bus_core.cache.keys import PACKAGE, code_digest
+from bus_core.cache.keys import software_key
 from bus_core.data.locations import known_scans
 from bus_core.errors import BusError
 from bus_core.evaluation.scores import Scores
@@ -82,19 +82,19 @@ def build_report(tracker: Tracker, out: Path | str | None = None, run_id: str = 
     inputs = digest(
         [(attempt.encoder, attempt.head) for attempt in recorded.attempts],
         sorted(recorded.results),
-        comparison.facts.model_dump(),
+        comparison.facts.model_dump(exclude={"run_id", "date"}),
         [getattr(comparison, name).to_dict("list") for name in ("failures", *STUDY_TABLES)],
         {scan: str(one) for scan, one in local.items()},
-        code_digest("**/*.py"),
-        [file.read_text(encoding="utf-8") for file in sorted(PACKAGE.glob("*/templates/*"))],
+        software_key(),
     )
     stamp = out / ".stamp"
     with lock(str(out)):
-        if not stamp.exists() or stamp.read_bytes() != _stamp(inputs, out):
+        # The page of a repeated study goes on naming the earlier run, as long as that run exists.
+        if not stamp.exists() or not any(stamp.read_bytes() == _stamp(inputs, run, out) for run in recorded.studies):
             from bus_core.reporting.report import write_report
 
             write_report(comparison, out, local, _threshold(tracker, recorded))
-            stamp.write_bytes(_stamp(inputs, out))
+            stamp.write_bytes(_stamp(inputs, comparison.facts.run_id, out))
         if upload:
             record_report(tracker, run_id, out)
     return Report(comparison, out / "index.html", recorded.anchor.info.run_id, list(recorded.results))
@@ -120,7 +120,7 @@ def _threshold(tracker: Tracker, recorded: Recorded) -> float | None:
         return None
 
 
-def _stamp(inputs: str, out: Path) -> bytes:
+def _stamp(inputs: str, run_id: str, out: Path) -> bytes:
     """Covers the folder's files too, so that one deleted or edited since is written again."""
     files = written_files(out, "report")
-    return digest(inputs, [(str(file), file.stat().st_mtime_ns) for file in files]).encode()
+    return digest(inputs, run_id, [(str(file), file.stat().st_mtime_ns) for file in files]).encode()

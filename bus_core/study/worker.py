@@ -12,7 +12,7 @@ from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
 from bus_core.cache.keys import changed_since_import, software_key
 from bus_core.data.metadata import CohortMetadata
-from bus_core.encoders.feature_cache import FeatureCache
+from bus_core.encoders.feature_cache import FeatureCache, forget_networks
 from bus_core.encoders.parts import Part
 from bus_core.errors import Halt, halting_on_full_disk
 from bus_core.runtime import Device
@@ -45,7 +45,9 @@ class Worker:
     def fill_trunk(self, part: Part, scans: pd.DataFrame) -> int:
         with _one_at_a_time, halting_on_full_disk():
             self._match_planner()
-            return FeatureCache(part, scans, self.device, self.bucket).fill()
+            count = FeatureCache(part, scans, self.device, self.bucket).fill()
+            forget_networks()
+            return count
 
     def run_job(self, job: Job) -> None:
         tracker = self.tracker

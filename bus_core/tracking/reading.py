@@ -39,6 +39,8 @@ class Recorded:
     attempts: list[Attempt]
     results: dict[str, dict[str, Columns]]
     """The tables of each finished job, by run id."""
+    studies: list[str]
+    """The run ids of the anchor and of all studies that join it."""
 
     def trained(self, encoder: str, head: str) -> TrainedHead:
         """Where the models of a head that has finished every fold are stored."""
@@ -92,7 +94,7 @@ def read_comparison(tracker: Tracker, run_id: str = "") -> Recorded:
         failures=_failures(joined.failed),
         **tables,
     )
-    return Recorded(comparison, anchor, joined.shown, results)
+    return Recorded(comparison, anchor, joined.shown, results, [study.facts.run_id for study in studies])
 
 
 def _study(tracker: Tracker, run: Run) -> StudyRecord:

@@ -1,4 +1,4 @@
-"""The `BUS_*` environment variables."""
+"""The `BUS_*` environment variables, except BUS_CACHE_DIR, which `cache_dir` reads."""
 
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
@@ -11,8 +11,6 @@ class Environment(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="BUS_", frozen=True)
 
-    cache_dir: str = ""
-    """The folder of downloads, prepared scans and embeddings."""
     device: str = ""
     """Where encoders run: cpu, cuda, cuda:1 or mps."""
     optuna_url: str = ""

@@ -13,7 +13,7 @@ from pathlib import Path
 from bus_core.errors import BusError
 
 HOST = "127.0.0.1"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def processor_has(*features: str) -> bool:
@@ -30,6 +30,7 @@ def tune_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**25)  # Keeping larger arrays too fragments the heap: `cnn` then needs 6 GB.
         mallopt(_M_TRIM_THRESHOLD, 2**28)
+        mallopt(_M_ARENA_MAX, 1)  # What one thread has freed is otherwise of no use to the others.
 
 
 def repeat_dropped_signals(exception: type[BaseException], number: signal.Signals) -> None:

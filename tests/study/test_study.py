@@ -85,6 +85,16 @@ def test_studies_add_up_but_never_mix_or_count_twice(tracker, sheet):
     assert set(read_comparison(tracker, report.run_id).comparison.heads["encoder"]) == {"clinical", "hog"}
 
 
+def test_a_repeated_study_keeps_its_report_until_the_run_that_it_names_is_deleted(tracker, sheet):
+    first = run_study(config(sheet, heads=["linear"]))
+    written = first.page.stat().st_mtime_ns
+    second = run_study(config(sheet, heads=["linear"]))
+    assert second.page.stat().st_mtime_ns == written
+    assert "report/index.html" in {item.path for item in tracker.client.list_artifacts(second.run_id, "report")}
+    tracker.client.delete_run(first.run_id)
+    assert second.run_id in build_report(tracker).page.read_text()
+
+
 def test_a_failed_job_lets_the_others_finish_and_is_named(tracker, sheet):
     diverging = {"kind": "mlp", "encoders": ["clinical"], "settings": {"learning_rate": 1e37, "epochs": 2}}
     with pytest.raises(JobsFailed, match="clinical fold 1") as failure:
