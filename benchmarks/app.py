@@ -1,45 +1,52 @@
-"""A warm answer of `bus app` over HTTP, against `Predictor.predict` on the same files.
+"""Warm answers of `bus app` and of the served model over HTTP, against `Predictor.predict` on the same files.
 
-python -m benchmarks.app MODEL_URI SCAN...
+    python -m benchmarks.app MODEL_URI SCAN...
+
+The served model runs the code that is stored with it, so promote it with the release that you want to time.
 """
 
 import base64
 import statistics
 import sys
-import threading
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import requests
-import uvicorn
 
 from bus_core import load_model
-from bus_core.utils.machine import listen
-from ml_project.app.server import create_app
+from tests.support import BIN, answers, free_port, running, wait_for
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+def milliseconds(work: Callable[..., object], inputs: list) -> float:
+    """The median for one of the inputs, after a first call that warms up."""
+    times = []
+    for each in [inputs[0], *inputs]:
+        start = time.perf_counter()
+        work(each)
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times[1:])
 
 
 def main(uri: str, *scans: str) -> None:
-    model, listener, session = load_model(uri), listen(0), requests.Session()
-    server = uvicorn.Server(uvicorn.Config(create_app(model), log_level="warning"))
-    threading.Thread(target=server.run, args=([listener],), daemon=True).start()
-    address = f"http://127.0.0.1:{listener.getsockname()[1]}/score"
-
-    def ask(scan: bytes) -> None:
-        session.post(address, json={"scan": base64.b64encode(scan).decode()}).raise_for_status()
-
     files = [Path(scan).read_bytes() for scan in scans]
-    ask(files[0])
-    pairs = [(seconds(partial(model.predict, scan)), seconds(partial(ask, scan))) for scan in files]
-    direct, app = map(statistics.median, zip(*pairs, strict=True))
-    print(f"predict {direct * 1000:.0f} ms, the app {app * 1000:.0f} ms: {app / direct:.2f} times")
+    texts = [base64.b64encode(file).decode() for file in files]
+    times = {"model.predict": milliseconds(load_model(uri).predict, files)}
+
+    def post(port: int, route: str, bodies: list) -> float:
+        address = f"http://127.0.0.1:{port}/{route}"
+        return milliseconds(lambda body: requests.post(address, json=body, timeout=600).raise_for_status(), bodies)
+
+    with running(BIN / "bus", "app", uri, "--port", port := free_port()):
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}"))
+        times["the app, with picture and map"] = post(port, "score", [{"scan": text} for text in texts])
+    with running(BIN / "mlflow", "models", "serve", "-m", uri, "--env-manager", "local", "-p", port := free_port()):
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/ping"))
+        records = [{"image": text} for text in texts]
+        times["served, a request for each"] = post(port, "invocations", [{"dataframe_records": [r]} for r in records])
+        times["served, all in one request"] = post(port, "invocations", [{"dataframe_records": records}]) / len(files)
+    for name, value in times.items():
+        print(f"{name}: {value:.0f} ms a scan ({value / times['model.predict']:.2f} times)")
 
 
 if __name__ == "__main__":

@@ -1,37 +1,67 @@
-"""A warm prediction, from a file's bytes to the decision, against the encoder's own forward pass on one scan.
+"""Scoring a folder and one scan, against an earlier release in the same run.
 
-python -m benchmarks.prediction MODEL_URI FOLDER_OF_SCANS
+    git worktree add /tmp/old b079490
+    python -m benchmarks.prediction MODEL_URI FOLDER_OR_SHEET --old /tmp/old
+
+Both releases must be able to load the model, so promote it with the earlier one.
 """
 
+import argparse
+import json
+import os
+import resource
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
 
-import torch
-
-from bus_core import load_model
-from bus_core.config import DataOptions
-from bus_core.data.discovery.unlabelled import find_scans
-from bus_core.data.listed import Status
+ROOT = Path(__file__).resolve().parent.parent
+SINGLES = 15
 
 
-def main(uri: str, folder: Path) -> None:
-    predictor = load_model(uri)
-    (encoder,) = predictor.encoder.encoders.values()
-    picture = torch.randn(1, 3, 224, 224).to(next(encoder.parameters()).device)
-    whole, forward = [], []
-    for file in [entry.file for entry in find_scans([folder], DataOptions()) if entry.status == Status.OK][:100]:
-        content, start = file.read_bytes(), time.perf_counter()
-        predictor.predict(content)
-        middle = time.perf_counter()
-        with torch.inference_mode():
-            encoder.model(picture).cpu()
-        whole.append(1000 * (middle - start))
-        forward.append(1000 * (time.perf_counter() - middle))
-    ours, floor = statistics.median(whole), statistics.median(forward)
-    print(f"Median of {len(whole)} scans: {ours:.0f} ms, against {floor:.0f} ms for the encoder ({ours / floor:.2f}x)")
+def measure(uri: str, scans: str) -> dict[str, object]:
+    """Runs in a fresh process, with names that every release has."""
+    start = time.perf_counter()
+    from bus_core import load_model
+
+    model, loaded = load_model(uri), time.perf_counter()
+    table, scored = model.predict_files([scans]), time.perf_counter()
+    singles = []
+    for file in table["file"][:SINGLES]:
+        before = time.perf_counter()
+        model.predict(file)
+        singles.append(time.perf_counter() - before)
+    return {
+        "a scan of the folder, ms": 1000 * (scored - loaded) / len(table),
+        "one scan alone, ms": 1000 * statistics.median(singles),
+        "imports and loading, s": loaded - start,
+        "the whole folder with loading, s": scored - start,
+        "peak memory, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        / (1e9 if sys.platform == "darwin" else 1e6),
+        "scores": table["probability"].tolist(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("uri")
+    parser.add_argument("scans")
+    parser.add_argument("--old", type=Path, help="a checkout of the earlier release; without it, the figures as JSON")
+    given = parser.parse_args()
+    if not given.old:
+        print(json.dumps(measure(given.uri, given.scans)))
+        return
+    command = [sys.executable, "-P", __file__, given.uri, given.scans]
+    old, new = (
+        json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(code)}))
+        for code in (given.old, ROOT)
+    )
+    differences = [abs(a - b) for a, b in zip(old.pop("scores"), new.pop("scores"), strict=True)]
+    print(f"{len(differences)} scans; the scores differ by at most {max(differences):.1e}.")
+    for name, value in new.items():
+        print(f"{name}: {value:.4g}, from {old[name]:.4g} ({value / old[name]:.2f} times)")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main()

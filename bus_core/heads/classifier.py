@@ -191,7 +191,18 @@ class Classifier(nn.Module):
 
         Returns the positive class's probability, of the shape (scans,), or with more classes (scans, classes).
         """
-        return self._probabilities(self._attached(embeddings, {}, {}))
+        return self._probabilities(self._new_scans(embeddings))
+
+    def gradient(self, embeddings: Tensor, labels: Tensor) -> Tensor | None:
+        """How each new scan's embedding raises the logit of its label over the mean of the other logits.
+
+        It has the shape of `embeddings`. None for a plug-in, and for a head that counts votes or passes labels on.
+        """
+        return self._gradient(self._new_scans(embeddings), labels)
+
+    def gradient_in(self, fold: Embedded, rows: Tensor, labels: Tensor) -> Tensor | None:
+        """`gradient` for the fold's `rows`, in the context `single`."""
+        return self._gradient(self._batch(fold, rows, "single")[0], labels)
 
     def training_graph(self, fold: Embedded) -> tuple[np.ndarray, np.ndarray]:
         """The edges on which the head was trained, as rows of the fold's embeddings, and their weights."""
@@ -209,6 +220,22 @@ class Classifier(nn.Module):
         if probabilities.isnan().any():
             raise BusError(f"The head {shown_name(self.kind)} gave scores that are not numbers. Check its settings.")
         return (probabilities[:, 1] if self.target.is_binary else probabilities).numpy()
+
+    @torch.enable_grad()
+    def _gradient(self, batch: GraphBatch, labels: Tensor) -> Tensor | None:
+        if self.kind not in HEADS or isinstance(self.network, Estimator):
+            return None
+        logits = self.network(replace(batch, x=(x := batch.x.clone().requires_grad_())))
+        if not logits.requires_grad:
+            return None
+        own = logits[range(len(labels)), labels]
+        margins = own - (logits.sum(1) - own) / (len(self.target) - 1)
+        return torch.autograd.grad(margins.sum(), x)[0][batch.rows] / self.scale
+
+    def _new_scans(self, embeddings: Tensor) -> GraphBatch:
+        if needs_training_embeddings(self.kind):
+            return self._attached(embeddings, {}, {})
+        return GraphBatch(self.standardise(embeddings), Graph(len(embeddings)), torch.arange(len(embeddings)))
 
     def _known(self, fold: Embedded) -> Tensor:
         """The rows to which a new scan may be linked: the labelled training scans and, in a graph, then the others."""

@@ -28,7 +28,7 @@ from bus_core.model.request import EvaluateOptions
 from bus_core.model.scans import predict_scans, read_data, reversed_labels, usable_scans
 from bus_core.reporting.build import Report, build_report, default_folder
 from bus_core.results.comparison import StudyMetadata
-from bus_core.results.outcome import Outcome
+from bus_core.results.outcome import Outcome, map_key
 from bus_core.results.rows import DiceRow, HeadRow, PredictionRow, probability_fields
 from bus_core.segmentation.maps import dice
 from bus_core.thresholds.figures import rates
@@ -112,7 +112,7 @@ def evaluate(
 def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[Caution]]:
     """The results, and cautions about the labels and about the scans that the model flagged."""
     manifest, target, outcome, answers = predictor.manifest, predictor.target, Outcome(), {}
-    for frames, prediction in predict_scans(predictor, cohort, cohort.scans):
+    for frames, prediction in predict_scans(predictor, cohort, cohort.scans, explain=True):
         # Each frame gets its clip's score, so the report pools them to the model's own answer.
         fields = probability_fields(prediction.score, target.positive_label)
         outcome.rows += [PredictionRow(manifest.head, "single", "test", scan.id, *fields) for scan in frames]
@@ -122,7 +122,10 @@ def _score(predictor: Predictor, cohort: Cohort) -> tuple[Outcome, list[Caution]
             outcome.found[shown.id] = np.array(grid)
             if shown.has_outline:
                 outcome.rows.append(DiceRow(shown.id, float(dice(found, shown.mask()))))
-        answers[shown] = replace(prediction, lesion=None, embeddings=[])
+        if prediction.class_map is not None:
+            key = map_key(manifest.head, shown.id, target.label_of(prediction.mapped_class))
+            outcome.maps[key] = prediction.class_map.astype(np.float16)
+        answers[shown] = replace(prediction, lesion=None, class_map=None, embeddings=[])
     labels, predictions = [scan.label for scan in answers], list(answers.values())
     outcome.metrics = score(labels, np.array([each.score for each in predictions]), manifest.threshold)
     description = f"{head_description(predictor)}, as a calibrated ensemble of its folds"

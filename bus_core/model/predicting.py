@@ -7,6 +7,7 @@ import pandas as pd
 
 from bus_core.errors import BusError, explaining_os_errors
 from bus_core.model.inference.batch import AnyPath, Batch
+from bus_core.model.inference.prediction import IF_REAL
 from bus_core.model.predictor import Predictor, load_model
 from bus_core.model.request import PredictOptions
 from bus_core.utils.progress import say
@@ -37,6 +38,8 @@ def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **op
     if predictor.manifest.simulated:
         say("The model was trained on simulated scans.")
     scored = [result for result in results if not isinstance(result, BusError)]
+    if any(result.has_verdict and result.lesion_found for result in scored):
+        say(IF_REAL)
     if withheld := sum(bool(result.withheld) for result in scored):
         say(f"{withheld} of {len(results)} files got no decision; the column `remarks` says why.")
     if empty := sum(result.lesion_found is False and not result.withheld for result in scored):

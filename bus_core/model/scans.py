@@ -56,7 +56,9 @@ def usable_scans(
     return with_masks(cohort, "this model") if model.encoder.needs_mask else cohort
 
 
-def predict_scans(model: Ensemble, cohort: Cohort, scans: list[Scan]) -> Iterator[tuple[list[Scan], Prediction]]:
+def predict_scans(
+    model: Ensemble, cohort: Cohort, scans: list[Scan], explain: bool = False
+) -> Iterator[tuple[list[Scan], Prediction]]:
     """The frames of each file among `scans`, and its prediction. A figure must cover all, so an error is raised."""
     ids, files = [scan.id for scan in cohort.scans], by_file(scans)
     columns = {name: dict(zip(ids, cohort.column(name), strict=True)) for name in model.encoder.columns}
@@ -65,7 +67,7 @@ def predict_scans(model: Ensemble, cohort: Cohort, scans: list[Scan]) -> Iterato
         values = {name: cells.get(first.id, "") for name, cells in columns.items()}
         frame = None if more else first.facts.frame
         cases.append(Case(first.file, first.masks, None, values, frame, cohort.facts.frames, first.pixel_size_mm))
-    for frames, result in zip(files, score_cases(model, cases, progress=True), strict=True):
+    for frames, result in zip(files, score_cases(model, cases, explain, progress=True), strict=True):
         if isinstance(result, BusError):
             raise result
         yield frames, result

@@ -19,7 +19,8 @@ class Outcome:
     metrics: dict[str, float] = field(default_factory=dict)
     found: Arrays = field(default_factory=dict)
     """The found lesion of each test scan, by scan id, as a uint8 grid over the scan. It stays on this machine."""
-
+    maps: Arrays = field(default_factory=dict)
+    """Class maps of test scans, by `map_key`. They stay on this machine too."""
     failures: dict[str, Exception] = field(default_factory=dict)
     """The error of each head that failed, by the head's name."""
 
@@ -30,6 +31,11 @@ class Outcome:
 
     def of(self, kind: type[RowType]) -> list[RowType]:
         return [row for row in self.rows if isinstance(row, kind)]
+
+
+def map_key(head: str, scan: str, label: int) -> str:
+    """The name of the map that shows where a scan speaks for this class, according to this head."""
+    return f"{scan} {label} {head}"
 
 
 def slug(head: str) -> str:

@@ -10,11 +10,12 @@ from bus_core.cache.files import digest
 from bus_core.encoders.embedding import Embedding, embed
 from bus_core.errors import Halt
 from bus_core.heads.checks import check_scores_alone
-from bus_core.heads.classifier import Embedded
+from bus_core.heads.classifier import Classifier, Embedded
 from bus_core.heads.spec import HeadSpec
 from bus_core.heads.trainer import Trained, Trainer
 from bus_core.results.outcome import Outcome, slug
 from bus_core.results.rows import CurveRow, DiceRow, HeadRow, LesionScoreRow
+from bus_core.study.mistake_maps import mistake_maps
 from bus_core.study.plan import Job
 from bus_core.study.repeats import swept_labels
 from bus_core.study.scoring import clip_rows, score_head
@@ -40,14 +41,16 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
         unlabelled=torch.tensor(job.unlabelled, dtype=torch.long),
     )
     trained: dict[str, Trained] = {}
+    ranked: dict[str, tuple[Classifier, Embedded]] = {}
     for head in job.heads:
         try:
             trainer = Trainer(_fold_for(head, job, fold), job.seed, {} if head.repeat else trained)
-            outcome.include(_train_head(job, head, trainer))
+            outcome.include(_train_head(job, head, trainer, ranked))
         except Halt:
             raise
         except Exception as error:
             outcome.failures[head.name] = error
+    outcome.maps = mistake_maps(job, embedding, ranked, bucket)
     return outcome
 
 
@@ -84,8 +87,11 @@ def _add_encoder(outcome: Outcome, job: Job, embedding: Embedding) -> None:
         outcome.rows += [DiceRow(scan, dice) for scan, dice in scores if not np.isnan(dice)]
 
 
-def _train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
-    """Search the head's settings if asked, train it, and return its rows, weights and metrics."""
+def _train_head(job: Job, asked: HeadSpec, trainer: Trainer, ranked: dict[str, tuple[Classifier, Embedded]]) -> Outcome:
+    """Search the head's settings if asked, train it, and return its rows, weights and metrics.
+
+    A head that could become the study's model is added to `ranked`.
+    """
     head, name, outcome = asked, slug(asked.name), Outcome()
     if asked.search:
         tuner = Tuner(asked, trainer, digest(job.data_key(asked), asked.code_key), clip_rows(job))
@@ -113,6 +119,8 @@ def _train_head(job: Job, asked: HeadSpec, trainer: Trainer) -> Outcome:
                 check_scores_alone(head.name, classifier, trainer.fold, trainer.fold.validation)
             for context in contexts:
                 outcome.include(score_head(job, head, classifier, trainer.fold, context))
+            if "single" in contexts and not (head.repeat or head.experiment or head.leaks):
+                ranked[head.name] = classifier, trainer.fold
             if not head.repeat:
                 outcome.rows += [CurveRow(head.name, contexts[0], *epoch) for epoch in curve]
                 state = {key: value.contiguous().numpy() for key, value in classifier.state_dict().items()}

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from safetensors.numpy import save
@@ -96,16 +96,17 @@ def record_outcome(
                 file = folder / f"{name}.safetensors"
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(save({key: value.copy(order="C") for key, value in arrays.items()}))
-    if outcome.found:
-        ArrayCache(local_folder(create=True) / "outlines").write(run_id, outcome.found)
+    for name, grids in (("outlines", outcome.found), ("maps", outcome.maps)):
+        if grids:
+            ArrayCache(local_folder(create=True) / name).write(run_id, grids)
     winners = [trial for trial in outcome.of(TrialRow) if trial.chosen]
     chosen = {f"{slug(trial.head)}.{name}": value for trial in winners for name, value in trial.params.items()}
     tracker.log(run_id, chosen, outcome.metrics | _series(outcome))
 
 
-def found_lesions(run_id: str) -> Arrays:
-    """The lesions that a job found in its test scans, if it ran in this project's folder."""
-    store = ArrayCache(local_folder() / "outlines")
+def local_grids(run_id: str, kind: Literal["outlines", "maps"]) -> Arrays:
+    """`Outcome.found` or `Outcome.maps` of a job, if it ran in this project's folder."""
+    store = ArrayCache(local_folder() / kind)
     return {} if store.gather([run_id]) else store.read(run_id)
 
 

@@ -22,7 +22,7 @@ from bus_core.data.masks.volumes import is_volume
 from bus_core.errors import BusError
 from bus_core.model.inference.reading import region_of
 from bus_core.model.predictor import Predictor
-from bus_core.reporting.pages.pictures import LARGE, picture, thumbnail
+from bus_core.reporting.pages.pictures import LARGE, overlay, picture, thumbnail
 from bus_core.utils.machine import HOST, listen
 from bus_core.utils.pages import fill, templates_with
 from bus_core.utils.safe_csv import write_csv
@@ -126,7 +126,9 @@ def _score(model: Predictor, upload: Upload) -> dict[str, Any]:
     """A scan's picture, with its answer or with the reason why it has none."""
     prediction, error, mask = None, "", None
     try:
-        prediction = model.predict(upload.scan, upload.masks or None, upload.box, upload.columns, frame=upload.frame)
+        prediction = model.predict(
+            upload.scan, upload.masks, upload.box, upload.columns, explain=True, frame=upload.frame
+        )
     except BusError as fault:
         error = str(fault)
     frame = decode(upload.scan, prediction.frame if prediction else upload.frame)
@@ -137,11 +139,13 @@ def _score(model: Predictor, upload: Upload) -> dict[str, Any]:
     except UnusableMask as fault:
         prediction = prediction and prediction.with_remark(str(fault))
     shown = picture(pixels, LARGE, mask, prediction.lesion if prediction else None)
+    parts, layer = _macros("scan.html"), overlay(prediction.class_map if prediction else None)
+    caption = parts.map_caption(prediction.mapped_class, model.classes) if prediction and layer else ""
     return {
         "answer": prediction and prediction.state(),
         "error": error,
         "seen": model.has_seen(pixels, near=False),
-        "picture": _macros("scan.html").scan(shown, "The scan"),
+        "picture": parts.scan(shown, "The scan", layer) + caption,
         "thumbnail": thumbnail(pixels, THUMBNAIL),
         "region": region_of(frame),
         "frame": frame.index if frame.frames > 1 else None,

@@ -20,6 +20,11 @@ def network_of(text):
     return part.blueprint.build(part.weights_file())
 
 
+class Stored(StoredEncoder):
+    def encode(self, *scan, **options):
+        return self.encode_all([self.prepare(*scan, **options)])[0]
+
+
 class Fitted:
     """The first fold of a study."""
 
@@ -40,4 +45,4 @@ class Fitted:
             for name, value in learned.items()
             if name != without
         }
-        return StoredEncoder(EncoderSpec.model_validate(plain.model_dump()), folder, [state, state], device)
+        return Stored(EncoderSpec.model_validate(plain.model_dump()), folder, [state, state], device)

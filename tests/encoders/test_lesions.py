@@ -85,9 +85,8 @@ def test_a_variants_frame_says_where_it_lies_on_the_scan(variant):
 def test_a_fine_tuned_encoder_takes_every_setting(sheet, tiny_vit, tmp_path):
     fitted = Fitted(sheet, f"{tiny_vit}@clean@layers=3@size=64@variants=2")
     assert fitted.embedding.variants.shape == (2, 48, 512)
-    encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels(), explain=True)
+    encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels())
     np.testing.assert_allclose(encoded.embeddings[0][0], fitted.values[0], atol=2e-3)
-    assert encoded.focus.shape == (5, 5)
     assert encoded.lesion is None
 
 

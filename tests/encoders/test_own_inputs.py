@@ -209,7 +209,7 @@ def test_columns_are_scaled_filled_and_encoded_from_training_scans_alone(sheet, 
         (-20, "lfet", ["-20 of `age`", "No training scan had the value 'lfet'"]),
     ]:
         for stored in (model, fitted.stored(tmp_path, without="limits")):  # Formats 1 and 2 have no limits.
-            given = stored.encode(pixels, columns={"age": str(age), "side": side}).remarks
+            given = stored.encode(pixels, columns={"age": str(age), "side": side}).scan.remarks
             assert all(words in remark for words, remark in zip(remarks, given, strict=True))
     with pytest.raises(BusError, match="trained on numbers"):
         model.encode(pixels, columns={"age": "old", "side": "left"})

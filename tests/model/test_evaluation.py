@@ -9,7 +9,7 @@ from PIL import Image
 from bus_core import BusError, evaluate, load_cohort, load_model, promote
 from bus_core.data.demo import write_cohort
 from bus_core.data.locations import known_scans
-from bus_core.tracking.writing import found_lesions
+from bus_core.tracking.writing import local_grids
 from tests.model.conftest import new_name, study
 
 
@@ -46,7 +46,7 @@ def test_evaluation_scores_the_new_test_scans_only(models, tracker, tmp_path):
     mask = np.array(Image.open(new.parent / "masks" / first.name)) > 0
     dice = comparison.dice.set_index("scan")["dice"][next(iter(scans))]
     assert dice == pytest.approx(2 * (found & mask).sum() / (found.sum() + mask.sum()))
-    assert set(found_lesions(*report.job_runs)) == set(scans)
+    assert set(local_grids(*report.job_runs, "outlines")) == set(scans)
 
     with pytest.raises(BusError, match="trained on all"):
         evaluate(models.finder, load_cohort(models.sheet))

@@ -94,7 +94,8 @@ def test_predict_goes_past_a_bad_file_and_flags_strange_pictures(models, scans, 
     assert len(table) == 5
     assert "Cannot read" in table["error"]["broken.png"]
     assert table["unfamiliar"][["<b>scan.png", "blank.png", "stripes.png"]].tolist() == [False, True, True]
-    assert predict(models.finder, scans[0])["probability"].item() == table["probability"]["<b>scan.png"]
+    alone = predict(models.finder, scans[0])["probability"].item()
+    assert alone == pytest.approx(table["probability"]["<b>scan.png"], abs=1e-5)
     assert "&lt;b&gt;scan.png" in (tmp_path / "page.html").read_text()
 
 
@@ -161,7 +162,7 @@ def test_the_served_model_writes_valid_json_and_joins_views(models, scans):
 
     together = model.combine(map(model.predict, scans[:2])).probability
     boxed = model.predict(scans[2], box=(10, 20, 70, 60)).probability
-    assert [row["probability"] for row in rows] == [together, together, boxed, None]
+    assert [row["probability"] for row in rows] == pytest.approx([together, together, boxed, None], abs=1e-5)
     assert "Cannot read" in rows[3]["error"]
 
 

@@ -23,6 +23,12 @@ def test_the_page_shows_suspects_first_and_opens_a_scan_at_full_size(inside, bro
     assert page.locator(".enlarge .outlined").count() == page.locator("article").count()
     assert page.locator(".enlarge .found").count()
     assert page.locator(".small .scan").count()
+    assert page.locator(".enlarge .map").count() == page.locator("article").count()
+    assert "Red speaks for malignant, and blue for benign." in " ".join(page.inner_text("figcaption.map").split())
+    with_map = page.locator(".enlarge").first.screenshot()
+    page.get_by_label("Show the map").uncheck()
+    assert page.locator(".enlarge").first.screenshot() != with_map
+    assert not page.locator(".map:visible").count()
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     page.locator(".enlarge").first.press("Enter")
@@ -45,3 +51,4 @@ def test_mistakes_are_listed_without_pictures_on_another_machine(inside, tmp_pat
         away.rename(inside.folder / ".bus")
     assert "are not on this machine" in text
     assert "<article" in text
+    assert "There is no map" in text

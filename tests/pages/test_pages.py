@@ -3,7 +3,12 @@
 import shutil
 from pathlib import Path
 
+import pytest
+from playwright.sync_api import expect
+
+from bus_core import load_model
 from bus_core.tracking.tracker import connect
+from tests.pages.browsing import button, serving, upload, visit
 
 
 def test_scans_and_names_stay_out_of_the_report_and_the_tracker(inside):
@@ -41,3 +46,22 @@ def test_a_neighbour_whose_file_has_changed_is_not_shown(inside, predict, tmp_pa
     finally:
         shutil.copytree(kept, images, dirs_exist_ok=True)
     assert (tmp_path / "page.html").read_text().count("is not on this machine, or has changed") == 5
+
+
+@pytest.mark.stack
+def test_the_page_of_predictions_and_the_app_show_the_same_class_map(inside, predict, browser, tmp_path):
+    predict(inside.new[0], "--page", tmp_path / "page.html")
+    page = visit(browser, (tmp_path / "page.html").as_uri())
+    expect(page.locator("figcaption.map")).to_contain_text("Red speaks for malignant")
+    expect(page.locator("image.map")).to_be_visible()
+    layer = page.locator("image.map").get_attribute("href")
+    with serving(load_model(inside.uri)) as address:
+        upload(page := visit(browser, address), inside.new[0])
+        expect(page.locator("figcaption.map")).to_contain_text("Red speaks for malignant")
+        assert page.locator("image.map").get_attribute("href") == layer
+        button(page, "Reject the outline").click()
+        expect(page.locator("image.map")).to_be_hidden()
+        button(page, "Reject the outline").click()
+        expect(page.locator("image.map")).to_be_visible()
+        page.get_by_label("Show the map").uncheck()
+        expect(page.locator("image.map")).to_be_hidden()

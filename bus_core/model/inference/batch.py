@@ -2,22 +2,25 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from bus_core.config import DataOptions
 from bus_core.data.discovery.unlabelled import find_scans
 from bus_core.data.listed import ListedFile, Status
-from bus_core.data.masks.reading import MaskSource
 from bus_core.data.sheets.tables import positions
+from bus_core.encoders.networks.cpu import sharing_cores
 from bus_core.errors import BusError
 from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.inference.prediction import Prediction, Result
-from bus_core.model.inference.reading import AnyBox, Picture, parse_box
+from bus_core.model.inference.reading import Case, parse_box
 from bus_core.model.inference.views import Answer, join_views, share_answers
 from bus_core.model.request import PredictOptions
 from bus_core.utils.folders import expanded
@@ -28,32 +31,44 @@ AnyPath = str | os.PathLike[str]
 UNUSED_BOX = "This model does not look for the lesion, so the sheet's box did not change the score."
 
 
-class Case(NamedTuple):
-    """The arguments of `Ensemble.predict` for one scan."""
-
-    scan: Picture
-    masks: Sequence[MaskSource] = ()
-    box: AnyBox | None = None
-    columns: Mapping[str, object] = {}
-    frame: int | None = None
-    frames: int | None = None
-    pixel_size_mm: float | None = None
-
-
 def score_cases(
     model: Ensemble, cases: Sequence[Case | BusError], explain: bool = False, progress: bool = False
 ) -> Iterator[Result]:
     """A result for each case. Every command scores its scans through here. An error in place of a case is passed on."""
-    for case in track(cases, "Scoring") if progress else cases:
-        try:
-            if isinstance(case, BusError):
-                raise case
-            scan, masks, box, columns, frame, frames, size = case
-            yield model.predict(
-                scan, masks or None, box, columns, explain, frame=frame, frames=frames, pixel_size_mm=size
-            )
-        except BusError as error:
-            yield error
+    results = _in_batches(model, cases, explain)
+    return track(results, "Scoring", len(cases)) if progress else results
+
+
+def _in_batches(model: Ensemble, cases: Sequence[Case | BusError], explain: bool) -> Iterator[Result]:
+    """Each thread reads a batch and scores it. On a GPU the threads take turns, and read while they wait."""
+    networks = model.networks
+    with sharing_cores() as pool:
+        workers = pool._max_workers
+        # A thread has only its share of the cores, which is too little if the other threads are idle.
+        is_shared = len(cases) >= workers > 1 and (networks.is_parallel or not model.device.is_cpu)
+        size = min(networks.batch_size, len(cases) // workers) if is_shared else networks.batch_size
+        ahead: deque[Future[list[Result]]] = deque()
+        for batch in (cases[start : start + size] for start in range(0, len(cases), size)):
+            if not is_shared:
+                yield from _score_batch(model, batch, explain)
+                continue
+            ahead.append(pool.submit(_score_batch, model, batch, explain))
+            if len(ahead) > 2 * workers:  # More results would only fill the memory.
+                yield from ahead.popleft().result()
+        for waiting in ahead:
+            yield from waiting.result()
+
+
+def _score_batch(model: Ensemble, cases: Sequence[Case | BusError], explain: bool) -> list[Result]:
+    """A batch that fails is halved, until each bad scan is alone."""
+    try:
+        answers = iter(model.predict_cases([case for case in cases if isinstance(case, Case)], explain))
+        return [next(answers) if isinstance(case, Case) else case for case in cases]
+    except BusError as error:
+        if len(cases) == 1:
+            return [copy(error)]  # The copy has no traceback, which would keep the pixels in memory.
+    half = len(cases) // 2
+    return _score_batch(model, cases[:half], explain) + _score_batch(model, cases[half:], explain)
 
 
 def score_records(model: Ensemble, records: pd.DataFrame) -> list[Result]:

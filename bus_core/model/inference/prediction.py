@@ -27,7 +27,7 @@ UNFAMILIAR = "The picture is unlike the training scans, so do not trust the scor
 Probability = Annotated[float, Field(ge=0, le=1)]
 Score = Probability | tuple[Probability, ...]
 """With two classes, the probability of the positive one. With more, a probability for each class."""
-_LOCAL = {"file", "lesion", "focus", "embeddings"}
+_LOCAL = {"file", "lesion", "class_map", "embeddings"}
 
 
 @with_config(ConfigDict(arbitrary_types_allowed=True, ser_json_inf_nan="strings"))
@@ -51,7 +51,7 @@ class Prediction:
     frames: int = 1
     """How many frames were scored."""
     frame: int | None = None
-    """The frame of a clip that weighs most, counted from 0. The outline and the focus are those of this frame."""
+    """The frame of a clip that weighs most, counted from 0. The outline and the class map are those of this frame."""
     lesion_score: float | None = None
     """High if there is a lesion. None from a model that has not learned from normal scans."""
     cleared: bool = False
@@ -74,8 +74,9 @@ class Prediction:
     """x0, y0, x1, y1 of the ultrasound region in the file's picture, which is all of it except in DICOM."""
     size: tuple[int, int] = field(default=(0, 0), repr=False)
     """Width and height of the file's picture."""
-    focus: np.ndarray | None = field(default=None, repr=False, compare=False)
-    """A grid over the region, high where the encoder looked, if it was asked for and the encoder has one."""
+    class_map: np.ndarray | None = field(default=None, repr=False, compare=False)
+    """With `explain`, a grid over the region: above 0 where it speaks for `mapped_class`, and below 0 against it."""
+    mapped_class: str = field(default="", repr=False, compare=False)
     embeddings: list[Tensor] = field(default_factory=list, repr=False, compare=False)
     """Shape (frames, width), for each fold."""
 
@@ -156,7 +157,7 @@ class Prediction:
 
     def without_outline(self) -> Self:
         lesion = None if self.lesion is None else np.zeros_like(self.lesion)
-        return replace(self, lesion=lesion, lesion_found=self.lesion_found and False, size_mm=None, focus=None)
+        return replace(self, lesion=lesion, lesion_found=self.lesion_found and False, size_mm=None, class_map=None)
 
     def rejected(self) -> Self:
         """The answer once a reader has said that the outline is no lesion."""
@@ -272,6 +273,6 @@ def combine(predictions: Iterable[Prediction]) -> Prediction:
         file=None,
         frame=None,
         lesion=None,
-        focus=None,
+        class_map=None,
         embeddings=[],
     )

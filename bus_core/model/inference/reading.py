@@ -3,9 +3,9 @@
 import io
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,18 @@ Picture = str | os.PathLike[str] | bytes | np.ndarray
 AnyBox = Box | str | Sequence[float]
 
 
+class Case(NamedTuple):
+    """The arguments of `Ensemble.predict` for one scan."""
+
+    scan: Picture
+    masks: Sequence[Picture | Box] = ()
+    box: AnyBox | None = None
+    columns: Mapping[str, object] = {}
+    frame: int | None = None
+    frames: int | None = None
+    pixel_size_mm: float | None = None
+
+
 def file_of(picture: Picture) -> Path | None:
     return expanded(picture) if isinstance(picture, str | os.PathLike) else None
 
@@ -31,9 +43,8 @@ def read_scan(scan: Picture, frame: int | None, count: int) -> list[Frame]:
     return read_frames(_source(scan), count) if frame is None else [decode(_source(scan), frame)]
 
 
-def read_outline(mask: Picture | Sequence[Picture | Box], scan: Picture, frame: Frame) -> np.ndarray:
+def read_outline(masks: Sequence[Picture | Box], scan: Picture, frame: Frame) -> np.ndarray:
     """One mask or the union of several, of the shape of `frame.pixels()`."""
-    masks: Sequence[Any] = mask if isinstance(mask, list | tuple) else [mask]
     lesion = read_lesion([each if isinstance(each, Box) else _source(each) for each in masks], _source(scan), frame)
     if lesion.is_box:
         raise BusError("This model needs the lesion's mask, and was given only a box. Give an outline.")

@@ -11,10 +11,11 @@ import pandas as pd
 
 from bus_core.data.locations import LocalScan
 from bus_core.reporting.findings.context import ReportContext
-from bus_core.reporting.pages.pictures import FULL, SMALL, Picture, local_picture
+from bus_core.reporting.pages.pictures import FULL, SMALL, Picture, local_picture, overlay
 from bus_core.reporting.render.marks import warning
 from bus_core.reporting.render.wording import method_name
-from bus_core.tracking.writing import found_lesions
+from bus_core.results.outcome import map_key
+from bus_core.tracking.writing import local_grids
 from bus_core.utils.pages import render
 
 MAX_CASES = 300
@@ -52,7 +53,8 @@ def write_mistakes(context: ReportContext, suspects: pd.DataFrame, local: Mappin
     listed = tested.merge(ranks, how="left").query("wrong or rank > 0").sort_values(["rank", "belief"])
     most = MAX_CASES // len(context.classes)
     runs = context.chosen["runs"] if isinstance(context.chosen["runs"], tuple) else ()
-    found = {scan: grid for run in runs for scan, grid in found_lesions(run).items()}
+    found = {scan: grid for run in runs for scan, grid in local_grids(run, "outlines").items()}
+    maps = {key: grid for run in runs for key, grid in local_grids(run, "maps").items()}
 
     @cache  # The scans of one patient show each other as their other views.
     def pictured(scan: str, side: int) -> Picture | None:
@@ -72,7 +74,10 @@ def write_mistakes(context: ReportContext, suspects: pd.DataFrame, local: Mappin
         unit = "lesion" if row["lesion"] else "group"
         others = tested[(tested[unit] == row[unit]) & (tested["scan"] != row["scan"])]
         views = [case(other, SMALL) for other in others.head(MAX_VIEWS).to_dict("records")]
-        return case(row, FULL) | {"views": views, "more_views": len(others) - len(views)}
+        mapped = 1 if context.target.is_binary else row["decision"]
+        grid = maps.get(map_key(context.chosen["head"], row["scan"], mapped))
+        shown = {"mapped": mapped, "overlay": overlay(grid if context.chosen["context"] == "single" else None)}
+        return case(row, FULL) | shown | {"views": views, "more_views": len(others) - len(views)}
 
     with ThreadPoolExecutor(4) as pool:
         cases = list(pool.map(with_views, listed.groupby("label").head(most).to_dict("records")))

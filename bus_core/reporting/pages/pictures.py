@@ -17,6 +17,9 @@ from bus_core.errors import BusError
 from bus_core.utils.pages import data_uri
 
 FULL, LARGE, MEDIUM, SMALL = 2048, 1024, 640, 200
+OVERLAY, MAX_OPACITY = 96, 0.65
+FOR, AGAINST = (255, 59, 31), (42, 111, 255)
+"""The colours of a class map. `scan.css` repeats them for the key."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,15 @@ def read_to_draw(
     return decoded.pixels(), mask
 
 
-def heat_map(pixels: np.ndarray, grid: np.ndarray) -> Picture:
-    """The scan under a grid's values, from dark for the lowest to yellow for the highest."""
-    heat = cv2.resize(grid.astype(np.float32), pixels.shape[::-1], interpolation=cv2.INTER_LINEAR)
-    heat = (heat - heat.min()) / (np.ptp(heat) or 1)
-    colours = cv2.applyColorMap((heat * 255).astype(np.uint8), cv2.COLORMAP_INFERNO)[..., ::-1]
-    opacity = 0.65 * np.sqrt(heat)[..., None]
-    return picture(((1 - opacity) * pixels[..., None] + opacity * colours).astype(np.uint8), MEDIUM)
+def overlay(class_map: np.ndarray | None) -> str:
+    """A transparent PNG to lay over the scan, as a data URI: red above 0 and blue below. No map gives ""."""
+    if class_map is None:
+        return ""
+    values = cv2.resize(class_map.astype(np.float32), (OVERLAY, OVERLAY), interpolation=cv2.INTER_CUBIC)[..., None]
+    opacity = MAX_OPACITY * np.abs(values) / (np.abs(values).max() or 1)
+    layer, stream = np.dstack([np.where(values > 0, FOR, AGAINST), 255 * opacity]), io.BytesIO()
+    Image.fromarray(layer.astype(np.uint8)).save(stream, "PNG")
+    return data_uri(stream.getvalue())
 
 
 def thumbnail(pixels: np.ndarray, side: int) -> str:
