@@ -4,7 +4,7 @@
     python -m benchmarks.transfer inside PRESET SEEDS DATA...     # cross-validation
     python -m benchmarks.transfer marks PRESET SEEDS DATA...      # the same, with marks on the malignant scans
 
-PRESET is best or best-with-masks. SEEDS is how many seeds to run, from 0.
+PRESET is best, best-tuned or best-with-masks. SEEDS is how many seeds to run, from 0.
 """
 
 import sys

@@ -14,10 +14,11 @@ from torch.nn.functional import adaptive_avg_pool2d
 from bus_core.cache.arrays import ArrayCache, Arrays
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
-from bus_core.encoders.feature_cache import FeatureCache
+from bus_core.encoders.feature_cache import CPU_BATCH, FeatureCache
 from bus_core.encoders.inputs.prepared import prepared
 from bus_core.encoders.inputs.steps import OUTLINE
 from bus_core.encoders.job import EncoderJob
+from bus_core.encoders.networks.cpu import sharing_cores
 from bus_core.encoders.parts import Part
 from bus_core.encoders.pipeline import Output, Pipeline, with_prefix
 from bus_core.encoders.tuning.tuner import Tuner
@@ -27,6 +28,7 @@ from bus_core.segmentation.finder import Finder
 from bus_core.segmentation.maps import dice, mean_map
 from bus_core.targets import UNLABELLED
 from bus_core.utils.folders import READY_FOLDER
+from bus_core.utils.progress import track
 
 BATCH = 32
 
@@ -139,8 +141,15 @@ def _dice(found: Tensor, scans: pd.DataFrame, bucket: Bucket | None) -> np.ndarr
 
 
 def _output(pipeline: Pipeline, cache: FeatureCache) -> Output:
-    batches, variants = torch.arange(len(cache.keys)).split(BATCH), range(len(cache.stores))
-    outputs = [pipeline.embed([cache.read(rows, variant) for variant in variants]) for rows in batches]
+    def output(rows: Tensor) -> Output:
+        return pipeline.embed([cache.read(rows, variant) for variant in range(len(cache.stores))])
+
+    rows = torch.arange(len(cache.keys))
+    if pipeline.blocks and cache.device.is_cpu and cache.network.is_thread_safe:
+        with sharing_cores() as pool:
+            outputs = list(track(pool.map(output, batches := rows.split(CPU_BATCH)), "Embedding", len(batches)))
+    else:
+        outputs = list(map(output, rows.split(BATCH)))
     return Output(*map(torch.cat, zip(*outputs, strict=True)))
 
 

@@ -28,11 +28,13 @@ def quick_linear_layers() -> AbstractContextManager[object]:
 
 
 class OneDnn(TorchFunctionMode):
-    """Within this context and without gradients, oneDNN runs frozen linear layers on tokens, and attention."""
+    """Within this context, oneDNN runs attention, and frozen linear layers on tokens if no gradient is needed."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function in (linear, scaled_dot_product_attention) and args and not torch.is_grad_enabled():
-            function = _linear if function is linear else _attention
+        if function is linear and args and not torch.is_grad_enabled():
+            function = _linear
+        elif function is scaled_dot_product_attention and args:
+            function = _attention
         return function(*args, **kwargs or {})
 
 
@@ -55,7 +57,8 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options: Any) -> Tensor:
     is_plain = not more and not any(isinstance(option, Tensor) or option for option in options.values())
     suits = is_plain and query.is_cpu and key.shape[-2] <= MAX_TOKENS
-    if suits and query.dtype == torch.float32 and key.shape[-2] >= MIN_TOKENS and query.shape == key.shape:
+    is_long = key.shape[-2] >= MIN_TOKENS and query.shape == key.shape
+    if suits and query.dtype == torch.float32 and is_long and not torch.is_grad_enabled():
         return _attention_by_head(query, key, value)
     if not (suits and query.dtype == torch.bfloat16):
         return scaled_dot_product_attention(query, key, value, *more, **options)

@@ -7,6 +7,7 @@ from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d
 
 from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.networks.base import Features
+from bus_core.encoders.networks.cpu import quick_linear_layers
 from bus_core.encoders.parts import Part
 from bus_core.encoders.pipeline import Pipeline
 from bus_core.encoders.readouts.pooling import FoundPooling
@@ -49,9 +50,13 @@ class Learner(nn.Module):
 
     def forward(self, variants: list[Features], masks: Tensor | None = None) -> tuple[Tensor, ...]:
         """The logits of the variants' mean embedding, and then any further loss."""
+        variants = list(map(self.advance, variants))
         with self.job.device.autocast(self.job.recipe):
-            embeddings = [self.readout(self.blocks(own) if self.blocks else own) for own in variants]
-            return (self.classifier(torch.stack(embeddings).mean(0)),)
+            return (self.classifier(torch.stack(list(map(self.readout, variants))).mean(0)),)
+
+    def advance(self, features: Features) -> Features:
+        with self.job.device.autocast(self.job.recipe), quick_linear_layers():
+            return self.blocks(features) if self.blocks else features
 
 
 class JointLearner(Learner):
@@ -82,11 +87,8 @@ class JointLearner(Learner):
 
     def forward(self, variants: list[Features], masks: Tensor | None = None) -> tuple[Tensor, ...]:
         """`masks` lie on the one variant. A scan without a mask has negative values."""
-        assert self.blocks
         embeddings = []
-        for features in variants:
-            with self.job.device.autocast(self.job.recipe):
-                features = self.blocks(features)
+        for features in map(self.advance, variants):
             found = self.finder(self.pipeline.network.patch_grid(features))
             # The mask is learned from the given masks alone. With the label's gradient, it would encode the class.
             embeddings.append(self.readout(features | {"lesion": avg_pool2d(found.detach().sigmoid(), DETAIL)}))

@@ -36,14 +36,12 @@ class Tuner:
         self.cache, self.job, self.recipe, self.masks = cache, job, job.recipe, masks
         self.labels = torch.tensor(job.scans["label"].to_numpy()).to(job.device.name)
         self.learner = (JointLearner if pipeline.finder else Learner)(cache.part, pipeline, job)
-        groups = [
-            {"params": [w for w in module.parameters() if w.requires_grad], "lr": times * job.recipe.learning_rate}
-            for module, times in self.learner.rates().items()
-        ]
+        rates = {module: times * job.recipe.learning_rate for module, times in self.learner.rates().items()}
+        groups = [{"params": module.parameters(), "lr": rate} for module, rate in rates.items()]
         optimiser = torch.optim.Adam(groups, weight_decay=job.recipe.weight_decay, fused=True)
         steps = job.recipe.epochs * math.ceil(len(job.fold.train) / job.recipe.batch_size)
         self.schedule = (
-            OneCycleLR(optimiser, [group["lr"] for group in groups], total_steps=steps + 1)
+            OneCycleLR(optimiser, list(rates.values()), total_steps=steps + 1)
             if self.learner.warms_up
             else ConstantLR(optimiser, factor=1)
         )
