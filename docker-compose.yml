@@ -66,7 +66,7 @@ services:
   # A new volume takes its owner from the first image that mounts it. Ours hands it to user 1000.
   volumes:
     <<: *ours
-    image: bus-graph-volumes:0.1.0
+    image: bus-graph-volumes:0.3.0
     restart: "no"
     command: ["true"]
     volumes: ["objects:/objects", "accounts:/app/accounts"]
@@ -101,7 +101,7 @@ services:
 
   mlflow:
     <<: *ours
-    image: bus-graph-mlflow:0.1.0
+    image: bus-graph-mlflow:0.3.0
     command: [sh, infra/start.sh, mlflow, 0.0.0.0, "5000"]
     environment:
       <<: *object-store
@@ -120,7 +120,7 @@ services:
 
   prefect:
     <<: *ours
-    image: bus-graph-prefect:0.1.0
+    image: bus-graph-prefect:0.3.0
     command: [sh, infra/start.sh, prefect, 0.0.0.0, "4200"]
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${PREFECT_DATABASE_PASSWORD:?}@postgres:5432/prefect
@@ -134,11 +134,11 @@ services:
 
   worker:
     <<: *worker
-    image: bus-graph-worker:0.1.0
+    image: bus-graph-worker:0.3.0
 
   worker-gpu:
     <<: *worker
-    image: bus-graph-worker-gpu:0.1.0
+    image: bus-graph-worker-gpu:0.3.0
     profiles: [gpu]
     deploy:
       resources:
