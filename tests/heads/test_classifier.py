@@ -47,6 +47,18 @@ def test_built_in_heads_keep_the_contract_of_plug_ins(kind, classes):
     assert type(fitted(kind, epochs=1).network).Settings is HEADS[kind].settings
 
 
+@pytest.mark.parametrize("kind", HEADS)
+def test_the_gradient_says_how_a_small_step_moves_the_logit(kind):
+    classifier, labels = fitted(kind, epochs=5), torch.ones(len(TEST), dtype=torch.long)
+    gradient = classifier.gradient(X[TEST], labels)
+    assert (gradient is None) == (kind in ("knn", "label-propagation", "correct-and-smooth"))
+    if gradient is not None:
+        step = 1e-3 * gradient / gradient.norm(dim=1, keepdim=True)
+        before, after = (torch.from_numpy(classifier.predict(x)).logit() for x in (X[TEST], X[TEST] + step))
+        assert ((after - before) / (gradient * step).sum(1)).median() == pytest.approx(1, abs=0.05)
+        torch.testing.assert_close(classifier.gradient_in(FOLD, TEST, 1 - labels), -gradient)
+
+
 def test_format_1_settings_are_read():
     stored = {"graph": "cosine", "k": 3, "threshold": None, "scaled": True, "edge_filter": "none", "width": 8}
     stored |= {"layers": 3, "activation": "elu", "combination": "convlstm", "dropout": 0.5, "edge_dropout": 0.2}
