@@ -33,7 +33,9 @@ def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tr
     assert "AUC of lesion against normal" in [figure.name for figure in model.measured.figures]
     assert "AUC of lesion against normal" in evaluate(uri, new).page.read_text()
 
-    lowest = report.comparison.lesion_scores.query("not normal").groupby("scan")["score"].mean().min()
+    lowest = (
+        report.comparison.lesion_scores.query("not normal and split != 'test'").groupby("scan")["score"].mean().min()
+    )
     assert 0 < model.manifest.lesion_cut <= lowest
 
     model.manifest = model.manifest.model_copy(update={"lesion_cut": table["lesion_score"].median()})
@@ -50,7 +52,7 @@ def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tr
 
 
 @pytest.mark.parametrize(("protocol", "folds"), [("given", 1), ("holdout", 1), ("cv", 3)])
-def test_a_scan_sets_the_cut_only_if_some_fold_learns_from_it(protocol, folds):
+def test_only_validation_scans_set_the_cut(protocol, folds):
     comparison = build(heads=[head("linear")], protocol=protocol, folds=folds)
     rows = comparison.predictions.merge(comparison.scans).assign(normal=False, score=0.9, left_out_score=np.nan)
 
@@ -59,7 +61,7 @@ def test_a_scan_sets_the_cut_only_if_some_fold_learns_from_it(protocol, folds):
         return lesion_cut(choose(replace(comparison, lesion_scores=changed[COLUMNS["lesion_scores"]])))[0]
 
     assert max(cut("validation"), cut("validation", "left_out_score")) < 0.1 < cut("none")
-    assert (cut("test") == cut("test", "left_out_score") == cut("none")) == (folds == 1)
+    assert cut("test") == cut("test", "left_out_score") == cut("none")
 
 
 def test_the_limit_admits_a_third_scanner_that_lies_a_little_further_than_the_second():

@@ -177,8 +177,8 @@ def _card_figures(candidate: Candidate, threshold: Threshold | None, encoder: En
     method += " The rates are at the model's threshold."
     if test["scan"].isin(threshold.scores["scan"]).any():
         method += (
-            " Scans that one fold tests helped to set the threshold and any cut, so the rates are not an independent "
-            "check; `bus evaluate` on new scans is one."
+            " Scans that one fold tests helped to set the threshold, so the rates are not an independent check of it; "
+            "`bus evaluate` on new scans is one."
         )
     notes += threshold.cautions(target.positive)
     if left := threshold.sources_left_out:

@@ -49,14 +49,14 @@ def ultrasound_check(tokens: Tensor, scans: pd.DataFrame) -> tuple[dict[str, Ten
 def lesion_cut(candidate: Candidate) -> tuple[float | None, list[Estimate], list[Caution]]:
     """The lesion score below which no lesion is found, with its figures and cautions for the card.
 
-    The cut is None if the study had no normal scans. It is set on scans that the model learns from, each scored by
-    the folds that did not train on it. So a test set that no fold learned from takes no part.
+    The cut is None if the study had no normal scans. It is set on validation scans, as scored by the check itself and
+    by a check that did not learn from their source. No test label takes part.
     """
     if candidate.encoder not in set(candidate.comparison.lesion_scores["encoder"]):
         return None, [], []
     rows, positive = lesion_check.scored_scans(candidate.comparison, candidate.encoder), candidate.target.positive
     is_test = rows["split"] == "test"
-    held_out = rows if len(candidate.comparison.facts.fold_names) > 1 else rows[~is_test]
+    held_out = rows[~is_test]
     tables, notes = [_mean_of_folds(held_out, column) for column in ("score", "left_out_score")], []
     cases = held_out.query("positive")["group"].nunique()
     if cases < (needed := cases_needed(miss_rate(lesion_check.KEPT))):
