@@ -28,6 +28,7 @@ from bus_core.segmentation.finder import Finder
 from bus_core.segmentation.maps import dice, mean_map
 from bus_core.targets import UNLABELLED
 from bus_core.utils.folders import READY_FOLDER
+from bus_core.utils.machine import return_memory
 from bus_core.utils.progress import track
 
 BATCH = 32
@@ -62,7 +63,9 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
         with lock(key):
             if store.gather([key]):
                 progress = store.path(key).with_suffix(".pt")
-                store.write(key, _fit_and_embed(part, job, bucket, progress))
+                arrays = _fit_and_embed(part, job, bucket, progress)
+                return_memory()
+                store.write(key, arrays)
                 progress.unlink(missing_ok=True)
         parts.append(store.read(key))
         stacks.append(parts[-1].pop("embeddings"))
@@ -91,7 +94,7 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
 def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None, progress: Path) -> Arrays:
     cache, scans = FeatureCache(part, job.scans, job.device, bucket), job.scans
     cache.fill()
-    network = cache.network  # Loading it may draw random numbers, so that comes before the seed.
+    network = cache.for_readout  # Loading it may draw random numbers, so that comes before the seed.
     torch.manual_seed(job.seed)
     pipeline = Pipeline(part, network, cache.device)
     masks = None

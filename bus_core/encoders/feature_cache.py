@@ -1,5 +1,6 @@
 """Each scan passes through a frozen trunk once, and every fold, epoch and study reads the result from the cache."""
 
+import copy
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from operator import call
@@ -24,7 +25,7 @@ from bus_core.utils.progress import say, track
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 CPU_BATCH, GPU_BATCH = 4, 64
 """At the usual size. Larger pictures come in smaller batches."""
-MAX_HELD_BYTES = 280_000_000
+MAX_HELD_BYTES = 200_000_000
 """Training reads each scan many times, so this much stays in memory."""
 
 
@@ -42,6 +43,14 @@ class FeatureCache:
     @property
     def network(self) -> Network:
         return _loaded(self.part.blueprint, self.part.weights_file(self.bucket), self.device.name)
+
+    @property
+    def for_readout(self) -> Network:
+        """The network for a fold that starts from this cache. A transformer then needs none of its trunk's weights."""
+        blueprint = self.part.blueprint
+        if blueprint.tuned or not blueprint.network.startswith("vit:"):
+            return self.network
+        return _without_trunk(blueprint, self.part.weights_file(self.bucket), self.device.name)
 
     def fill(self) -> int:
         """Compute what is missing or damaged, and return how many scans that was."""
@@ -87,7 +96,7 @@ class FeatureCache:
 
 
 def forget_networks() -> None:
-    """A network that is loaded again has no packed weights, and reads from its file only the weights that it uses."""
+    """Free the whole networks, with their packed weights."""
     _loaded.cache_clear()
 
 
@@ -95,3 +104,10 @@ def forget_networks() -> None:
 def _loaded(blueprint: Blueprint, weights: Path | None, device: str) -> Network:
     """Each device has its own copy, so a network is never moved while another study uses it."""
     return blueprint.build(weights).to(device)
+
+
+@lru_cache(maxsize=2)
+def _without_trunk(blueprint: Blueprint, weights: Path | None, device: str) -> Network:
+    """A copy, because a single weight of the original would keep its whole file mapped in memory."""
+    network = blueprint.build(weights)
+    return copy.deepcopy(network, {id(block): torch.nn.Identity() for block in network.blocks}).to(device)

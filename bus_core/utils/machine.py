@@ -25,12 +25,22 @@ def tune_memory() -> None:
     """For a process of our own. A library must not change these for its caller."""
     # Imports make a million objects that all stay alive. Searching them for garbage takes seconds.
     gc.set_threshold(100_000)
-    if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         # Otherwise each large array is returned to the system, and the next one pays for its pages again.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**25)  # Keeping larger arrays too fragments the heap: `cnn` then needs 6 GB.
         mallopt(_M_TRIM_THRESHOLD, 2**28)
         mallopt(_M_ARENA_MAX, 1)  # What one thread has freed is otherwise of no use to the others.
+
+
+def return_memory() -> None:
+    """Give the system what was freed between arrays that are still in use."""
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _has_glibc() -> bool:
+    return platform.system() == "Linux" and platform.libc_ver()[0] == "glibc"
 
 
 def repeat_dropped_signals(exception: type[BaseException], number: signal.Signals) -> None:

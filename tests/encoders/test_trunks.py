@@ -14,6 +14,7 @@ from bus_core.encoders.job import feature_keys
 from bus_core.encoders.names import resolve_encoder
 from bus_core.runtime import CPU, Device
 from bus_core.study.plan import make_plan
+from tests.encoders.fitting import Fitted
 from tests.support import config, write_checkpoint
 
 
@@ -113,3 +114,12 @@ def test_an_edit_of_any_file_renews_its_stage_and_all_later_ones(changed_stages,
                 cache_keys, "bare_code", lambda path, file=file: "edit" if path == file else bare_code(path)
             )
             assert changed_stages() == stages[first:], name
+
+
+def test_a_readout_gets_the_same_embedding_from_a_network_without_its_trunk(sheet, tiny_vit):
+    job = Fitted(sheet, f"{tiny_vit}@frozen").job
+    cache = FeatureCache(job.encoder.parts[0], job.scans, CPU)
+    networks, features = (cache.network, cache.for_readout), cache.read(range(4))
+    whole, small = (sum(weight.numel() for weight in network.parameters()) for network in networks)
+    assert small < whole
+    np.testing.assert_array_equal(*(network.new_final_block()(features) for network in networks))
