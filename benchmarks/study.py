@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.measure import ROOT, cost, enter, release
+from bus_core.config import listed
 
 SAMPLE = 96
 """The plain pass is timed on this many scans."""
@@ -51,5 +52,6 @@ def aucs() -> str:
 
 
 if __name__ == "__main__":
-    chosen, *paths = (str(Path(word).absolute()) if Path(word).exists() else word for word in sys.argv[1:])
+    words = listed(*sys.argv[1:])
+    chosen, *paths = (str(Path(word).absolute()) if Path(word).exists() else word for word in words)
     main(chosen, Path(paths[0]).absolute(), paths[1:])

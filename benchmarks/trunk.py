@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bus_core.config import StudyConfig
+from bus_core.config import StudyConfig, listed
 from bus_core.data.cohort import load_cohort
 from bus_core.encoders.feature_cache import CPU_BATCH
 from bus_core.encoders.inputs.pictures import whole
@@ -101,4 +101,4 @@ def main(name: str, data: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2:])
+    main(sys.argv[1], listed(*sys.argv[2:]))

@@ -65,7 +65,7 @@ def _maps(job: Job, embedding: Embedding, scans: pd.DataFrame, slopes: Slopes, b
         if isinstance(part, NetworkPart):
             cache = FeatureCache(part, scans, job.device, bucket)
             cache.fill()
-            pipeline = Pipeline(part, cache.network, cache.device)
+            pipeline = Pipeline(part, cache.for_readout, cache.device)
             pipeline.restore({name: torch.from_numpy(values) for name, values in learned.items()})
             for rows in torch.arange(len(scans)).split(BATCH):
                 variants = [pipeline.advance(cache.read(rows, variant)) for variant in range(len(part.inputs))]

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from skimage.draw import ellipse
 
-from benchmarks.plain_features import plain_features
 from bus_core.data.cohort import load_cohort
 from bus_core.data.demo import simulate
 from bus_core.data.images.reading import read_image
 from bus_core.segmentation.measurements import measure
+from tests.encoders.plain_features import plain_features
 from tests.support import read_mask
 
 GREY = np.full((300, 400), 100, np.uint8)

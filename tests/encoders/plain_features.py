@@ -1,18 +1,11 @@
-"""The ten clinical features as plain scikit-image and SciPy compute them, on the full frame.
-
-python -m benchmarks.plain_features DATA...     compares values and time with bus-graph's
-"""
-
-import sys
-import time
+"""The ten clinical features as plain scikit-image and SciPy compute them, on the full frame."""
 
 import numpy as np
 from scipy.ndimage import distance_transform_edt
 from skimage.feature import graycomatrix, graycoprops
 from skimage.measure import label, regionprops, shannon_entropy
 
-from bus_core.data.cohort import load_cohort
-from bus_core.segmentation.measurements import BAND, measure
+from bus_core.segmentation.measurements import BAND
 
 
 def plain_features(pixels: np.ndarray, mask: np.ndarray) -> list[float]:
@@ -36,24 +29,3 @@ def plain_features(pixels: np.ndarray, mask: np.ndarray) -> list[float]:
         *(graycoprops(matrix, name).mean() for name in ("correlation", "dissimilarity", "contrast")),
         ((np.bincount(frame.ravel()) / frame.size) ** 2).sum(),
     ]
-
-
-def main(data: list[str]) -> None:
-    seconds, worst = np.zeros(2), 0.0
-    scans = load_cohort(data).scans
-    for scan in scans:
-        pixels, mask, values = scan.pixels(), scan.mask(), []
-        for side, function in enumerate((measure, plain_features)):
-            start = time.perf_counter()
-            values.append(np.array(function(pixels, mask)))
-            seconds[side] += time.perf_counter() - start
-        worst = max(worst, np.abs(values[0] / values[1] - 1).max())
-    ours, plain = 1000 * seconds / len(scans)
-    print(
-        f"{len(scans)} scans: {ours:.1f} ms each, against {plain:.1f} ms for plain scikit-image ({plain / ours:.1f}x)"
-    )
-    print(f"Largest relative difference: {worst:.1e}")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])
