@@ -2,7 +2,7 @@
 
     python -m benchmarks.scale NEW_FOLDER
 
-The study runs `mae` on 6,619 simulated scans. To spare half an hour, the trunk is computed for 64 of them and
+The study runs `mae` on 6,619 simulated scans. To spare time, the trunk is computed for 64 of them and
 copied to the rest, and each fold trains for one epoch: neither bears on memory. The graph and the GCN then run on
 66,190 random embeddings, with exact neighbours.
 """

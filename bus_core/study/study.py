@@ -22,6 +22,7 @@ from bus_core.tracking import writing
 from bus_core.tracking.lifecycle import close_abandoned, close_children, open_run
 from bus_core.tracking.tracker import Tracker, connect
 from bus_core.utils.environment import Environment
+from bus_core.utils.machine import return_memory
 from bus_core.utils.progress import say
 from bus_core.utils.text import count
 
@@ -98,6 +99,7 @@ class Study:
 
     def finish(self, out: Path | None) -> Report:
         """Write the report, and raise JobsFailed if it lacks any job of this study."""
+        return_memory()
         close_children(self.tracker, self.run_id)
         self.tracker.log(self.run_id, tags={"bus.ended": "true"})
         report = build_report(self.tracker, out, self.run_id, upload=True)
