@@ -28,7 +28,7 @@ def mistake_maps(
     """The maps by their `map_key`. An encoder without places and a head without a gradient have none."""
     if not any(isinstance(part, NetworkPart) for part in job.encoder.parts):
         return {}
-    test, wanted, gradients, means = torch.tensor(job.fold.test), {}, [], []
+    test, wanted, gradients, means = torch.tensor(job.fold.test), {}, list[torch.Tensor](), []
     for name, (head, fold) in heads.items():
         scans = _test_scans(job, head.score(fold, test, "single").probabilities)
         if (gradient := head.gradient_in(fold, test, torch.tensor(scans["mapped"].to_numpy()))) is not None:

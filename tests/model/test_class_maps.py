@@ -12,9 +12,11 @@ from scipy.special import logit
 
 from bus_core import evaluate, load_cohort, load_model, predict, promote
 from bus_core.encoders.class_maps import SIDE
+from bus_core.evaluation.cases import pool_clips
 from bus_core.results.outcome import map_key
 from bus_core.tracking.writing import local_grids
 from tests.model.conftest import new_name, study
+from tests.model.test_clips import write_clips
 from tests.support import write_checkpoint
 
 ROWS, COLUMNS = np.ogrid[:192, :256]
@@ -63,7 +65,7 @@ def marked(tmp_path_factory, tracking_uri, tiny_vit):
         "vit": f"{tiny_vit}@frozen",
         "staged": f"{resnet}@frozen",
         "cnn": "cnn",
-        "parts": f"hog+{tiny_vit}@found+{tiny_vit}@lesion+{tiny_vit}",
+        "parts": f"hog+{tiny_vit}@found+{tiny_vit}@found@blocks=2+{tiny_vit}@lesion+{tiny_vit}",
     }
     scans, new = write_marked(folder / "train", 48, seed=1), write_marked(folder / "new", 16, seed=2)
 
@@ -168,3 +170,9 @@ def test_an_external_validation_shows_the_maps_of_its_mistakes(marked, tmp_path)
     wrong[["file", "label", "patient"]].to_csv(tmp_path / "labels.csv", index=False)
     page = evaluate(marked.uri("vit"), tmp_path / "labels.csv").page.with_name("errors.html").read_text()
     assert page.count('<image class="map"') == page.count("<article") > 0
+
+
+def test_a_clip_has_the_map_of_the_frame_that_its_report_shows(marked, tmp_path, tiny_vit):
+    report = study(write_clips(tmp_path / "clips", 32, 1), encoders=[f"{tiny_vit}@frozen"], heads=["linear"], frames=4)
+    keys = {key for run in report.job_runs for key in local_grids(run, "maps")}
+    assert keys == {map_key("linear", scan, 1) for scan in pool_clips(report.comparison).scans["scan"]}
