@@ -25,6 +25,8 @@ SHEET_SUFFIXES = {".csv", ".tsv", *WORKBOOK_SUFFIXES}
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]
 """The first that fits is taken. The library's own ranking puts Windows-1252 before UTF-8 with signs such as `≥`."""
 TOTALS = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
+DECIMAL = re.compile(r"-?\d+\.\d{4,}")
+"""No header. A table of embeddings has thousands in each row."""
 HEADER_DEPTH = 30
 MAX_COLUMNS = 16_384
 SAVE_AGAIN = "Save it again as 'CSV UTF-8' or as .xlsx."
@@ -80,7 +82,7 @@ def read_tables(path: Path, expected: Iterable[str], check: bool = True) -> list
     wanted = set(map(plain, expected))
 
     def fit(cells: list[str]) -> tuple[int, int]:
-        known = len(wanted & {plain(tidy(cell)) for cell in set(cells) if len(cell) < 1000})
+        known = len(wanted & {plain(tidy(cell)) for cell in cells if len(cell) < 1000 and not DECIMAL.fullmatch(cell)})
         return known, 0 if known else sum(map(bool, cells))
 
     def header(rows: Iterable[list[str]]) -> list[str]:
