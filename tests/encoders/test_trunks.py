@@ -20,7 +20,7 @@ from tests.support import config, write_checkpoint
 
 @pytest.fixture
 def job(sheet, tiny_vit):
-    plan = make_plan(config(sheet, encoders=[f"{tiny_vit}@lesion"]))
+    plan = make_plan(config(sheet, encoders=[f"{tiny_vit}@lesion+{tiny_vit}"]))
     prepare_inputs(plan.cohort, plan.jobs[0].encoder.inputs)
     return plan.jobs[0]
 
@@ -101,7 +101,7 @@ def test_an_edit_of_any_file_renews_its_stage_and_all_later_ones(changed_stages,
         # These only choose a job's values, which the keys hold, or they serve stored models.
         ("encoders/__init__", "encoders/catalogue", "encoders/names", "encoders/job", "encoders/inference"): 3,
         # Nothing that these compute from the embeddings is cached.
-        ("encoders/familiarity", "encoders/unlabelled"): 3,
+        ("encoders/familiarity", "encoders/unlabelled", "encoders/class_maps", "encoders/needs"): 3,
         ("encoders/", "segmentation/", "heads/training"): 2,
         ("heads/",): 3,
     }
