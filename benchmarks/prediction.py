@@ -1,7 +1,7 @@
 """Scoring a folder and one scan, against an earlier release in the same run.
 
-    git worktree add /tmp/old b079490
-    python -m benchmarks.prediction MODEL_URI FOLDER_OR_SHEET --old /tmp/old
+    git worktree add CHECKOUT b079490
+    python -m benchmarks.prediction MODEL_URI FOLDER_OR_SHEET --old CHECKOUT
 
 Both releases must be able to load the model, so promote it with the earlier one.
 """

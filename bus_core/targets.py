@@ -7,6 +7,8 @@ from bus_core.errors import BusError
 
 UNLABELLED = -1
 """The label of a scan whose class is unknown, or hidden from training."""
+MIN_CLASS_SIZE = 10
+"""Where sources are balanced, a class with fewer scans in a source weighs as if it had this many."""
 
 Labels = Any
 """One label, or a NumPy array, pandas column or tensor of labels."""

@@ -36,7 +36,7 @@ def overridden(
     """
     if not scheduled and all(name in given for name, field in form.model_fields.items() if field.annotation is not str):
         return dict(given)
-    return merged(saved, {name: value for name, value in given.items() if value is not None}, form)
+    return merged(saved, _without_nulls(given), form)
 
 
 def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], form: type[BaseModel]) -> dict[str, Any]:
@@ -52,6 +52,15 @@ def merged(saved: Mapping[str, Any], changes: Mapping[str, Any], form: type[Base
         if isinstance(field.default, BaseModel) and isinstance(changes.get(name), Mapping):
             values[name] = merged(saved.get(name) or {}, changes[name], type(field.default))
     return values
+
+
+def _without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
+    """
+    >>> _without_nulls({"k": None, "fine_tuning": {"epochs": 2, "patience": None}})
+    {'fine_tuning': {'epochs': 2}}
+    """
+    given = {name: value for name, value in values.items() if value is not None}
+    return {name: _without_nulls(value) if isinstance(value, Mapping) else value for name, value in given.items()}
 
 
 def _stripped(value: Any) -> Any:

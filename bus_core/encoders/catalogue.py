@@ -84,9 +84,7 @@ class ReadoutKind(NamedTuple):
 
 
 READOUTS = {
-    "tuned": ReadoutKind(
-        "base:FineTuned", "{blocks}, and a trained 512-wide projection", learns=True, uses_labels=True
-    ),
+    "tuned": ReadoutKind("base:FineTuned", "{blocks}", learns=True, uses_labels=True),
     "frozen": ReadoutKind("base:Readout", "frozen"),
     "lesion": ReadoutKind(
         "pooling:LesionPooling",

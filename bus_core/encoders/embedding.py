@@ -21,7 +21,7 @@ from bus_core.encoders.job import EncoderJob
 from bus_core.encoders.networks.cpu import sharing_cores
 from bus_core.encoders.parts import Part
 from bus_core.encoders.pipeline import Output, Pipeline, with_prefix
-from bus_core.encoders.tuning.tuner import Tuner
+from bus_core.encoders.tuning.tuner import FineTuner
 from bus_core.heads.training import Epoch
 from bus_core.segmentation import lesion_check
 from bus_core.segmentation.finder import Finder
@@ -105,7 +105,7 @@ def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None, progress:
         masks = _fit_finder(pipeline, cache, job)
     blind = replace(job, scans=scans.assign(label=scans["label"].mask(scans.index.isin(job.fold.test), UNLABELLED)))
     pipeline.readout.fit(cache, blind)
-    curve = Tuner(pipeline, cache, blind, masks).fit(progress) if part.readout_kind.uses_labels else []
+    curve = FineTuner(pipeline, cache, blind, masks).fit(progress) if part.readout_kind.uses_labels else []
     output = _output(pipeline, cache)
     arrays = {"embeddings": output.embeddings.transpose(0, 1).numpy(), "curve": np.array(curve, dtype=float)}
     if finder:
@@ -125,7 +125,7 @@ def _fit_finder(pipeline: Pipeline, cache: FeatureCache, job: EncoderJob) -> Ten
     masks = torch.full((len(scans), finder.side, finder.side), -1.0)
     masks[rows] = _given_masks(scans.iloc[rows], finder.side, cache.bucket)
     if pipeline.blocks:  # They are still as pretrained, so the finder starts on the frozen trunk's output.
-        cache = FeatureCache(cache.part.untuned, scans, job.device, cache.bucket)
+        cache = FeatureCache(cache.part.trunks[-1], scans, job.device, cache.bucket)
         with torch.random.fork_rng(devices=[]):
             cache.fill()
     finder.fit(

@@ -23,7 +23,7 @@ from bus_core.targets import Target
 
 FEATURE_CODE = ("encoders/networks", "encoders/weights", "encoders/feature_cache.py", "runtime.py")
 EMBEDDING_CODE = ("encoders/readouts", "encoders/pipeline.py", "encoders/embedding.py", "encoders/parts.py")
-TRAINING_CODE = ("segmentation", "heads/training.py", "evaluation/metrics.py")
+TRAINING_CODE = ("segmentation", "heads/training.py", "evaluation/metrics.py", "targets.py")
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,4 +118,5 @@ def missing_embeddings(jobs: Iterable[EncoderJob]) -> dict[Part, set[str]]:
 
 def missing_trunks(jobs: Iterable[EncoderJob]) -> list[Part]:
     """One part for each distinct trunk from which embeddings are still to be made."""
-    return list({(part.blueprint, *part.inputs): part for part in missing_embeddings(jobs)}.values())
+    parts = [trunk for part in missing_embeddings(jobs) for trunk in part.trunks]
+    return list({(part.blueprint, *part.inputs): part for part in parts}.values())

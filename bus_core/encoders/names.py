@@ -135,7 +135,7 @@ def _tuning(name: str, backbone: Backbone, readout: str, settings: Settings, con
     kind, blocks = READOUTS[readout], config.fine_tuning.blocks
     if config.frozen or not backbone.is_pretrained or not (kind.uses_labels or kind.reads_patches):
         if "blocks" in settings:
-            raise BusError(f"`@blocks` asks to fine-tune {name}, which is also asked to stay frozen. Keep one of them.")
+            raise BusError(f"{name} stays frozen here, so it does not take `@blocks`. Leave that out.")
         return {}
     if "blocks" in settings:
         blocks = "all" if settings["blocks"] == "all" else _number(settings, "blocks", 1, 1, MAX_BLOCKS)

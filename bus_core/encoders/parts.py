@@ -83,9 +83,9 @@ class Part(ABC):
         return 0
 
     @property
-    def untuned(self) -> Self:
-        """The same part without tuned blocks in its trunk."""
-        return self
+    def trunks(self) -> list[Self]:
+        """The parts whose cached trunks it reads: itself, and then any other on which its finder is first fitted."""
+        return [self]
 
     @property
     def checks_lesion(self) -> bool:
@@ -158,8 +158,9 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
         return self.rank
 
     @property
-    def untuned(self) -> Self:
-        return self.model_copy(update={"blocks": 0, "rank": 0})
+    def trunks(self) -> list[Self]:
+        has_other = self.blocks and self.readout_kind.finder
+        return [self, self.model_copy(update={"blocks": 0, "rank": 0})] if has_other else [self]
 
     @property
     def blueprint(self) -> Blueprint:
@@ -204,11 +205,20 @@ class NetworkPart(schema.NetworkSchema, PicturePart):
     def _describe_blocks(self) -> str:
         if not self.readout_kind.uses_labels:
             return "frozen"
-        blocks = "its last block" if self.blocks in (0, 1) else f"its last {self.blocks} blocks"
+        if not self.blocks:
+            return "with its last block and a 512-wide projection fine-tuned"
+        if self.backbone.family == "vit":
+            last = max(self.layers, default=self.backbone.depth)
+            first = 1 if self.blocks == "all" else max(last - self.blocks + 1, 1)
+            blocks = f"block {last}" if first == last else f"blocks {first} to {last}"
+        elif self.blocks == "all":
+            blocks = "all its blocks"
+        else:
+            blocks = f"its last {self.blocks} blocks (all, if it has no more)"
         adapters = f" through adapters of rank {self.rank}" if self.rank else ""
         if self.rank and not self.readout_kind.reads_patches:
             adapters += " (the last block whole)"
-        return f"with {'all its blocks' if self.blocks == 'all' else blocks} fine-tuned{adapters}"
+        return f"with {blocks} fine-tuned{adapters}"
 
     def _blueprint(self, *layers: object) -> Blueprint:
         own = self.backbone

@@ -44,7 +44,8 @@ class Training:
         self, network: nn.Module, optimiser: torch.optim.Optimizer, patience: int | None, stop_on: StopOn = "auc"
     ) -> None:
         self.network, self.optimiser, self.patience, self.stop_on = network, optimiser, patience, stop_on
-        self.scaler = torch.amp.GradScaler(enabled=next(network.parameters()).is_cuda)
+        self.device = next(network.parameters()).device
+        self.scaler = torch.amp.GradScaler(enabled=self.device.type == "cuda")
         self.curve: list[Epoch] = []
         self.best: dict[str, Tensor] | None = None
         """The trained weights of the best epoch."""
@@ -91,6 +92,7 @@ class Training:
             "optimiser": self.optimiser.state_dict(),
             "scaler": self.scaler.state_dict(),
             "random": torch.get_rng_state(),
+            "random on the GPU": torch.cuda.get_rng_state(self.device) if self.device.type == "cuda" else None,
             "curve": [[float(value) for value in epoch] for epoch in self.curve],
             "best": self.best,
         }
@@ -100,6 +102,8 @@ class Training:
         self.optimiser.load_state_dict(state["optimiser"])
         self.scaler.load_state_dict(state["scaler"])
         torch.set_rng_state(state["random"])
+        if self.device.type == "cuda":
+            torch.cuda.set_rng_state(state["random on the GPU"], self.device)
         self.curve, self.best = [Epoch(int(row[0]), *row[1:]) for row in state["curve"]], state["best"]
 
     def _best_epoch(self) -> int | None:

@@ -58,7 +58,7 @@ class PredictOptions(Inference, DataOptions):
     save_masks: Path | None = None
     """Write each found lesion into this folder, as NAME_found.png."""
     page: Path | None = None
-    """Also write this HTML page, with each scan, its lesion and where the encoder looked."""
+    """Also write this HTML page, with each scan, its lesion and its class map."""
     show_training: bool = False
     """Also picture and name the nearest training scans on the page. They are other patients' data."""
 

@@ -1,4 +1,4 @@
-# Our best recipe for scans without a mask. Training scans need masks, from which the encoder learns where to look.
+# Our best recipe for scans without a mask. The encoder learns where to look from the training scans' masks.
 encoders: [dinov2@found]
 heads:
   # Validation scans come from the training hospitals, and would choose a penalty too weak for other hospitals.

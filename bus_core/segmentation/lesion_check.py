@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
+from bus_core.targets import MIN_CLASS_SIZE
+
 PEAK_CELLS = 5
 INVERSE_PENALTY = 0.003
 PEAK_WEIGHT = 0.5
 """It is fixed, because the finder's peak is far higher on the lesions that it learned from than on new ones."""
 MIN_GROUPS = 3
 """Of normal scans, and of lesions."""
-MIN_CLASS_SIZE = 10
-"""A source with fewer normal scans or lesions is weighted as if it had this many, as in the linear head."""
 
 
 def peaks(maps: Tensor) -> Tensor:

@@ -21,6 +21,7 @@ from bus_core.study.repeats import swept_labels
 from bus_core.study.scoring import clip_rows, score_head
 from bus_core.study.tuning import Tuner
 from bus_core.targets import UNLABELLED
+from bus_core.utils.progress import say
 
 
 def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
@@ -50,7 +51,10 @@ def compute(job: Job, bucket: Bucket | None = None) -> Outcome:
             raise
         except Exception as error:
             outcome.failures[head.name] = error
-    outcome.maps = mistake_maps(job, embedding, ranked, bucket)
+    try:
+        outcome.maps = mistake_maps(job, embedding, ranked, bucket)
+    except RuntimeError as error:  # Such as a full GPU. The trained heads are worth more than their maps.
+        say(f"{job.name} has no class maps: {error}")
     return outcome
 
 

@@ -65,7 +65,7 @@ def lock_test_set(data: Data, out: Path | str, share: float = 0.2, seed: int = 0
     table = pd.DataFrame([_row(scan.listed, side, sheet.parent) for scan, side in placed]).fillna("")
     write_csv(table.loc[:, (table != "").any()].sort_values("file"), sheet)
     drawn = f"{aside.sum():,} of {count(len(files), 'scan')}, in {count(len(tested), 'group')}"
-    return f"The test set is {drawn}. From now on, use `--data {out}`, which needs no --label."
+    return f"The test set is {drawn}. From now on, use `--data {out}`, which needs no --label or --column."
 
 
 def _row(listed: ListedFile, side: str, folder: Path) -> dict[str, str]:

@@ -17,7 +17,7 @@ from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
 from bus_core.encoders.job import EncoderJob, normal_scans, trunk_device
 from bus_core.encoders.names import resolve_encoder
-from bus_core.encoders.parts import EncoderSpec
+from bus_core.encoders.parts import EncoderSpec, Part
 from bus_core.errors import BusError, public_errors
 from bus_core.evaluation.clinical.inputs import study_tables
 from bus_core.heads.spec import HeadSpec, resolve_heads
@@ -108,6 +108,8 @@ def make_plan(config: StudyConfig) -> Plan:
         cohort = with_masks(cohort, needy[0])
     if not any(scan.masks for scan in cohort.scans):
         encoders = {resolve_encoder(READY, config) if e.name == BEST else e: own for e, own in encoders.items()}
+    with public_errors():
+        _check_fine_tuning(config, [part for encoder in encoders for part in encoder.parts])
     if config.shuffle_labels:
         cohort = _shuffled(cohort, config.seeds[0])
     splits = {s: split_cohort(cohort, config.protocol, config.folds, s, config.test_from) for s in config.seeds}
@@ -159,6 +161,22 @@ def make_plan(config: StudyConfig) -> Plan:
 def _comparison(splits: Splits, seed: int) -> str:
     parts = [[rows.tolist() for rows in (fold.train, fold.validation, fold.test)] for fold in splits.folds]
     return digest(splits.cohort.facts.fingerprint, splits.protocol, seed, parts)
+
+
+def _check_fine_tuning(config: StudyConfig, parts: list[Part]) -> None:
+    """Refuse a setting that no encoder would follow. `--frozen` is meant to override them all."""
+    recipe = config.fine_tuning
+    if config.frozen:
+        return
+    if (recipe.blocks or recipe.augment) and not any(part.readout_kind.uses_labels for part in parts):
+        raise BusError(
+            "`fine_tuning` has `blocks` or `augment`, but no encoder of this study is fine-tuned. `@found` is "
+            "fine-tuned only with `blocks`, and if the data has masks. Change the encoder, or leave these settings out."
+        )
+    if recipe.rank and not any(part.adapter_rank for part in parts):
+        raise BusError(
+            "`rank` needs a plain vision transformer with `blocks` of 2 or more, or with `@found` and `blocks`."
+        )
 
 
 def _check_sweep(config: StudyConfig, encoders: Iterable[EncoderSpec]) -> None:

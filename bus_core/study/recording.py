@@ -102,7 +102,12 @@ def job_params(job: Job) -> dict[str, object]:
         **{f"scans.{split}": len(getattr(job.fold, split)) for split in SPLITS},
     }
     if job.fine_tuning:
-        params |= {f"fine_tuning.{name}": value for name, value in job.recipe.model_dump(exclude_none=True).items()}
+        # The encoder's description gives the blocks and the rank of each part.
+        recipe = job.recipe.model_dump(exclude={"blocks", "rank"}, exclude_none=True)
+        if not job.recipe.patience:
+            del recipe["stop_on"]
+            recipe["last_epoch_kept"] = True
+        params |= {f"fine_tuning.{name}": value for name, value in recipe.items()}
     for head in (head for head in job.heads if not (head.repeat and head.repeat.sweep)):
         searched = head.search.space if head.search else {}
         settings = head.shown_settings().items()

@@ -194,6 +194,21 @@ def test_a_second_worksheet_with_the_split_or_the_patients_is_asked_about(tmp_pa
     assert "sheet 'B'" in listing(tmp_path, columns={"patient": ""}).images[0].faults["split"]
 
 
+def test_a_codebook_and_our_own_scores_raise_no_question(tmp_path):
+    with pd.ExcelWriter(tmp_path / "external_test.xlsx") as book:
+        pd.DataFrame({"file": ["1.png", "2.png"], "label": [0, 1]}).to_excel(book, sheet_name="Scans", index=False)
+        pd.DataFrame({"code": [0, 1], "meaning": ["benign", "malignant"]}).to_excel(
+            book, sheet_name="Codes", index=False
+        )
+    (tmp_path / "scores.csv").write_text("file,decision,patient,remarks\n1.png,benign,7,\n2.png,benign,8,")
+    assert [listed.faults for listed in listing(tmp_path, "1.png", "2.png").images] == [{}, {}]
+
+
+def test_empty_boxes_raise_no_question_and_an_answer_settles_one(sheet):
+    assert sheet({"box": ["10,20,40,30", "0,0,0,0"] * 6})[0].box
+    assert sheet({"box": ["10,20,40,30", "50,20,40,30"] * 6}, {"columns": {"box": "box"}})[0].box
+
+
 def test_lists_of_other_scans_or_of_all_scans_and_other_label_sheets_raise_no_question(tmp_path):
     files = {"test.txt": "z.png", "train.txt": "a.png\nb.png", "locked.csv": "file,label,split\na.png,0,test"}
     for name, text in (files | {"x.csv": "file,label\na.png,0\nb.png,1"}).items():

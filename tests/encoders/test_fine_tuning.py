@@ -16,6 +16,7 @@ from bus_core.encoders.tuning.augmentation import augmented
 from bus_core.errors import BusError
 from bus_core.segmentation import finder
 from bus_core.segmentation.maps import dice
+from bus_core.study.plan import make_plan
 from bus_core.utils.progress import listening
 from tests.encoders.fitting import Fitted, network_of
 from tests.support import config, write_checkpoint
@@ -78,7 +79,7 @@ def test_adapters_are_small_and_leave_the_shared_network_as_it_was(named, sheet,
     assert {name.split(".")[-1] for name in learned if name.startswith("blocks.")} == {"up", "down"}
     assert all(value.any() for name, value in learned.items() if name.endswith(".up"))
     assert not np.array_equal(learned["finder.input.weight"], frozen.embedding.learned[0]["finder.input.weight"])
-    assert "its last 3 blocks fine-tuned through adapters of rank 2" in fitted.job.encoder.describe()
+    assert "blocks 2 to 4 fine-tuned through adapters of rank 2" in fitted.job.encoder.describe()
     encoded = fitted.stored(tmp_path).encode(fitted.scans[0].pixels())
     np.testing.assert_allclose(encoded.embeddings[0][0], fitted.values[0], atol=2e-3)
     clear_cache("embeddings")
@@ -146,6 +147,20 @@ def test_found_stays_frozen_unless_blocks_are_asked_for(tiny_vit):
     assert is_tuned("@found@blocks=all")
 
 
+@pytest.mark.parametrize(
+    ("encoder", "changes"),
+    [
+        ("VIT@found", {"augment": True}),
+        ("hog", {"blocks": 2}),
+        ("VIT", {"rank": 2}),
+        ("RESNET@blocks=all", {"rank": 2}),
+    ],
+)
+def test_a_setting_that_no_encoder_would_follow_is_refused(named, sheet, encoder, changes):
+    with pytest.raises(BusError, match=f"`{next(iter(changes))}`"):
+        make_plan(config(sheet, encoders=[named(encoder)], fine_tuning=changes))
+
+
 @pytest.mark.parametrize("text", ["@blocks=0", "@blocks=some", "@blocks=2@frozen"])
 def test_a_wrong_number_of_blocks_is_refused(tiny_vit, text):
     with pytest.raises(BusError, match="@blocks"):
@@ -154,7 +169,7 @@ def test_a_wrong_number_of_blocks_is_refused(tiny_vit, text):
 
 @pytest.mark.parametrize("encoder", ["VIT@size=64@found+VIT@size=64@found@blocks=2", "RESNET@size=64@blocks=all"])
 def test_a_tuned_model_says_its_time_promotes_and_scores_one_scan(named, sheet, tracker, capsys, encoder):
-    tuning = recipe(augment=True, rank=2, patience=None, mixed_precision=True)
+    tuning = recipe(augment=True, rank=2 if "VIT" in encoder else 0, patience=None, mixed_precision=True)
     run_study(config(sheet, encoders=[named(encoder)], heads=["linear"], fine_tuning=tuning))
     said = capsys.readouterr().err
     assert said.index("Fine-tuning will take about") < said.index("Epoch 1 of 2")

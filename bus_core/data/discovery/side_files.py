@@ -16,6 +16,8 @@ from bus_core.errors import BusError
 
 LIST_SUFFIXES = {".txt", ".lst", ".list", ".json"}
 SPLIT_FOLDER = re.compile(r"splits?|lists?|imagesets")
+OUR_SCORES = {"file", "decision", "remarks"}
+"""Headers of the table that `bus predict` writes."""
 MAX_TABLE_BYTES = 5_000_000
 """A larger table holds embeddings, and is slow to read."""
 QUESTION = (
@@ -39,6 +41,7 @@ def check_side_files(
         written = _tokens(text)
         is_there = [_tokens(stem) <= written for stem in stems]
         owners = {owner for listed in found for owner in (listed.patient, listed.file.parent.name) if owner}
+        owners -= {owner for owner in owners if owner.casefold() in map(str.casefold, (*options.classes, "normal"))}
         if column not in lacking or not (any(is_there) or any(_tokens(owner) <= written for owner in owners)):
             continue
         if column == "patient":
@@ -57,15 +60,21 @@ def _offers(files: Iterable[Path], read: Collection[Table], with_labels: bool) -
                 yield "split", *read_text(file)
             is_sheet = file.suffix.lower() in SHEET_SUFFIXES and file.stat().st_size < MAX_TABLE_BYTES
             for table in read_tables(file, EXPECTED, check=False) if is_sheet else ():
-                if table in read:
+                if table in read or set(table.headers) >= OUR_SCORES:
                     continue
                 cells = Columns(table, DataOptions()).cells
                 if with_labels or not (any(cells["file"]) and any(cells["label"])):
                     text = " ".join([*table.headers, *(cell for row in table.rows for cell in row.cells)])
                     if any(map(is_id, cells["patient"])) and any(cells["file"]):
                         yield "patient", table.name, text
-                    if any(map(split_name, cells["split"])) or _names_a_split(table.name):
+                    if any(map(split_name, cells["split"])) or _names_a_split(_title(table, file, read)):
                         yield "split", table.name, text
+
+
+def _title(table: Table, file: Path, read: Collection[Table]) -> str:
+    """The name of the label sheet's own workbook says nothing about its other worksheets."""
+    is_ours = any(own.name.startswith(f"{file.name}, ") for own in read)
+    return table.name.removeprefix(file.name) if is_ours else table.name
 
 
 def _names_a_split(name: str) -> bool:

@@ -22,8 +22,8 @@ def read_boxes(columns: Columns) -> tuple[list[tuple[Box, ...]], list[int], str]
     sized = "box_xywh" in columns.used and not columns.options.columns.get("box")
     if indices := list(columns.used.get("box_xywh" if sized else "box", ())):
         rows = [[float(text) for text in re.findall(r"-?\d+(?:\.\d+)?", cell)] for cell in table.column(indices[0])]
-        inside_out = [row[2] <= row[0] or row[3] <= row[1] for row in rows if len(row) >= 4]
-        if not sized and sum(inside_out) > len(inside_out) / 10:
+        inside_out = [row[2] <= row[0] or row[3] <= row[1] for row in rows if len(row) >= 4 and any(row)]
+        if not (sized or is_mapped) and sum(inside_out) > len(inside_out) / 10:
             return _ask(columns, indices[0], "many boxes cannot be two corners")
     else:
         keys = [re.sub(r"^(bbox|box|roi)", "", plain(header)) for header in table.headers]

@@ -32,6 +32,8 @@ class Network(nn.Module):
 
     width: int
     """The length of the final block's vectors."""
+    tuned = 0
+    """How many blocks of the trunk each fold trains. The trunk then ends before them, and `TunedBlocks` runs them."""
     is_thread_safe = False
     """Hooks and a user's code cannot be shared by threads."""
 
@@ -57,7 +59,7 @@ class Network(nn.Module):
         return nn.Linear(self.width, EMBEDDING_WIDTH)
 
     def new_classifier(self, classes: int) -> nn.Module:
-        return nn.Linear(EMBEDDING_WIDTH, classes)
+        return nn.Linear(self.width if self.tuned else EMBEDDING_WIDTH, classes)
 
     def pretrained_weights(self) -> bytes:
         """A safetensors file, from which a registered model builds this network again."""
@@ -67,8 +69,6 @@ class Network(nn.Module):
 class TimmNetwork(Network):
     """Its trunk is a row of blocks. The layers before the first block count as a part of that block."""
 
-    tuned = 0
-    """How many of the last blocks each fold trains. The trunk then ends before them, and `TunedBlocks` runs them."""
     is_transformer = False
     halved: tuple[str, ...]
     """How the names of the large outputs begin. They go to half precision, in the cache and in a stored model alike."""

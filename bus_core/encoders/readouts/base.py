@@ -36,7 +36,8 @@ class FineTuned(Readout):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
-        self.projection = network.new_projection()
+        # The projection is the encoder paper's. Deeper training is the usual baseline, which has none.
+        self.projection = nn.Identity() if network.tuned else network.new_projection()
 
     def forward(self, features: Features) -> Tensor:
         return self.projection(self.body(features))

@@ -11,9 +11,9 @@ from bus_core.encoders.networks.cpu import quick_linear_layers
 from bus_core.encoders.parts import Part
 from bus_core.encoders.pipeline import Pipeline
 from bus_core.encoders.readouts.pooling import FoundPooling
-from bus_core.heads.builtin.linear import MIN_CLASS_SIZE
 from bus_core.heads.training import shuffled_batches
 from bus_core.segmentation.finder import DETAIL, mask_loss
+from bus_core.targets import MIN_CLASS_SIZE
 
 TRANSFORMER_RATE, ADAPTER_RATE, FINDER_RATE, POOLED_RATE = 0.2, 5, 10, 3
 """Multiples of the recipe's learning rate. At the full rate, a transformer's early blocks forget their pretraining."""

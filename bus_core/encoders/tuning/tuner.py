@@ -5,6 +5,7 @@ import pickle
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.optim.lr_scheduler import ConstantLR, OneCycleLR
 
+from bus_core.cache.arrays import ArrayCache
 from bus_core.cache.files import atomic_write
 from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.inputs.prepared import prepared
@@ -25,12 +27,14 @@ from bus_core.segmentation.maps import to_variant
 from bus_core.utils.progress import say, track
 
 MASK_SIDE = 128
-"""Finer than any map of the finder."""
+"""Masks are brought to the size of the finder's map from this size."""
+WARM_UP_EPOCHS = 2
+"""At most. A longer rise of the learning rate would use up the patience."""
 SAVING_SHARE = 0.05
 """At most this share of the time goes to saving the state."""
 
 
-class Tuner:
+class FineTuner:
     def __init__(self, pipeline: Pipeline, cache: FeatureCache, job: EncoderJob, masks: Tensor | None) -> None:
         """The job's test labels are hidden. `masks` has one for each scan, with negative values if it is unknown."""
         self.cache, self.job, self.recipe, self.masks = cache, job, job.recipe, masks
@@ -40,8 +44,9 @@ class Tuner:
         groups = [{"params": module.parameters(), "lr": rate} for module, rate in rates.items()]
         optimiser = torch.optim.Adam(groups, weight_decay=job.recipe.weight_decay, fused=True)
         steps = job.recipe.epochs * math.ceil(len(job.fold.train) / job.recipe.batch_size)
+        warm_up = min(0.3, WARM_UP_EPOCHS / job.recipe.epochs)
         self.schedule = (
-            OneCycleLR(optimiser, list(rates.values()), total_steps=steps + 1)
+            OneCycleLR(optimiser, list(rates.values()), total_steps=steps + 1, pct_start=warm_up)
             if self.learner.warms_up
             else ConstantLR(optimiser, factor=1)
         )
@@ -98,11 +103,15 @@ class Tuner:
         from bus_core.encoders.tuning.augmentation import augmented
 
         cache, keys = self.cache, [self.cache.keys[row] for row in rows]
-        inputs = prepared(cache.part.inputs[variant], keys, cache.bucket).stack(keys)
+        inputs = self._pictures[variant].stack(keys)
         pictures, frames = torch.from_numpy(inputs["input"]), torch.from_numpy(inputs["frame"])
         pictures, masks = augmented(pictures, self._masks(rows, frames, pictures.shape[1]))
         features = cache.network.extract({"input": pictures.numpy()}, cache.device)
         return {name: values.to(torch.float32, copy=True) for name, values in features.items()}, masks
+
+    @cached_property
+    def _pictures(self) -> list[ArrayCache]:
+        return [prepared(step, self.cache.keys, self.cache.bucket) for step in self.cache.part.inputs]
 
     def _masks(self, rows: np.ndarray, frames: Tensor, side: int) -> Tensor | None:
         return None if self.masks is None else to_variant(self.masks[rows], frames, side)

@@ -10,10 +10,9 @@ from torch.nn.functional import cross_entropy
 
 from bus_core.heads.base import GraphBatch, Head, TrainingData, as_logits
 from bus_core.heads.catalogue import LinearSettings
+from bus_core.targets import MIN_CLASS_SIZE
 
 INVERSE_PENALTIES = np.logspace(-4, 1, 11).tolist()
-MIN_CLASS_SIZE = 10
-"""A source's class with fewer training scans is weighted as if it had this many, which limits a scan's weight."""
 OVERFITTED = 1.1
 """With variants, the search for a penalty ends at this multiple of the least validation loss."""
 

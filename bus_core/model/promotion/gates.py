@@ -31,7 +31,7 @@ MIN_AGREEING = 0.8
 
 
 def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Tensor]) -> int:
-    """Score some of the study's scans from their files, one at a time, and refuse a model that gives other scores.
+    """Score some of the study's scans from their files, and refuse a model that gives other scores.
 
     `embeddings` has the study's embeddings for each fold. Returns the number of scans that were at hand.
     """
@@ -57,7 +57,7 @@ def check_reproduces(model: Ensemble, candidate: Candidate, embeddings: list[Ten
         if (difference <= (FLOAT32_TOLERANCE if is_exact else MIXED_TOLERANCE)).mean() < MIN_AGREEING:
             raise BusError(
                 f"{candidate.encoder} with {candidate.head} does not give the scores that its study recorded: scored "
-                f"one at a time, {len(differences)} of the study's scans differ by up to {difference.max():.2f}. An "
+                f"from their files, {len(differences)} of the study's scans differ by up to {difference.max():.2f}. An "
                 "encoder must not normalise over the batch or draw random numbers. If the code or the masks have "
                 "changed, repeat the study. Nothing was registered."
             )

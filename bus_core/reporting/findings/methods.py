@@ -22,6 +22,7 @@ SETTINGS = {
     "graph": "a {} graph",
     "inverse_penalty": "an inverse penalty (C) of {}",
     "k": "{} neighbours",
+    "last_epoch_kept": "the last epoch kept",
     "patience": "a patience of {} epochs",
     "scaled": "standardised embeddings",
     "stop_on": "the epoch chosen by validation {}",
