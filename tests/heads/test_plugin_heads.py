@@ -195,10 +195,10 @@ def test_a_job_refuses_single_scores_that_depend_on_other_scans(sheet):
     labels = torch.tensor(job.scans["label"].to_numpy())
     rows = (torch.tensor(rows) for rows in (job.fold.train, job.fold.validation))
     trainer = Trainer(Embedded(X[: len(labels)], [10], *rows, labels), 0)
-    outcome = _train_head(job, job.heads[0], trainer)
+    outcome = _train_head(job, job.heads[0], trainer, {})
     assert len(outcome.of(PredictionRow)) == len(job.fold.validation) + len(job.fold.test)
     with pytest.raises(BusError, match="another score alone"):
-        _train_head(job, job.heads[1], trainer)
+        _train_head(job, job.heads[1], trainer, {})
 
 
 @pytest.mark.parametrize(
@@ -258,7 +258,12 @@ def test_a_heads_key_follows_its_own_code_only(write_gat):
 @pytest.mark.parametrize(
     ("file", "old", "new", "retrained"),
     [
-        ("heads/builtin/linear.py", "SIZE = 10", "SIZE = 11", {"linear", "gated-gnn", "correct-and-smooth"}),
+        (
+            "heads/builtin/linear.py",
+            "OVERFITTED = 1.1",
+            "OVERFITTED = 1.2",
+            {"linear", "gated-gnn", "correct-and-smooth"},
+        ),
         ("heads/catalogue.py", "GraphSettings(k=self.k)", "GraphSettings(k=self.k + 1)", {"gated-gnn"}),
         ("graphs/construction.py", "1e-6", "1e-7", set(HEADS)),
         ("evaluation/metrics.py", "import math", "import math, os", set(HEADS)),

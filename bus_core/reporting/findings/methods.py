@@ -17,6 +17,7 @@ from bus_core.utils.text import count, series
 MAX_DESCRIBED = 10
 SETTINGS = {
     "balance": "equal total weight for each class of each source",
+    "augment": "random changes of crop, angle, mirroring, contrast and blur",
     "edge_filter": "the edge filter “{}”",
     "epochs": "at most {} epochs",
     "graph": "a {} graph",
