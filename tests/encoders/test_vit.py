@@ -6,14 +6,13 @@ from torch.nn.functional import layer_norm
 
 from bus_core.config import StudyConfig
 from bus_core.encoders.catalogue import BACKBONES
-from bus_core.encoders.inference import StoredEncoder
 from bus_core.encoders.names import resolve_encoder
 from bus_core.encoders.networks.vit import ClassTokenBlock, LastBlock, Vit
 from bus_core.encoders.weights.files import locate
 from bus_core.encoders.weights.models import positions_for
 from bus_core.errors import BusError
 from bus_core.runtime import CPU
-from tests.encoders.fitting import network_of
+from tests.encoders.fitting import Stored, network_of
 from tests.support import write_checkpoint
 
 PIXELS = torch.randint(256, (2, 224, 224), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
@@ -128,10 +127,10 @@ def test_pretrained_encoders_match_transformers(name, side, options):
 @pytest.mark.hub
 def test_a_model_may_name_its_pinned_weights_and_need_not_hold_them(tmp_path):
     encoder, pixels = resolve_encoder("dinov2@frozen@layers=2", StudyConfig()), PIXELS[0].numpy()
-    named = StoredEncoder(encoder, tmp_path, [{}], CPU).encode(pixels)
-    held = StoredEncoder(encoder.export(tmp_path), tmp_path, [{}], CPU).encode(pixels)
+    named = Stored(encoder, tmp_path, [{}], CPU).encode(pixels)
+    held = Stored(encoder.export(tmp_path), tmp_path, [{}], CPU).encode(pixels)
     torch.testing.assert_close(named.embeddings, held.embeddings)
 
     other = encoder.model_copy(update={"parts": (encoder.parts[0].model_copy(update={"weights": "0" * 64}),)})
     with pytest.raises(BusError, match="has changed"):
-        StoredEncoder(other, tmp_path, [{}], CPU)
+        Stored(other, tmp_path, [{}], CPU)
