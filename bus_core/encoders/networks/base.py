@@ -59,7 +59,7 @@ class Network(nn.Module):
         return nn.Linear(self.width, EMBEDDING_WIDTH)
 
     def new_classifier(self, classes: int) -> nn.Module:
-        return nn.Linear(self.width if self.tuned else EMBEDDING_WIDTH, classes)
+        return nn.Linear(EMBEDDING_WIDTH, classes)
 
     def pretrained_weights(self) -> bytes:
         """A safetensors file, from which a registered model builds this network again."""

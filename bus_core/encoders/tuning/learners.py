@@ -34,7 +34,8 @@ class Learner(nn.Module):
         return self.blocks is not None and self.blocks.network.is_transformer
 
     def new_classifier(self, classes: int) -> nn.Module:
-        return self.pipeline.network.new_classifier(classes)
+        network = self.pipeline.network
+        return _blank(network.width, classes) if self.blocks else network.new_classifier(classes)
 
     def rates(self) -> dict[nn.Module, float]:
         """Each trained module, and its multiple of the learning rate."""
@@ -69,9 +70,7 @@ class JointLearner(Learner):
 
     def new_classifier(self, classes: int) -> nn.Module:
         width = FoundPooling.regions * self.part.sections * self.pipeline.network.token_width
-        linear = nn.Linear(width, classes)
-        nn.init.zeros_(linear.weight)  # Random weights would push the blocks in a random direction at first.
-        return nn.Sequential(nn.BatchNorm1d(width, affine=False), linear)
+        return nn.Sequential(nn.BatchNorm1d(width, affine=False), _blank(width, classes))
 
     def rates(self) -> dict[nn.Module, float]:
         return super().rates() | {self.finder: FINDER_RATE, self.classifier: POOLED_RATE}
@@ -96,3 +95,10 @@ class JointLearner(Learner):
         if masks is None or not (known := masks.amin((1, 2)) >= 0).any():
             return (logits,)
         return logits, mask_loss(found[known], adaptive_avg_pool2d(masks[known], found.shape[1]).to(found.device))
+
+
+def _blank(width: int, classes: int) -> nn.Linear:
+    """A classifier that starts at zero. Random weights would push the blocks in a random direction at first."""
+    linear = nn.Linear(width, classes)
+    nn.init.zeros_(linear.weight)
+    return linear
