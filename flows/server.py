@@ -49,20 +49,21 @@ def prefect_api(folder: Path | None = None) -> Iterator[None]:
         return
 
     from prefect.server.api.server import create_app
-    from prefect.server.database.dependencies import provide_database_interface, set_database_config
+    from prefect.server.database.dependencies import set_database_config
 
     set_database_config(None)  # An earlier study of this process may have been in another project.
     with temporary_settings(
         {
             settings.PREFECT_API_DATABASE_CONNECTION_URL: (url := create_database(folder)),
+            # A study uses no blocks, and two studies that register them at once would collide.
             settings.PREFECT_API_BLOCKS_REGISTER_ON_START: False,
+            settings.PREFECT_MEMOIZE_BLOCK_AUTO_REGISTRATION: False,
         }
     ):
-        provide_database_interface()  # It keeps the URL for the server's thread, which has the default settings.
-        app = create_app(ephemeral=True)
+        app, with_settings = create_app(ephemeral=True), copy_context()  # A new thread has the default settings.
     listener = socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    thread = threading.Thread(target=with_settings.run, args=(server.run, [listener]), daemon=True)
     thread.start()
     while not server.started:
         if not thread.is_alive():
