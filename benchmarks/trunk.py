@@ -4,11 +4,11 @@ pip install --no-deps --target PEER openvino    # Without its dependencies, it h
 PYTHONPATH=PEER python -m benchmarks.trunk ENCODER DATA...
 """
 
-import statistics
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from timeit import timeit
 
 import numpy as np
 import torch
@@ -16,15 +16,14 @@ from torch import Tensor
 
 from bus_core.config import StudyConfig, listed
 from bus_core.data.cohort import load_cohort
-from bus_core.encoders.feature_cache import CPU_BATCH
 from bus_core.encoders.inputs.pictures import whole
 from bus_core.encoders.names import resolve_encoder
-from bus_core.encoders.networks.cpu import sharing_cores
+from bus_core.encoders.networks.cpu import CPU_BATCH, on_all_cores
 from bus_core.encoders.networks.vit import Vit
 from bus_core.runtime import Device
 from bus_core.utils.machine import tune_memory
 
-SCANS, ROUNDS = 32, 3
+SCANS, ROUNDS = 32, 7
 Runner = Callable[[Tensor], np.ndarray]
 """From pictures to the mean patch token of the trunk's last block."""
 
@@ -53,8 +52,7 @@ def plain_seconds(name: str, scans: Tensor) -> float:
 def ours(vit: Vit, is_mixed: bool, scans: Tensor) -> np.ndarray:
     """As `FeatureCache.fill` runs it."""
     batches = [{"input": batch.numpy()} for batch in scans.split(CPU_BATCH)]
-    with sharing_cores() as pool:
-        features = list(pool.map(partial(vit.extract, device=Device("cpu", is_mixed)), batches))
+    features = on_all_cores(partial(vit.extract, device=Device("cpu", is_mixed)), batches)
     return torch.cat([(own["tokens"] * own["scale"] + own["mean"])[:, 1:].mean(1) for own in features]).numpy()
 
 
@@ -87,16 +85,14 @@ def main(name: str, data: list[str]) -> None:
     vit, scans, exact = network(name), pictures(data, SCANS), None
     for precision in ("f32", "bf16"):
         runners = {"bus-graph": partial(ours, vit, precision == "bf16"), "OpenVINO": peer(vit, precision)}
-        medians = []
-        for title, run in runners.items():
-            seconds = []
-            for _ in range(ROUNDS):
-                start, tokens = time.perf_counter(), run(scans)
-                seconds.append(time.perf_counter() - start)
-            exact = tokens if exact is None else exact
-            moved = np.linalg.norm(tokens - exact) / np.linalg.norm(exact - exact.mean(0))
-            medians.append(1000 * statistics.median(seconds) / len(scans))
-            print(f"{title}, {precision}: {medians[-1]:.1f} ms a scan; the token moves by {moved:.1%} of its spread")
+        tokens = {title: run(scans) for title, run in runners.items()}  # This warms both up.
+        # They take turns, so that a slow moment of the machine meets both.
+        seconds = [[timeit(partial(run, scans), number=1) for run in runners.values()] for _ in range(ROUNDS)]
+        medians = 1000 * np.median(seconds, axis=0) / len(scans)
+        exact = tokens["bus-graph"] if exact is None else exact
+        for (title, own), median in zip(tokens.items(), medians, strict=True):
+            moved = np.linalg.norm(own - exact) / np.linalg.norm(exact - exact.mean(0))
+            print(f"{title}, {precision}: {median:.1f} ms a scan; the token moves by {moved:.1%} of its spread")
         print(f"In {precision}, bus-graph takes {medians[0] / medians[1]:.2f} times as long as OpenVINO.", flush=True)
 
 

@@ -14,11 +14,11 @@ from torch.nn.functional import adaptive_avg_pool2d
 from bus_core.cache.arrays import ArrayCache, Arrays
 from bus_core.cache.bucket import Bucket
 from bus_core.cache.files import lock
-from bus_core.encoders.feature_cache import CPU_BATCH, FeatureCache
+from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.inputs.prepared import prepared
 from bus_core.encoders.inputs.steps import OUTLINE
 from bus_core.encoders.job import EncoderJob
-from bus_core.encoders.networks.cpu import sharing_cores
+from bus_core.encoders.networks.cpu import CPU_BATCH, on_all_cores
 from bus_core.encoders.parts import Part
 from bus_core.encoders.pipeline import Output, Pipeline, with_prefix
 from bus_core.encoders.tuning.tuner import FineTuner
@@ -49,7 +49,7 @@ class Embedding:
     found: np.ndarray | None
     """The finders' mean probability of lesion from 0 to 255, over the whole scan, of shape (scans, side, side)."""
     dice: np.ndarray | None
-    """For each scan, the Dice score of `found`; NaN for a scan without an outline."""
+    """For each test scan, the Dice score of `found`; NaN for a scan without an outline."""
     lesion_scores: pd.DataFrame
     """The fields of `LesionScoreRow` for the validation and test scans, normal ones too. Empty without a check."""
     scan_tokens: np.ndarray | None
@@ -85,7 +85,7 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
         learned=parts,
         curve=[] if curve is None else [Epoch(int(row[0]), *row[1:]) for row in curve.tolist()],
         found=None if found is None else found.numpy(),
-        dice=None if found is None else _dice(found > 127, job.scans, bucket),
+        dice=None if found is None else _dice(found[job.fold.test] > 127, job.scans.iloc[job.fold.test], bucket),
         lesion_scores=pd.DataFrame() if scores is None else _score_rows(job, scores),
         scan_tokens=tokens,
     )
@@ -147,12 +147,9 @@ def _output(pipeline: Pipeline, cache: FeatureCache) -> Output:
     def output(rows: Tensor) -> Output:
         return pipeline.embed([cache.read(rows, variant) for variant in range(len(cache.stores))])
 
-    rows = torch.arange(len(cache.keys))
-    if pipeline.blocks and cache.device.is_cpu and cache.network.is_thread_safe:
-        with sharing_cores() as pool:
-            outputs = list(track(pool.map(output, batches := rows.split(CPU_BATCH)), "Embedding", len(batches)))
-    else:
-        outputs = list(map(output, rows.split(BATCH)))
+    in_threads = bool(pipeline.blocks) and cache.allows_threads
+    batches = torch.arange(len(cache.keys)).split(CPU_BATCH if in_threads else BATCH)
+    outputs = track(on_all_cores(output, batches, in_threads), "Embedding", len(batches))
     return Output(*map(torch.cat, zip(*outputs, strict=True)))
 
 

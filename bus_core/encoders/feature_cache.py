@@ -17,13 +17,13 @@ from bus_core.encoders.inputs.pictures import SIZE
 from bus_core.encoders.inputs.prepared import prepared
 from bus_core.encoders.job import feature_keys, trunk_device
 from bus_core.encoders.networks.base import Features, Network
-from bus_core.encoders.networks.cpu import sharing_cores
+from bus_core.encoders.networks.cpu import CPU_BATCH, on_all_cores
 from bus_core.encoders.parts import Blueprint, Part
 from bus_core.runtime import Device
 from bus_core.utils.progress import say, track
 
 Rows = Sequence[int] | np.ndarray | torch.Tensor
-CPU_BATCH, GPU_BATCH = 4, 64
+GPU_BATCH = 64
 """At the usual size. Larger pictures come in smaller batches."""
 MAX_HELD_BYTES = 160_000_000
 """Training reads each scan many times, so this much stays in memory."""
@@ -48,9 +48,13 @@ class FeatureCache:
     def for_readout(self) -> Network:
         """The network for a fold that starts from this cache. A transformer then needs none of its trunk's weights."""
         blueprint = self.part.blueprint
-        if blueprint.tuned or not blueprint.network.startswith("vit:"):
+        if blueprint.tuned or not blueprint.is_plain_transformer:
             return self.network
         return _without_trunk(blueprint, self.part.weights_file(self.bucket), self.device.name)
+
+    @property
+    def allows_threads(self) -> bool:
+        return self.device.is_cpu and self.network.is_thread_safe
 
     def fill(self) -> int:
         """Compute what is missing or damaged, and return how many scans that was."""
@@ -65,9 +69,7 @@ class FeatureCache:
                 encode = partial(self._encode, network, prepared(step, keys, self.bucket), store)
                 size = max(pixels // getattr(step, "side", SIZE) ** 2, 1)
                 batches += [partial(encode, keys[start : start + size]) for start in range(0, len(keys), size)]
-            with sharing_cores() as pool:
-                each = pool.map if self.device.is_cpu and network.is_thread_safe else map
-                list(track(each(call, batches), "Encoding", total=len(batches)))
+            list(track(on_all_cores(call, batches, self.allows_threads), "Encoding", total=len(batches)))
             return count
 
     def read(self, rows: Rows, variant: int = 0, precision: str = "float32") -> Features:

@@ -18,6 +18,7 @@ from bus_core.encoders.class_maps import Slopes, class_maps
 from bus_core.encoders.inputs.sheets import ColumnInput
 from bus_core.encoders.inputs.steps import Input, preprocess
 from bus_core.encoders.networks.base import Features, Network
+from bus_core.encoders.networks.cpu import CPU_BATCH
 from bus_core.encoders.parts import EncoderSpec, NetworkPart, PluginPart
 from bus_core.encoders.pipeline import Output, Pipeline, with_prefix
 from bus_core.encoders.readouts.column import Column
@@ -26,7 +27,7 @@ from bus_core.runtime import Device
 from bus_core.segmentation.lesion_check import score
 from bus_core.segmentation.maps import Box, ellipse, mean_map, resized
 
-CPU_BATCH, GPU_BATCH = 4, 32
+GPU_BATCH = 32
 _LOCK = threading.Lock()
 """One for all models: PyTorch crashes when two threads use an Apple GPU at once."""
 

@@ -95,7 +95,7 @@ def prepare_parts(cohort: Cohort, parts: Iterable[Part], bucket: Bucket | None =
 def trunk_device(parts: Iterable[Part], device: Device) -> Device:
     """On a CPU only plain vision transformers run in bfloat16. They keep the sum of their blocks in float32, while
     other networks would round at every layer, and a user's class is not known to bear it."""
-    has_transformer = any(part.blueprint.network.startswith("vit:") for part in parts)
+    has_transformer = any(part.blueprint.is_plain_transformer for part in parts)
     return CPU if device.is_cpu and not has_transformer else device
 
 

@@ -32,6 +32,10 @@ class Blueprint(NamedTuple):
     tuned: int = 0
     """How many blocks of the trunk each fold trains."""
 
+    @property
+    def is_plain_transformer(self) -> bool:
+        return self.network.startswith("vit:")
+
     def build(self, file: Path | None) -> Any:
         """The `Network` in eval mode, with the weights of `file`."""
         network = resolve_name(f"bus_core.encoders.networks.{self.network}")(file, *self.arguments).eval()

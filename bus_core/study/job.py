@@ -87,7 +87,7 @@ def _add_encoder(outcome: Outcome, job: Job, embedding: Embedding) -> None:
         test = job.fold.test
         ids = job.scans["scan"].to_numpy()[test]
         outcome.found = dict(zip(ids, embedding.found[test], strict=True))
-        scores = zip(ids, embedding.dice[test].tolist(), strict=True)
+        scores = zip(ids, embedding.dice.tolist(), strict=True)
         outcome.rows += [DiceRow(scan, dice) for scan, dice in scores if not np.isnan(dice)]
 
 

@@ -8,7 +8,7 @@ from bus_core import load_model, promote, runtime
 from bus_core.config import FineTuning
 from bus_core.encoders.feature_cache import FeatureCache
 from bus_core.encoders.job import feature_keys
-from bus_core.encoders.networks.cpu import OneDnn, sharing_cores
+from bus_core.encoders.networks.cpu import OneDnn, on_all_cores
 from bus_core.study.plan import make_plan
 from bus_core.utils.machine import processor_has
 from tests.encoders.fitting import Fitted
@@ -58,8 +58,8 @@ def test_workers_divide_the_cores_and_give_them_back(cores, each):
     before = torch.get_num_threads()
     torch.set_num_threads(cores)
     try:
-        with sharing_cores() as pool:
-            assert pool.submit(torch.get_num_threads).result() == each
+        assert list(on_all_cores(lambda n: (n, torch.get_num_threads()), range(30))) == [(n, each) for n in range(30)]
+        assert list(on_all_cores(lambda _: torch.get_num_threads(), ["alone"])) == [cores]
         assert torch.get_num_threads() == cores
     finally:
         torch.set_num_threads(before)

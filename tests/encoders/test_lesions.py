@@ -26,13 +26,13 @@ def fitted(request, sheet, tiny_vit, tmp_path_factory):
 
 def test_unseen_lesions_are_found_and_a_model_repeats_the_study(fitted):
     part = fitted.embedding
-    assert part.dice[fitted.fold.test].mean() > 0.6
-    for row in fitted.fold.test[:4]:
+    assert part.dice.mean() > 0.6
+    for row, dice in zip(fitted.fold.test[:4], part.dice, strict=False):
         scan = fitted.scans[row]
         encoded, mask = fitted.model.encode(scan.pixels()), scan.mask()
         np.testing.assert_allclose(encoded.embeddings[1][0], part.values[row], atol=2e-3)
         overlap = 2 * (encoded.lesion & mask).sum() / (encoded.lesion.sum() + mask.sum())
-        assert overlap == pytest.approx(part.dice[row], abs=0.05)
+        assert overlap == pytest.approx(dice, abs=0.05)
 
 
 def test_only_the_training_scans_masks_teach_and_a_box_gets_no_dice(fitted, monkeypatch):

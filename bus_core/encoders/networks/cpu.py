@@ -1,9 +1,10 @@
 """Quicker frozen networks on a CPU. Results change only in their rounding."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,10 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from bus_core.utils.machine import processor_has
 
+Batch = TypeVar("Batch")
+Done = TypeVar("Done")
+CPU_BATCH = 4
+"""How many scans of the usual size a thread takes at a time."""
 MAX_WORKERS = 8
 """Each holds a batch's activations in memory."""
 MIN_TOKENS, MAX_TOKENS = 300, 1100
@@ -76,14 +81,25 @@ def _attention_by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     return torch.stack(mixed).unflatten(0, query.shape[:-2])
 
 
-@contextmanager
-def sharing_cores() -> Iterator[ThreadPoolExecutor]:
-    """Threads that divide PyTorch's cores. A batch for each is quicker than one batch that all wait for."""
-    cores = torch.get_num_threads()
-    workers = next(count for count in range(MAX_WORKERS, 0, -1) if cores % count == 0)
+def worker_count() -> int:
+    """How many threads can divide PyTorch's cores evenly."""
+    return next(count for count in range(MAX_WORKERS, 0, -1) if torch.get_num_threads() % count == 0)
+
+
+def on_all_cores(work: Callable[[Batch], Done], batches: Sequence[Batch], in_threads: bool = True) -> Iterator[Done]:
+    """`map`, in threads that divide PyTorch's cores. A batch for each is quicker than one batch that all wait for."""
+    cores, workers = torch.get_num_threads(), worker_count()
+    if not (in_threads and len(batches) >= workers > 1):  # The cores of an idle thread would be lost.
+        yield from map(work, batches)
+        return
     pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,))
+    ahead: deque[Future[Done]] = deque()
     try:
-        yield pool
+        for batch in batches:
+            ahead.append(pool.submit(work, batch))
+            if len(ahead) > 2 * workers:  # More results would only fill the memory.
+                yield ahead.popleft().result()
+        yield from (waiting.result() for waiting in ahead)
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(cores)

@@ -2,9 +2,7 @@
 
 import itertools
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +14,7 @@ from bus_core.config import DataOptions
 from bus_core.data.discovery.unlabelled import find_scans
 from bus_core.data.listed import ListedFile, Status
 from bus_core.data.sheets.tables import positions
-from bus_core.encoders.networks.cpu import sharing_cores
+from bus_core.encoders.networks.cpu import on_all_cores, worker_count
 from bus_core.errors import BusError
 from bus_core.model.inference.ensemble import Ensemble
 from bus_core.model.inference.prediction import Prediction, Result
@@ -35,28 +33,13 @@ def score_cases(
     model: Ensemble, cases: Sequence[Case | BusError], explain: bool = False, progress: bool = False
 ) -> Iterator[Result]:
     """A result for each case. Every command scores its scans through here. An error in place of a case is passed on."""
-    results = _in_batches(model, cases, explain)
+    size = max(min(model.networks.batch_size, len(cases) // worker_count()), 1)
+    batches = [cases[start : start + size] for start in range(0, len(cases), size)]
+    # On a GPU the threads take turns, and read their next scans while they wait.
+    in_threads = model.networks.is_parallel or not model.device.is_cpu
+    scored = on_all_cores(lambda batch: _score_batch(model, batch, explain), batches, in_threads)
+    results = itertools.chain.from_iterable(scored)
     return track(results, "Scoring", len(cases)) if progress else results
-
-
-def _in_batches(model: Ensemble, cases: Sequence[Case | BusError], explain: bool) -> Iterator[Result]:
-    """Each thread reads a batch and scores it. On a GPU the threads take turns, and read while they wait."""
-    networks = model.networks
-    with sharing_cores() as pool:
-        workers = pool._max_workers
-        # A thread has only its share of the cores, which is too little if the other threads are idle.
-        is_shared = len(cases) >= workers > 1 and (networks.is_parallel or not model.device.is_cpu)
-        size = min(networks.batch_size, len(cases) // workers) if is_shared else networks.batch_size
-        ahead: deque[Future[list[Result]]] = deque()
-        for batch in (cases[start : start + size] for start in range(0, len(cases), size)):
-            if not is_shared:
-                yield from _score_batch(model, batch, explain)
-                continue
-            ahead.append(pool.submit(_score_batch, model, batch, explain))
-            if len(ahead) > 2 * workers:  # More results would only fill the memory.
-                yield from ahead.popleft().result()
-        for waiting in ahead:
-            yield from waiting.result()
 
 
 def _score_batch(model: Ensemble, cases: Sequence[Case | BusError], explain: bool) -> list[Result]:
