@@ -152,10 +152,20 @@ def unit_numbers(ids: pd.Series) -> np.ndarray:
     return np.where(ids == "", len(ids) + np.arange(len(ids)), pd.factorize(ids)[0])
 
 
+def worst_lesion(probabilities: np.ndarray, units: np.ndarray, lesions: np.ndarray) -> np.ndarray:
+    """For each unit in rising order, the highest of its lesions' probabilities. Views without an id are one lesion.
+
+    >>> worst_lesion(np.array([0.2, 0.8, 0.1, 0.3]), np.array([0, 0, 0, 1]), np.array(["a", "a", "b", ""])).round(3)
+    array([0.5, 0.3])
+    """
+    lesion = pd.MultiIndex.from_arrays([units, lesions]).factorize()[0]
+    return pd.Series(pool_views(probabilities, lesion)[lesion]).groupby(units).max().to_numpy()
+
+
 def pool(comparison: Comparison, unit: str) -> Comparison:
     """The comparison with one row for each `clip`, `lesion` or `patient`. Its middle scan stands for a unit.
 
-    Probabilities are pooled by `pool_views`. A unit has the highest label, BI-RADS category and reader's score of its
+    A unit has the probability of its `worst_lesion`, and the highest label, BI-RADS category and reader's score of its
     scans, so only a comparison of two classes can be pooled by patient.
     """
     scans, numbers = comparison.scans, unit_numbers(comparison.scans[unit])
@@ -163,6 +173,7 @@ def pool(comparison: Comparison, unit: str) -> Comparison:
     if units.ngroups == len(scans):
         return comparison
     middle = units.cumcount() == units["scan"].transform("size") // 2
+    lesions = scans.set_index("scan")["lesion"].fillna("")
     stands_for = pd.Series(scans["scan"].where(middle).groupby(numbers).transform("first").to_numpy(), scans["scan"])
     scans = scans.assign(label=units["label"].transform("max"), birads=units["birads"].transform("max"))[middle]
 
@@ -173,9 +184,9 @@ def pool(comparison: Comparison, unit: str) -> Comparison:
     return replace(
         comparison,
         scans=scans.reset_index(drop=True),
-        predictions=_pool_predictions(comparison.predictions, stands_for, comparison.facts.cohort.target),
-        repeats=_pool_predictions(comparison.repeats, stands_for, comparison.facts.cohort.target),
-        comparators=pooled(_pool_outside_models(comparison.comparators, stands_for), ["name"], score="max"),
+        predictions=_pool_predictions(comparison.predictions, stands_for, lesions, comparison.facts.cohort.target),
+        repeats=_pool_predictions(comparison.repeats, stands_for, lesions, comparison.facts.cohort.target),
+        comparators=pooled(_pool_outside_models(comparison.comparators, stands_for, lesions), ["name"], score="max"),
         folds=pooled(comparison.folds, ["fold", "split"]),
         subgroups=pooled(comparison.subgroups, ["name"]),
         appearance=pooled(comparison.appearance, ["name"], value="mean"),
@@ -184,27 +195,28 @@ def pool(comparison: Comparison, unit: str) -> Comparison:
     )
 
 
-def _pool_predictions(rows: pd.DataFrame, stands_for: pd.Series, target: Target) -> pd.DataFrame:
+def _pool_predictions(rows: pd.DataFrame, stands_for: pd.Series, lesions: pd.Series, target: Target) -> pd.DataFrame:
     if rows.empty:
         return rows
-    rows = rows.assign(scan=rows["scan"].map(stands_for))
+    rows, lesion = rows.assign(scan=rows["scan"].map(stands_for)), rows["scan"].map(lesions).to_numpy()
     keys = list(rows.columns.difference(["probability", "probabilities"]))
     case = rows.groupby(keys, sort=False, observed=True, dropna=False).ngroup()
-    pooled = pool_views(probabilities_of(rows), case, classes=not target.is_binary)
-    rows = rows[~case.duplicated().to_numpy()].reset_index(drop=True)
+    each, rows = probabilities_of(rows), rows[~case.duplicated().to_numpy()].reset_index(drop=True)
     if target.is_binary:
-        return rows.assign(probability=pooled)
+        return rows.assign(probability=worst_lesion(each, case.to_numpy(), lesion))
+    pooled = pool_views(each, case, classes=True)
     positive = pooled[:, target.positive_label] if target.positive else np.nan
     return rows.assign(probability=positive, probabilities=list(map(tuple, pooled.tolist())))
 
 
-def _pool_outside_models(comparators: pd.DataFrame, stands_for: pd.Series) -> pd.DataFrame:
+def _pool_outside_models(comparators: pd.DataFrame, stands_for: pd.Series, lesions: pd.Series) -> pd.DataFrame:
     """Gives each scan its unit's probability, so that an outside model is pooled as our own are."""
     comparators = comparators.copy()
     for _, own in comparators[comparators["kind"] == "model"].groupby("name"):
         if own["score"].between(0, 1).all() and not own["score"].isin([0, 1]).all():
             unit = pd.factorize(own["scan"].map(stands_for))[0]
-            comparators.loc[own.index, "score"] = pool_views(own["score"], unit)[unit]
+            pooled = worst_lesion(own["score"].to_numpy(), unit, own["scan"].map(lesions).to_numpy())
+            comparators.loc[own.index, "score"] = pooled[unit]
     return comparators
 
 

@@ -8,6 +8,7 @@ from sklearn.metrics import confusion_matrix, precision_score, roc_auc_score, ro
 from statsmodels.stats.proportion import proportion_confint
 
 from bus_core.evaluation.analysis import Analysis
+from bus_core.evaluation.cases import pool
 from bus_core.evaluation.clinical import birads
 from bus_core.evaluation.clinical.analysis import ClinicalAnalysis
 from bus_core.evaluation.clinical.comparators import sensitivity_at
@@ -45,7 +46,7 @@ def rated(comparison, separation=2.0, seed=1):
     return with_scans(comparison, birads=categories.astype(str))
 
 
-def test_lesions_and_patients_pool_logits_and_are_positive_if_any_scan_is():
+def test_a_lesion_pools_its_logits_and_a_patient_has_the_worst_lesion():
     comparison = study("cv", 3)
     patient = pd.factorize(comparison.scans["patient"])[0]
     label = comparison.scans["label"].mask((patient % 7 == 0) & comparison.scans["patient"].duplicated(), 1)
@@ -53,14 +54,17 @@ def test_lesions_and_patients_pool_logits_and_are_positive_if_any_scan_is():
     table, rows = clinical(comparison).units.set_index("unit"), scored(comparison)
 
     for unit in ("scan", "lesion", "patient"):
-        cases = rows.assign(odds=logit(rows["probability"])).groupby(["fold", unit])
-        cases = cases.agg(odds=("odds", "mean"), label=("label", "max"), least=("label", "min"))
+        odds = logit(rows["probability"]).groupby(rows["scan" if unit == "scan" else "lesion"]).transform("mean")
+        cases = rows.assign(odds=odds).groupby(["fold", unit])
+        cases = cases.agg(odds=("odds", "max"), label=("label", "max"), least=("label", "min"))
         aucs = [roc_auc_score(fold["label"], fold["odds"]) for _, fold in cases.groupby("fold")]
         row = table.loc[unit]
         assert row["auc_low"] < row["auc"] == pytest.approx(np.mean(aucs))
         assert row["auc"] < row["auc_high"]
         assert (row["positive"], row["mixed"]) == (cases["label"].sum(), (cases["label"] > cases["least"]).sum())
     assert table.loc["patient", "mixed"] > 0
+    by_patient = scored(pool(comparison, "patient")).set_index(["fold", "patient"])["probability"]
+    assert logit(by_patient[cases.index]).tolist() == pytest.approx(cases["odds"].tolist())
 
 
 def test_scans_without_a_patient_are_not_one_patient():

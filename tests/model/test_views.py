@@ -78,6 +78,24 @@ def test_a_sheet_is_joined_by_site_patient_and_lesion(together, put, tmp_path, c
     assert together(tmp_path / "sheet.csv")["views"].tolist() == views
 
 
+def test_a_harmless_lesion_does_not_outvote_a_cancer_of_the_same_patient(models, export, tmp_path):
+    files, model = export("exam", *[("P1", 1)] * 4), load_model(models.plain)
+    model.manifest = model.manifest.model_copy(update={"withholds": False})
+    model.threshold = predict(model, files)["probability"].nlargest(2).mean()
+
+    def joined(*paths):
+        return predict(model, paths, together=True).iloc[0]
+
+    for name, columns in {"patient.csv": {}, "lesion.csv": {"lesion": "A"}}.items():
+        pd.DataFrame({"file": files, "patient": "P1"} | columns).to_csv(tmp_path / name, index=False)
+    for unsure in (joined(tmp_path / "exam"), joined(tmp_path / "patient.csv")):
+        assert (unsure["views"], unsure["decision"], unsure["probability"]) == (4, "", joined(*files)["probability"])
+        assert "may show different lesions" in unsure["remarks"]
+    assert joined(*files)["decision"] == joined(tmp_path / "lesion.csv")["decision"] == "benign"
+    model.threshold = 1
+    assert joined(tmp_path / "exam")["decision"] == "benign"
+
+
 def test_files_without_ids_are_one_lesion_only_if_they_are_named(together, put, tmp_path):  # noqa: F811
     files = [put(f"folder/{name}.png") for name in "abc"]
     assert together(*files)["views"].tolist() == [3]

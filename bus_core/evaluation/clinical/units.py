@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 
 from bus_core.evaluation.analysis import Analysis
-from bus_core.evaluation.calibration import pool_views
-from bus_core.evaluation.cases import Cases, joined, rate_columns, unit_numbers
+from bus_core.evaluation.cases import Cases, joined, rate_columns, unit_numbers, worst_lesion
 from bus_core.evaluation.metrics import auc, defined_mean
 from bus_core.results.comparison import ENTRY
 
@@ -13,14 +12,15 @@ MAX_INTERVALS = 20
 """How many methods get an interval for their AUC. Draws for hundreds of methods would double a report's time."""
 
 
-def pool(cases: Cases, units: np.ndarray) -> Cases:
-    """One case for each unit: the mean of its scans' logits, and positive if any of its scans is.
+def pool(cases: Cases, units: np.ndarray, lesions: np.ndarray) -> Cases:
+    """One case for each unit: the score of its `worst_lesion`, and positive if any of its scans is.
 
-    `units` numbers the unit of each row of `Comparison.scans`. The first scan of a unit stands for it.
+    `units` and `lesions` have a value for each row of `Comparison.scans`. The first scan of a unit stands for it.
     """
     _, first, unit = np.unique(units[cases.scans], return_index=True, return_inverse=True)
     labels = (np.bincount(unit, cases.labels) > 0).astype(int)
-    return cases.where(first)._replace(labels=labels, probabilities=pool_views(cases.probabilities, unit))
+    probabilities = worst_lesion(cases.probabilities, unit, lesions[cases.scans])
+    return cases.where(first)._replace(labels=labels, probabilities=probabilities)
 
 
 def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
     `negative` and `positive` count the tested units, and `mixed` those with scans of both classes. `auc` is the mean
     over folds, and `sensitivity` and `specificity` pool them. A model has one threshold, for scans and units alike.
     """
-    scores, tables = analysis.scores, []
+    scores, lesions, tables = analysis.scores, analysis.comparison.scans["lesion"].fillna("").to_numpy(), []
     methods = analysis.favourites.index.drop(chosen).insert(0, chosen)
     for unit in ("scan", "lesion", "patient"):
         if (ids := analysis.comparison.scans[unit]).fillna("").eq("").all():
@@ -38,7 +38,7 @@ def by_unit(analysis: Analysis, chosen: int) -> pd.DataFrame:
         labels = pd.Series(scores.labels[scores.tested]).groupby(units[scores.tested])
         positive, mixed = labels.max() == 1, labels.max() > labels.min()
         counts = {"negative": (~positive).sum(), "positive": positive.sum(), "mixed": mixed.sum()}
-        cases = [[pool(fold, units) for fold in scores.cases[method]] for method in methods]
+        cases = [[pool(fold, units, lesions) for fold in scores.cases[method]] for method in methods]
         aucs = np.array([[auc(fold.labels, fold.probabilities) for fold in folds] for folds in cases])
         leading = analysis.draw(cases[:MAX_INTERVALS], ["auc"])["auc"].mean(axis=1).columns("auc")
         rates = pd.DataFrame(rate_columns([joined(folds)], ["sensitivity", "specificity"]) for folds in cases)

@@ -6,8 +6,9 @@ keeps scans together to be safe, but here a wrong join would average a cancer aw
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from bus_core.data.listed import ListedFile
 from bus_core.data.sheets.cells import is_rounded, patient_key
@@ -20,6 +21,10 @@ OTHER_PATIENTS = "Scans that were given as views of the same lesion have other p
 NOT_JOINED = (
     "The scan is scored alone, because nothing shows which scans are views of its lesion. "
     "Name the files of one lesion, or give a sheet with `patient` and `lesion`."
+)
+WHICH_LESION = (
+    "The views of this patient disagree and may show different lesions, so the model gives no decision. "
+    "Give a sheet with `patient` and `lesion`, or leave out --together."
 )
 
 
@@ -77,4 +82,13 @@ def join_views(entries: Sequence[ListedFile], results: Sequence[Result], paths: 
         result.with_remark(NOT_JOINED) if lesion is None and isinstance(result, Prediction) else result
         for result, lesion in zip(results, lesions, strict=True)
     ]
-    return by_lesion(remarked, lesions)
+
+    def settled(answer: Answer) -> Answer:
+        """A patient may have several lesions, and a harmless one must not outvote a cancer."""
+        joined, first = answer.result, entries[answer.scans[0]]
+        if isinstance(joined, BusError) or joined.is_positive or first.file in paths or patient_key(first.lesion):
+            return answer
+        is_outvoted = any(cast(Prediction, results[number]).is_positive for number in answer.scans)
+        return answer._replace(result=replace(joined, withheld=WHICH_LESION)) if is_outvoted else answer
+
+    return list(map(settled, by_lesion(remarked, lesions)))

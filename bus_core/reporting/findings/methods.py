@@ -238,8 +238,11 @@ def _clinical(context: ReportContext) -> Iterator[str]:
         return
     clinical, validation = context.clinical, f"the validation {context.nouns}"
     if units := " or ".join(clinical.larger):
-        yield f"The score of a {units} was the mean of the logits of its {context.nouns}. A {units} counted as"
-        yield f"{context.positive} if any of them was, and a {context.noun} without an id was a unit of its own."
+        yield f"The score of a {units} was the mean of the logits of its {context.nouns}."
+        if {"lesion", "patient"} <= set(clinical.larger):
+            yield "A patient with several lesions had the highest of their scores."
+        yield f"A {units} counted as {context.positive} if any of its {context.nouns} was, and a {context.noun}"
+        yield "without an id was a unit of its own."
     if not clinical.comparators.empty:
         yield f"Each comparator was compared with the model on the test {context.nouns} that both had scored, by the"
         yield "paired bootstrap with Holm's correction."
