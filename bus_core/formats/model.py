@@ -93,6 +93,8 @@ class Manifest(Strict):
     organ: str
     frames: int = 1
     """How many frames of a clip are scored. One is the middle frame."""
+    learned_from_clips: bool = False
+    """Whether its study had clips. Its threshold then holds for the plain mean of a clip's frames."""
     sources: list[SourceMetadata]
     """The sources of the study's scans."""
     study: Study

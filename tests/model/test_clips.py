@@ -30,6 +30,7 @@ def test_a_clip_is_pooled_as_in_its_study_and_counts_once(tracker, tmp_path):
     report = study(sheet, encoders=["hog"], heads=["linear"], frames=3)
     promoted = promote(name=new_name())
     model, comparison = load_model(promoted.uri), report.comparison
+    assert model.manifest.learned_from_clips
     assert "on 64 scans" in promoted.summary
     assert "repeats the study's scores of 8 scans" in promoted.summary
     assert model.threshold == shipped_threshold(tracker, read_comparison(tracker), "hog", "linear")

@@ -1,6 +1,7 @@
 """Before a decision: is the picture an ultrasound scan, and does it show a lesion?"""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,11 @@ import torch
 from PIL import Image
 from pydicom.data import get_testdata_file
 from scipy.spatial.distance import pdist
+from scipy.special import logit
 
 from bus_core import adapt, evaluate, load_model, predict, promote
 from bus_core.data.demo import simulate, write_cohort
+from bus_core.data.images.reading import read_image
 from bus_core.encoders import familiarity
 from bus_core.model.inference.prediction import IF_REAL, NO_LESION, Prediction, combine
 from bus_core.model.promotion.screening import lesion_cut, ultrasound_check
@@ -37,6 +40,16 @@ def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tr
         report.comparison.lesion_scores.query("not normal and split != 'test'").groupby("scan")["score"].mean().min()
     )
     assert 0 < model.manifest.lesion_cut <= lowest
+
+    sweep = table.query("not unfamiliar").sort_values("lesion_score").iloc[[0, 1, -1, 2]]
+    first, *more = (Image.fromarray(read_image(Path(file))).resize((112, 96)) for file in sweep["file"])
+    first.save(clip := tmp_path / "sweep.tif", save_all=True, append_images=more)
+    frames, answer = [model.predict(clip, frame=number) for number in range(4)], model.predict(clip)
+    odds, each = np.exp(logit([own.lesion_score for own in frames])), logit([own.by_fold[1] for own in frames])
+    assert logit(answer.by_fold[1]) == pytest.approx(np.average(each, weights=odds), abs=1e-3)
+    assert answer.frame == odds.argmax()
+    model.manifest = model.manifest.model_copy(update={"learned_from_clips": True})
+    assert logit(model.predict(clip).by_fold[1]) == pytest.approx(each.mean(), abs=1e-3)
 
     model.manifest = model.manifest.model_copy(update={"lesion_cut": table["lesion_score"].median()})
     table = predict(model, new).query("not unfamiliar")

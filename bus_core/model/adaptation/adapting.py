@@ -112,10 +112,10 @@ def adapt(uri: str | os.PathLike[str], data: Data | Cohort, *, name: str, **opti
 def score_local(model: Ensemble, cohort: Cohort) -> tuple[pd.DataFrame, torch.Tensor]:
     """The cohort's table with the `probability` before adaptation, and embeddings of shape (folds, scans, width).
 
-    `judged` says that the decision is a class. A clip has one row, and the mean embedding of its frames.
+    `judged` says that the decision is a class. A clip has one row.
     """
     results = {
-        frames[0].id: (model.mean_of_folds(result.by_fold), result.has_verdict, torch.stack(result.embeddings).mean(1))
+        frames[0].id: (model.mean_of_folds(result.by_fold), result.has_verdict, torch.cat(result.embeddings))
         for frames, result in predict_scans(model, cohort, cohort.scans)
     }
     probabilities, judged, embeddings = zip(*results.values(), strict=True)

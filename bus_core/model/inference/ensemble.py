@@ -19,6 +19,7 @@ from bus_core.encoders import familiarity
 from bus_core.encoders.inference import Encoded, Prepared, StoredEncoder
 from bus_core.encoders.parts import EncoderSpec, NetworkPart
 from bus_core.errors import BusError
+from bus_core.evaluation.calibration import logits
 from bus_core.formats.model_files import ModelFiles
 from bus_core.model.inference.prediction import Prediction, Result, disagreement
 from bus_core.model.inference.reading import (
@@ -31,7 +32,7 @@ from bus_core.model.inference.reading import (
     read_scan,
     region_of,
 )
-from bus_core.model.inference.scorer import Scorer
+from bus_core.model.inference.scorer import Scorer, mean_frame
 from bus_core.runtime import Device
 from bus_core.segmentation.maps import longest_diameter
 
@@ -216,20 +217,20 @@ class Ensemble(Scorer):
         return replace(answer, remarks=tuple(remarks))
 
     def _of_clip(self, frames: list[Prediction]) -> Prediction:
-        """The frames are pooled as in a study. A lesion in one frame is a lesion in the clip."""
-        embeddings = [torch.cat(rows) for rows in zip(*(frame.embeddings for frame in frames), strict=True)]
-        score, by_fold = self.score(embeddings)
-        called = replace(frames[0], score=score).scored_class
+        """The mean logit of the frames. A lesion in one frame is a lesion in the clip."""
         unfamiliar = 2 * sum(frame.unfamiliar for frame in frames) > len(frames)
         typical = [frame for frame in frames if frame.unfamiliar == unfamiliar]
-        heaviest = max(typical, key=lambda frame: (frame.has_verdict, frame.probabilities[called]))
+        pooled = frames if self.manifest.learned_from_clips else typical
+        weights = list(map(self._weight, pooled))
+        embeddings = [torch.cat(rows) for rows in zip(*(frame.embeddings for frame in pooled), strict=True)]
+        score, by_fold = self.score(embeddings, weights)
+        called = replace(frames[0], score=score).scored_class
+        heaviest = max(typical, key=lambda frame: (frame.has_verdict, self._weight(frame), frame.probabilities[called]))
         remarks = [remark for frame in frames for remark in frame.remarks]
         if heaviest.has_verdict:
             remarks += disagreement(frames, "frames")
             if cleared := sum(frame.cleared for frame in frames):
-                remarks.append(
-                    f"No lesion was found in {cleared} of the {len(frames)} frames. They count all the same."
-                )
+                remarks.append(f"No lesion was found in {cleared} of the {len(frames)} frames.")
         return replace(
             heaviest,
             score=score,
@@ -238,8 +239,14 @@ class Ensemble(Scorer):
             lesion_score=max((frame.lesion_score for frame in typical if frame.lesion_score is not None), default=None),
             size_mm=max((frame.size_mm for frame in typical if frame.size_mm), default=None),
             remarks=tuple(dict.fromkeys(remarks)),
-            embeddings=embeddings,
+            embeddings=mean_frame(embeddings, weights),
         )
+
+    def _weight(self, frame: Prediction) -> float:
+        """The odds that a frame shows a lesion. A model of stills knows no sweep, most of which is healthy tissue."""
+        if frame.lesion_score is None or self.manifest.learned_from_clips:
+            return 1
+        return float(np.exp(logits(frame.lesion_score)))
 
 
 def _size_mm(outline: np.ndarray | None, pixel_size: float | None) -> float | None:

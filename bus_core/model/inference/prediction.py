@@ -78,7 +78,7 @@ class Prediction:
     """With `explain`, a grid over the region: above 0 where it speaks for `mapped_class`, and below 0 against it."""
     mapped_class: str = field(default="", repr=False, compare=False)
     embeddings: list[Tensor] = field(default_factory=list, repr=False, compare=False)
-    """Shape (frames, width), for each fold."""
+    """Shape (1, width), for each fold. A clip has the mean of its frames, with the weights of its score."""
 
     @property
     def target(self) -> Target:
@@ -219,7 +219,7 @@ def as_score(values: np.ndarray) -> Score:
     return tuple(values.tolist()) if values.ndim else float(values)
 
 
-def pool(scores: Sequence[Score] | np.ndarray, weights: Sequence[int] | None = None) -> Score:
+def pool(scores: Sequence[Score] | np.ndarray, weights: Sequence[float] | None = None) -> Score:
     """One score for the views of a lesion or the frames of a clip, by the rule that studies use."""
     return as_score(pool_views(scores, np.zeros(len(scores), int), weights, classes=np.ndim(scores) > 1)[0])
 

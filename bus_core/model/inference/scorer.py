@@ -36,19 +36,19 @@ class Scorer:
         return any(head.uses_neighbours and not head.has_shut_gate for head in self.classifiers)
 
     @torch.inference_mode()
-    def score(self, embeddings: list[Tensor]) -> tuple[Score, dict[int, Score]]:
+    def score(self, embeddings: list[Tensor], weights: Sequence[float] = (1,)) -> tuple[Score, dict[int, Score]]:
         """The score of one scan or clip, and each fold's before calibration.
 
-        `embeddings` has the shape (frames, width) for each fold.
+        `embeddings` has the shape (frames, width) for each fold, and `weights` has one for each frame.
         """
         with self._lock:
             by_fold = {
-                fold.number: pool(classifier.predict(rows))
+                fold.number: pool(classifier.predict(rows), weights)
                 for fold, classifier, rows in zip(self.manifest.folds, self.classifiers, embeddings, strict=True)
             }
         score = self.mean_of_folds(by_fold)
         if self._probe and (adaptation := self.manifest.adaptation):
-            means = [rows.mean(0, keepdim=True) for rows in embeddings]
+            means = mean_frame(embeddings, weights)
             correction = float(self.directions(means, self._probe["centre"])[0] @ self._probe["weight"])
             score = float(calibrate(score, adaptation.slope, adaptation.intercept + correction))
         return score, by_fold
@@ -101,6 +101,11 @@ class Scorer:
             head.standardise(head.reference if local is None else torch.cat([head.reference, local[fold]]))
             for fold, head in enumerate(self.classifiers)
         ]
+
+
+def mean_frame(embeddings: list[Tensor], weights: Sequence[float]) -> list[Tensor]:
+    """For each fold, from the shape (frames, width) to the weighted mean, of the shape (1, width)."""
+    return [torch.tensor([weights]).float() @ rows / sum(weights) for rows in embeddings]
 
 
 def distances(classifier: Classifier, embeddings: Tensor, known: Tensor) -> Tensor:

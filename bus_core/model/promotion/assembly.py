@@ -90,6 +90,7 @@ def assemble(
     params = trained.runs[0].data.params
     manifest = Manifest(
         **facts.cohort.model_dump(include={"classes", "positive", "organ", "frames", "sources"}),
+        learned_from_clips=bool((candidate.scans["clip"] != "").any()),
         study=Study.model_validate(trained.study, from_attributes=True),
         encoder=encoder.model_dump(),
         fine_tuning={name.partition(".")[2]: params[name] for name in params if name.startswith("fine_tuning.")},
