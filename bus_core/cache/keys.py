@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import time
 from functools import cache
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from bus_core import __version__
 from bus_core.cache.files import cached_json, digest, file_signature
-from bus_core.utils.source_code import bare_tree
+from bus_core.utils.source_code import bare_tree, source_digest
 
 PACKAGE = Path(__file__).parents[1]
 NUMERIC_LIBRARIES = ("torch", "timm", "torch-geometric", "scikit-learn", "scikit-image", "optuna")
@@ -33,7 +34,14 @@ def code_digest(*stages: str) -> str:
 @cache
 def bare_code(file: Path) -> str:
     """A file's code without comments and docstrings."""
-    return ast.unparse(bare_tree(file.read_bytes()))
+    source = file.read_text(encoding="utf-8")
+    return str(cached_json("digests", [sys.version, source], lambda: ast.unparse(bare_tree(source))))
+
+
+def imported_code_digest(modules: list[str], leaving_out: list[str]) -> str:
+    """The `source_digest` of some of our modules. It is remembered, since parsing them would slow every command."""
+    key = [sys.version, _sources(), modules, leaving_out]
+    return str(cached_json("digests", key, lambda: source_digest(modules, leaving_out)[0]))
 
 
 def file_digest(file: Path) -> str:
@@ -54,8 +62,12 @@ def library_versions() -> dict[str, str]:
 @cache
 def software_key() -> str:
     """A key for all of our code and templates, and the libraries that compute results. Parsing would take a second."""
+    return digest(_sources(), library_versions())
+
+
+def _sources() -> list[str]:
     files = sorted([*PACKAGE.glob("**/*.py"), *PACKAGE.glob("*/templates/*")])
-    return digest([file.read_text(encoding="utf-8") for file in files], library_versions())
+    return [file.read_text(encoding="utf-8") for file in files]
 
 
 def changed_since_import() -> bool:

@@ -135,8 +135,11 @@ class Classifier(nn.Module):
 
     @property
     def uses_neighbours(self) -> bool:
-        """Whether a score draws on the most similar training scans."""
-        return isinstance(self.settings, NeighbourSettings)
+        """Whether a score draws on the most similar training scans. A user's head may ignore its graph."""
+        if not isinstance(self.settings, NeighbourSettings):
+            return False
+        self._probabilities(batch := self._new_scans(self.mean[None]))
+        return batch.graph_was_read
 
     @property
     def has_shut_gate(self) -> bool:

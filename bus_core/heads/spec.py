@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from bus_core.cache.files import digest
-from bus_core.cache.keys import library_versions
+from bus_core.cache.keys import imported_code_digest, library_versions
 from bus_core.config import Context, HeadConfig, Range, Repeat, Search, StudyConfig
 from bus_core.errors import BusError
 from bus_core.heads import catalogue
@@ -14,7 +14,6 @@ from bus_core.heads.catalogue import HEADS, PropagationSettings, graph_class, he
 from bus_core.heads.settings import GRAPH_SETTINGS, EstimatorSettings, GraphSettings, NeighbourSettings, Settings
 from bus_core.utils.estimators import build_estimator, classes_in, to_plain
 from bus_core.utils.plugins import class_key, has_key, is_importable, is_plugin, load_class, short_name
-from bus_core.utils.source_code import source_digest
 from bus_core.utils.strict import Strict
 
 
@@ -199,7 +198,7 @@ def _our_code_key(kind: str) -> str:
     """A key for the code that trains every head, and for a built-in head's own module."""
     own = [HEADS[kind].path.partition(":")[0]] if kind in HEADS else []
     # The catalogue only declares settings, whose values count by themselves.
-    return source_digest(["bus_core.heads.trainer", *own], leaving_out=[catalogue.__name__])[0]
+    return imported_code_digest(["bus_core.heads.trainer", *own], leaving_out=[catalogue.__name__])
 
 
 def _plain_space(space: dict[str, Any]) -> dict[str, Any]:
