@@ -17,7 +17,7 @@ def few_training_masks(encoder: str, masks: int, scans: int) -> str:
 @caution("limit")
 def ready_finder(masks: int) -> str:
     return (
-        ("" if masks else "No scan has a mask. ")
+        ("This encoder does not learn from the given masks. " if masks else "No scan has a mask. ")
         + "The lesion finder is that of ready:breast, which learned from breast scans of other hospitals. "
         "Check its outlines in errors.html."
     )

@@ -10,8 +10,9 @@ import pandas as pd
 
 from bus_core import cautions
 from bus_core.cache.files import digest
+from bus_core.cache.keys import imported_code_digest
 from bus_core.cautions import Caution
-from bus_core.config import StudyConfig
+from bus_core.config import ORGAN, StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
@@ -25,10 +26,11 @@ from bus_core.runtime import Device
 from bus_core.study.nodes import CODES, column_codes, scan_codes, with_unlabelled
 from bus_core.study.repeats import with_repeats
 from bus_core.utils.folders import READY
-from bus_core.utils.source_code import source_digest
 
 BEST = "dinov2@found"
-"""The encoder of the study `best`. The ready model's takes its place if no scan has a mask."""
+"""The encoder of the study `best`. The ready model's takes its place for breast scans with too few masks."""
+MIN_MASKS = 30
+"""With 3, 10, 30 and 100 masks of BUSI and Breast-Lesions-USG, a finder had a Dice of 0.46, 0.55, 0.67 and 0.69."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -106,7 +108,7 @@ def make_plan(config: StudyConfig) -> Plan:
     cohort = read_cohort(config.data, config, inputs=[*config.subgroups, *(c for e in encoders for c in e.columns)])
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
-    if not any(scan.masks for scan in cohort.scans):
+    if config.organ == ORGAN and sum(bool(s.masks) for s in cohort.scans) < min(MIN_MASKS, len(cohort.scans) / 2):
         encoders = {resolve_encoder(READY, config) if e.name == BEST else e: own for e, own in encoders.items()}
     with public_errors():
         _check_fine_tuning(config, [part for encoder in encoders for part in encoder.parts])
@@ -129,7 +131,7 @@ def make_plan(config: StudyConfig) -> Plan:
     jobs, recipe = [], device.adapt(config.fine_tuning)
     # The scans, the embeddings and each head have keys of their own.
     keyed_apart = [__name__, "bus_core.encoders.embedding", "bus_core.heads.catalogue"]
-    job_code, _ = source_digest(["bus_core.study.job"], leaving_out=keyed_apart)
+    job_code = imported_code_digest(["bus_core.study.job"], leaving_out=keyed_apart)
     for seed, own in splits.items():
         codes = scan_codes(scans, seed) | columns
         for (encoder, its_heads), fold in product(encoders.items(), own.folds):
@@ -197,12 +199,13 @@ def _graph_notes(heads: list[HeadSpec], codes: dict[str, np.ndarray], unlabelled
 
 
 def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
+    other = READY if cohort.facts.organ == ORGAN else "dinov2@frozen"
     if encoder.learns_from_masks:
         for fold in folds:
             if not any(cohort.scans[row].masks for row in fold.train):
                 raise BusError(
                     f"{encoder.name} learns from masks, and no training scan of {fold.name} has one. "
-                    f"Add data with masks, or choose `--encoder {READY}`, whose lesion finder is trained already."
+                    f"Add data with masks, or choose `--encoder {other}`, which needs none."
                 )
 
 

@@ -102,6 +102,13 @@ def test_best_without_masks_takes_the_ready_finder_and_says_so(fitted, tmp_path,
     monkeypatch.setattr("bus_core.study.plan.BEST", fitted.job.encoder.name)
     notes = " ".join(map(str, make_plan(config(data, encoders=[fitted.text])).notes))
     assert "No scan has a mask. The lesion finder is that of ready:breast" in notes
+    with pytest.raises(BusError, match="choose `--encoder dinov2@frozen`"):
+        make_plan(config(data, encoders=[fitted.text], organ="thyroid"))
+    for boxes, name in ((3, "ready:breast"), (20, fitted.job.encoder.name)):
+        files = sorted(tmp_path.glob("bare/*/*"))
+        rows = [(file, file.parent.name, "9,9,50,40" if n < boxes else "") for n, file in enumerate(files)]
+        pd.DataFrame(rows, columns=["file", "label", "box"]).to_csv(sheet := tmp_path / "boxes.csv", index=False)
+        assert make_plan(config(sheet, encoders=[fitted.text])).jobs[0].encoder.name == name
     bare = Fitted(data, fitted.text)
     assert bare.job.encoder.name == "ready:breast"
     assert "the masks of elsewhere" in bare.job.encoder.describe()
