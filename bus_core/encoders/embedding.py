@@ -94,6 +94,7 @@ def embed(job: EncoderJob, bucket: Bucket | None = None) -> Embedding:
 def _fit_and_embed(part: Part, job: EncoderJob, bucket: Bucket | None, progress: Path) -> Arrays:
     cache, scans = FeatureCache(part, job.scans, job.device, bucket), job.scans
     cache.fill()
+    return_memory()
     network = cache.for_readout  # Loading it may draw random numbers, so that comes before the seed.
     torch.manual_seed(job.seed)
     pipeline = Pipeline(part, network, cache.device)

@@ -25,7 +25,7 @@ from bus_core.utils.progress import say, track
 Rows = Sequence[int] | np.ndarray | torch.Tensor
 GPU_BATCH = 64
 """At the usual size. Larger pictures come in smaller batches."""
-MAX_HELD_BYTES = 160_000_000
+MAX_HELD_BYTES = 130_000_000
 """Training reads each scan many times, so this much stays in memory."""
 
 

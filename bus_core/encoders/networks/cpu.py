@@ -68,8 +68,10 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *more: Any, **options:
     if not (suits and query.dtype == torch.bfloat16):
         return scaled_dot_product_attention(query, key, value, *more, **options)
     # The softmax ignores what all keys share. Without that part, the logits are small enough for bfloat16.
-    key = key - key.mean(-2, keepdim=True)
-    return (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1) @ value
+    key = key.contiguous() - key.mean(-2, keepdim=True)
+    logits = query * query.shape[-1] ** -0.5 @ key.mT
+    # oneDNN's softmax is twice as quick, and has no gradient.
+    return (logits.softmax(-1) if logits.requires_grad else logits.to_mkldnn().softmax(-1).to_dense()) @ value
 
 
 def _attention_by_head(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
