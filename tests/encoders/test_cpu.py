@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -60,6 +61,9 @@ def test_workers_divide_the_cores_and_give_them_back(cores, each):
     try:
         assert list(on_all_cores(lambda n: (n, torch.get_num_threads()), range(30))) == [(n, each) for n in range(30)]
         assert list(on_all_cores(lambda _: torch.get_num_threads(), ["alone"])) == [cores]
+        for _ in on_all_cores(str, range(30)):
+            with ThreadPoolExecutor(1) as new_thread:
+                assert new_thread.submit(torch.get_num_threads).result() == cores
         assert torch.get_num_threads() == cores
     finally:
         torch.set_num_threads(before)

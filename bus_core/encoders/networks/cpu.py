@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from threading import Barrier
 from typing import Any, TypeVar
 
 import torch
@@ -94,14 +95,23 @@ def on_all_cores(work: Callable[[Batch], Done], batches: Sequence[Batch], in_thr
     if not (in_threads and len(batches) >= workers > 1):  # The cores of an idle thread would be lost.
         yield from map(work, batches)
         return
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,))
-    ahead: deque[Future[Done]] = deque()
+    pool, started, ahead = ThreadPoolExecutor(workers), Barrier(workers + 1), deque[Future[Done]]()
+
+    def take_share() -> None:
+        torch.get_num_threads()  # Otherwise the thread's first operation would overwrite the next line.
+        torch.set_num_threads(cores // workers)
+        started.wait()
+
     try:
+        for _ in range(workers):
+            pool.submit(take_share)
+        started.wait()
+        torch.set_num_threads(cores)  # New threads, such as a server's, inherit the last number that was set.
         for batch in batches:
             ahead.append(pool.submit(work, batch))
             if len(ahead) > 2 * workers:  # More results would only fill the memory.
                 yield ahead.popleft().result()
         yield from (waiting.result() for waiting in ahead)
     finally:
+        started.abort()
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
