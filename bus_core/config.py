@@ -187,7 +187,7 @@ class DataOptions(Strict):
     frames: int = Field(8, ge=1, le=64)
     """How many evenly spaced frames of a clip are used."""
     organ: str = ORGAN
-    """What the scans show, for the text of reports and model cards."""
+    """What the scans show, for reports and model cards. Only breast scans can use the ready lesion finder."""
     patient_folders: bool = False
     """The folder that holds a scan is its patient, as in benign/PATIENT/scan.png."""
     patient_ids: PatientIds | None = None

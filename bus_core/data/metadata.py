@@ -36,6 +36,10 @@ class CohortMetadata(BaseModel):
     """Cautions about the data. They are published, so they name no file and no patient."""
 
     @property
+    def is_of_breast(self) -> bool:
+        return ORGAN in self.organ.casefold()
+
+    @property
     def target(self) -> Target:
         return Target(self.classes, self.positive)
 

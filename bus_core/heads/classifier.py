@@ -25,7 +25,7 @@ from bus_core.heads.estimator import Estimator
 from bus_core.heads.settings import EstimatorSettings, GraphSettings, NeighbourSettings, Settings
 from bus_core.heads.training import Epoch, Watcher
 from bus_core.targets import UNLABELLED, Target
-from bus_core.utils.plugins import load_class, naming_faults
+from bus_core.utils.plugins import is_plugin, load_class, naming_faults
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +136,8 @@ class Classifier(nn.Module):
     @property
     def uses_neighbours(self) -> bool:
         """Whether a score draws on the most similar training scans. A user's head may ignore its graph."""
-        if not isinstance(self.settings, NeighbourSettings):
-            return False
+        if not (is_offered := isinstance(self.settings, NeighbourSettings)) or not is_plugin(self.kind):
+            return is_offered
         self._probabilities(batch := self._new_scans(self.mean[None]))
         return batch.graph_was_read
 

@@ -40,8 +40,8 @@ def predict(model: AnyPath | Predictor, scans: AnyPath | Iterable[AnyPath], **op
     scored = [result for result in results if not isinstance(result, BusError)]
     if any(result.has_verdict and result.lesion_found for result in scored):
         say(IF_REAL)
-    if withheld := sum(bool(result.withheld) for result in scored):
-        say(f"{withheld} of {len(results)} files got no decision; the column `remarks` says why.")
+    if withheld := sum(not isinstance(row.result, BusError) and bool(row.result.withheld) for row in answers):
+        say(f"{withheld} of {len(answers)} rows got no decision; the column `remarks` says why.")
     if empty := sum(result.lesion_found is False and not result.withheld for result in scored):
         say(f"No lesion was found in {empty} of {len(results)} scans; the column `lesion_found` says which.")
     if failed := sum(isinstance(result, BusError) for result in results):

@@ -12,7 +12,7 @@ from bus_core import cautions
 from bus_core.cache.files import digest
 from bus_core.cache.keys import imported_code_digest
 from bus_core.cautions import Caution
-from bus_core.config import ORGAN, StudyConfig
+from bus_core.config import StudyConfig
 from bus_core.data.cohort import Cohort, read_cohort, with_masks
 from bus_core.data.splits.folds import Fold, Splits, sides, split_cohort
 from bus_core.encoders.inputs.prepared import scan_table
@@ -108,7 +108,7 @@ def make_plan(config: StudyConfig) -> Plan:
     cohort = read_cohort(config.data, config, inputs=[*config.subgroups, *(c for e in encoders for c in e.columns)])
     if needy := [encoder.name for encoder in encoders if encoder.needs_mask]:
         cohort = with_masks(cohort, needy[0])
-    if config.organ == ORGAN and sum(bool(s.masks) for s in cohort.scans) < min(MIN_MASKS, len(cohort.scans) / 2):
+    if _needs_ready_finder(cohort, encoders):
         encoders = {resolve_encoder(READY, config) if e.name == BEST else e: own for e, own in encoders.items()}
     with public_errors():
         _check_fine_tuning(config, [part for encoder in encoders for part in encoder.parts])
@@ -198,8 +198,15 @@ def _graph_notes(heads: list[HeadSpec], codes: dict[str, np.ndarray], unlabelled
             yield cautions.study.graph_without_edges(head, unit)
 
 
+def _needs_ready_finder(cohort: Cohort, encoders: Iterable[EncoderSpec]) -> bool:
+    """A study that names the ready encoder too wants to compare the two finders, however few its masks are."""
+    is_compared = any(encoder.name == READY for encoder in encoders)
+    enough = 1 if is_compared else min(MIN_MASKS, len(cohort.scans) / 2)
+    return cohort.facts.is_of_breast and sum(bool(scan.masks) for scan in cohort.scans) < enough
+
+
 def _check_training_masks(encoder: EncoderSpec, cohort: Cohort, folds: list[Fold]) -> None:
-    other = READY if cohort.facts.organ == ORGAN else "dinov2@frozen"
+    other = READY if cohort.facts.is_of_breast else "dinov2@frozen"
     if encoder.learns_from_masks:
         for fold in folds:
             if not any(cohort.scans[row].masks for row in fold.train):

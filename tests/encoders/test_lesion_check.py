@@ -108,7 +108,9 @@ def test_best_without_masks_takes_the_ready_finder_and_says_so(fitted, tmp_path,
         files = sorted(tmp_path.glob("bare/*/*"))
         rows = [(file, file.parent.name, "9,9,50,40" if n < boxes else "") for n, file in enumerate(files)]
         pd.DataFrame(rows, columns=["file", "label", "box"]).to_csv(sheet := tmp_path / "boxes.csv", index=False)
-        assert make_plan(config(sheet, encoders=[fitted.text])).jobs[0].encoder.name == name
+        assert make_plan(config(sheet, encoders=[fitted.text], organ="Breast")).jobs[0].encoder.name == name
+        both = make_plan(config(sheet, encoders=[fitted.text, "ready:breast"], protocol="holdout", folds=1))
+        assert len({job.encoder for job in both.jobs}) == 2
     bare = Fitted(data, fitted.text)
     assert bare.job.encoder.name == "ready:breast"
     assert "the masks of elsewhere" in bare.job.encoder.describe()

@@ -185,6 +185,7 @@ def test_a_head_that_ignores_its_graph_is_reported_without_edges():
     edges = [trained(name_of(head)).score(FOLD, TEST, "single").edges.shape[1] for head in (Small, Alone)]
     assert edges == [7 * len(TEST), 0]
     assert [trained(name_of(head)).uses_neighbours for head in (Small, Alone)] == [True, False]
+    assert trained("knn").uses_neighbours
 
 
 def test_a_job_refuses_single_scores_that_depend_on_other_scans(sheet):

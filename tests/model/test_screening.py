@@ -48,6 +48,11 @@ def test_a_model_that_learned_from_normal_scans_finds_no_lesion_below_its_cut(tr
     odds, each = np.exp(logit([own.lesion_score for own in frames])), logit([own.by_fold[1] for own in frames])
     assert logit(answer.by_fold[1]) == pytest.approx(np.average(each, weights=odds), abs=1e-3)
     assert answer.frame == odds.argmax()
+    lifted = Image.new("L", first.size)
+    lifted.putpixel((0, 0), 255)
+    first.save(longer := tmp_path / "lifted.tif", save_all=True, append_images=[*more, lifted])
+    assert model.predict(longer).probability == pytest.approx(answer.probability, abs=1e-4)
+    assert "leaves out 1 of the 5 frames" in str(model.predict(longer))
     model.manifest = model.manifest.model_copy(update={"learned_from_clips": True})
     assert logit(model.predict(clip).by_fold[1]) == pytest.approx(each.mean(), abs=1e-3)
 

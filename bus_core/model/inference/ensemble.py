@@ -220,7 +220,7 @@ class Ensemble(Scorer):
         """The mean logit of the frames. A lesion in one frame is a lesion in the clip."""
         unfamiliar = 2 * sum(frame.unfamiliar for frame in frames) > len(frames)
         typical = [frame for frame in frames if frame.unfamiliar == unfamiliar]
-        pooled = frames if self.manifest.learned_from_clips else typical
+        pooled = frames if self.manifest.learned_from_clips else [f for f in frames if not f.unfamiliar] or frames
         weights = list(map(self._weight, pooled))
         embeddings = [torch.cat(rows) for rows in zip(*(frame.embeddings for frame in pooled), strict=True)]
         score, by_fold = self.score(embeddings, weights)
@@ -228,7 +228,9 @@ class Ensemble(Scorer):
         heaviest = max(typical, key=lambda frame: (frame.has_verdict, self._weight(frame), frame.probabilities[called]))
         remarks = [remark for frame in frames for remark in frame.remarks]
         if heaviest.has_verdict:
-            remarks += disagreement(frames, "frames")
+            remarks += disagreement(pooled, "frames")
+            if left_out := len(frames) - len(pooled):
+                remarks.append(f"The score leaves out {left_out} of the {len(frames)} frames, which are unfamiliar.")
             if cleared := sum(frame.cleared for frame in frames):
                 remarks.append(f"No lesion was found in {cleared} of the {len(frames)} frames.")
         return replace(

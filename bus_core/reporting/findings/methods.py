@@ -92,8 +92,9 @@ def _data(context: ReportContext) -> Iterator[str]:
         reasons = "; ".join(f"{reason}: {n:,}" for reason, n in excluded.items())
         yield f"Of {count(cohort.found, 'file')} found, we left out {sum(excluded.values()):,} ({reasons})."
     if (scans["clip"] != "").any():
-        yield f"From each clip we scored up to {count(cohort.frames, 'evenly spaced frame')}. The clip's score was the"
-        yield "mean of their logits, and a clip counted once in every figure."
+        yield f"From each clip we scored up to {count(cohort.frames, 'evenly spaced frame')}. The clip's score was"
+        yield "the mean of their logits," if context.design.trains else "the model's own answer for those frames,"
+        yield "and a clip counted once in every figure."
     yield f"The {context.nouns} of one patient and their near-duplicates formed a group;"
     yield f"there were {count(scans['group'].nunique(), 'group')}."
     if anonymous := [source.name for source in cohort.sources if not source.has_patients]:
@@ -239,7 +240,8 @@ def _clinical(context: ReportContext) -> Iterator[str]:
     clinical, validation = context.clinical, f"the validation {context.nouns}"
     if units := " or ".join(clinical.larger):
         yield f"The score of a {units} was the mean of the logits of its {context.nouns}."
-        if {"lesion", "patient"} <= set(clinical.larger):
+        patients = context.comparison.scans.query("patient != ''").groupby("patient")
+        if "patient" in clinical.larger and patients["lesion"].nunique().max() > 1:
             yield "A patient with several lesions had the highest of their scores."
         yield f"A {units} counted as {context.positive} if any of its {context.nouns} was, and a {context.noun}"
         yield "without an id was a unit of its own."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from bus_core.config import CLASSES, ORGAN
+from bus_core.config import CLASSES
 from bus_core.reporting.findings.context import Block, ReportContext
 from bus_core.reporting.render import tables
 from bus_core.reporting.render.tables import Table
@@ -31,7 +31,7 @@ CLINICAL_PAPER = pd.DataFrame(
 
 
 def published_figures(context: ReportContext) -> Iterator[Block]:
-    if not context.design.trains or (context.classes, context.facts.cohort.organ) != (CLASSES, ORGAN):
+    if not context.design.trains or context.classes != CLASSES or not context.facts.cohort.is_of_breast:
         return
     kinds = set(context.comparison.heads["kind"])
     if "gcn" in kinds:
