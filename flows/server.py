@@ -5,7 +5,6 @@ Prefect's own temporary server is a subprocess, which is slower to start and out
 
 import asyncio
 import shutil
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -29,6 +28,7 @@ from prefect.states import Crashed
 from bus_core.errors import Halt, causes, without_password
 from bus_core.tracking.store import create_once, database_file, with_file
 from bus_core.utils.folders import local_folder
+from bus_core.utils.machine import HOST, listen
 
 DATABASE = "prefect.db"
 WAIT_SECONDS = 6
@@ -61,7 +61,7 @@ def prefect_api(folder: Path | None = None) -> Iterator[None]:
         }
     ):
         app, with_settings = create_app(ephemeral=True), copy_context()  # A new thread has the default settings.
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = listen(0)
     server = uvicorn.Server(uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1))
     thread = threading.Thread(target=with_settings.run, args=(server.run, [listener]), daemon=True)
     thread.start()
@@ -70,7 +70,7 @@ def prefect_api(folder: Path | None = None) -> Iterator[None]:
             raise Halt(f"Prefect's server did not start. Check its database, {without_password(url)}.")
         time.sleep(0.02)
     try:
-        with temporary_settings({settings.PREFECT_API_URL: f"http://127.0.0.1:{listener.getsockname()[1]}/api"}):
+        with temporary_settings({settings.PREFECT_API_URL: f"http://{HOST}:{listener.getsockname()[1]}/api"}):
             yield
     finally:
         _outside_event_loop(lambda: (EventsWorker.drain_all(timeout=3), APILogWorker.drain_all(timeout=3)))

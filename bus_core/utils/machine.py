@@ -63,6 +63,8 @@ def _features() -> set[str]:
 def listen(port: int, option: str = "--port") -> socket.socket:
     """A socket on loopback. `option` is the command's option that chooses the port."""
     try:
-        return socket.create_server((HOST, port))
+        listener = socket.create_server((HOST, port))
     except (OSError, OverflowError):
         raise BusError(f"Port {port} is in use or not allowed. Choose another with {option}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Otherwise each short answer waits for 40 ms.
+    return listener
