@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -69,8 +71,10 @@ def test_two_studies_at_once_on_a_new_workspace(tmp_path, monkeypatch):
     }
     with running(*command, "clinical", **options) as one, running(*command, "clinical,hog", **options) as other:
         errors = [process.communicate(timeout=400)[1] for process in (one, other)]
-    assert (one.returncode, other.returncode) == (0, 0), errors
+    assert (one.returncode, other.returncode) == (0, 0), "\n".join(errors)
     assert "Traceback" not in "".join(errors)
+    with closing(sqlite3.connect(tmp_path / ".bus/prefect.db")) as database:  # Two registrations of blocks may collide.
+        assert database.execute("SELECT count(*) FROM block_type").fetchone() == (0,)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     assert statuses(connect("it's <new>"), "job") == ["FINISHED"] * 4
 

@@ -1,6 +1,7 @@
 """The public API and its runner, with and without Prefect."""
 
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from bus_core import BusError, run_study
 from bus_core.study.worker import Worker
 from bus_core.utils.environment import Environment
 from bus_core.utils.folders import local_folder
+from bus_core.utils.machine import listen
 from tests.support import config
 
 
@@ -71,6 +73,11 @@ def test_a_failed_job_lets_the_others_finish(tracker, sheet, monkeypatch):
     assert [(run.info.run_name, run.info.status) for run in tracker.search(kind="job")] == [
         ("clinical fold 2", "FINISHED")
     ]
+
+
+def test_our_servers_send_short_answers_without_waiting():
+    with listen(0) as listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as connection:
+        assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_both_runners_in_an_event_loop_with_a_new_prefect_database(tracker, sheet, tmp_path):
