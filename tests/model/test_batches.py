@@ -1,5 +1,7 @@
 """Many scans are scored in batches and on threads, and each gets the answer that it gets alone."""
 
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -38,13 +40,10 @@ def test_a_scans_answer_does_not_depend_on_its_batch_and_a_bad_file_spoils_only_
     assert torch.get_num_threads() == cores
 
 
-def test_a_large_folder_is_not_read_far_ahead_of_its_results(models, files, cores):
+def test_a_large_folder_is_not_read_far_ahead_of_its_results(models, files, cores, monkeypatch):
     model, read = load_model(models.plain), []
-
-    class Noted(list):
-        def __getitem__(self, rows):
-            read.extend(cases := super().__getitem__(rows))
-            return cases
-
-    next(score_cases(model, Noted(map(Case, files * 100))))
+    monkeypatch.setattr(model, "_read", lambda case, real=model._read: read.append(case) or real(case))
+    results = score_cases(model, list(map(Case, files * 100)))
+    next(results)
+    time.sleep(0.5)  # The threads may read on meanwhile.
     assert 0 < len(read) <= 20

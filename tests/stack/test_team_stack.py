@@ -92,7 +92,7 @@ def test_from_a_deployment_to_a_served_model(team, tiny_vit, tmp_path, capsys):
     assert uri == "models:/demo@champion"
     keys, read = objects(team, "mlflow")
     for ending, array in [
-        ("/embeddings.safetensors", "embeddings"),
+        ("/artifacts/embeddings.safetensors", "embeddings"),
         ("/graphs/gcn-split.safetensors", "test"),
         ("/model/fold-1.safetensors", "head.mean"),
     ]:
